@@ -1,0 +1,35 @@
+//! CodeBuild, for applies that one invocation cannot hold.
+
+use aws_sdk_codebuild::{
+    Client,
+    types::{EnvironmentVariable, StatusType},
+};
+
+use futures_util::FutureExt;
+
+use super::Aws;
+use crate::error::{Error, Result};
+
+/// Starts the project for a run and returns the build's id. The run's id is all that the build
+/// is told: it reads the rest from the journal.
+pub async fn start(aws: &Aws, project: &str, run_id: &str, token: &str) -> Result<String> {
+    let run = EnvironmentVariable::builder().name("TFRELAY_RUN_ID").value(run_id).build().map_err(Error::internal)?;
+    let call = Client::new(aws.config().await).start_build().project_name(project).idempotency_token(token);
+    match call.environment_variables_override(run).send().boxed().await {
+        Ok(answer) => {
+            answer.build_value.and_then(|build| build.id).ok_or_else(|| Error::internal("StartBuild returned no id"))
+        }
+        Err(error) => Err(aws.failure("codebuild:StartBuild", project, &error).await),
+    }
+}
+
+/// How the build ended, or `None` while it runs.
+pub async fn ending(aws: &Aws, build_id: &str) -> Result<Option<String>> {
+    match Client::new(aws.config().await).batch_get_builds().ids(build_id).send().boxed().await {
+        Ok(answer) => {
+            let status = answer.builds().first().and_then(|build| build.build_status());
+            Ok(status.filter(|status| **status != StatusType::InProgress).map(ToString::to_string))
+        }
+        Err(error) => Err(aws.failure("codebuild:BatchGetBuilds", build_id, &error).await),
+    }
+}

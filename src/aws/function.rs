@@ -1,0 +1,47 @@
+//! Calls a deployed tfrelay function.
+
+use aws_config::retry::RetryConfig;
+use aws_sdk_lambda::{Client, config::Builder, primitives::Blob};
+use serde_json::Value;
+
+use futures_util::FutureExt;
+
+use super::Aws;
+use crate::{
+    error::{Code, Result},
+    outcome::Outcome,
+};
+
+/// Invokes once: a retry would start the work a second time.
+pub async fn invoke(aws: &Aws, function: &str, request: &Value) -> Result<Outcome> {
+    let client = Client::from_conf(Builder::from(aws.config().await).retry_config(RetryConfig::disabled()).build());
+    let answer =
+        match client.invoke().function_name(function).payload(Blob::new(request.to_string())).send().boxed().await {
+            Ok(answer) => answer,
+            Err(error) => return Err(aws.failure("lambda:InvokeFunction", function, &error).await),
+        };
+    let payload: Value =
+        answer.payload().and_then(|blob| serde_json::from_slice(blob.as_ref()).ok()).unwrap_or_default();
+    if answer.function_error().is_none() {
+        return serde_json::from_value(payload).map_err(|error| {
+            Code::UnsupportedFormat
+                .error(format!("{function} did not return a tfrelay result: {error}"), "Check the function's name.")
+        });
+    }
+    let message = payload["errorMessage"].as_str().unwrap_or("the function failed and gave no message");
+    Err(match (serde_json::from_value::<Code>(payload["errorType"].clone()), message.rsplit_once("\nNext: ")) {
+        (Ok(code), Some((cause, fix))) => code.error(cause, fix),
+        _ => Code::Killed
+            .error(message, "Repeat the command: it reports what was left behind, and never applies a plan twice."),
+    })
+}
+
+/// The store that the function is set up with.
+pub async fn bucket(aws: &Aws, function: &str) -> Result<String> {
+    match Client::new(aws.config().await).get_function_configuration().function_name(function).send().boxed().await {
+        Ok(answer) => answer.environment.and_then(|found| found.variables?.remove("TFRELAY_BUCKET")).ok_or_else(|| {
+            Code::InvalidSettings.error(format!("{function} has no TFRELAY_BUCKET"), "Check the function's name.")
+        }),
+        Err(error) => Err(aws.failure("lambda:GetFunctionConfiguration", function, &error).await),
+    }
+}

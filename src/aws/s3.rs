@@ -1,0 +1,217 @@
+//! S3: whole objects, streams and conditional writes.
+
+use std::{path::Path, time::Duration};
+
+use aws_sdk_s3::{
+    Client,
+    config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation},
+    error::ProvideErrorMetadata,
+    operation::get_object::GetObjectOutput,
+    primitives::ByteStream,
+    types::ServerSideEncryption,
+};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use percent_encoding::utf8_percent_encode;
+use tokio::io::AsyncWriteExt;
+
+use futures_util::FutureExt;
+
+use super::{Aws, causes, status};
+use crate::{
+    error::{Code, Error, Result},
+    redact::URL_UNRESERVED,
+};
+
+const RANGE: u64 = 4 << 20;
+const RANGES_AT_ONCE: usize = 6;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Condition<'a> {
+    Always,
+    Absent,
+    Version(&'a str),
+}
+
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    Bytes(&'a [u8]),
+    File(&'a Path),
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    aws: Aws,
+    name: String,
+    /// `Some` asks for SSE-KMS on writes, with that key or else the AWS managed one.
+    kms: Option<Option<String>>,
+}
+
+impl Bucket {
+    pub fn new(aws: &Aws, name: &str) -> Self {
+        Self { aws: aws.clone(), name: name.to_owned(), kms: None }
+    }
+
+    pub fn with_kms(self, key_id: Option<String>) -> Self {
+        Self { kms: Some(key_id), ..self }
+    }
+
+    async fn client(&self) -> &Client {
+        let build = || async {
+            let config = self.aws.config().await;
+            let custom_endpoint = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+            let config = Builder::from(config)
+                .force_path_style(custom_endpoint)
+                // Whatever must arrive whole is checked by its own SHA-256 or CRC.
+                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+                .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+            Client::from_conf(config.build())
+        };
+        self.aws.s3.get_or_init(build).await
+    }
+
+    pub fn url(&self, key: &str) -> String {
+        format!("s3://{}/{key}", self.name)
+    }
+
+    /// Never presigned: such a link dies with the function's session.
+    pub async fn console_link(&self, key: &str) -> String {
+        let region = self.aws.region().await;
+        let console = match &region {
+            region if region.starts_with("cn-") => "console.amazonaws.cn",
+            region if region.starts_with("us-gov-") => "console.amazonaws-us-gov.com",
+            _ => "s3.console.aws.amazon.com",
+        };
+        format!(
+            "https://{console}/s3/object/{}?region={region}&prefix={}",
+            self.name,
+            utf8_percent_encode(key, URL_UNRESERVED)
+        )
+    }
+
+    async fn open(&self, key: &str, range: Option<String>) -> Result<Option<GetObjectOutput>> {
+        match self.client().await.get_object().bucket(&self.name).key(key).set_range(range).send().boxed().await {
+            Ok(object) => Ok(Some(object)),
+            Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
+            Err(error) => Err(self.aws.failure("s3:GetObject", &self.url(key), &error).await),
+        }
+    }
+
+    fn broken(&self, key: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+        Code::AwsError.error(format!("reading {} broke off: {}", self.url(key), causes(error)), "Try again.")
+    }
+
+    async fn collect(&self, key: &str, body: ByteStream) -> Result<Bytes> {
+        Ok(body.collect().await.map_err(|error| self.broken(key, &error))?.into_bytes())
+    }
+
+    /// The object and its version.
+    pub async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>> {
+        let Some(object) = self.open(key, None).await? else { return Ok(None) };
+        Ok(Some((self.collect(key, object.body).await?, object.e_tag.unwrap_or_default())))
+    }
+
+    /// Streams the object to a file, once `admit` has accepted its size. `false` if there is none.
+    pub async fn download(&self, key: &str, to: &Path, admit: impl FnOnce(u64) -> Result<()>) -> Result<bool> {
+        let Some(mut object) = self.open(key, None).await? else { return Ok(false) };
+        admit(object.content_length.unwrap_or(0).cast_unsigned())?;
+        let mut file = tokio::io::BufWriter::with_capacity(
+            1 << 20,
+            tokio::fs::File::from_std(fs_err::File::create(to)?.into_file()),
+        );
+        while let Some(chunk) = object.body.try_next().await.map_err(|error| self.broken(key, &error))? {
+            file.write_all(&chunk).await?;
+        }
+        file.flush().await?;
+        Ok(true)
+    }
+
+    /// The first `size` bytes in order, fetched several ranges at a time.
+    pub fn ranges(&self, key: &str, size: u64) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
+        let (bucket, key) = (self.clone(), key.to_owned());
+        let fetch = move |index: u64| {
+            let (bucket, key) = (bucket.clone(), key.clone());
+            let range = format!("bytes={}-{}", index * RANGE, size.min((index + 1) * RANGE) - 1);
+            // A task each, so that they go on while the reader unpacks.
+            tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+                let object = bucket.open(&key, Some(range)).await?;
+                let object = object
+                    .ok_or_else(|| Code::AwsError.error(format!("{} is gone", bucket.url(&key)), "Try again."))?;
+                bucket.collect(&key, object.body).await
+            }))
+        };
+        stream::iter(0..size.div_ceil(RANGE))
+            .map(fetch)
+            .buffered(RANGES_AT_ONCE)
+            .map(|task| task.map_err(Error::internal)?)
+    }
+
+    /// The new version, or `None` if the condition did not hold.
+    pub async fn put(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+        let mut conflicts = 0;
+        loop {
+            let stream = match body {
+                Body::Bytes(bytes) => ByteStream::from(bytes.to_vec()),
+                Body::File(path) => ByteStream::read_from()
+                    .path(path)
+                    .buffer_size(1 << 18)
+                    .build()
+                    .await
+                    .map_err(std::io::Error::from)?,
+            };
+            let mut call = self
+                .client()
+                .await
+                .put_object()
+                .bucket(&self.name)
+                .key(key)
+                .content_type(content_type(key))
+                .body(stream);
+            if let Some(key_id) = &self.kms {
+                call = call.server_side_encryption(ServerSideEncryption::AwsKms).set_ssekms_key_id(key_id.clone());
+            }
+            call = match condition {
+                Condition::Always => call,
+                Condition::Absent => call.if_none_match("*"),
+                Condition::Version(version) => call.if_match(version),
+            };
+            match call.send().boxed().await {
+                Ok(answer) => return Ok(Some(answer.e_tag.unwrap_or_default())),
+                Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => return Ok(None),
+                // Another conditional write was under way; the next attempt learns who won.
+                Err(error) if status(&error) == Some(409) && conflicts < 8 => conflicts += 1,
+                Err(error) => return Err(self.aws.failure("s3:PutObject", &self.url(key), &error).await),
+            }
+            tokio::time::sleep(Duration::from_millis(30 * conflicts)).await;
+        }
+    }
+
+    pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut pages = self.client().await.list_objects_v2().bucket(&self.name).prefix(prefix).into_paginator().send();
+        let mut keys = Vec::new();
+        while let Some(page) = pages.next().boxed().await {
+            match page {
+                Ok(page) => keys.extend(page.contents.into_iter().flatten().filter_map(|object| object.key)),
+                Err(error) => return Err(self.aws.failure("s3:ListBucket", &self.url(prefix), &error).await),
+            }
+        }
+        Ok(keys)
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        match self.client().await.delete_object().bucket(&self.name).key(key).send().boxed().await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.aws.failure("s3:DeleteObject", &self.url(key), &error).await),
+        }
+    }
+}
+
+/// With these, the console's Open button shows a report instead of saving it.
+fn content_type(key: &str) -> &'static str {
+    match key.rsplit_once('.').map(|(_, extension)| extension) {
+        Some("html") => "text/html; charset=utf-8",
+        Some("json") => "application/json",
+        Some("md" | "txt" | "tf") => "text/plain; charset=utf-8",
+        _ => "application/octet-stream",
+    }
+}

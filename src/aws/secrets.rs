@@ -1,0 +1,49 @@
+//! Parameter Store and Secrets Manager.
+
+use aws_sdk_s3::error::ProvideErrorMetadata;
+use serde_json::Value;
+
+use futures_util::FutureExt;
+
+use super::Aws;
+use crate::{
+    error::{Code, Error, Result},
+    request::SecretRef,
+};
+
+pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<String> {
+    let missing = |why: &str| -> Error {
+        Code::MissingSecret.error(
+            format!("secrets.{name} refers to {reference}, which {why}"),
+            "Create it in the function's account and region, or correct the reference.",
+        )
+    };
+    match SecretRef::parse(name, reference)? {
+        SecretRef::Parameter(parameter) => {
+            let call =
+                aws_sdk_ssm::Client::new(aws.config().await).get_parameter().name(parameter).with_decryption(true);
+            match call.send().boxed().await {
+                Ok(answer) => answer.parameter.and_then(|found| found.value).ok_or_else(|| missing("has no value")),
+                Err(error) if matches!(error.code(), Some("ParameterNotFound" | "ParameterVersionNotFound")) => {
+                    Err(missing("does not exist"))
+                }
+                Err(error) => Err(aws.failure("ssm:GetParameter", parameter, &error).await),
+            }
+        }
+        SecretRef::Secret { id, key } => {
+            let call = aws_sdk_secretsmanager::Client::new(aws.config().await).get_secret_value().secret_id(id);
+            let whole = match call.send().boxed().await {
+                Ok(answer) => answer.secret_string.ok_or_else(|| missing("is binary, not text"))?,
+                Err(error) if error.code() == Some("ResourceNotFoundException") => {
+                    return Err(missing("does not exist"));
+                }
+                Err(error) => return Err(aws.failure("secretsmanager:GetSecretValue", id, &error).await),
+            };
+            let Some(key) = key else { return Ok(whole) };
+            let document: Value =
+                serde_json::from_str(&whole).map_err(|_| missing("is not JSON and so has no keys"))?;
+            let value = document.get(key).ok_or_else(|| missing("has no such key"))?;
+            Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! SNS.
+
+use aws_sdk_sns::{Client, types::MessageAttributeValue};
+
+use futures_util::FutureExt;
+
+use super::Aws;
+use crate::{
+    error::{Error, Result},
+    outcome::one_line,
+    text::shorten,
+};
+
+/// Publishes within SNS's limits: a subject under 100 characters, and 256 KiB in all.
+pub async fn publish(aws: &Aws, topic: &str, subject: &str, body: &str, attributes: &[(&str, String)]) -> Result<()> {
+    let mut call = Client::new(aws.config().await)
+        .publish()
+        .topic_arn(topic)
+        .subject(shorten(&one_line(subject), 99))
+        .message(shorten(body, 200_000));
+    for (name, value) in attributes {
+        let value = MessageAttributeValue::builder().data_type("String").string_value(value).build();
+        call = call.message_attributes(*name, value.map_err(Error::internal)?);
+    }
+    match call.send().boxed().await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(aws.failure("sns:Publish", topic, &error).await),
+    }
+}

@@ -1,0 +1,103 @@
+//! Drift is what an apply would now change.
+
+use super::{
+    Action, Plan, ResourceChange, config_address,
+    guards::covers,
+    value::{Val, is_under},
+};
+use crate::digest;
+
+impl Plan {
+    /// Leaves only drift: no reads, and nothing that `ignore` names.
+    pub fn keep_drift(&mut self, ignore: &[String]) {
+        self.changes.retain(|change| change.action != Action::Read && !is_ignored(change, ignore));
+        // What changed outside matters only where an apply would undo it.
+        let drifted: std::collections::HashSet<_> = self.changes.iter().map(|change| change.address.clone()).collect();
+        self.drift.retain(|change| drifted.contains(&change.address));
+        // An output that is unknown only follows a resource, which is either listed or ignored.
+        let follows = |value: &Val| value.any(&|part| *part == Val::Unknown);
+        self.outputs.retain(|output| {
+            !follows(&output.after) && !ignore.iter().any(|glob| covers(glob, &format!("output.{}", output.name)))
+        });
+    }
+
+    /// The same for the same drift. Planned values are left out, since a timestamp differs every time.
+    pub fn drift_fingerprint(&self) -> String {
+        let mut facts = String::new();
+        for change in &self.changes {
+            facts += &format!("{} {:?}\n", change.address, change.action);
+            Val::walk(&change.before, &change.after, &mut |path, before, after| {
+                if before != after && *after != Val::Unknown {
+                    facts += &format!("{path} {before:?}\n");
+                }
+            });
+        }
+        facts.extend(
+            self.outputs
+                .iter()
+                .filter(|output| output.action.is_some())
+                .map(|output| format!("output.{}\n", output.name)),
+        );
+        digest::short(facts)
+    }
+}
+
+fn is_ignored(change: &ResourceChange, ignore: &[String]) -> bool {
+    if ignore.iter().any(|glob| covers(glob, &change.address)) {
+        return true;
+    }
+    if !matches!(change.action, Action::Update | Action::Replace) {
+        return false;
+    }
+    let addresses = [change.address.clone(), config_address(&change.address)];
+    let named = |path: &str| {
+        ignore.iter().any(|glob| addresses.iter().any(|address| covers(glob, &format!("{address}.{path}"))))
+    };
+    let (mut ignored, mut other) = (false, false);
+    Val::walk(&change.before, &change.after, &mut |path, before, after| {
+        // The AWS provider copies `tags` into `tags_all`.
+        let as_tags = path.strip_prefix("tags_all").map(|rest| format!("tags{rest}"));
+        if before.unmarked() == after.unmarked() || (before.is_empty() && after.is_empty()) {
+        } else if named(path) || as_tags.is_some_and(|path| named(&path)) {
+            ignored = true;
+        } else {
+            // A computed attribute goes unknown whenever another one changes.
+            other |=
+                *after.unmarked() != Val::Unknown || change.replace_paths.iter().any(|forcing| is_under(path, forcing));
+        }
+    });
+    ignored && !other
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::change::testing::plan;
+
+    #[test]
+    fn a_change_is_ignored_only_if_all_of_it_is() {
+        let change = json!({"before": {"size": 1, "tags": {"A": "1"}, "tags_all": {"A": "1"}, "version": 1},
+            "after": {"size": 2, "tags": {}, "tags_all": {}}, "after_unknown": {"version": true}});
+        for (ignore, drifted) in [
+            (&["a.b"][..], false),
+            (&["*.size", "a.b.tags"], false),
+            (&["a.b.size", "a.*.tags.A"], false),
+            (&["a.b.tags"], true),
+            (&["a.c"], true),
+        ] {
+            let mut plan = plan(&[("a.b[0]", "update", change.clone())]);
+            plan.keep_drift(&ignore.iter().map(|glob| (*glob).to_owned()).collect::<Vec<_>>());
+            assert_eq!(plan.has_changes(), drifted, "{ignore:?}");
+        }
+    }
+
+    #[test]
+    fn the_fingerprint_follows_what_exists_and_not_what_is_planned() {
+        let print = |before, after| {
+            plan(&[("a.b", "update", json!({"before": {"x": before}, "after": {"x": after}}))]).drift_fingerprint()
+        };
+        assert_eq!(print("old", "12:00"), print("old", "12:05"));
+        assert_ne!(print("old", "12:00"), print("other", "12:00"));
+    }
+}

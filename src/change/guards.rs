@@ -1,0 +1,82 @@
+//! `protect` and `max_destroy`.
+
+use super::{Plan, ResourceChange, config_address};
+use crate::{
+    error::{Code, Result},
+    request::{Request, items},
+    text,
+};
+
+/// Whether `pattern` names the address, a module around it, or the resource that it is an instance of.
+pub fn covers(pattern: &str, address: &str) -> bool {
+    let covers = |address: &str| {
+        let ends = address.match_indices(['.', '[']).map(|(at, _)| at).chain([address.len()]);
+        ends.into_iter().any(|end| text::matches(pattern, "*", &address[..end]))
+    };
+    covers(address) || covers(&config_address(address))
+}
+
+/// Checks the plans of a run's units together.
+pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = &'a Plan>) -> Result<()> {
+    let destroyed: Vec<&ResourceChange> =
+        plans.into_iter().flat_map(|plan| &plan.changes).filter(|change| change.action.destroys()).collect();
+    // Under its old name too, or a `moved` block would lift the guard.
+    let is_protected = |change: &ResourceChange| {
+        [Some(&change.address), change.previous_address.as_ref()]
+            .into_iter()
+            .flatten()
+            .any(|address| items(&request.protect).iter().any(|pattern| covers(pattern, address)))
+    };
+    let protected: Vec<_> =
+        destroyed.iter().filter(|change| is_protected(change)).map(|change| &change.address).collect();
+    let mut violations = Vec::new();
+    if !protected.is_empty() {
+        violations.push(format!("protect forbids deleting or replacing {}", text::list(protected, 25)));
+    }
+    if let Some(most) = request.max_destroy.filter(|most| destroyed.len() > *most) {
+        let addresses = text::list(destroyed.iter().map(|change| &change.address), 25);
+        violations.push(format!("max_destroy is {most}, and the plan destroys {}: {addresses}", destroyed.len()));
+    }
+    if violations.is_empty() {
+        return Ok(());
+    }
+    Err(Code::GuardViolated.error(
+        violations.join("; "),
+        "If that is not meant, correct the configuration. If it is, loosen the guard where it is set and plan again.",
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::change::testing::plan;
+
+    #[test]
+    fn a_pattern_covers_instances_and_modules_but_not_longer_names() {
+        let address = r#"module.db["a"].aws_db_instance.this[0]"#;
+        for pattern in
+            ["*", "module.db", "module.db.*", "module.db.aws_db_instance.this", "*.aws_db_instance.*", address]
+        {
+            assert!(covers(pattern, address), "{pattern}");
+        }
+        for pattern in ["module.d", r#"module.db["b"]"#, "aws_db_instance.this", "*.this[1]"] {
+            assert!(!covers(pattern, address), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn guards_count_replaces_and_follow_moves() {
+        let plan = plan(&[
+            ("a.new", "delete,create", json!({"moved": "a.old"})),
+            ("a.kept", "update", json!({})),
+            ("a.left", "forget", json!({})),
+        ]);
+        let verdict =
+            |guards: &str| check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [&plan]);
+        assert!(verdict(r#""protect":"a.old""#).unwrap_err().cause.contains("a.new"));
+        assert!(verdict(r#""max_destroy":0"#).unwrap_err().cause.contains("destroys 1: a.new"));
+        assert_eq!(verdict(r#""protect":["a.kept","a.left"],"max_destroy":1"#), Ok(()));
+    }
+}

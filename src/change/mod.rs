@@ -1,0 +1,182 @@
+//! What a plan changes. Nothing here does I/O.
+
+pub mod drift;
+pub mod graph;
+pub mod guards;
+mod missing_dependency;
+mod parse;
+pub mod policy;
+pub mod value;
+pub mod warnings;
+pub mod within;
+
+use serde::{Deserialize, Serialize};
+use value::Val;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    Delete,
+    Replace,
+    Forget,
+    Update,
+    Create,
+    Import,
+    Move,
+    Read,
+}
+
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn destroys(self) -> bool {
+        matches!(self, Self::Delete | Self::Replace)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ResourceChange {
+    pub address: String,
+    /// The module instance, or empty for the root.
+    pub module: String,
+    pub kind: String,
+    pub deposed: Option<String>,
+    pub action: Action,
+    /// Terraform's own words for an action that tfrelay does not know, which counts as a replace.
+    pub unknown_action: Option<String>,
+    pub create_before_destroy: bool,
+    pub previous_address: Option<String>,
+    pub imported: bool,
+    /// Terraform's `action_reason`.
+    pub reason: Option<String>,
+    /// Attribute paths, as [`value::Val::walk`] writes them.
+    pub replace_paths: Vec<String>,
+    pub before: Val,
+    pub after: Val,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct OutputChange {
+    pub name: String,
+    /// `None` if it stays as it is.
+    pub action: Option<Action>,
+    pub before: Val,
+    pub after: Val,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    pub changes: Vec<ResourceChange>,
+    pub outputs: Vec<OutputChange>,
+    /// Changes made outside Terraform.
+    pub drift: Vec<ResourceChange>,
+    /// A check's address and its message.
+    pub failed_checks: Vec<(String, String)>,
+    /// Resources with provisioners, by configuration address.
+    pub provisioned: Vec<String>,
+    pub external_programs: Vec<String>,
+    /// A dependent and its dependency as the state records them, by configuration address.
+    pub recorded_dependencies: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub add: usize,
+    pub change: usize,
+    pub destroy: usize,
+}
+
+impl Counts {
+    /// As Terraform counts: a replace both adds and destroys.
+    pub fn of(actions: impl IntoIterator<Item = Action>) -> Self {
+        actions.into_iter().fold(Self::default(), |sum, action| Self {
+            add: sum.add + usize::from(matches!(action, Action::Create | Action::Replace)),
+            change: sum.change + usize::from(action == Action::Update),
+            destroy: sum.destroy + usize::from(action.destroys()),
+        })
+    }
+}
+
+impl Plan {
+    /// A read alone is no change: a `check` block plans one on every run.
+    pub fn has_changes(&self) -> bool {
+        self.changes.iter().any(|change| change.action != Action::Read) || self.changes_outputs()
+    }
+
+    /// A preview, with whatever came from a stand-in for an upstream output made unknown.
+    pub fn without(mut self, stand_ins: &[String]) -> Self {
+        let values = self
+            .changes
+            .iter_mut()
+            .map(|change| &mut change.after)
+            .chain(self.outputs.iter_mut().map(|output| &mut output.after));
+        values.for_each(|value| value.forget(stand_ins));
+        self
+    }
+
+    pub fn changes_outputs(&self) -> bool {
+        self.outputs.iter().any(|output| output.action.is_some())
+    }
+}
+
+/// An instance's address without its keys: `module.a["x"].b.c[0]` is `module.a.b.c`.
+pub fn config_address(address: &str) -> String {
+    let (mut bare, mut letters) = (String::with_capacity(address.len()), address.chars());
+    while let Some(letter) = letters.next() {
+        if letter != '[' {
+            bare.push(letter);
+            continue;
+        }
+        let mut quoted = false;
+        while let Some(letter) = letters.next() {
+            match letter {
+                '\\' => drop(letters.next()),
+                '"' => quoted = !quoted,
+                ']' if !quoted => break,
+                _ => {}
+            }
+        }
+    }
+    bare
+}
+
+/// A configuration address as its module path and the resource within it.
+pub fn split_module(config_address: &str) -> (&str, &str) {
+    let mut rest = config_address;
+    while let Some((_, after)) = rest.strip_prefix("module.").and_then(|rest| rest.split_once('.')) {
+        rest = after;
+    }
+    (config_address[..config_address.len() - rest.len()].trim_end_matches('.'), rest)
+}
+
+#[cfg(test)]
+pub mod testing {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A plan from `(address, actions, rest of the change)`. Actions are separated by commas.
+    pub fn plan(changes: &[(&str, &str, Value)]) -> Plan {
+        Plan::parse(plan_json(changes).to_string().as_bytes(), &Default::default()).unwrap()
+    }
+
+    pub fn plan_json(changes: &[(&str, &str, Value)]) -> Value {
+        let resource = |(address, actions, rest): &(&str, &str, Value)| {
+            let mut change = rest.clone();
+            change["actions"] = actions.split(',').collect();
+            let bare = config_address(address);
+            json!({"address": address, "type": split_module(&bare).1.split('.').next(), "change": change,
+                "deposed": rest["deposed"], "action_reason": rest["reason"], "previous_address": rest["moved"]})
+        };
+        json!({"format_version": "1.2", "resource_changes": changes.iter().map(resource).collect::<Vec<_>>()})
+    }
+
+    #[test]
+    fn keys_come_off_whatever_they_hold() {
+        let bare = config_address(r#"module.a["x]\".y"].module.b[0].c.d["["]"#);
+        assert_eq!(split_module(&bare), ("module.a.module.b", "c.d"));
+    }
+}

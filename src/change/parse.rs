@@ -1,0 +1,348 @@
+//! From `show -json` of either engine to the change model.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Action, OutputChange, Plan, ResourceChange, config_address,
+    value::{Val, parse_bounded, push_key},
+};
+use crate::{
+    error::{Code, Error, Result},
+    redact::Secrets,
+};
+
+// Values stay as text until they are needed: most belong to resources that do not change.
+type Raw<'a> = Option<&'a RawValue>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Document<'a> {
+    format_version: String,
+    #[serde(borrow)]
+    resource_changes: Vec<Resource<'a>>,
+    resource_drift: Vec<Resource<'a>>,
+    output_changes: BTreeMap<String, Change<'a>>,
+    variables: BTreeMap<String, Variable<'a>>,
+    prior_state: PriorState<'a>,
+    configuration: Configuration,
+    checks: Vec<Check>,
+}
+
+#[derive(Deserialize)]
+struct Resource<'a> {
+    address: String,
+    module_address: Option<String>,
+    previous_address: Option<String>,
+    #[serde(rename = "type")]
+    kind: String,
+    deposed: Option<String>,
+    action_reason: Option<String>,
+    #[serde(borrow)]
+    change: Change<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Change<'a> {
+    actions: Vec<String>,
+    #[serde(borrow)]
+    before: Raw<'a>,
+    after: Raw<'a>,
+    after_unknown: Raw<'a>,
+    before_sensitive: Raw<'a>,
+    after_sensitive: Raw<'a>,
+    importing: Raw<'a>,
+    replace_paths: Vec<Vec<Value>>,
+}
+
+#[derive(Deserialize)]
+struct Variable<'a> {
+    #[serde(borrow)]
+    value: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PriorState<'a> {
+    #[serde(borrow)]
+    values: StateValues<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateValues<'a> {
+    #[serde(borrow)]
+    root_module: StateModule<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateModule<'a> {
+    #[serde(borrow)]
+    resources: Vec<StateResource<'a>>,
+    child_modules: Vec<StateModule<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateResource<'a> {
+    address: String,
+    #[serde(borrow)]
+    values: Raw<'a>,
+    sensitive_values: Raw<'a>,
+    depends_on: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Configuration {
+    root_module: ConfigModule,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigModule {
+    resources: Vec<ConfigResource>,
+    module_calls: BTreeMap<String, ModuleCall>,
+    variables: BTreeMap<String, Declared>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigResource {
+    address: String,
+    provisioners: Vec<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ModuleCall {
+    module: ConfigModule,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Declared {
+    sensitive: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Check {
+    address: CheckAddress,
+    status: String,
+    instances: Vec<Check>,
+    problems: Vec<Problem>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CheckAddress {
+    to_display: String,
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    message: String,
+}
+
+impl Plan {
+    /// Reads a plan, and teaches `secrets` every sensitive value in it, old and new.
+    pub fn parse(json: &[u8], secrets: &Secrets) -> Result<Self> {
+        let document: Document<'_> = serde_json::from_slice(json)
+            // Serde's own message would quote the value.
+            .map_err(|error| {
+                unsupported(format!("the plan's JSON has an unexpected shape at column {}", error.column()))
+            })?;
+        if document.format_version.split('.').next() != Some("1") {
+            return Err(unsupported(format!(
+                "the plan has format version {:?}, and tfrelay reads 1.x",
+                document.format_version
+            )));
+        }
+        let root = &document.configuration.root_module;
+        for (name, variable) in &document.variables {
+            if root.variables.get(name).is_some_and(|declared| declared.sensitive) {
+                secrets.learn_json(&parsed(variable.value));
+            }
+        }
+        let resources =
+            |list: Vec<Resource<'_>>| list.into_iter().filter_map(|resource| resource.into_change(secrets)).collect();
+        let output = |(name, change): (String, Change<'_>)| {
+            let (before, after) = change.values(secrets);
+            OutputChange { name, action: change.action(), before, after }
+        };
+        let failed = document
+            .checks
+            .into_iter()
+            .flat_map(|check| check.instances)
+            .filter(|check| ["fail", "error"].contains(&check.status.as_str()));
+        let message =
+            |check: &Check| check.problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(" ");
+        let mut plan = Self {
+            changes: resources(document.resource_changes),
+            drift: resources(document.resource_drift),
+            outputs: document.output_changes.into_iter().map(output).collect(),
+            failed_checks: failed.map(|check| (check.address.to_display.clone(), message(&check))).collect(),
+            ..Self::default()
+        };
+        plan.read_configuration("", root);
+        plan.read_state(&document.prior_state.values.root_module, secrets);
+        plan.recorded_dependencies.sort();
+        plan.recorded_dependencies.dedup();
+        Ok(plan)
+    }
+
+    fn read_configuration(&mut self, prefix: &str, module: &ConfigModule) {
+        for resource in &module.resources {
+            if !resource.provisioners.is_empty() {
+                self.provisioned.push(format!("{prefix}{}", resource.address));
+            }
+            if resource.address.starts_with("data.external.") {
+                self.external_programs.push(format!("{prefix}{}", resource.address));
+            }
+        }
+        for (name, call) in &module.module_calls {
+            self.read_configuration(&format!("{prefix}module.{name}."), &call.module);
+        }
+    }
+
+    /// Data sources appear only here, and may have read a secret.
+    fn read_state(&mut self, module: &StateModule<'_>, secrets: &Secrets) {
+        for resource in &module.resources {
+            if has_marks(resource.sensitive_values) {
+                Val::marked(&parsed(resource.values), &Value::Null, &parsed(resource.sensitive_values), secrets);
+            }
+            self.recorded_dependencies
+                .extend(resource.depends_on.iter().map(|other| (config_address(&resource.address), other.clone())));
+        }
+        module.child_modules.iter().for_each(|child| self.read_state(child, secrets));
+    }
+}
+
+impl Change<'_> {
+    fn words(&self) -> Vec<&str> {
+        self.actions.iter().map(String::as_str).collect()
+    }
+
+    fn known_action(&self) -> Option<Action> {
+        Some(match self.words()[..] {
+            ["create"] => Action::Create,
+            ["update"] => Action::Update,
+            ["delete"] => Action::Delete,
+            ["read"] => Action::Read,
+            ["forget"] => Action::Forget,
+            ["delete", "create"] | ["create", "delete"] => Action::Replace,
+            _ => return None,
+        })
+    }
+
+    /// What is not known counts as the most dangerous thing that it could be.
+    fn action(&self) -> Option<Action> {
+        (self.words() != ["no-op"]).then(|| self.known_action().unwrap_or(Action::Replace))
+    }
+
+    fn values(&self, secrets: &Secrets) -> (Val, Val) {
+        let before = Val::marked(&parsed(self.before), &Value::Null, &parsed(self.before_sensitive), secrets);
+        (before, Val::marked(&parsed(self.after), &parsed(self.after_unknown), &parsed(self.after_sensitive), secrets))
+    }
+}
+
+impl Resource<'_> {
+    fn into_change(self, secrets: &Secrets) -> Option<ResourceChange> {
+        let change = self.change;
+        let previous_address = self.previous_address.filter(|previous| *previous != self.address);
+        let imported = change.importing.is_some();
+        let Some(action) =
+            change.action().or(imported.then_some(Action::Import)).or(previous_address.as_ref().map(|_| Action::Move))
+        else {
+            if has_marks(change.before_sensitive) || has_marks(change.after_sensitive) {
+                change.values(secrets);
+            }
+            return None;
+        };
+        let (before, after) = change.values(secrets);
+        Some(ResourceChange {
+            address: self.address,
+            module: self.module_address.unwrap_or_default(),
+            kind: self.kind,
+            deposed: self.deposed,
+            action,
+            unknown_action: (action == Action::Replace && change.known_action().is_none())
+                .then(|| change.actions.join(", ")),
+            create_before_destroy: change.words() == ["create", "delete"],
+            previous_address,
+            imported,
+            reason: self.action_reason,
+            replace_paths: change.replace_paths.iter().map(|steps| path_of(steps)).collect(),
+            before,
+            after,
+        })
+    }
+}
+
+fn path_of(steps: &[Value]) -> String {
+    steps.iter().fold(String::new(), |mut path, step| {
+        match step.as_str() {
+            Some(key) => push_key(&mut path, key),
+            None => path.push_str(&format!("[{step}]")),
+        }
+        path
+    })
+}
+
+fn parsed(raw: Raw<'_>) -> Value {
+    raw.map(parse_bounded).unwrap_or_default()
+}
+
+fn has_marks(raw: Raw<'_>) -> bool {
+    raw.is_some_and(|marks| marks.get().contains("true"))
+}
+
+fn unsupported(cause: String) -> Error {
+    Code::UnsupportedFormat
+        .error(cause, "Use a version of Terraform or OpenTofu that this tfrelay knows, or update tfrelay.")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::change::{Counts, testing::plan};
+
+    #[test]
+    fn an_unknown_action_is_a_change_and_dangerous() {
+        let plan = plan(&[("a.b", "teleport", json!({})), ("a.c", "no-op", json!({}))]);
+        assert_eq!(plan.changes[0].unknown_action.as_deref(), Some("teleport"));
+        assert_eq!(
+            Counts::of(plan.changes.iter().map(|change| change.action)),
+            Counts { add: 1, change: 0, destroy: 1 }
+        );
+    }
+
+    #[test]
+    fn a_read_alone_is_no_change() {
+        assert!(!plan(&[("data.a.b", "read", json!({}))]).has_changes());
+    }
+
+    #[test]
+    fn an_unknown_major_format_is_refused() {
+        let error = Plan::parse(br#"{"format_version":"2.0"}"#, &Secrets::default()).unwrap_err();
+        assert_eq!((error.code, error.cause.contains("2.0")), (Code::UnsupportedFormat, true));
+    }
+
+    #[test]
+    fn very_deep_values_parse_and_stay_marked() {
+        let nested = |leaf: &str| format!("{}{leaf}{}", "[".repeat(20_000), "]".repeat(20_000));
+        let json = format!(
+            r#"{{"format_version":"1.2","resource_changes":[{{"address":"a.b","type":"a","change":{{"actions":["create"],"after":{{"x":{}}},"after_sensitive":{{"x":{}}}}}}}]}}"#,
+            nested("\"deep-secret\""),
+            nested("true")
+        );
+        assert!(Plan::parse(json.as_bytes(), &Secrets::default()).unwrap().changes[0].after.has_sensitive());
+    }
+}

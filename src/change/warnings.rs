@@ -1,0 +1,196 @@
+//! What a reviewer should know before approving.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Plan, ResourceChange, config_address, graph::Dependencies, missing_dependency};
+use crate::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WarningCode {
+    PolicyDenied,
+    UnknownAction,
+    StatefulDestroy,
+    MissingDependency,
+    PolicyWarning,
+    FailedCheck,
+    RunsCode,
+    SlowOperation,
+    PartialPlan,
+    PartialApply,
+    DeferredUnit,
+    RemovedUnit,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: WarningCode,
+    pub message: String,
+}
+
+impl WarningCode {
+    pub fn says(self, message: impl Into<String>) -> Warning {
+        Warning { code: self, message: message.into() }
+    }
+}
+
+/// Endings of types whose data goes with them.
+const STATEFUL: &[&str] = &[
+    "_bucket",
+    "_db_instance",
+    "_database",
+    "_database_instance",
+    "_rds_cluster",
+    "_rds_global_cluster",
+    "_docdb_cluster",
+    "_neptune_cluster",
+    "_redshift_cluster",
+    "_redshiftserverless_namespace",
+    "_dynamodb_table",
+    "_dynamodb_global_table",
+    "_timestreamwrite_table",
+    "_keyspaces_table",
+    "_bigquery_dataset",
+    "_bigquery_table",
+    "_volume",
+    "_disk",
+    "_file_system",
+    "_snapshot",
+    "_kms_key",
+    "_kms_replica_key",
+    "_kms_crypto_key",
+    "_key_vault",
+    "_secretsmanager_secret",
+    "_sqs_queue",
+    "_kinesis_stream",
+    "_msk_cluster",
+    "_mq_broker",
+    "_elasticache_cluster",
+    "_elasticache_replication_group",
+    "_memorydb_cluster",
+    "_opensearch_domain",
+    "_elasticsearch_domain",
+    "_ecr_repository",
+    "_codecommit_repository",
+    "_backup_vault",
+    "_glacier_vault",
+    "_cloudwatch_log_group",
+    "_cognito_user_pool",
+    "_route53_zone",
+    "_storage_account",
+    "_persistent_volume_claim",
+];
+
+/// Beginnings of types that often take longer than an invocation, after `aws_`.
+const SLOW: &[&str] = &[
+    "db_instance",
+    "rds_cluster",
+    "rds_cluster_instance",
+    "rds_global_cluster",
+    "docdb_cluster",
+    "docdb_cluster_instance",
+    "neptune_cluster",
+    "neptune_cluster_instance",
+    "redshift_cluster",
+    "eks_cluster",
+    "eks_node_group",
+    "elasticache_cluster",
+    "elasticache_replication_group",
+    "memorydb_cluster",
+    "opensearch_domain",
+    "elasticsearch_domain",
+    "msk_cluster",
+    "mq_broker",
+    "emr_cluster",
+    "cloudfront_distribution",
+    "directory_service_directory",
+    "mwaa_environment",
+    "dms_replication_instance",
+    "fsx_lustre_file_system",
+    "fsx_windows_file_system",
+    "fsx_ontap_file_system",
+    "fsx_openzfs_file_system",
+    "networkfirewall_firewall",
+    "imagebuilder_image",
+];
+
+fn touches_infrastructure(change: &ResourceChange) -> bool {
+    matches!(change.action, Action::Create | Action::Update | Action::Replace | Action::Delete)
+}
+
+pub fn is_slow(change: &ResourceChange) -> bool {
+    touches_infrastructure(change) && change.kind.strip_prefix("aws_").is_some_and(|kind| SLOW.contains(&kind))
+}
+
+pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let mut about = |code: WarningCode, test: &dyn Fn(&ResourceChange) -> bool, say: &dyn Fn(String) -> String| {
+        let addresses: Vec<_> =
+            plan.changes.iter().filter(|change| test(change)).map(|change| &change.address).collect();
+        warnings.extend((!addresses.is_empty()).then(|| code.says(say(text::list(addresses, 10)))));
+    };
+    about(WarningCode::UnknownAction, &|change| change.unknown_action.is_some(), &|which| {
+        format!("tfrelay does not know the action planned for {which}, and counts it as a replace.")
+    });
+    about(
+        WarningCode::StatefulDestroy,
+        &|change| change.action.destroys() && STATEFUL.iter().any(|ending| change.kind.ends_with(ending)),
+        &|which| format!("Data may be lost for good with {which}."),
+    );
+    let provisioned: HashSet<&String> = plan.provisioned.iter().collect();
+    let provisions = |change: &ResourceChange| {
+        !provisioned.is_empty()
+            && touches_infrastructure(change)
+            && change.action != Action::Update
+            && provisioned.contains(&config_address(&change.address))
+    };
+    about(WarningCode::RunsCode, &provisions, &|which| {
+        format!("Provisioners run commands as the apply role for {which}.")
+    });
+    about(WarningCode::SlowOperation, &is_slow, &|which| {
+        format!(
+            "One operation can outlast a Lambda invocation for {which}. Such an apply goes to CodeBuild if TFRELAY_CODEBUILD_PROJECT is set; otherwise set it, or apply from the command line."
+        )
+    });
+    if !plan.external_programs.is_empty() {
+        let which = text::list(&plan.external_programs, 10);
+        warnings.push(
+            WarningCode::RunsCode.says(format!("A program runs at plan, and perhaps as the apply role, for {which}.")),
+        );
+    }
+    warnings.extend(
+        missing_dependency::find(plan, graph).into_iter().map(|message| WarningCode::MissingDependency.says(message)),
+    );
+    warnings.extend(
+        plan.failed_checks
+            .iter()
+            .map(|(address, message)| WarningCode::FailedCheck.says(format!("{address} fails: {message}"))),
+    );
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::change::testing::plan;
+
+    #[test]
+    fn types_warn_by_what_happens_to_them() {
+        use WarningCode::{SlowOperation, StatefulDestroy};
+        for (address, action, expected) in [
+            ("aws_db_instance.a", "delete,create", &[StatefulDestroy, SlowOperation][..]),
+            ("aws_db_instance.a", "create", &[SlowOperation]),
+            ("aws_db_instance.a", "forget", &[]),
+            ("aws_s3_bucket.a", "delete", &[StatefulDestroy]),
+            ("aws_s3_bucket_policy.a", "delete", &[]),
+        ] {
+            let found = of(&plan(&[(address, action, json!({}))]), &Dependencies::default());
+            assert_eq!(found.iter().map(|warning| warning.code).collect::<Vec<_>>(), expected, "{address} {action}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a person sees: progress and errors on stderr, results on stdout.
+
+use std::{io::Write, time::Duration};
+
+use console::{Style, style};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{
+    change::Action,
+    error::{Code, Error, Result},
+    log::Log,
+    outcome::{NONE, Outcome, Status},
+    report::summary::Summary,
+    text,
+};
+
+const MOST_LISTED: usize = 200;
+
+/// A spinner on a terminal, and plain lines elsewhere.
+pub struct Progress(Option<ProgressBar>);
+
+impl Progress {
+    pub fn new() -> Self {
+        let layout = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let draws = console::user_attended_stderr() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+        Self(draws.then(|| ProgressBar::new_spinner().with_style(layout)))
+    }
+
+    pub fn log(&self) -> Log {
+        let Some(spinner) = self.0.clone() else { return Log::to_stderr() };
+        Log::new(move |line| {
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner.println(style(line).for_stderr().dim().to_string());
+            spinner.set_message("working; Ctrl-C drains");
+        })
+    }
+
+    pub fn clear(&self) {
+        self.0.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// A reader that has gone, such as `head`, is no failure.
+pub fn print(data: impl AsRef<[u8]>) {
+    let _ = std::io::stdout().write_all(data.as_ref());
+}
+
+pub fn print_error(error: &Error) {
+    let label = |word: String, colour: Style| colour.for_stderr().bold().apply_to(word);
+    let (kind, next) = (
+        label(format!("error[{}]:", error.code.as_str()), Style::new().red()),
+        label("next:".into(), Style::new().cyan()),
+    );
+    let _ = writeln!(std::io::stderr(), "{kind} {}\n{next} {}", error.cause.replace('\n', "\n  "), error.fix);
+}
+
+/// The changes and warnings of a plan.
+pub fn changes(summary: &Summary) -> String {
+    let mut changes: Vec<_> = summary.changes.iter().collect();
+    changes.sort_by_key(|change| change.action);
+    let many_units = changes.iter().any(|change| change.unit != changes[0].unit);
+    let mut shown = String::new();
+    for change in changes.iter().take(MOST_LISTED) {
+        let colour = match change.action {
+            Action::Delete | Action::Replace => Style::new().red(),
+            Action::Create => Style::new().green(),
+            Action::Update => Style::new().yellow(),
+            _ => Style::new().cyan(),
+        };
+        let unit = if many_units { format!("{}: ", change.unit) } else { String::new() };
+        shown += &format!("{} {unit}{}\n", colour.apply_to(format!("{:>8}", change.action.as_str())), change.address);
+    }
+    if changes.len() > MOST_LISTED {
+        shown += &format!(
+            "         and {}; the report has them all\n",
+            text::count(changes.len() - MOST_LISTED, "more change")
+        );
+    }
+    shown.extend(summary.warnings.iter().map(|warning| {
+        format!("{} {}\n", style(format!("warning[{}]:", warning.code)).yellow().bold(), warning.message)
+    }));
+    if shown.is_empty() { shown } else { shown + "\n" }
+}
+
+pub fn result(outcome: &Outcome, details: &[String]) -> String {
+    let mut shown = format!("{}\n", style(&outcome.summary).bold());
+    shown.extend(details.iter().map(|line| format!("  {line}\n")));
+    let facts = [("Run", &outcome.run_id), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
+    shown.extend(facts.iter().filter(|(_, value)| *value != NONE).map(|(name, value)| format!("  {name:<7}{value}\n")));
+    if matches!(outcome.status, Status::Planned | Status::NeedsApproval) && outcome.digest != NONE {
+        shown += &format!("\nTo apply it: tfrelay apply --run-id {} --digest {}\n", outcome.run_id, outcome.digest);
+    }
+    shown
+}
+
+pub fn confirm(summary: &Summary) -> Result<()> {
+    let outcome = &summary.outcome;
+    eprint!(
+        "{}{}\n  Run    {}\n  Report {}\n\nApply this plan? Only 'yes' goes on: ",
+        changes(summary),
+        outcome.summary,
+        outcome.run_id,
+        outcome.report_url
+    );
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    if answer.trim().eq_ignore_ascii_case("yes") {
+        return Ok(());
+    }
+    eprintln!();
+    Err(Code::Cancelled.error(
+        "the plan was not approved, and nothing was applied",
+        format!(
+            "To apply it without a question: tfrelay apply --run-id {} --digest {}",
+            outcome.run_id, outcome.digest
+        ),
+    ))
+}

@@ -1,0 +1,151 @@
+//! A failure: a stable code, its cause and what to do next.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Callers match on these names, and journals store them: never rename or remove one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::EnumIter))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    UnknownField,
+    InvalidSettings,
+    InvalidStackFile,
+    CommandNotAllowed,
+    UnknownStack,
+    NeverApplied,
+    SourceNotFound,
+    InvalidSource,
+    UnsafeSource,
+    SourceTooLarge,
+    DirNotFound,
+    DirOutsideSource,
+    NoTerraformFiles,
+    LocalState,
+    MissingVariable,
+    UnknownVariable,
+    MissingSecret,
+    ToolNotFound,
+    ToolAltered,
+    LockfileIncomplete,
+    ProviderMismatch,
+    ProviderFailed,
+    InitFailed,
+    PlanFailed,
+    TerragruntFailed,
+    DependencyCycle,
+    DependencyNotApplied,
+    ValidationFailed,
+    GuardViolated,
+    PolicyDenied,
+    PolicyFailed,
+    RunNotFound,
+    NotAppliable,
+    DigestMismatch,
+    PlanAltered,
+    PlanExpired,
+    StalePlan,
+    StateLocked,
+    UnlockRefused,
+    ApplyFailed,
+    NeedsApproval,
+    NoProgress,
+    Interrupted,
+    StateNotSaved,
+    RescuePending,
+    CodebuildFailed,
+    TimedOut,
+    Killed,
+    VersionExists,
+    PublishFailed,
+    Cancelled,
+    UnsupportedFormat,
+    AccessDenied,
+    AwsError,
+    DiskFull,
+    IoError,
+    Internal,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn error(self, cause: impl Into<String>, fix: impl Into<String>) -> Error {
+        Error { code: self, cause: cause.into(), fix: fix.into() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: Code,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Error {
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Code::Internal
+            .error(cause.to_string(), "This is a fault in tfrelay. Please report it with the log of this run.")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}\nNext: {}", self.code.as_str(), self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => disk_full(error),
+            _ => Code::IoError.error(
+                error.to_string(),
+                "Check that the path exists and that this user may use it. Scratch files go under TFRELAY_WORK_DIR.",
+            ),
+        }
+    }
+}
+
+pub fn disk_full(detail: impl fmt::Display) -> Error {
+    Code::DiskFull.error(
+        format!("the disk is full: {detail}"),
+        "Raise the function's ephemeral storage, or point TFRELAY_WORK_DIR at a larger disk.",
+    )
+}
+
+/// Runs disk or CPU work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    // A panic's message may quote a secret, so it is not passed on.
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::internal("a background task panicked"))?
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn the_runbook_covers_every_code() {
+        let runbook = fs_err::read_to_string("docs/runbook.md").unwrap();
+        let missing: Vec<_> =
+            Code::iter().map(Code::as_str).filter(|code| !runbook.contains(&format!("| `{code}` |"))).collect();
+        assert_eq!(missing, [""; 0]);
+    }
+
+    #[test]
+    fn a_write_to_a_full_device_is_disk_full() {
+        let error = Error::from(fs_err::write("/dev/full", "x").unwrap_err());
+        assert_eq!(error.code, Code::DiskFull);
+    }
+}

@@ -1,0 +1,61 @@
+//! Lambda's on-failure destination: answers the job of an invocation that was killed.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Invocation,
+    job::{PipelineJob, report},
+    worker::Taken,
+};
+use crate::{
+    aws::pipeline::{JobData, Pipeline},
+    error::{Code, Result},
+    request::Command,
+    run::{Host, after_kill},
+    settings::Settings,
+    store::layout::Side,
+};
+
+pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Value> {
+    let event = &record["requestPayload"]["CodePipeline.job"];
+    let job_id = match event["id"].as_str() {
+        Some(id) => Some(id.to_owned()),
+        None => taken_by(invocation, record["requestContext"]["requestId"].as_str().unwrap_or_default()).await?,
+    };
+    let Some(job_id) = job_id else { return Ok(json!({"jobs": 0})) };
+
+    let condition = record["requestContext"]["condition"].as_str().unwrap_or("no reason given");
+    let message = record["responsePayload"]["errorMessage"].as_str().unwrap_or_default();
+    let mut cause =
+        format!("the function ended without answering ({condition}). {}", crate::text::shorten(message, 500));
+    // The job is failed whether or not the store can say more.
+    let looking = left_behind(invocation, &job_id, JobData::deserialize(&event["data"]).ok());
+    cause.extend(
+        tokio::time::timeout(invocation.time_left() / 2, looking)
+            .await
+            .ok()
+            .flatten()
+            .map(|account| format!("\n{account}")),
+    );
+    let fix = "If memory ran out, give the function more. Retry the action: an apply does not run its plan again, but frees its lock and writes import blocks for what the state lacks.";
+    report(invocation, &job_id, Err(Code::Killed.error(cause, fix))).await
+}
+
+async fn taken_by(invocation: &Invocation, request_id: &str) -> Result<Option<String>> {
+    let store = invocation.store(&Settings::from_env()?)?;
+    for side in [Side::Apply, Side::Plan] {
+        if let Some(Taken { job_id }) = store.read(&side.worker(request_id)).await? {
+            return Ok(Some(job_id));
+        }
+    }
+    Ok(None)
+}
+
+async fn left_behind(invocation: &Invocation, id: &str, delivered: Option<JobData>) -> Option<String> {
+    // The delivered credentials may have expired by now.
+    let data = Pipeline::new(&invocation.aws).await.details(id).await.ok().or(delivered)?;
+    let (killed, job) = (PipelineJob { invocation, id, data }, invocation.job(Host::Pipeline).ok()?);
+    killed.request().ok().filter(|request| request.command == Some(Command::Apply))?;
+    after_kill(&job.store, &killed.ticket(&job).await.ok()?.run_id).await
+}

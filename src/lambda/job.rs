@@ -1,0 +1,255 @@
+//! A CodePipeline job, from either kind of action.
+
+use std::time::{Duration, Instant};
+
+use aws_sdk_s3::config::Credentials;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Invocation;
+use crate::{
+    aws::{
+        Aws,
+        pipeline::{Artifact, JobData, Pipeline},
+        s3::Bucket,
+    },
+    error::{Code, Error, Result},
+    outcome::{NONE, Outcome, Status},
+    request::{Command, Request},
+    run::{Host, Job, Order, catching, source::Source},
+    store::{Body, Condition, document, layout, pack::zip_of, unpack::read_entry},
+};
+
+const TICKET: &str = "tfrelay.json";
+/// Artifact credentials last about a quarter of an hour.
+const RENEW_AFTER: Duration = Duration::from_secs(300);
+
+/// Names a plan, in plan's output artifact and in a continuation token.
+#[derive(Serialize, Deserialize)]
+pub struct Ticket {
+    pub run_id: String,
+    digest: String,
+}
+
+pub struct PipelineJob<'a> {
+    pub invocation: &'a Invocation,
+    pub id: &'a str,
+    pub data: JobData,
+}
+
+pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Value> {
+    // The id comes first, so that even a job that cannot be read gets its answer.
+    let id = event["id"].as_str().ok_or_else(|| {
+        Code::InvalidRequest.error("the pipeline job has no id", "Send the event as CodePipeline does.")
+    })?;
+    match JobData::deserialize(&event["data"]) {
+        Ok(data) => PipelineJob { invocation, id, data }.run().await,
+        // Serde's message could quote the credentials.
+        Err(_) => {
+            report(
+                invocation,
+                id,
+                Err(Code::InvalidRequest
+                    .error("the pipeline job's data is malformed", "Check the action's artifacts and configuration.")),
+            )
+            .await
+        }
+    }
+}
+
+/// Gives the job its answer. Only a failure to do so fails the invocation, which wakes the failure handler.
+pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcome>) -> Result<Value> {
+    let pipeline = Pipeline::new(&invocation.aws).await;
+    let result = result.and_then(|outcome| match outcome.status {
+        Status::NeedsApproval => Err(Code::NeedsApproval.error(
+            &outcome.summary,
+            format!(
+                "Release the change again, to plan and approve what is left. That plan is now run {}, digest {}: {}",
+                outcome.run_id, outcome.digest, outcome.report_url
+            ),
+        )),
+        _ => Ok(outcome),
+    });
+    if let Err(error) = &result {
+        invocation.log.say(error.to_string());
+    }
+    let mut wait = Duration::from_millis(200);
+    loop {
+        let sent = match &result {
+            Ok(outcome) => pipeline.succeed(job_id, outcome, &String::from_utf8_lossy(&Ticket::of(outcome)?)).await,
+            Err(error) => pipeline.fail(job_id, error).await,
+        };
+        match sent {
+            Ok(()) => return Ok(result.map_or_else(|error| json!({"failed": error.code}), |outcome| json!(outcome))),
+            Err(error)
+                if error.code == Code::AccessDenied
+                    || wait > Duration::from_secs(15).min(invocation.time_left() / 2) =>
+            {
+                return Err(error);
+            }
+            Err(_) => tokio::time::sleep(wait).await,
+        }
+        wait *= 2;
+    }
+}
+
+impl Ticket {
+    fn of(outcome: &Outcome) -> Result<Vec<u8>> {
+        document::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
+    }
+}
+
+impl PipelineJob<'_> {
+    pub async fn run(self) -> Result<Value> {
+        let result = catching(self.work()).await;
+        report(self.invocation, self.id, result).await
+    }
+
+    pub fn request(&self) -> Result<Request> {
+        let setting = |name: &str| self.data.action_configuration.configuration.get(name).map(String::as_str);
+        match setting("Command") {
+            Some(command) => Request::parse_for(Some(command), setting("Parameters").unwrap_or_default()),
+            None => Request::parse(setting("UserParameters").unwrap_or_default()),
+        }
+    }
+
+    async fn work(&self) -> Result<Outcome> {
+        let started = Instant::now();
+        // Tests cannot make a correct program panic from outside.
+        assert!(!cfg!(debug_assertions) || std::env::var_os("TFRELAY_TEST_PANIC").is_none());
+        let (request, job) = (self.request()?, self.invocation.job(Host::Pipeline)?);
+        let command = request.command()?;
+        job.settings.check_allowed(command)?;
+        if request.source.is_some() && !self.data.input_artifacts.is_empty() {
+            return Err(Code::InvalidRequest.error(
+                "the action has both an input artifact and a source",
+                "Leave source out: the first input artifact is the source.",
+            ));
+        }
+
+        let mut order = Order::from(request);
+        if command == Command::Apply {
+            let Ticket { run_id, digest } = self.ticket(&job).await?;
+            let asked = &mut order.request;
+            if asked.run_id.as_ref().is_some_and(|given| *given != run_id)
+                || asked.digest.as_ref().is_some_and(|given| *given != digest)
+            {
+                return Err(Code::DigestMismatch.error(
+                    "the action's run_id or digest is not that of the plan in its input artifact",
+                    "Take both the artifact and the variables from the same Plan action.",
+                ));
+            }
+            (asked.run_id, asked.digest) = (Some(run_id), Some(digest));
+            order.request = order.request.checked()?;
+        } else if let Some(artifact) = self.data.input_artifacts.first() {
+            (order.source, order.revision) = (Some(self.source(artifact).await), artifact.revision.clone());
+        }
+        // A continuation is a new job of the same run.
+        order.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |ticket| ticket.run_id));
+
+        let outcome = self.invocation.execute(&job, order).await?.outcome;
+        if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
+            && !self.data.output_artifacts.is_empty()
+        {
+            job.budget.briefly(self.write_artifacts(&job, command, &outcome, started)).await?;
+        }
+        Ok(outcome)
+    }
+
+    fn token(&self) -> Option<Ticket> {
+        document::decode::<Ticket>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
+            .ok()
+            .filter(|ticket| ticket.run_id != NONE)
+    }
+
+    /// Which plan to apply.
+    pub async fn ticket(&self, job: &Job) -> Result<Ticket> {
+        if let Some(ticket) = self.token() {
+            return Ok(ticket);
+        }
+        let no_plan = || {
+            Code::InvalidRequest.error(
+                "the action's input artifact names no plan",
+                "Give Apply the output artifact of the Plan action as its input.",
+            )
+        };
+        crate::store::private_dir(&job.settings.work_dir)?;
+        let zip = tempfile::NamedTempFile::new_in(&job.settings.work_dir)?;
+        for artifact in &self.data.input_artifacts {
+            self.source(artifact).await.fetch(job, zip.path()).await?;
+            if let Some(bytes) = read_entry(zip.path(), TICKET)? {
+                return document::decode(TICKET, &bytes);
+            }
+        }
+        Err(no_plan())
+    }
+
+    async fn source(&self, artifact: &Artifact) -> Source {
+        let place = &artifact.location.s3_location;
+        Source::Object {
+            bucket: Bucket::new(&self.artifact_access(&self.data).await, &place.bucket_name),
+            key: place.object_key.clone(),
+        }
+    }
+
+    async fn artifact_access(&self, data: &JobData) -> Aws {
+        let Some(keys) = &data.artifact_credentials else { return self.invocation.aws.clone() };
+        // Terraform never sees them, so they cannot come back in its output.
+        let credentials = Credentials::new(
+            &keys.access_key_id,
+            &keys.secret_access_key,
+            Some(keys.session_token.clone()),
+            None,
+            "job",
+        );
+        self.invocation
+            .aws
+            .acting_as("the job's artifact credentials, a session of the pipeline's role", credentials)
+            .await
+    }
+
+    async fn write_artifacts(&self, job: &Job, command: Command, outcome: &Outcome, started: Instant) -> Result<()> {
+        let mut files = vec![(TICKET, Ticket::of(outcome)?)];
+        if command == Command::Apply {
+            files = vec![(
+                "outputs.json",
+                serde_json::to_vec_pretty(&job.outputs(&outcome.run_id).await?).map_err(Error::internal)?,
+            )];
+        } else if outcome.run_id != NONE {
+            let read = async |name: &'static str| {
+                job.store
+                    .get(&layout::report(&outcome.run_id, name))
+                    .await
+                    .map(|found| found.map(|(bytes, _)| (name, bytes.to_vec())))
+            };
+            let (json, markdown) = tokio::try_join!(read("summary.json"), read("summary.md"))?;
+            files.extend(json.into_iter().chain(markdown));
+        }
+        let zip = zip_of(&files)?;
+        if started.elapsed() < RENEW_AFTER && self.upload(&self.data, &zip).await.is_ok() {
+            return Ok(());
+        }
+        let renewed = Pipeline::new(&self.invocation.aws)
+            .await
+            .details(self.id)
+            .await
+            .ok()
+            .filter(|data| data.artifact_credentials.is_some());
+        self.upload(renewed.as_ref().unwrap_or(&self.data), &zip).await
+    }
+
+    async fn upload(&self, credentials_of: &JobData, zip: &[u8]) -> Result<()> {
+        let aws = self.artifact_access(credentials_of).await;
+        for place in self.data.output_artifacts.iter().map(|artifact| &artifact.location.s3_location) {
+            let bucket = Bucket::new(&aws, &place.bucket_name)
+                .with_kms(self.data.encryption_key.as_ref().map(|key| key.id.clone()));
+            bucket.put(&place.object_key, Body::Bytes(zip), Condition::Always).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A job's id is a UUID. Anything else is hashed, since the run's id becomes part of keys.
+fn run_id_of(job_id: &str) -> String {
+    uuid::Uuid::parse_str(job_id).map_or_else(|_| crate::digest::short(job_id), |id| id.to_string())
+}

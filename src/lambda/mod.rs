@@ -1,0 +1,118 @@
+//! The Lambda door: tells events apart, and sees that each is answered.
+
+mod failure;
+mod job;
+mod metrics;
+mod worker;
+
+use std::{process::ExitCode, time::Duration};
+
+use jiff::Timestamp;
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    aws::{Aws, s3::Bucket},
+    error::{Code, Result},
+    log::Log,
+    request::Request,
+    run::{Answer, Host, Job, Order, budget::Budget, catching},
+    settings::Settings,
+    store::Store,
+    terraform::process::Brakes,
+};
+
+/// CodePipeline fails a job that is silent for 20 minutes, counted from before it reaches us.
+const LONGEST_PIPELINE_JOB: Duration = Duration::from_secs(19 * 60);
+
+/// One call of the function.
+struct Invocation {
+    aws: Aws,
+    request_id: String,
+    deadline: Timestamp,
+    log: Log,
+}
+
+pub fn serve() -> ExitCode {
+    // A panic's message may quote a secret. No tracing subscriber is set either: at TRACE, the
+    // runtime would log each event with its credentials.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("tfrelay panicked at {}", panic.location().map(ToString::to_string).unwrap_or_default())
+    }));
+    let aws = Aws::default();
+    let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| {
+        let deadline = Timestamp::from_millisecond(event.context.deadline.cast_signed()).unwrap_or(Timestamp::MAX);
+        let invocation =
+            Invocation { aws: aws.clone(), request_id: event.context.request_id, deadline, log: Log::to_stderr() };
+        async move {
+            catching(invocation.answer(event.payload.get())).await.map_err(|error| {
+                invocation.log.say(error.to_string());
+                Diagnostic {
+                    error_type: error.code.as_str().to_owned(),
+                    error_message: format!("{}\nNext: {}", error.cause, error.fix),
+                }
+            })
+        }
+    });
+    match tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| runtime.block_on(lambda_runtime::run(handler)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("the Lambda runtime failed: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Invocation {
+    async fn answer(&self, payload: &str) -> Result<Value> {
+        let event: Value = serde_json::from_str(payload).unwrap_or_default();
+        if let Some(job) = event.get("CodePipeline.job") {
+            job::handle_event(self, job).await
+        } else if event.get("requestContext").is_some() && event.get("requestPayload").is_some() {
+            failure::handle(self, &event).await
+        } else if event.get("detail-type").is_some() {
+            worker::handle(self, &event).await
+        } else {
+            let Answer { outcome, details } =
+                self.execute(&self.job(Host::Invoke)?, Request::parse(payload)?.into()).await?;
+            let mut result = json!(outcome);
+            if !details.is_empty() {
+                result["details"] = json!(details);
+            }
+            Ok(result)
+        }
+    }
+
+    fn store(&self, settings: &Settings) -> Result<Store> {
+        let bucket = settings
+            .bucket
+            .as_ref()
+            .ok_or_else(|| Code::InvalidSettings.error("TFRELAY_BUCKET is not set", "Set it to the store's bucket."))?;
+        Ok(Store::Bucket(Bucket::new(&self.aws, bucket)))
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+    }
+
+    fn job(&self, host: Host) -> Result<Job> {
+        let settings = Settings::from_env()?;
+        let total = if host == Host::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
+        let (store, budget) = (self.store(&settings)?, Budget::limited(Brakes::default(), total, Some(self.deadline)));
+        Ok(Job::new(host, settings, store, self.aws.clone(), self.log.clone(), budget))
+    }
+
+    async fn execute(&self, job: &Job, order: Order) -> Result<Answer> {
+        let (command, started) = (order.request.command()?, std::time::Instant::now());
+        job.settings.check_allowed(command)?;
+        let result = job.execute(order).await;
+        if let Ok(answer) = &result {
+            self.log.say(format!("{} {}: {}", command.as_str(), answer.outcome.run_id, answer.outcome.summary));
+        }
+        metrics::emit(job, command, &result, started.elapsed()).await;
+        result
+    }
+}

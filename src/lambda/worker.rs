@@ -1,0 +1,43 @@
+//! The custom action's worker: woken by an event or the schedule, it takes one job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Invocation, job::PipelineJob};
+use crate::{aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings, store::layout::Side};
+
+/// An action's event can come before its job can be polled. After these, the schedule finds it.
+const POLLS_AFTER_EVENT: u32 = 5;
+
+/// Tells the failure handler which job an invocation had, since the event does not.
+#[derive(Serialize, Deserialize)]
+pub struct Taken {
+    pub job_id: String,
+}
+
+pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Value> {
+    let settings = Settings::from_env()?;
+    let (store, pipeline) = (invocation.store(&settings)?, Pipeline::new(&invocation.aws).await);
+    let polls = if event["source"] == "aws.codepipeline" { POLLS_AFTER_EVENT } else { 1 };
+    let commands = [Command::Apply, Command::Plan, Command::Validate, Command::Drift];
+    for poll in 0..polls {
+        tokio::time::sleep(Duration::from_millis(500) * poll).await;
+        for command in commands.into_iter().filter(|command| settings.allow.contains(command)) {
+            for offer in pipeline.poll(command.as_str()).await? {
+                if !pipeline.acknowledge(&offer).await? {
+                    continue;
+                }
+                if let Err(error) = store
+                    .write(&Side::of(command).worker(&invocation.request_id), &Taken { job_id: offer.id.clone() })
+                    .await
+                {
+                    return super::job::report(invocation, &offer.id, Err(error)).await;
+                }
+                return PipelineJob { invocation, id: &offer.id, data: offer.data }.run().await;
+            }
+        }
+    }
+    Ok(json!({"jobs": 0}))
+}

@@ -1,0 +1,43 @@
+//! tfrelay runs Terraform as a CodePipeline action, a Lambda function or a plain command.
+//!
+//! The product is the `tfrelay` binary. Its interface is the request, the result and the stored
+//! formats, all described in `docs/`. The library exists to hold the binary's code.
+
+mod aws;
+mod change;
+mod child;
+mod cli;
+mod digest;
+mod error;
+mod lambda;
+mod log;
+mod outcome;
+mod provider;
+mod redact;
+mod report;
+mod request;
+mod run;
+mod settings;
+mod store;
+mod terraform;
+mod text;
+
+use std::process::ExitCode;
+
+/// Runs whichever door the arguments and the environment call for.
+pub fn main() -> ExitCode {
+    if let Some(code) = terraform::shim::run_if_called() {
+        return code;
+    }
+    if std::env::args_os().len() <= 1 && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {
+        lambda::serve()
+    } else {
+        cli::main()
+    }
+}
+
+/// Renders a plan's JSON in every report format and returns their total size. For the benchmark.
+#[doc(hidden)]
+pub fn render_for_benchmark(plan_json: &[u8], graph_dot: &str) -> Result<usize, String> {
+    run::render_offline(plan_json, graph_dot).map_err(|error| error.to_string())
+}

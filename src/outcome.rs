@@ -1,0 +1,72 @@
+//! The result that goes back out through every door.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Stands for a value that a result lacks: a pipeline variable may not be empty.
+pub const NONE: &str = "none";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    Planned,
+    NoChanges,
+    Applied,
+    InProgress,
+    NeedsApproval,
+    Clean,
+    Drifted,
+    Skipped,
+    Valid,
+    Unlocked,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    pub run_id: String,
+    pub digest: String,
+    pub has_changes: bool,
+    pub has_destroys: bool,
+    pub add: usize,
+    pub change: usize,
+    pub destroy: usize,
+    pub summary: String,
+    pub report_url: String,
+}
+
+impl Outcome {
+    /// A result that no plan stands behind.
+    pub fn bare(status: Status, summary: &str) -> Self {
+        Self {
+            status,
+            run_id: NONE.into(),
+            digest: NONE.into(),
+            has_changes: false,
+            has_destroys: false,
+            add: 0,
+            change: 0,
+            destroy: 0,
+            summary: one_line(summary),
+            report_url: NONE.into(),
+        }
+    }
+
+    pub fn with(&self, status: Status, summary: &str) -> Self {
+        Self { status, summary: one_line(summary), ..self.clone() }
+    }
+
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let fields = serde_json::json!(self).as_object().cloned().unwrap_or_default();
+        let as_text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        fields.into_iter().map(|(name, value)| (name, as_text(value))).collect()
+    }
+}
+
+/// CodePipeline pastes variables into JSON unescaped, so quotes and backslashes go too.
+pub fn one_line(text: &str) -> String {
+    let flat = text.replace(char::is_control, " ").replace('"', "'").replace('\\', "/").replace("#{", "# {");
+    crate::text::shorten(&flat, 399)
+}

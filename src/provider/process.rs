@@ -1,0 +1,161 @@
+//! One running provider, started as go-plugin starts it.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use hyper::{Request, Response, body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    net::UnixStream,
+    process::{ChildStderr, Command},
+    sync::watch,
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::schema;
+use crate::{
+    child::Group,
+    error::{Code, Error, Result},
+};
+
+pub type Payload = BoxBody<Bytes, hyper::Error>;
+
+/// Terraform's own limit.
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// Schemas and states are large, and the peer is on the same machine.
+pub const WINDOW: u32 = 16 << 20;
+
+/// How to start a provider: as Terraform would have, in its folder and with its environment.
+#[derive(Clone)]
+pub struct Launch {
+    pub address: String,
+    pub program: PathBuf,
+    pub dir: PathBuf,
+    pub env: BTreeMap<OsString, OsString>,
+    /// The last words of providers that ended by themselves.
+    pub crashes: Arc<Mutex<Vec<String>>>,
+}
+
+pub struct Process {
+    pub protocol: u8,
+    address: String,
+    sender: http2::SendRequest<Payload>,
+    last_words: watch::Receiver<Option<String>>,
+    /// Owns the child, which dies with it.
+    _watcher: AbortOnDropHandle<()>,
+}
+
+impl Process {
+    pub async fn start(launch: &Launch) -> Result<Self> {
+        let mut command = Command::new(&launch.program);
+        command.current_dir(&launch.dir).env_clear().envs(&launch.env);
+        command.env("TF_PLUGIN_MAGIC_COOKIE", "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2");
+        command.env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
+        // The SDKs log at TRACE unless told otherwise, and nobody reads it.
+        command.envs(
+            ["TF_LOG_SDK", "TF_LOG_SDK_PROTO", "TF_LOG_SDK_FRAMEWORK", "TF_LOG_SDK_MUX", "TF_LOG_SDK_HELPER_SCHEMA"]
+                .map(|name| (name, "off")),
+        );
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group =
+            Group::spawn(&mut command).await.map_err(|error| failed(&launch.address, &error.to_string()))?;
+        let pipes = group.child.stdout.take().zip(group.child.stderr.take());
+        let (stdout, stderr) = pipes.ok_or_else(|| Error::internal("a provider has no pipes"))?;
+
+        let said = Arc::new(Mutex::new(String::new()));
+        let (ended, mut last_words) = watch::channel(None);
+        let (address, crashes, heard) = (launch.address.clone(), launch.crashes.clone(), said.clone());
+        let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard));
+            let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            let words = format!("ended with {status}\n{}", heard.lock().unwrap_or_else(PoisonError::into_inner));
+            crashes.lock().unwrap_or_else(PoisonError::into_inner).push(format!("The provider {address} {words}"));
+            ended.send_replace(Some(words));
+        }));
+
+        let (mut stdout, mut line) = (BufReader::new(stdout), Vec::new());
+        let answered = timeout(START_LIMIT, (&mut stdout).take(4096).read_until(b'\n', &mut line)).await.is_ok();
+        let line = String::from_utf8_lossy(&line);
+        let ["1", protocol @ ("5" | "6"), "unix", socket, "grpc", ..] = line.trim().split('|').collect::<Vec<_>>()[..]
+        else {
+            let ending = timeout(Duration::from_secs(1), last_words.wait_for(Option::is_some)).await;
+            let words = ending.ok().and_then(|words| words.ok()?.clone()).unwrap_or_else(|| {
+                let how = if answered { "gave no usable handshake" } else { "did not start in time" };
+                format!("{how}\n{}", said.lock().unwrap_or_else(PoisonError::into_inner))
+            });
+            return Err(failed(&launch.address, &format!("{words}{line}")));
+        };
+        tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
+
+        let stream = TokioIo::new(
+            UnixStream::connect(socket).await.map_err(|error| failed(&launch.address, &error.to_string()))?,
+        );
+        let mut client = http2::Builder::new(TokioExecutor::new());
+        client.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
+        let (sender, connection) =
+            client.handshake(stream).await.map_err(|error| failed(&launch.address, &error.to_string()))?;
+        tokio::spawn(connection);
+        let protocol = if protocol == "5" { 5 } else { 6 };
+        Ok(Self { protocol, address: launch.address.clone(), sender, last_words, _watcher: watcher })
+    }
+
+    pub async fn send(&self, request: Request<Payload>) -> Result<Response<Incoming>> {
+        match self.sender.clone().send_request(request).await {
+            Ok(response) => Ok(response),
+            Err(error) => {
+                // A broken connection comes just before the exit that explains it.
+                let _ = timeout(Duration::from_secs(2), self.last_words.clone().wait_for(Option::is_some)).await;
+                Err(failed(&self.address, &format!("stopped answering: {error}")))
+            }
+        }
+    }
+
+    /// Calls a method that takes no arguments. `None` if the provider has no such method.
+    pub async fn call(&self, method: &str) -> Result<Option<Bytes>> {
+        const UNIMPLEMENTED: &[u8] = b"12";
+        let request = Request::post(format!("http://provider/tfplugin{}.Provider/{method}", self.protocol))
+            .header("content-type", "application/grpc")
+            .header("te", "trailers")
+            .body(Full::new(schema::frame(&[])).map_err(|never| match never {}).boxed());
+        let (head, body) = self.send(request.map_err(Error::internal)?).await?.into_parts();
+        let body = body.collect().await.map_err(|error| failed(&self.address, &error.to_string()))?;
+        let ending = body.trailers().unwrap_or(&head.headers).clone();
+        match ending.get("grpc-status").map(hyper::header::HeaderValue::as_bytes) {
+            Some(b"0") => Ok(schema::unframe(&body.to_bytes())),
+            Some(UNIMPLEMENTED) => Ok(None),
+            _ => Err(failed(&self.address, &format!("refused {method}: {:?}", ending.get("grpc-message")))),
+        }
+    }
+}
+
+/// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.
+async fn listen(stderr: ChildStderr, said: &Mutex<String>) {
+    const KEPT: usize = 32 << 10;
+    let mut lines = BufReader::new(stderr).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let line = String::from_utf8_lossy(&line);
+        let is_log = line.starts_with("{\"")
+            || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].iter().any(|level| line.contains(level));
+        let mut said = said.lock().unwrap_or_else(PoisonError::into_inner);
+        if !is_log && said.len() < KEPT {
+            said.extend([&line, "\n"]);
+        }
+    }
+}
+
+fn failed(address: &str, words: &str) -> Error {
+    Code::ProviderFailed.error(
+        format!("the provider {address} failed: {}", words.trim()),
+        "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay.",
+    )
+}

@@ -1,0 +1,268 @@
+//! Terraform reattaches here. Calls pass through to real providers, except that the schema calls
+//! are answered from a cache and `Stop` can be held back.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    convert::Infallible,
+    ffi::OsString,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use futures_util::stream;
+use http_body_util::{BodyExt, Empty, StreamBody};
+use hyper::{
+    HeaderMap, Request, Response,
+    body::{Frame, Incoming},
+    header::HeaderValue,
+    server::conn::http2,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde_json::{Map, Value, json};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{OnceCell, watch},
+    task::JoinSet,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+pub use super::schema_cache::SchemaCache;
+use super::{
+    Package, hash,
+    process::{Launch, Payload, Process, WINDOW},
+    schema::{self, SchemaCall},
+    schema_cache::Schemas,
+};
+use crate::{
+    digest,
+    error::{Error, Result},
+};
+
+type Starting = AbortOnDropHandle<Result<Process>>;
+
+/// The providers of one root module. Dropping it ends them all.
+pub struct Relay {
+    /// Where providers run, and with what environment.
+    launch: Launch,
+    sockets: tempfile::TempDir,
+    cache: SchemaCache,
+    /// What else, besides its binary, a provider's schema may depend on.
+    variant: String,
+    types: watch::Sender<Option<Arc<HashSet<String>>>>,
+    release_stop: CancellationToken,
+    providers: Vec<Arc<Provider>>,
+    listeners: JoinSet<()>,
+    attachments: Map<String, Value>,
+}
+
+struct Provider {
+    launch: Launch,
+    schemas: Schemas,
+    types: watch::Receiver<Option<Arc<HashSet<String>>>>,
+    release_stop: CancellationToken,
+    /// Serves validation and functions. It is never configured.
+    unconfigured: OnceCell<Arc<Process>>,
+    /// Started ahead of need, and not yet used by anyone.
+    spares: Mutex<Vec<Starting>>,
+}
+
+/// One of Terraform's provider instances.
+struct Connection {
+    provider: Arc<Provider>,
+    configured: OnceCell<Arc<Process>>,
+    stop_asked: CancellationToken,
+}
+
+impl Relay {
+    /// `Stop` reaches no provider until `release_stop` is cancelled.
+    pub fn new(
+        dir: &Path,
+        env: BTreeMap<OsString, OsString>,
+        tmp: &Path,
+        cache: SchemaCache,
+        variant: &str,
+        release_stop: CancellationToken,
+    ) -> Result<Self> {
+        let launch =
+            Launch { address: String::new(), program: "".into(), dir: dir.to_owned(), env, crashes: Arc::default() };
+        Ok(Self {
+            launch,
+            sockets: tempfile::Builder::new().prefix("r").tempdir_in(tmp)?,
+            cache,
+            variant: digest::short(variant),
+            types: watch::Sender::new(None),
+            release_stop,
+            providers: Vec::new(),
+            listeners: JoinSet::new(),
+            attachments: Map::new(),
+        })
+    }
+
+    /// Serves a package, with `ahead` processes started at once. `false` if its schemas cannot be cached.
+    pub async fn serve(&mut self, package: &Package, ahead: usize) -> Result<bool> {
+        let launch = Launch { address: package.address.clone(), program: package.program()?, ..self.launch.clone() };
+        let name = format!("{}-{}", hash::name(&package.h1), self.variant);
+        let (schemas, unconfigured) = match self.cache.get(&name).await {
+            Some(schemas) => (schemas, None),
+            None => {
+                let process = Process::start(&launch).await?;
+                let Some(schemas) = Schemas::ask(&process).await? else { return Ok(false) };
+                self.cache.put(&name, &schemas).await?;
+                (schemas, Some(Arc::new(process)))
+            }
+        };
+        let socket = self.sockets.path().join(self.providers.len().to_string());
+        let listener = UnixListener::bind(&socket)?;
+        let attachment = json!({"Protocol": "grpc", "ProtocolVersion": schemas.protocol, "Pid": std::process::id(),
+            // Keeps Terraform from killing that process when it is done.
+            "Test": true, "Addr": {"Network": "unix", "String": socket}});
+        self.attachments.insert(package.address.clone(), attachment);
+
+        let ahead = ahead.saturating_sub(usize::from(unconfigured.is_some()));
+        let provider = Arc::new(Provider {
+            launch,
+            schemas,
+            types: self.types.subscribe(),
+            release_stop: self.release_stop.clone(),
+            unconfigured: OnceCell::new_with(unconfigured),
+            spares: Mutex::default(),
+        });
+        *provider.spares() = (0..ahead).map(|_| provider.start()).collect();
+        self.providers.push(provider.clone());
+        self.listeners.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                connections.spawn(Connection::serve(provider.clone(), stream));
+            }
+        });
+        Ok(true)
+    }
+
+    /// The value of `TF_REATTACH_PROVIDERS`, if anything is served.
+    pub fn attachments(&self) -> Option<String> {
+        (!self.attachments.is_empty()).then(|| json!(self.attachments).to_string())
+    }
+
+    /// Names every type that Terraform may ask about. While that is `None`, schema calls wait.
+    pub fn set_types(&self, types: Option<HashSet<String>>) {
+        self.types.send_replace(types.map(Arc::new));
+    }
+
+    pub fn crashes(&self) -> Vec<String> {
+        self.launch.crashes.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl Provider {
+    fn spares(&self) -> std::sync::MutexGuard<'_, Vec<Starting>> {
+        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self) -> Starting {
+        let (launch, must_be_asked) = (self.launch.clone(), !schema::is_optional(&self.schemas.provider));
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let process = Process::start(&launch).await?;
+            if must_be_asked {
+                process.call(SchemaCall::Provider.method(process.protocol)).await?;
+            }
+            Ok(process)
+        }))
+    }
+
+    async fn fresh_process(&self) -> Result<Arc<Process>> {
+        let spare = self.spares().pop();
+        spare.unwrap_or_else(|| self.start()).await.map_err(Error::internal)?.map(Arc::new)
+    }
+
+    async fn schema(&self, call: SchemaCall) -> Result<Response<Payload>> {
+        const UNIMPLEMENTED: u16 = 12;
+        let Some(whole) = self.schemas.reply(call) else { return Ok(refusal(UNIMPLEMENTED, "unknown method")) };
+        let types =
+            self.types.clone().wait_for(Option::is_some).await.map_err(Error::internal)?.clone().unwrap_or_default();
+        Ok(reply(call.cut(whole, &types).as_deref().unwrap_or(whole)))
+    }
+}
+
+impl Connection {
+    async fn serve(provider: Arc<Provider>, stream: UnixStream) {
+        let this = Arc::new(Self { provider, configured: OnceCell::new(), stop_asked: CancellationToken::new() });
+        let service = service_fn(|request| {
+            let this = this.clone();
+            async move {
+                const UNAVAILABLE: u16 = 14;
+                Ok::<_, Infallible>(
+                    this.answer(request).await.unwrap_or_else(|error| refusal(UNAVAILABLE, &error.cause)),
+                )
+            }
+        });
+        let mut server = http2::Builder::new(TokioExecutor::new());
+        server.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW).max_concurrent_streams(None);
+        tokio::select! {
+            // However it ends, Terraform has already seen it.
+            _ = server.serve_connection(TokioIo::new(stream), service) => {}
+            () = this.pass_stop_when_released() => {}
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Payload>> {
+        let (service, method) = request.uri().path().rsplit_once('/').unwrap_or_default();
+        // go-plugin's own services carry nothing that Terraform needs, and one could end a shared process.
+        if !service.starts_with("/tfplugin") {
+            return Ok(refusal(12, "unknown service"));
+        }
+        if let Some(call) = SchemaCall::named(method) {
+            return self.provider.schema(call).await;
+        }
+        let fresh = || self.provider.fresh_process();
+        let process = match (method, self.configured.get()) {
+            ("Stop" | "StopProvider", _) => {
+                self.stop_asked.cancel();
+                return Ok(reply(&[]));
+            }
+            (_, Some(own)) => own,
+            // Never shared or reused: a configured process holds one instance's region and credentials.
+            ("Configure" | "ConfigureProvider", None) => self.configured.get_or_try_init(fresh).await?,
+            (_, None) => self.provider.unconfigured.get_or_try_init(fresh).await?,
+        };
+        Ok(process.send(request.map(BodyExt::boxed)).await?.map(BodyExt::boxed))
+    }
+
+    async fn pass_stop_when_released(&self) {
+        self.stop_asked.cancelled().await;
+        self.provider.release_stop.cancelled().await;
+        if let Some(process) = self.configured.get() {
+            // If it does not stop, the kill that follows ends it.
+            let _ = process.call(if process.protocol == 5 { "Stop" } else { "StopProvider" }).await;
+        }
+        std::future::pending().await
+    }
+}
+
+fn reply(message: &[u8]) -> Response<Payload> {
+    let mut trailers = HeaderMap::new();
+    trailers.insert("grpc-status", 0.into());
+    let frames = [Frame::data(schema::frame(message)), Frame::trailers(trailers)];
+    grpc(StreamBody::new(stream::iter(frames.map(Ok))).boxed())
+}
+
+fn refusal(status: u16, message: &str) -> Response<Payload> {
+    let mut response = grpc(Empty::new().map_err(|never| match never {}).boxed());
+    response.headers_mut().insert("grpc-status", status.into());
+    // One line only: the whole text reaches the user with the crash report.
+    const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
+    let message = utf8_percent_encode(message.lines().next().unwrap_or_default(), ESCAPED).to_string();
+    response.headers_mut().extend(
+        HeaderValue::try_from(message)
+            .ok()
+            .map(|value| (hyper::header::HeaderName::from_static("grpc-message"), value)),
+    );
+    response
+}
+
+fn grpc(body: Payload) -> Response<Payload> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
+    response
+}

@@ -1,0 +1,100 @@
+//! A provider's schemas, kept on local disk and in the store under the provider's hash.
+
+use std::{io::Write, path::PathBuf};
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{
+    process::Process,
+    schema::{self, SchemaCall},
+};
+use crate::{
+    digest,
+    error::Result,
+    log::Log,
+    store::{Body, Store, layout::Side},
+};
+
+pub struct Schemas {
+    pub protocol: u8,
+    pub provider: Bytes,
+    /// `None` for a provider that is older than resource identities.
+    pub identities: Option<Bytes>,
+}
+
+impl Schemas {
+    /// `None` if the replies cannot stand in for the provider's own.
+    pub async fn ask(process: &Process) -> Result<Option<Self>> {
+        let ask = async |call: SchemaCall| process.call(call.method(process.protocol)).await;
+        let (provider, identities) = (ask(SchemaCall::Provider).await?, ask(SchemaCall::Identities).await?);
+        let reusable = identities.as_ref().is_none_or(|reply| SchemaCall::Identities.is_reusable(reply));
+        let provider = provider.filter(|reply| reusable && SchemaCall::Provider.is_reusable(reply));
+        Ok(provider.map(|provider| Self { protocol: process.protocol, provider, identities }))
+    }
+
+    pub fn reply(&self, call: SchemaCall) -> Option<&Bytes> {
+        match call {
+            SchemaCall::Provider => Some(&self.provider),
+            SchemaCall::Identities => self.identities.as_ref(),
+        }
+    }
+
+    /// The protocol, the length of the first reply, and both replies, in a zstd frame with a checksum.
+    fn encode(&self) -> std::io::Result<Vec<u8>> {
+        let mut plain = vec![self.protocol];
+        plain.put_u64(self.provider.len() as u64);
+        plain.put_slice(&self.provider);
+        plain.put_slice(&self.identities.as_deref().map(schema::frame).unwrap_or_default());
+        let mut packed = zstd::Encoder::new(Vec::new(), 1)?;
+        packed.include_checksum(true)?;
+        packed.write_all(&plain)?;
+        packed.finish()
+    }
+
+    fn decode(packed: &[u8]) -> Option<Self> {
+        let mut plain = Bytes::from(zstd::decode_all(packed).ok()?);
+        let protocol = plain.try_get_u8().ok()?;
+        let length = usize::try_from(plain.try_get_u64().ok()?).ok().filter(|length| *length <= plain.len())?;
+        Some(Self { protocol, provider: plain.split_to(length), identities: schema::unframe(&plain) })
+    }
+}
+
+#[derive(Clone)]
+pub struct SchemaCache {
+    dir: PathBuf,
+    store: Store,
+    side: Side,
+    log: Log,
+}
+
+impl SchemaCache {
+    pub(super) fn new(dir: PathBuf, store: &Store, side: Side, log: &Log) -> Self {
+        Self { dir, store: store.clone(), side, log: log.clone() }
+    }
+
+    fn places(&self, name: &str) -> (PathBuf, String) {
+        let file = format!("{name}.v1.zst");
+        (self.dir.join(&file), format!("{}/schemas/{file}", self.side.cache()))
+    }
+
+    /// A damaged entry counts as absent, and is replaced.
+    pub(super) async fn get(&self, name: &str) -> Option<Schemas> {
+        let (path, key) = self.places(name);
+        if let Some(schemas) = fs_err::read(&path).ok().and_then(|packed| Schemas::decode(&packed)) {
+            return Some(schemas);
+        }
+        let (packed, _) = self.store.get(&key).await.ok()??;
+        let schemas = Schemas::decode(&packed)?;
+        let _ = digest::publish_file(&path, &packed);
+        Some(schemas)
+    }
+
+    pub(super) async fn put(&self, name: &str, schemas: &Schemas) -> Result<()> {
+        let ((path, key), packed) = (self.places(name), schemas.encode()?);
+        digest::publish_file(&path, &packed)?;
+        if let Err(error) = self.store.put(&key, Body::Bytes(&packed)).await {
+            self.log.say(format!("a schema was not stored, and will be read again: {}", error.cause));
+        }
+        Ok(())
+    }
+}

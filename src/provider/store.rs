@@ -1,0 +1,346 @@
+//! Finds a pinned provider: on local disk, in the mirror, or in the store.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Package,
+    disk::Disk,
+    hash,
+    lock_file::{LockFile, Pin, mismatch},
+    platform,
+    schema_cache::SchemaCache,
+    type_name,
+};
+use crate::{
+    digest,
+    error::{Error, Result, blocking},
+    log::Log,
+    request::EngineKind,
+    store::{
+        Body, Store, document,
+        layout::Side,
+        pack::files_under,
+        unpack::{Origin, unpack},
+    },
+};
+
+/// What is known of one version of a provider for this platform.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    h1: String,
+    /// Each set holds this package's `zh:`. Terraform does not say which of a lock file's hashes
+    /// it matched, so a lock file vouches for the package only if it has a whole set.
+    zh: BTreeSet<BTreeSet<String>>,
+    size: u64,
+    stored_size: u64,
+}
+
+impl Record {
+    fn matches(&self, pin: &Pin) -> bool {
+        pin.hashes.contains(&self.h1) || self.zh.iter().any(|set| set.is_subset(&pin.hashes))
+    }
+}
+
+#[derive(Clone)]
+pub struct ProviderStore {
+    disk: Disk,
+    store: Store,
+    side: Side,
+    mirror: Option<PathBuf>,
+    log: Log,
+    uploads: Arc<Mutex<Vec<(String, AbortOnDropHandle<()>)>>>,
+    /// Units of one job take turns, so that a provider is fetched and hashed once.
+    /// It guards the pins that the job has used.
+    turn: Arc<tokio::sync::Mutex<LockFile>>,
+}
+
+impl ProviderStore {
+    pub fn new(work_dir: &Path, store: &Store, side: Side, mirror: Option<PathBuf>, log: &Log) -> Self {
+        let disk = Disk::new(work_dir.join(side.cache()));
+        disk.keep_headroom();
+        Self {
+            disk,
+            store: store.clone(),
+            side,
+            mirror,
+            log: log.clone(),
+            uploads: Arc::default(),
+            turn: Arc::default(),
+        }
+    }
+
+    pub fn schemas(&self) -> SchemaCache {
+        SchemaCache::new(self.disk.path("schemas"), &self.store, self.side, &self.log)
+    }
+
+    fn record_name(address: &str, version: &str) -> String {
+        format!("records/{address}/{version}/{}.json", platform())
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.side.cache())
+    }
+
+    fn archive_key(&self, h1: &str) -> String {
+        self.key(&format!("providers/{}.tar.zst", hash::name(h1)))
+    }
+
+    fn local_record(&self, name: &str) -> Option<Record> {
+        document::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
+    }
+
+    /// A cache that cannot be read only costs time.
+    async fn stored_record(&self, name: &str) -> Option<Record> {
+        self.store
+            .read(&self.key(name))
+            .await
+            .inspect_err(|error| self.log.say(format!("provider cache: {}", error.cause)))
+            .ok()?
+    }
+
+    /// The package that `pin` vouches for, or `None` if Terraform has to fetch it.
+    pub async fn find(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
+        let mut used = self.turn.lock().await;
+        used.pins.insert(address.to_owned(), pin.clone());
+        self.look_for(address, pin, engine).await
+    }
+
+    /// Starts fetching what the last job for `purpose` used, before the source says what this one needs.
+    pub fn fetch_ahead(&self, purpose: &str) -> AbortOnDropHandle<()> {
+        let (this, name) = (self.clone(), Self::hint_name(purpose));
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            if this.disk.path(&name).exists() {
+                return;
+            }
+            let Ok(Some(LockFile { pins })) = this.store.read(&this.key(&name)).await else { return };
+            for (address, pin) in pins {
+                let _turn = this.turn.lock().await;
+                // Only a guess: if it matters, the job asks again and reports the failure.
+                let _ = this.look_for(&address, &pin, EngineKind::default()).await;
+            }
+        }))
+    }
+
+    fn hint_name(purpose: &str) -> String {
+        format!("hints/{}.json", digest::short(purpose))
+    }
+
+    async fn look_for(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
+        let name = Self::record_name(address, &pin.version);
+        let package = |h1: &str, dir| Package {
+            address: address.to_owned(),
+            version: pin.version.clone(),
+            h1: h1.to_owned(),
+            dir,
+        };
+
+        let local = self.local_record(&name).filter(|record| record.matches(pin));
+        if let Some(Record { h1, .. }) = &local {
+            let (disk, wanted) = (self.disk.clone(), h1.clone());
+            if let Some(dir) = blocking(move || disk.find(&wanted)).await? {
+                return Ok(Some(package(h1, dir)));
+            }
+        }
+
+        let mirrored = self.mirrored(address, &pin.version).await?;
+        if let Some((record, dir)) = mirrored
+            .as_ref()
+            .filter(|(record, _)| record.matches(pin) || local.as_ref().is_some_and(|known| known.h1 == record.h1))
+        {
+            self.keep(&name, record.clone(), dir, true)?;
+            return Ok(Some(package(&record.h1, dir.clone())));
+        }
+
+        if let Some(record) = self.stored_record(&name).await.filter(|record| record.matches(pin)) {
+            let same_in_mirror =
+                mirrored.as_ref().filter(|(found, _)| found.h1 == record.h1).map(|(_, dir)| dir.clone());
+            let dir = match same_in_mirror {
+                Some(dir) => Some(dir),
+                None => self.download(address, &name, &record).await?,
+            };
+            if let Some(dir) = dir {
+                digest::publish_file(&self.disk.path(&name), &document::encode(&record)?)?;
+                return Ok(Some(package(&record.h1, dir)));
+            }
+        }
+        match mirrored {
+            Some(_) => Err(mismatch(address, pin, engine)),
+            None => Ok(None),
+        }
+    }
+
+    /// An unpacked package is used where it lies: copying a gigabyte would gain nothing.
+    async fn mirrored(&self, address: &str, version: &str) -> Result<Option<(Record, PathBuf)>> {
+        let Some(provider) = self.mirror.as_ref().map(|mirror| mirror.join(address)) else { return Ok(None) };
+        let unpacked = provider.join(version).join(platform());
+        let packed = provider.join(format!("terraform-provider-{}_{version}_{}.zip", type_name(address), platform()));
+        let disk = self.disk.clone();
+        blocking(move || {
+            if unpacked.is_dir() {
+                return Ok(Some((Record { h1: disk.h1(&unpacked)?, ..Record::default() }, unpacked)));
+            }
+            if !packed.is_file() {
+                return Ok(None);
+            }
+            let (h1, dir) =
+                disk.add(fs_err::metadata(&packed)?.len() * 6, |dir| unpack(&packed, dir, Origin::Bundle))?;
+            Ok(Some((Record { h1, zh: [[hash::zh(&packed)?].into()].into(), ..Record::default() }, dir)))
+        })
+        .await
+    }
+
+    async fn download(&self, address: &str, name: &str, record: &Record) -> Result<Option<PathBuf>> {
+        self.log.say(format!("fetching {address} from the store"));
+        let (this, wanted) = (self.clone(), record.clone());
+        let fetched = blocking(move || {
+            let archive = this.store.reader(&this.archive_key(&wanted.h1), wanted.stored_size)?;
+            this.disk.add(wanted.size, |dir| Ok(tar::Archive::new(zstd::Decoder::new(archive)?).unpack(dir)?))
+        });
+        match fetched.await {
+            Ok((h1, dir)) if h1 == record.h1 => Ok(Some(dir)),
+            Err(error) if error.code == crate::error::Code::DiskFull => Err(error),
+            _ => {
+                self.log.say(format!("the stored copy of {address} is damaged; fetching it anew"));
+                // Without its record it counts as absent, and the next upload replaces it.
+                let _ = self.store.delete(&self.key(name)).await;
+                let _ = fs_err::remove_file(self.disk.path(name));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Takes over a package that Terraform has installed at `installed`, against `committed` if
+    /// the lock file pinned it. `written` is the pin that Terraform left.
+    pub async fn adopt(
+        &self,
+        address: &str,
+        installed: &Path,
+        committed: Option<&Pin>,
+        written: &Pin,
+        engine: EngineKind,
+    ) -> Result<Package> {
+        let _turn = self.turn.lock().await;
+        // A link leads into an unpacked mirror or cache, where Terraform cannot check a `zh:`.
+        let linked = installed.is_symlink();
+        let (disk, from) = (self.disk.clone(), installed.to_owned());
+        let (h1, dir) = blocking(move || {
+            if linked {
+                return Ok((disk.h1(&from)?, fs_err::canonicalize(&from)?));
+            }
+            disk.add(0, |dir| Ok(fs_err::rename(&from, dir)?))
+        })
+        .await?;
+
+        let pin = committed.unwrap_or(written);
+        let zips: BTreeSet<String> = pin.hashes.iter().filter(|hash| hash.starts_with("zh:")).cloned().collect();
+        let matched_by_h1 = committed.is_some_and(|pin| pin.hashes.contains(&h1));
+        let checked_by_zh = !linked && !matched_by_h1 && !zips.is_empty();
+        if !pin.hashes.contains(&h1) && !checked_by_zh {
+            return Err(mismatch(address, pin, engine));
+        }
+        let record =
+            Record { h1: h1.clone(), zh: checked_by_zh.then_some(zips).into_iter().collect(), ..Record::default() };
+        self.keep(&Self::record_name(address, &written.version), record, &dir, linked)?;
+        Ok(Package { address: address.to_owned(), version: written.version.clone(), h1, dir })
+    }
+
+    /// Remembers a package, and stores it while the job goes on.
+    fn keep(&self, name: &str, mut record: Record, dir: &Path, has_local_origin: bool) -> Result<()> {
+        if let Some(known) = self.local_record(name).filter(|known| known.h1 == record.h1) {
+            record = Record { zh: &known.zh | &record.zh, ..known.clone() };
+            if record == known && known.stored_size > 0 {
+                return Ok(());
+            }
+        }
+        digest::publish_file(&self.disk.path(name), &document::encode(&record)?)?;
+        let mut uploads = self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
+        // A copy from one local folder to another saves nothing.
+        if (has_local_origin && matches!(self.store, Store::Folder(_)))
+            || uploads.iter().any(|(other, _)| other == name)
+        {
+            return Ok(());
+        }
+        let (this, key, dir) = (self.clone(), name.to_owned(), dir.to_owned());
+        let upload = tokio::spawn(async move {
+            if let Err(error) = this.upload(&key, record, dir).await {
+                this.log.say(format!("a provider was not stored, and will be fetched again: {}", error.cause));
+            }
+        });
+        uploads.push((name.to_owned(), AbortOnDropHandle::new(upload)));
+        Ok(())
+    }
+
+    async fn upload(&self, name: &str, mut record: Record, dir: PathBuf) -> Result<()> {
+        let stored = self.stored_record(name).await.filter(|stored| stored.h1 == record.h1);
+        match &stored {
+            Some(stored) => record = Record { zh: &stored.zh | &record.zh, ..stored.clone() },
+            None => {
+                let scratch = self.disk.path("");
+                let (archive, size) = blocking(move || compress(&dir, &scratch)).await?;
+                self.store.put(&self.archive_key(&record.h1), Body::File(archive.path())).await?;
+                (record.size, record.stored_size) = (size, archive.as_file().metadata()?.len());
+            }
+        }
+        // The record goes last: whoever reads it finds the archive.
+        if stored.as_ref() != Some(&record) {
+            self.store.write(&self.key(name), &record).await?;
+        }
+        Ok(digest::publish_file(&self.disk.path(name), &document::encode(&record)?)?)
+    }
+
+    /// Links every package on local disk into `view`, for Terraform to use in place of a download.
+    /// `false` if there is none.
+    pub async fn offer_all(&self, view: &Path) -> Result<bool> {
+        let (this, view) = (self.clone(), view.to_owned());
+        blocking(move || {
+            let mut offered = false;
+            let records = this.disk.path("records");
+            for file in files_under(&records).unwrap_or_default() {
+                let name = file.strip_prefix(&records).map_err(Error::internal)?.to_string_lossy().into_owned();
+                if let Some((address, version)) = name.rsplit_once('/').and_then(|(dir, _)| dir.rsplit_once('/'))
+                    && let Some(record) = this.local_record(&format!("records/{name}"))
+                    && let Some(dir) = this.disk.find(&record.h1)?
+                {
+                    Package { address: address.into(), version: version.into(), h1: record.h1, dir }
+                        .link_into(&view)?;
+                    offered = true;
+                }
+            }
+            Ok(offered)
+        })
+        .await
+    }
+
+    /// Waits for the uploads: Lambda freezes whatever still runs after the answer.
+    pub async fn settle(&self, purpose: &str) {
+        let (name, used) = (Self::hint_name(purpose), self.turn.lock().await.clone());
+        if let Ok(hint) = document::encode(&used)
+            && fs_err::read(self.disk.path(&name)).ok().as_ref() != Some(&hint)
+            && (used.pins.is_empty() || self.store.put(&self.key(&name), Body::Bytes(&hint)).await.is_ok())
+        {
+            let _ = digest::publish_file(&self.disk.path(&name), &hint);
+        }
+        let uploads = std::mem::take(&mut *self.uploads.lock().unwrap_or_else(PoisonError::into_inner));
+        futures_util::future::join_all(uploads.into_iter().map(|(_, upload)| upload)).await;
+    }
+}
+
+fn compress(dir: &Path, scratch: &Path) -> Result<(tempfile::NamedTempFile, u64)> {
+    let archive = tempfile::NamedTempFile::new_in(scratch)?;
+    let mut tar = tar::Builder::new(zstd::Encoder::new(archive.as_file(), 1)?);
+    tar.mode(tar::HeaderMode::Deterministic);
+    let (dir, mut size) = (fs_err::canonicalize(dir)?, 0);
+    for file in files_under(&dir)? {
+        size += fs_err::metadata(&file)?.len();
+        tar.append_path_with_name(&file, file.strip_prefix(&dir).map_err(Error::internal)?)?;
+    }
+    tar.into_inner()?.finish()?;
+    Ok((archive, size))
+}

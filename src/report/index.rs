@@ -1,0 +1,50 @@
+//! `reports/index.html`: every stack on one page.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+#[derive(Default, Serialize, Deserialize, Template)]
+#[template(path = "index.html")]
+pub struct Index {
+    pub stacks: BTreeMap<String, Row>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Row {
+    pub apply: Option<Cell>,
+    pub check: Option<Cell>,
+    pub drifted_since: Option<Timestamp>,
+}
+
+/// Only a status or a failure's code, so that there is nothing to redact.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cell {
+    pub status: String,
+    pub at: Timestamp,
+    pub link: Option<String>,
+}
+
+impl Cell {
+    fn tone(&self) -> &'static str {
+        match self.status.as_str() {
+            "applied" | "clean" => "create",
+            "drifted" | "needs_approval" => "update",
+            _ => "delete",
+        }
+    }
+
+    fn safe_link(&self) -> Option<&str> {
+        self.link.as_deref().filter(|link| link.starts_with("https://") || link.starts_with("file://"))
+    }
+}
+
+impl Index {
+    pub fn page(&self) -> Result<String> {
+        self.render().map_err(Error::internal)
+    }
+}

@@ -1,0 +1,83 @@
+//! `summary.md`, for a chat or a pull request. Users' text stands only inside code.
+
+use super::{Change, Report, Unit, diff::Row, line};
+use crate::text;
+
+/// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
+const LIMIT: usize = 60_000;
+const LONGEST_LINE: usize = 2500;
+
+pub fn render(report: &Report, link: &str) -> String {
+    let mut page = format!("## {}: {}\n\n", code(report.title.as_str()), report.verdict());
+    if report.has_changes {
+        page += &format!("{}\n\n", code(&line::counts(report)));
+    }
+    page += &format!("[Full report](<{link}>)\n\n");
+    page.extend(
+        report.facts.iter().map(|(name, value)| format!("- {name}: {}\n", code(&text::shorten(value.as_str(), 200)))),
+    );
+
+    let entry = |(unit, change): (&Unit, &Change)| {
+        let unit = if report.has_many_units() { format!("{}: ", unit.name) } else { String::new() };
+        let notes = if change.notes.as_str().is_empty() { String::new() } else { format!("  # {}", change.notes) };
+        format!("{:<3} {:<7} {unit}{}{notes}", change.action.sign(), change.action.as_str(), change.address)
+    };
+    let attributes = |pair: (&Unit, &Change)| {
+        std::iter::once(entry(pair)).chain(pair.1.diff.changed.iter().flat_map(row)).collect::<Vec<_>>()
+    };
+    let deferred = report.units.iter().filter_map(|unit| Some(format!("{}: {}", unit.name, unit.deferred.as_ref()?)));
+    let outputs = report.units.iter().flat_map(|unit| &unit.outputs).flat_map(|(_, diff)| &diff.changed).flat_map(row);
+    let drift = report.units.iter().flat_map(|unit| unit.drift.iter().map(move |change| (unit, change)));
+
+    section(&mut page, "Refused", "text", report.refusal.iter().map(ToString::to_string));
+    section(&mut page, "Destroyed or replaced", "diff", report.destroyed().map(entry));
+    section(&mut page, "Warnings", "text", report.warnings.iter().map(|(code, message)| format!("{code}: {message}")));
+    section(&mut page, "Deferred units", "text", deferred);
+    section(&mut page, "Changes", "diff", report.changes().filter(|(_, change)| !change.action.destroys()).map(entry));
+    section(&mut page, "Outputs", "diff", outputs);
+    section(&mut page, "Changed outside Terraform", "diff", drift.flat_map(attributes));
+    let edited =
+        report.changes().filter(|(_, change)| !change.diff.unchanged.is_empty() && !change.diff.changed.is_empty());
+    section(&mut page, "Attributes that change", "diff", edited.flat_map(attributes));
+    page
+}
+
+fn row(row: &Row) -> Vec<String> {
+    let values: Vec<_> = [&row.before, &row.after].into_iter().flatten().map(|value| value.as_str()).collect();
+    let forces = if row.forces_replace { "  # forces replacement" } else { "" };
+    let first = format!("{}     {} = {}{forces}", row.sign, row.path, values.join(" -> "));
+    std::iter::once(first).chain(row.lines.iter().map(|(sign, line)| format!("{sign}       {line}"))).collect()
+}
+
+/// Takes at most half of the room that is left, so that later sections have some.
+fn section(page: &mut String, title: &str, language: &str, lines: impl Iterator<Item = String>) {
+    let room = LIMIT.saturating_sub(page.len() + 1000) / 2;
+    let (mut body, mut fence, mut cut) = (String::new(), 3, 0);
+    for line in lines {
+        let line = if cut == 0 { text::shorten(&line, LONGEST_LINE) } else { line };
+        let needed = if cut == 0 { fence.max(longest_backtick_run(&line) + 1) } else { fence };
+        if cut > 0 || body.len() + line.len() + 2 * needed > room {
+            cut += 1;
+            continue;
+        }
+        fence = needed;
+        body.extend([line.as_str(), "\n"]);
+    }
+    if !body.is_empty() || cut > 0 {
+        let fence = "`".repeat(fence);
+        *page += &format!("\n### {title}\n\n{fence}{language}\n{body}{fence}\n");
+    }
+    if cut > 0 {
+        *page += &format!("\n{} cut here; the full report has them.\n", text::count(cut, "more line"));
+    }
+}
+
+fn code(text: &str) -> String {
+    let (ticks, text) = ("`".repeat(longest_backtick_run(text) + 1), text.replace(['\n', '\r'], " "));
+    let space = if ticks.len() > 1 { " " } else { "" };
+    format!("{ticks}{space}{text}{space}{ticks}")
+}
+
+fn longest_backtick_run(text: &str) -> usize {
+    text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0)
+}

@@ -1,0 +1,257 @@
+//! What reviewers read. Renderers take a [`Report`], whose text has all been redacted.
+
+mod diff;
+mod graph;
+pub mod html;
+pub mod index;
+pub mod line;
+pub mod markdown;
+pub mod summary;
+
+use std::collections::BTreeMap;
+
+use diff::Diff;
+use graph::Drawing;
+use jiff::Timestamp;
+
+use crate::{
+    change::{
+        Action, Counts, Plan, ResourceChange,
+        graph::Dependencies,
+        warnings::{Warning, WarningCode},
+    },
+    redact::{Clean, Redactor},
+};
+
+/// The facts about a run, before redaction.
+pub struct Heading<'a> {
+    pub is_drift: bool,
+    pub run_id: &'a str,
+    pub digest: &'a str,
+    pub stack: Option<&'a str>,
+    pub dir: &'a str,
+    pub revision: Option<&'a str>,
+    pub engine: &'a str,
+    pub created: Timestamp,
+    pub expires: Option<Timestamp>,
+    /// Why the plan may not be applied.
+    pub refusal: Option<&'a str>,
+}
+
+pub struct UnitPlan<'a> {
+    pub name: &'a str,
+    pub depends_on: &'a [String],
+    /// The rule under which the unit is planned again, if it is deferred.
+    pub deferred: Option<&'a str>,
+    pub plan: &'a Plan,
+    pub graph: &'a Dependencies,
+}
+
+/// Its fields are private and hold only [`Clean`] text, so a renderer cannot reach a secret.
+pub struct Report {
+    is_drift: bool,
+    title: Clean,
+    facts: Vec<(&'static str, Clean)>,
+    refusal: Option<Clean>,
+    has_changes: bool,
+    counts: Counts,
+    tally: BTreeMap<Action, usize>,
+    warnings: Vec<(&'static str, Clean)>,
+    units: Vec<Unit>,
+    unit_order: Option<Drawing>,
+}
+
+struct Unit {
+    name: Clean,
+    deferred: Option<Clean>,
+    /// By module, with the root first.
+    modules: Vec<(Clean, Vec<Change>)>,
+    outputs: Vec<(Action, Diff)>,
+    drift: Vec<Change>,
+    drawing: Option<Drawing>,
+}
+
+struct Change {
+    /// Unique within the report.
+    number: usize,
+    address: Clean,
+    action: Action,
+    /// Why it is destroyed, and whatever else happens to it.
+    notes: Clean,
+    diff: Diff,
+}
+
+impl Report {
+    pub fn new(heading: &Heading<'_>, plans: &[UnitPlan<'_>], warnings: &[Warning], redactor: &Redactor) -> Self {
+        let clean = |text: &str| redactor.text(text).printable().shortened(2000);
+        let time = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
+        let facts = [
+            ("Stack", heading.stack.map(str::to_owned)),
+            ("Folder", Some(heading.dir.to_owned())),
+            ("Revision", heading.revision.map(str::to_owned)),
+            ("Engine", Some(heading.engine.to_owned())),
+            (if heading.is_drift { "Checked" } else { "Planned" }, Some(time(heading.created))),
+            ("Expires", heading.expires.map(time)),
+        ];
+        let mut facts: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some((name, clean(&value?)))).collect();
+        facts.push(("Run", Clean::identifier(heading.run_id)));
+        facts.extend((heading.digest != crate::outcome::NONE).then(|| ("Digest", Clean::identifier(heading.digest))));
+
+        let actions = || plans.iter().flat_map(|unit| &unit.plan.changes).map(|change| change.action);
+        let mut tally = BTreeMap::new();
+        actions().for_each(|action| *tally.entry(action).or_default() += 1);
+        let mut warnings: Vec<(WarningCode, Clean)> =
+            warnings.iter().map(|warning| (warning.code, clean(&warning.message))).collect();
+        warnings.sort_by_key(|(code, _)| *code);
+        let mut numbers = 0..;
+        Self {
+            is_drift: heading.is_drift,
+            title: clean(heading.stack.or(Some(heading.dir).filter(|dir| *dir != ".")).unwrap_or("the root module")),
+            facts,
+            refusal: heading.refusal.map(clean),
+            has_changes: plans.iter().any(|unit| unit.plan.has_changes() || unit.deferred.is_some()),
+            counts: Counts::of(actions()),
+            tally,
+            warnings: warnings.into_iter().map(|(code, message)| (code.into(), message)).collect(),
+            units: plans.iter().map(|unit| Unit::new(unit, &mut numbers, redactor)).collect(),
+            unit_order: graph::of_units(plans, redactor),
+        }
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (&Unit, &Change)> {
+        self.units.iter().flat_map(|unit| unit.changes().map(move |change| (unit, change)))
+    }
+
+    fn destroyed(&self) -> impl Iterator<Item = (&Unit, &Change)> {
+        self.changes().filter(|(_, change)| change.action.destroys())
+    }
+
+    fn output_count(&self) -> usize {
+        self.units.iter().map(|unit| unit.outputs.len()).sum()
+    }
+
+    fn has_drift(&self) -> bool {
+        self.units.iter().any(|unit| !unit.drift.is_empty())
+    }
+
+    fn has_many_units(&self) -> bool {
+        self.units.len() > 1
+    }
+
+    fn verdict(&self) -> String {
+        let resources = |count| crate::text::count(count, "resource");
+        match (self.is_drift, self.has_changes) {
+            _ if self.refusal.is_some() => "Refused: this plan cannot be applied".into(),
+            (true, true) => "Drift: an apply would make changes".into(),
+            (true, false) => "No drift".into(),
+            (false, false) => "No changes".into(),
+            (false, true) if self.counts.destroy > 0 => format!("Destroys {}", resources(self.counts.destroy)),
+            (false, true) => "Changes, and nothing is destroyed".into(),
+        }
+    }
+}
+
+impl Unit {
+    fn new(unit: &UnitPlan<'_>, numbers: &mut std::ops::RangeFrom<usize>, redactor: &Redactor) -> Self {
+        let mut view = |change| Change::new(change, numbers.next().unwrap_or_default(), redactor);
+        let mut modules: BTreeMap<&str, Vec<Change>> = BTreeMap::new();
+        for change in &unit.plan.changes {
+            modules.entry(&change.module).or_default().push(view(change));
+        }
+        modules.values_mut().for_each(|changes| changes.sort_by_key(|change| change.action));
+        let output = |output: &crate::change::OutputChange| {
+            Some((output.action?, Diff::new(&output.name, &output.before, &output.after, &[], redactor)))
+        };
+        Self {
+            name: Clean::identifier(unit.name),
+            deferred: unit.deferred.map(|rule| redactor.text(rule)),
+            modules: modules.into_iter().map(|(module, changes)| (redactor.address(module), changes)).collect(),
+            outputs: unit.plan.outputs.iter().filter_map(output).collect(),
+            drift: unit.plan.drift.iter().map(view).collect(),
+            drawing: graph::of_resources(unit.plan, unit.graph, redactor),
+        }
+    }
+
+    fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.modules.iter().flat_map(|(_, changes)| changes)
+    }
+}
+
+impl Change {
+    fn new(change: &ResourceChange, number: usize, redactor: &Redactor) -> Self {
+        // A path that leads into a sensitive value would show its keys.
+        let forcing = change.replace_paths.iter().map(|path| {
+            let top = path.split(['.', '[']).next().unwrap_or(path);
+            if change.before.get(top).has_sensitive() || change.after.get(top).has_sensitive() { top } else { path }
+        });
+        let notes = [
+            change.unknown_action.as_ref().map(|action| format!("unknown action: {action}")),
+            change.deposed.as_ref().map(|key| format!("deposed object {key}, left by an earlier replace")),
+            (!change.replace_paths.is_empty()).then(|| format!("forced by {}", crate::text::list(forcing, 5))),
+            change.reason.as_deref().and_then(reason),
+            (change.action == Action::Replace && change.unknown_action.is_none()).then(|| {
+                if change.create_before_destroy {
+                    "the new one is created first"
+                } else {
+                    "the old one is destroyed first"
+                }
+                .to_owned()
+            }),
+            (change.action == Action::Forget).then(|| "leaves the state, and is not destroyed".to_owned()),
+            change.previous_address.as_ref().map(|previous| format!("moved from {previous}")),
+            (change.imported && change.action != Action::Import).then(|| "imported".to_owned()),
+        ];
+        let after = if change.action == Action::Forget { &change.before } else { &change.after };
+        Self {
+            number,
+            address: redactor.address(&change.address),
+            action: change.action,
+            notes: redactor
+                .text(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+                .printable()
+                .shortened(1000),
+            diff: Diff::new("", &change.before, after, &change.replace_paths, redactor),
+        }
+    }
+}
+
+fn reason(code: &str) -> Option<String> {
+    Some(
+        match code {
+            "replace_because_cannot_update" => return None,
+            "replace_because_tainted" => "it is tainted",
+            "replace_by_request" => "the request asks to replace it",
+            "replace_by_triggers" => "replace_triggered_by has fired",
+            "delete_because_no_resource_config" => "it is no longer in the configuration",
+            "delete_because_no_module" => "its module is no longer in the configuration",
+            "delete_because_wrong_repetition" => "count or for_each was added or removed",
+            "delete_because_count_index" => "its index is past count",
+            "delete_because_each_key" => "its key is no longer in for_each",
+            "delete_because_no_move_target" => "it is moved to an address that does not exist",
+            "read_because_config_unknown" | "read_because_dependency_pending" | "read_because_check_nested" => {
+                "read during apply"
+            }
+            other => return Some(other.replace('_', " ")),
+        }
+        .to_owned(),
+    )
+}
+
+impl Action {
+    /// Beside the colour, so that colour is never the only signal.
+    fn sign(self) -> &'static str {
+        match self {
+            Self::Delete => "-",
+            Self::Replace => "-/+",
+            Self::Forget => ".",
+            Self::Update => "~",
+            Self::Create => "+",
+            Self::Import => "<-",
+            Self::Move => "->",
+            Self::Read => "<=",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

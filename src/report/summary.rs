@@ -1,0 +1,88 @@
+//! `summary.json`: the result, every change and every warning, for programs.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Report, line};
+use crate::{
+    change::Action,
+    outcome::{Outcome, Status},
+    redact::{Clean, MASK},
+    text,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub stack: Option<String>,
+    /// Why the plan may not be applied.
+    pub refusal: Option<String>,
+    pub changes: Vec<Entry>,
+    pub warnings: Vec<Notice>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub unit: String,
+    pub address: String,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Notice {
+    pub code: String,
+    pub message: String,
+}
+
+impl Summary {
+    /// `base` gives the run's id, its digest and the report's link.
+    pub fn of(report: &Report, base: Outcome, stack: Option<&str>) -> Self {
+        let status = match (report.is_drift, report.has_changes) {
+            (true, true) => Status::Drifted,
+            (true, false) => Status::Clean,
+            (false, true) => Status::Planned,
+            (false, false) => Status::NoChanges,
+        };
+        let counts = report.counts;
+        let mut changes: Vec<_> = report.changes().collect();
+        changes.sort_by_key(|(_, change)| change.number);
+        Self {
+            outcome: Outcome {
+                status,
+                has_changes: report.has_changes,
+                has_destroys: counts.destroy > 0,
+                add: counts.add,
+                change: counts.change,
+                destroy: counts.destroy,
+                summary: line::render(report),
+                ..base
+            },
+            stack: stack.map(str::to_owned),
+            refusal: report.refusal.as_ref().map(Clean::to_string),
+            changes: changes
+                .iter()
+                .map(|(unit, change)| Entry {
+                    unit: unit.name.to_string(),
+                    address: change.address.to_string(),
+                    action: change.action,
+                })
+                .collect(),
+            warnings: report
+                .warnings
+                .iter()
+                .map(|(code, message)| Notice { code: (*code).into(), message: message.to_string() })
+                .collect(),
+        }
+    }
+
+    /// Whether these are the published changes, in the plan's order. A masked part stands for anything.
+    pub fn lists<'a>(&self, changes: impl Iterator<Item = (&'a str, &'a str, Action)>) -> bool {
+        let mut published = self.changes.iter();
+        let mut changes = changes;
+        changes.all(|(unit, address, action)| {
+            published.next().is_some_and(|entry| {
+                entry.unit == unit && entry.action == action && text::matches(&entry.address, MASK, address)
+            })
+        }) && published.next().is_none()
+    }
+}

@@ -1,0 +1,120 @@
+use base64::{Engine, engine::general_purpose::STANDARD};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{summary::Summary, *};
+use crate::{
+    change::{testing::plan_json, warnings},
+    outcome::{Outcome, Status},
+    redact::Secrets,
+};
+
+/// HTML, Markdown and JSON.
+fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
+    let secrets = Secrets::default();
+    let (plan, graph) =
+        (Plan::parse(plan_json(changes).to_string().as_bytes(), &secrets).unwrap(), Dependencies::default());
+    let heading = Heading {
+        is_drift: false,
+        run_id: "r",
+        digest: "d",
+        stack: None,
+        dir: ".",
+        revision: None,
+        engine: "e",
+        created: Timestamp::UNIX_EPOCH,
+        expires: None,
+        refusal: None,
+    };
+    let unit = UnitPlan { name: ".", depends_on: &[], deferred: None, plan: &plan, graph: &graph };
+    let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
+    let summary = Summary::of(&report, Outcome::bare(Status::Planned, "-"), None);
+    assert!(summary.outcome.summary.chars().count() < 400 && !summary.outcome.summary.contains(['\n', '"']));
+    assert!(summary.lists(plan.changes.iter().map(|change| (".", change.address.as_str(), change.action))));
+    [html::render(&report).unwrap(), markdown::render(&report, "link"), json!(summary).to_string()]
+}
+
+/// The lines outside fenced code, by CommonMark's rule. Panics if a fence stays open.
+fn outside_fences(markdown: &str) -> Vec<&str> {
+    let mut open = 0;
+    let outside = markdown.lines().filter(|line| {
+        let ticks = line.trim_start().chars().take_while(|letter| *letter == '`').count();
+        let was_open = open;
+        match open {
+            0 if ticks >= 3 && !line.trim_start()[ticks..].contains('`') => open = ticks,
+            1.. if ticks >= open && line.trim().len() == ticks => open = 0,
+            _ => {}
+        }
+        was_open == 0 && open == 0
+    });
+    let outside = outside.collect();
+    assert_eq!(open, 0);
+    outside
+}
+
+#[test]
+fn a_policy_is_compared_line_by_line() {
+    let policy = |action| json!({"Statement": [{"Action": action, "Effect": "Allow"}]}).to_string();
+    let [_, markdown, _] = formats(&[(
+        "a.b",
+        "update",
+        json!({"before": {"id": "1", "policy": policy("s3:Get*")}, "after": {"id": "1", "policy": policy("s3:*")}}),
+    )]);
+    let changed: Vec<_> = markdown
+        .lines()
+        .filter(|line| line.contains("s3:"))
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    assert_eq!(changed, [r#"- "Action": "s3:Get*","#, r#"+ "Action": "s3:*","#]);
+}
+
+#[test]
+fn huge_values_and_huge_plans_are_cut_with_a_note() {
+    let [page, ..] = formats(&[(
+        "a.b",
+        "create",
+        json!({"after": {"line": "語".repeat(2_000_000), "lines": "x\n".repeat(200_000)}}),
+    )]);
+    assert!(page.len() < 100_000 && page.contains("bytes cut") && page.contains("more lines cut"));
+
+    let addresses: Vec<_> = (0..3000).map(|at| format!("module.m{at}.a.b[\"語\"]")).collect();
+    let [page, markdown, _] =
+        formats(&addresses.iter().map(|address| (address.as_str(), "delete", json!({}))).collect::<Vec<_>>());
+    assert!(markdown.len() <= 60_000 && outside_fences(&markdown).iter().any(|line| line.contains("more lines cut")));
+    assert_eq!(page.matches("<rect").count(), 40);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, ..crate::text::seeded() })]
+
+    #[test]
+    fn no_planted_secret_survives(
+        secret in "QZ[A-Z]{6}[ -~é\n]{0,12}[A-Z]{6}ZQ", around in "[ -~\n]{0,9}", was_old in any::<bool>(), action in "update|delete,create",
+    ) {
+        let copy = format!("{around}{secret}{around}");
+        let copies = json!({"plain": copy, "nested": [{"x": [copy]}], copy.clone(): 1, "json": json!({"k": copy}).to_string(),
+            "lines": format!("a\n{copy}\nb"), "encoded": STANDARD.encode(&secret)});
+        let (side, marks) = if was_old { ("before", "before_sensitive") } else { ("after", "after_sensitive") };
+        let address = format!("aws_s3_bucket.b[{}]", json!(secret));
+        let outputs = formats(&[
+            ("a.marked", "no-op", json!({side: {"p": {"q": [secret]}}, marks: {"p": true}})),
+            (&address, &action, json!({"before": {"id": 1}, "after": copies, "replace_paths": [[copy]]})),
+            ("a.gone", "delete", json!({"before": copies})),
+        ]);
+        for output in outputs {
+            for part in [&secret[..8], &secret[secret.len() - 8..], &STANDARD.encode(&secret)] {
+                prop_assert!(!output.contains(part), "{part} in {output}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_address_or_value_stays_text(text in "(<script>|</div>|```|`|\n|\"|&|語|\\[x\\]\\(y\\)|<!--){1,8}") {
+        let address = format!("a.b[{}]", json!(text));
+        let [page, markdown, _] = formats(&[(&address, "update", json!({"before": {"id": 1, "x": "a"}, "after": {"id": 1, "x": text, text.clone(): 1}}))]);
+        prop_assert_eq!(page.matches("<script").count(), 1);
+        prop_assert_eq!(page.matches("<div").count(), page.matches("</div").count());
+        prop_assert!(!page.contains("<!--"));
+        prop_assert!(outside_fences(&markdown).iter().all(|line| !line.contains("a.b[")));
+    }
+}

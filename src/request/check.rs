@@ -1,0 +1,186 @@
+//! The rules for each field's value.
+
+use super::{Request, entries, items};
+use crate::error::{Code, Error, Result};
+
+/// These steer Terraform, Terragrunt or tfrelay itself, and would undo what a reviewer relies on.
+const RESERVED_PREFIXES: &[&str] = &["TF_CLI_ARGS", "TF_LOG", "TF_PLUGIN_CACHE", "TFRELAY_", "LD_", "TG_TF_"];
+const RESERVED_NAMES: &[&str] = &[
+    "TF_REATTACH_PROVIDERS",
+    "TF_DATA_DIR",
+    "TF_WORKSPACE",
+    "TF_CLI_CONFIG_FILE",
+    "TF_STATE_PERSIST_INTERVAL",
+    "TMPDIR",
+];
+const CREDENTIALS: &[&str] = &[
+    "access_key",
+    "secret_key",
+    "token",
+    "password",
+    "credentials",
+    "access_token",
+    "sas_token",
+    "client_secret",
+    "sse_customer_key",
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum SecretRef<'a> {
+    Parameter(&'a str),
+    Secret { id: &'a str, key: Option<&'a str> },
+}
+
+impl<'a> SecretRef<'a> {
+    pub fn parse(name: &str, reference: &'a str) -> Result<Self> {
+        match reference.trim().split_once(':') {
+            Some(("ssm", parameter)) if !parameter.is_empty() => Ok(Self::Parameter(parameter)),
+            Some(("secretsmanager", secret)) if !secret.is_empty() => Ok(match secret.split_once('#') {
+                Some((id, key)) => Self::Secret { id, key: Some(key) },
+                None => Self::Secret { id: secret, key: None },
+            }),
+            // The value is not repeated: it may be the secret itself.
+            _ => Err(invalid(
+                format!("secrets.{name} is not a reference to a secret"),
+                "Write ssm:NAME or secretsmanager:ID[#KEY], never the secret's value.",
+            )),
+        }
+    }
+}
+
+impl Request {
+    pub(super) fn normalised(mut self) -> Result<Self> {
+        if let Some(dir) = &mut self.dir {
+            let trimmed: Vec<_> = dir.split(['/', '\\']).map(str::trim).collect();
+            *dir = relative_path(".", &trimmed.join("/")).ok_or_else(|| {
+                Code::DirOutsideSource.error(
+                    format!("dir {dir:?} lies outside the source"),
+                    "Give a path relative to the top of the source, such as env/stg.",
+                )
+            })?;
+        }
+        for file in self.var_files.iter_mut().flatten() {
+            *file = file.replace('\\', "/");
+        }
+        for (field, name) in [
+            ("stack", &mut self.stack),
+            ("workspace", &mut self.workspace),
+            ("run_id", &mut self.run_id),
+            ("lock_id", &mut self.lock_id),
+        ] {
+            name.iter_mut().try_for_each(|name| check_name(field, name))?;
+        }
+        if let Some(digest) = &mut self.digest {
+            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase();
+        }
+        if let Some(source) = &self.source {
+            s3_location(source)?;
+        }
+        if let Some(role) = self.role_arn.as_ref().filter(|role| !role.starts_with("arn:") || !role.contains(":role/"))
+        {
+            return Err(invalid(
+                format!("role_arn {role:?} is not a role's ARN"),
+                "Write it as arn:aws:iam::111122223333:role/NAME.",
+            ));
+        }
+        for (field, addresses) in [
+            ("targets", &self.targets),
+            ("replace", &self.replace),
+            ("protect", &self.protect),
+            ("ignore", &self.ignore),
+        ] {
+            items(addresses).iter().try_for_each(|address| check_address(field, address))?;
+        }
+        self.check_environment()?;
+        if let Some((key, _)) = entries(&self.backend_config).find(|(key, _)| CREDENTIALS.contains(&key.as_str())) {
+            return Err(invalid(
+                format!("backend_config.{key} is a credential, which the saved plan would keep and use again at apply"),
+                "Give backend credentials through role_arn, or as environment variables in secrets.",
+            ));
+        }
+        Ok(self)
+    }
+
+    fn check_environment(&self) -> Result<()> {
+        for (name, value) in entries(&self.env).chain(entries(&self.secrets)) {
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                return Err(invalid(
+                    format!("{name:?} cannot be an environment variable"),
+                    "Use a name without = and a value without NUL.",
+                ));
+            }
+            if Self::steers_terraform(name) {
+                return Err(invalid(
+                    format!("{name} steers Terraform itself, so env and secrets may not set it"),
+                    "Remove it. Use the request's own fields, such as vars, targets and workspace.",
+                ));
+            }
+        }
+        for (name, reference) in entries(&self.secrets) {
+            SecretRef::parse(name, reference)?;
+        }
+        Ok(())
+    }
+
+    pub fn steers_terraform(name: &str) -> bool {
+        RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
+
+/// `path` as seen from the top of the source, or `None` if it leaves the source.
+pub fn relative_path(base: &str, path: &str) -> Option<String> {
+    if path.starts_with(['/', '\\'])
+        || path.get(1..3).is_some_and(|drive| drive == ":\\" || drive == ":/")
+        || path.contains('\0')
+    {
+        return None;
+    }
+    let mut parts = Vec::new();
+    for part in base.split('/').chain(path.split(['/', '\\'])) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            name => parts.push(name),
+        }
+    }
+    Some(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
+}
+
+pub fn s3_location(url: &str) -> Result<(&str, &str)> {
+    let location = url.trim().strip_prefix("s3://").and_then(|rest| rest.split_once('/'));
+    location
+        .filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty())
+        .ok_or_else(|| invalid(format!("{url:?} is not an S3 location"), "Write it as s3://bucket/key."))
+}
+
+/// These names become parts of keys and paths.
+fn check_name(field: &str, name: &mut String) -> Result<()> {
+    *name = name.trim().to_owned();
+    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    if name.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && name.len() <= 90 && name.chars().all(allowed)
+    {
+        return Ok(());
+    }
+    Err(invalid(
+        format!("{field} {:?} is not a valid name", crate::text::shorten(name, 120)),
+        "Use 1 to 90 letters, digits, dots, hyphens and underscores, starting with a letter or digit.",
+    ))
+}
+
+/// A guard that can never match would protect nothing without anyone noticing.
+fn check_address(field: &str, address: &str) -> Result<()> {
+    const ADDRESS: &str = r#"^[\w*-]+(\.[\w*/:-]+|\[([0-9*]+|"([^"\\]|\\.)*")\]\*?)*$"#;
+    static SHAPE: std::sync::LazyLock<regex::Regex> =
+        std::sync::LazyLock::new(|| regex::Regex::new(ADDRESS).expect("a valid pattern"));
+    if SHAPE.is_match(address) {
+        return Ok(());
+    }
+    Err(invalid(
+        format!("{field} holds {address:?}, which is not an address"),
+        r#"Give one address an item, such as module.db.aws_db_instance.this or aws_s3_bucket.logs["a"]. In protect and ignore, * is the only wildcard."#,
+    ))
+}
+
+fn invalid(cause: impl Into<String>, fix: &str) -> Error {
+    Code::InvalidRequest.error(cause, fix)
+}

@@ -1,0 +1,66 @@
+//! Values as people type them, and as pipeline variables deliver them: always as strings.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
+
+/// Reads enums by name, in any letter case.
+macro_rules! deserialize_by_name {
+    ($($name:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let word = String::deserialize(input)?;
+                word.trim().replace('-', "_").parse().map_err(|_| {
+                    let known = <$name as strum::VariantNames>::VARIANTS.join(", ");
+                    serde::de::Error::custom(format!("{word:?} is not one of {known}"))
+                })
+            }
+        }
+    )*};
+}
+pub(super) use deserialize_by_name;
+
+pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    let items = match Value::deserialize(input)? {
+        Value::Null => return Ok(None),
+        Value::Array(items) => items,
+        one => vec![one],
+    };
+    let text = |item: &Value| item.as_str().map(|text| text.trim().to_owned());
+    items
+        .iter()
+        .map(text)
+        .collect::<Option<_>>()
+        .map(Some)
+        .ok_or_else(|| D::Error::custom("expected a list of strings"))
+}
+
+pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    scalar(input, "expected true or false")
+}
+
+pub fn number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Error> {
+    scalar(input, "expected a whole number from 0")
+}
+
+fn scalar<'de, D: Deserializer<'de>, T: std::str::FromStr>(input: D, expected: &str) -> Result<Option<T>, D::Error> {
+    let parse = |value| as_text(value)?.trim().to_lowercase().parse().ok();
+    Option::<Value>::deserialize(input)?.map(|value| parse(value).ok_or_else(|| D::Error::custom(expected))).transpose()
+}
+
+pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, String>>, D::Error> {
+    let entry = |(name, value)| match as_text(value) {
+        Some(text) => Ok((name, text)),
+        None => Err(D::Error::custom(format!("{name} must be a string, a number or a boolean"))),
+    };
+    Option::<BTreeMap<String, Value>>::deserialize(input)?.map(|map| map.into_iter().map(entry).collect()).transpose()
+}
+
+fn as_text(value: Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

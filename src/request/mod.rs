@@ -1,0 +1,247 @@
+//! The request: one JSON object, whichever door it comes through.
+
+mod check;
+mod lenient;
+mod parse;
+mod stack_file;
+
+use std::collections::BTreeMap;
+
+pub use check::{SecretRef, relative_path, s3_location};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+pub use stack_file::StackFile;
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    JsonSchema,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Command {
+    Plan,
+    Apply,
+    Drift,
+    Validate,
+    Status,
+    Unlock,
+}
+
+impl Command {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    JsonSchema,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum EngineKind {
+    #[default]
+    Terraform,
+    #[strum(to_string = "tofu", serialize = "opentofu")]
+    Tofu,
+}
+
+impl EngineKind {
+    pub fn program(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn registry(self) -> &'static str {
+        match self {
+            Self::Terraform => "registry.terraform.io",
+            Self::Tofu => "registry.opentofu.org",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Lockfile {
+    #[default]
+    Auto,
+    Readonly,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Runner {
+    #[default]
+    Auto,
+    Lambda,
+    Codebuild,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Deferred {
+    #[default]
+    WithinPreview,
+    NonDestructive,
+}
+
+lenient::deserialize_by_name!(Command, EngineKind, Lockfile, Runner, Deferred);
+
+/// Declares the fields that a request and `tfrelay.toml` share, followed by a type's own. Serde's
+/// `flatten` would lose the path in errors, and the check for repeated keys.
+macro_rules! with_shared_fields {
+    ($(#[$meta:meta])* pub struct $name:ident { $($own:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            /// The root module, or Terragrunt tree, inside the source.
+            pub dir: Option<String>,
+            /// Variable files, relative to `dir`.
+            #[serde(deserialize_with = "lenient::list")]
+            pub var_files: Option<Vec<String>>,
+            /// Variables. They win over every other source.
+            pub vars: Option<BTreeMap<String, Value>>,
+            /// Backend settings, without credentials.
+            pub backend_config: Option<BTreeMap<String, Value>>,
+            /// A workspace name.
+            pub workspace: Option<String>,
+            /// As Terraform's -target.
+            #[serde(deserialize_with = "lenient::list")]
+            pub targets: Option<Vec<String>>,
+            /// As Terraform's -replace.
+            #[serde(deserialize_with = "lenient::list")]
+            pub replace: Option<Vec<String>>,
+            /// As Terraform's -destroy.
+            #[serde(deserialize_with = "lenient::flag")]
+            pub destroy: Option<bool>,
+            /// `readonly` demands a complete committed lock file.
+            pub lockfile: Option<Lockfile>,
+            /// Which program plans and applies.
+            pub engine: Option<EngineKind>,
+            /// Environment variables for Terraform.
+            #[serde(deserialize_with = "lenient::texts")]
+            pub env: Option<BTreeMap<String, String>>,
+            /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
+            pub secrets: Option<BTreeMap<String, String>>,
+            /// Addresses that may not be deleted or replaced; `*` is the only wildcard.
+            #[serde(deserialize_with = "lenient::list")]
+            pub protect: Option<Vec<String>>,
+            /// The most resources that a plan may destroy.
+            #[serde(deserialize_with = "lenient::number")]
+            pub max_destroy: Option<usize>,
+            /// What a unit may do when it is planned after its upstream applies.
+            pub deferred: Option<Deferred>,
+            /// Drift: globs of `address` or `address.attribute`.
+            #[serde(deserialize_with = "lenient::list")]
+            pub ignore: Option<Vec<String>>,
+            $($own)*
+        }
+    };
+}
+use with_shared_fields;
+
+with_shared_fields! {
+    /// What tfrelay is asked to do.
+    // No `Debug`: `vars` and `env` may hold secrets.
+    pub struct Request {
+        /// What to do. Required.
+        pub command: Option<Command>,
+        /// `s3://bucket/key` of a zip. A pipeline gives its first input artifact instead.
+        pub source: Option<String>,
+        /// A name for history and drift. It also picks `[stacks.NAME]` of `tfrelay.toml`.
+        pub stack: Option<String>,
+        /// A role that Terraform assumes.
+        pub role_arn: Option<String>,
+        /// Where an apply runs.
+        pub runner: Option<Runner>,
+        /// Which plan.
+        pub run_id: Option<String>,
+        /// The SHA-256 of that plan's bundle.
+        pub digest: Option<String>,
+        /// Unlock: the id of the state lock.
+        pub lock_id: Option<String>,
+        /// Drift: when the schedule fired. A repeat of the same time gets the first answer.
+        pub scheduled_time: Option<String>,
+    }
+}
+
+impl Request {
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
+    }
+
+    pub fn engine(&self) -> EngineKind {
+        self.engine.unwrap_or_default()
+    }
+
+    pub fn destroys(&self) -> bool {
+        self.destroy == Some(true)
+    }
+
+    /// The fields that are set, as a request's JSON.
+    pub fn to_json(&self) -> serde_json::Map<String, Value> {
+        let mut fields = serde_json::json!(self).as_object().cloned().unwrap_or_default();
+        fields.retain(|_, value| !value.is_null());
+        fields
+    }
+
+    /// Adds guards. They only ever tighten.
+    pub fn tighten(&mut self, protect: &Option<Vec<String>>, max_destroy: Option<usize>) {
+        for pattern in items(protect) {
+            let patterns = self.protect.get_or_insert_default();
+            if !patterns.contains(pattern) {
+                patterns.push(pattern.clone());
+            }
+        }
+        self.max_destroy = self.max_destroy.into_iter().chain(max_destroy).min();
+    }
+}
+
+/// A list field's items; none when it is not set.
+pub fn items(list: &Option<Vec<String>>) -> &[String] {
+    list.as_deref().unwrap_or_default()
+}
+
+/// A map field's entries; none when it is not set.
+pub fn entries<T>(map: &Option<BTreeMap<String, T>>) -> impl Iterator<Item = (&String, &T)> {
+    map.iter().flatten()
+}
+
+#[derive(Debug, Clone, Copy, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum SchemaOf {
+    Request,
+    Toml,
+}
+
+pub fn json_schema(of: SchemaOf) -> Value {
+    match of {
+        SchemaOf::Request => {
+            let mut schema = schemars::schema_for!(Request).to_value();
+            schema["required"] = serde_json::json!(["command"]);
+            schema
+        }
+        SchemaOf::Toml => schemars::schema_for!(StackFile).to_value(),
+    }
+}

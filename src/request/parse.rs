@@ -1,0 +1,214 @@
+//! From text to a checked request.
+
+use serde_json::{Map, Value};
+
+use super::{Command, Request};
+use crate::{
+    error::{Code, Error, Result},
+    text,
+};
+
+const SOURCE: &[&str] = &["source", "dir", "stack", "engine", "lockfile", "env", "secrets"];
+const INPUTS: &[&str] = &["var_files", "vars", "backend_config", "workspace", "targets", "role_arn"];
+const GUARDS: &[&str] = &["protect", "max_destroy"];
+
+impl Command {
+    fn fields(self) -> Vec<&'static str> {
+        match self {
+            Self::Plan => [SOURCE, INPUTS, GUARDS, &["replace", "destroy", "deferred"]].concat(),
+            Self::Apply => [&["run_id", "digest", "role_arn", "runner"], GUARDS].concat(),
+            Self::Drift => [SOURCE, INPUTS, &["ignore", "scheduled_time"]].concat(),
+            Self::Validate => SOURCE.to_vec(),
+            Self::Status => vec!["run_id", "stack"],
+            Self::Unlock => vec!["lock_id", "run_id", "stack", "role_arn"],
+        }
+    }
+}
+
+impl Request {
+    /// Reads a JSON object, or a bare command word.
+    pub fn parse(input: &str) -> Result<Self> {
+        Self::parse_for(None, input)
+    }
+
+    /// As [`Self::parse`], for a door that is given the command apart from the rest.
+    pub fn parse_for(command: Option<&str>, input: &str) -> Result<Self> {
+        let input = text::without_bom(input).trim();
+        let mut request = if input.chars().all(|letter| letter.is_ascii_alphabetic()) {
+            Self {
+                command: Some(input).filter(|word| !word.is_empty()).map(command_named).transpose()?,
+                ..Self::default()
+            }
+        } else {
+            match serde_json::from_str(input).map_err(|error| not_json(input, &error))? {
+                Value::String(inner) => return Self::parse_for(command, &inner),
+                Value::Object(fields) => from_fields(&fields, input)?,
+                _ => return Err(invalid("the request is not a JSON object")),
+            }
+        };
+        if let Some(command) = command.map(command_named).transpose()?
+            && request.command.replace(command).is_some_and(|other| other != command)
+        {
+            return Err(Code::InvalidRequest
+                .error("Command and Parameters name different commands", "Leave the command out of Parameters."));
+        }
+        request.checked()
+    }
+
+    pub fn command(&self) -> Result<Command> {
+        self.command.ok_or_else(|| invalid("the request has no command"))
+    }
+
+    /// Refuses what the command does not take, and normalises the rest.
+    pub fn checked(self) -> Result<Self> {
+        let command = self.command()?;
+        let taken = command.fields();
+        if let Some(field) = self.to_json().keys().find(|field| *field != "command" && !taken.contains(&field.as_str()))
+        {
+            let why =
+                if command == Command::Apply { " Apply gets everything about the plan from its bundle." } else { "" };
+            return Err(Code::InvalidRequest.error(
+                format!("{} does not take the field `{field}`", command.as_str()),
+                format!("Remove it.{why} The fields of {} are {}.", command.as_str(), taken.join(", ")),
+            ));
+        }
+        self.normalised()
+    }
+}
+
+fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<Request> {
+    refuse_unknown(fields.keys(), &Request::default(), "the request")?;
+    // From the text again, since the map has already lost a key that was given twice.
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(input)).map_err(|error| {
+        Code::InvalidRequest.error(
+            format!("the request is not valid at `{}`: {}", error.path(), without_value(&error.inner().to_string())),
+            "Correct that field. `tfrelay schema request` prints the type of each.",
+        )
+    })
+}
+
+/// Serde quotes a string of the wrong type, which may be a secret in the wrong place.
+fn without_value(message: &str) -> String {
+    match (message.split_once("string \""), message.rsplit_once("\", expected")) {
+        (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
+        _ => message.to_owned(),
+    }
+}
+
+pub(super) fn refuse_unknown<'a>(
+    mut given: impl Iterator<Item = &'a String>,
+    blank: &impl serde::Serialize,
+    place: &str,
+) -> Result<()> {
+    let known = serde_json::json!(blank).as_object().cloned().unwrap_or_default();
+    let Some(field) = given.find(|field| !known.contains_key(*field)) else {
+        return Ok(());
+    };
+    let nearest = text::nearest(field, known.keys().map(String::as_str)).unwrap_or_default();
+    Err(Code::UnknownField.error(
+        format!("{place} has the unknown field `{}`", text::shorten(field, 100)),
+        format!("Did you mean `{nearest}`?"),
+    ))
+}
+
+fn command_named(word: &str) -> Result<Command> {
+    serde_json::from_value(word.into()).map_err(|error| invalid(format!("the command {error}")))
+}
+
+fn not_json(input: &str, error: &serde_json::Error) -> Error {
+    let hint = if input.contains(['“', '”', '‘', '’']) {
+        " It has curly quotes, as word processors and chat programs write them; JSON needs straight ones (\")."
+    } else if input.contains('\'') && !input.contains('"') {
+        " It has single quotes; JSON needs double ones."
+    } else if input.contains('\u{a0}') {
+        " It has a no-break space, as web pages write them; JSON needs plain spaces."
+    } else {
+        ""
+    };
+    invalid(format!("the request is not JSON: {error}.{hint}"))
+}
+
+fn invalid(cause: impl Into<String>) -> Error {
+    Code::InvalidRequest
+        .error(cause, r#"Give a JSON object such as {"command":"plan","dir":"env/stg"}, or a bare word such as plan."#)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(input: &str) -> Value {
+        Request::parse(input).map(|request| request.to_json().into()).unwrap()
+    }
+
+    #[test]
+    fn forms_that_people_type_equal_the_clean_form() {
+        for word in ["plan", " Plan\r\n", "\"PLAN\"", "\u{feff}{\"command\":\"plan\",\"dir\":null}"] {
+            assert_eq!(read(word), json!({"command": "plan"}), "{word}");
+        }
+        let typed = r#"{"command":"Plan","dir":".\\env/stg/","var_files":"a.tfvars","destroy":"True",
+            "max_destroy":"3","engine":"OpenTofu","deferred":"non-destructive","env":{"N":1}}"#;
+        let clean = json!({"command":"plan","dir":"env/stg","var_files":["a.tfvars"],"destroy":true,
+            "max_destroy":3,"engine":"tofu","deferred":"non_destructive","env":{"N":"1"}});
+        assert_eq!(read(typed), clean);
+    }
+
+    #[test]
+    fn a_bad_request_names_its_cause() {
+        let plan = |fields: &str| format!(r#"{{"command":"plan",{fields}}}"#);
+        for (input, code, words) in [
+            (String::new(), Code::InvalidRequest, "no command"),
+            ("deploy".into(), Code::InvalidRequest, "plan, apply, drift"),
+            ("{“command”:“plan”}".into(), Code::InvalidRequest, "curly quotes"),
+            ("[1]".into(), Code::InvalidRequest, "not a JSON object"),
+            (r#"{"command":"apply","dir":"x"}"#.into(), Code::InvalidRequest, "does not take the field `dir`"),
+            (r#"{"command":"apply","run_id":"../x"}"#.into(), Code::InvalidRequest, "run_id"),
+            (r#"{"command":"drift","ignore":["a[\"b"]}"#.into(), Code::InvalidRequest, "ignore"),
+            (plan(r#""varfiles":[]"#), Code::UnknownField, "`var_files`"),
+            (plan(r#""dir":"a","dir":"b""#), Code::InvalidRequest, "duplicate field `dir`"),
+            (plan(r#""dir":"a/../../b""#), Code::DirOutsideSource, "outside"),
+            (plan(r#""dir":"/etc""#), Code::DirOutsideSource, "outside"),
+            (plan(r#""max_destroy":-1"#), Code::InvalidRequest, "max_destroy"),
+            (plan(r#""targets":[""]"#), Code::InvalidRequest, "targets"),
+            (plan(r#""workspace":"a; b""#), Code::InvalidRequest, "workspace"),
+            (plan(r#""env":{"TF_CLI_ARGS_plan":"-x"}"#), Code::InvalidRequest, "TF_CLI_ARGS_plan"),
+            (plan(r#""secrets":{"TF_LOG":"ssm:x"}"#), Code::InvalidRequest, "TF_LOG"),
+            (plan(r#""backend_config":{"secret_key":"x"}"#), Code::InvalidRequest, "saved plan"),
+            (plan(r#""source":"https://x/y""#), Code::InvalidRequest, "s3://bucket/key"),
+        ] {
+            let error = Request::parse(&input).err().unwrap();
+            assert_eq!(error.code, code, "{input}");
+            assert!(error.to_string().contains(words), "{input}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_misplaced_secret_is_not_repeated() {
+        for fields in [r#""secrets":{"A":"hunter22"}"#, r#""vars":"hunter22""#] {
+            let error = Request::parse(&format!(r#"{{"command":"plan",{fields}}}"#)).err().unwrap();
+            assert!(!error.to_string().contains("hunter22"), "{error}");
+        }
+    }
+
+    #[test]
+    fn large_numbers_keep_every_digit() {
+        let request = read(r#"{"command":"plan","vars":{"n":123456789012345678901234567890}}"#);
+        assert_eq!(request["vars"]["n"].to_string(), "123456789012345678901234567890");
+    }
+
+    proptest! {
+        #![proptest_config(crate::text::seeded())]
+
+        #[test]
+        fn an_accepted_dir_stays_inside_and_reads_back_the_same(dir in "[a./\\\\ ]{0,12}") {
+            if let Ok(request) = Request::parse(&json!({"command": "plan", "dir": dir}).to_string()) {
+                prop_assert!(!request.dir().starts_with('/') && request.dir().split('/').all(|part| part != ".."));
+                let again = Request::parse(&Value::from(request.to_json()).to_string()).unwrap();
+                prop_assert!(again == request);
+            }
+        }
+    }
+}

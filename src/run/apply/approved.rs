@@ -1,0 +1,107 @@
+//! Proving that a bundle is the plan that was approved.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use crate::{
+    change::{Plan, guards},
+    digest,
+    error::{Code, Error, Result, blocking},
+    outcome::Status,
+    report::summary::Summary,
+    request::Request,
+    run::{
+        Host, Run,
+        manifest::{Manifest, Unit},
+        stage::Stage,
+    },
+    store::layout,
+};
+
+pub struct Approved {
+    pub bundle: PathBuf,
+    pub manifest: Manifest,
+    pub stage: Stage,
+    /// One for each of the manifest's units.
+    pub plans: Vec<Plan>,
+}
+
+pub fn check_summary(summary: &Summary, digest: &str) -> Result<()> {
+    let run_id = &summary.outcome.run_id;
+    if matches!(summary.outcome.status, Status::Clean | Status::Drifted) {
+        return Err(Code::NotAppliable.error(
+            format!("run {run_id} is a drift check, which is never applied"),
+            "Plan the stack, and apply that plan.",
+        ));
+    }
+    if let Some(refusal) = &summary.refusal {
+        return Err(Code::NotAppliable
+            .error(format!("run {run_id} was refused: {refusal}"), "Correct the cause, and plan again."));
+    }
+    if summary.outcome.digest != digest {
+        return Err(Code::DigestMismatch.error(
+            format!("run {run_id} does not have the digest {}", crate::text::shorten(digest, 100)),
+            "Give the digest from the report that was approved. If it is that one, the store was altered: plan again.",
+        ));
+    }
+    Ok(())
+}
+
+pub fn altered(what: &str) -> Error {
+    Code::PlanAltered.error(
+        format!("{what}, so nothing was applied"),
+        "Find out who wrote to the store, then plan and approve again.",
+    )
+}
+
+impl Approved {
+    /// An apply that `has_begun` may finish after the plan's expiry.
+    pub async fn open(run: &Run<'_>, request: &Request, summary: &Summary, has_begun: bool) -> Result<Self> {
+        let (job, run_id, bundle) = (run.job, &summary.outcome.run_id, run.scratch.path("bundle.zip"));
+        if !job.store.download(&layout::bundle(run_id), &bundle).await? {
+            return Err(
+                Code::PlanExpired.error(format!("the bundle of run {run_id} is no longer in the store"), "Plan again.")
+            );
+        }
+        let file = bundle.clone();
+        if blocking(move || Ok(digest::of_file(&file)?)).await? != summary.outcome.digest {
+            return Err(altered("the stored bundle does not match the approved digest"));
+        }
+        let manifest = Manifest::of_bundle(&bundle)?;
+        if manifest.run_id != *run_id {
+            return Err(altered("the bundle belongs to another run"));
+        }
+        if manifest.from_pipeline && !matches!(job.host, Host::Pipeline | Host::Build) {
+            return Err(Code::NotAppliable.error(
+                format!("run {run_id} was planned by a pipeline, and applies only through that pipeline's approval"),
+                "Approve it there, or make a plan of your own.",
+            ));
+        }
+        let expires =
+            manifest.expires.min(manifest.created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX));
+        if !has_begun && expires < Timestamp::now() {
+            return Err(Code::PlanExpired.error(
+                format!("the plan was made at {:.0} and expired at {expires:.0}", manifest.created),
+                "Plan and approve again. TFRELAY_PLAN_LIFETIME sets how long a plan lasts.",
+            ));
+        }
+
+        let mut planned = Request { role_arn: request.role_arn.clone(), ..manifest.request.clone() };
+        planned.tighten(&request.protect, request.max_destroy);
+        let stage = Stage::from_bundle(run, &bundle, &manifest, planned).await?;
+        let plans = manifest.units.iter().map(|unit| stage.plan_of(unit)).collect::<Result<Vec<_>>>()?;
+        let changes = manifest.units.iter().zip(&plans).flat_map(|(unit, plan)| {
+            plan.changes.iter().map(|change| (unit.name.as_str(), change.address.as_str(), change.action))
+        });
+        if !summary.lists(changes) {
+            return Err(altered("the plan's changes differ from the published summary"));
+        }
+        guards::check(&stage.cx.request, &plans)?;
+        Ok(Self { bundle, manifest, stage, plans })
+    }
+
+    pub fn unit(&self, name: &str) -> Option<(&Unit, &Plan)> {
+        self.manifest.units.iter().zip(&self.plans).find(|(unit, _)| unit.name == name)
+    }
+}

@@ -1,0 +1,171 @@
+//! `apply`: the approved plan, once.
+
+mod approved;
+mod codebuild;
+pub(super) mod damage;
+mod ending;
+mod rescue;
+mod unit;
+
+use std::time::Duration;
+
+use approved::Approved;
+pub use codebuild::handed_over_request;
+
+use super::{
+    Answer, Host, Job, Run, catching,
+    journal::{Journal, Keeper, Phase, UnitState},
+    order::{self, Needs},
+};
+use crate::{
+    error::{Code, Result},
+    outcome::{Outcome, Status},
+    report::summary::Summary,
+    request::Request,
+    store::layout,
+};
+
+/// How long a repeat watches a running apply before it says `in_progress`.
+const WATCH_FOR: u32 = 8;
+
+/// An apply that this invocation owns.
+struct Applying<'a> {
+    run: &'a Run<'a>,
+    job: &'a Job,
+    approved: &'a Approved,
+    keeper: &'a Keeper,
+    /// The Terraform of the last owner is certainly dead.
+    last_owner_is_dead: bool,
+    stack_recorded: tokio::sync::OnceCell<()>,
+}
+
+enum Turn {
+    Answer(Result<Outcome>),
+    Wait(String),
+    Take { last_owner_is_dead: bool, build_ended: Option<String> },
+}
+
+pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
+    let job = run.job;
+    let (Some(run_id), Some(digest)) = (&request.run_id, &request.digest) else {
+        return Err(
+            Code::InvalidRequest.error("apply needs both run_id and digest", "Give the two values that plan returned.")
+        );
+    };
+    let key = layout::journal(run_id);
+    let (summary, mut found) = tokio::try_join!(job.summary(run_id), job.store.read_versioned::<Journal>(&key))?;
+    job.note_stack(summary.stack.as_deref());
+    approved::check_summary(&summary, digest)?;
+
+    let (mut approved, mut watched) = (None, 0);
+    loop {
+        let (journal, version) = found.unzip();
+        let journal = journal.unwrap_or_else(|| Journal { run_id: run_id.clone(), ..Journal::default() });
+        match turn(job, &journal).await? {
+            Turn::Answer(result) => {
+                return result.map(|outcome| Answer { outcome, details: ending::details(job, &journal) });
+            }
+            Turn::Wait(why) => {
+                // The work folder may be what the owner is waiting for.
+                approved = None;
+                watched += 1;
+                if watched > WATCH_FOR || !job.budget.pause(Duration::from_millis(500)).await {
+                    return Ok(summary.outcome.with(Status::InProgress, &why).into());
+                }
+            }
+            Turn::Take { last_owner_is_dead, build_ended } => {
+                let approved = match &mut approved {
+                    Some(approved) => approved,
+                    None => approved.insert(
+                        Approved::open(run, request, &summary, journal.has_started() || journal.handover.is_some())
+                            .await?,
+                    ),
+                };
+                if let Some(keeper) = Keeper::claim(job, journal, version.as_deref()).await? {
+                    let applying = Applying {
+                        run,
+                        job,
+                        approved,
+                        keeper: &keeper,
+                        last_owner_is_dead,
+                        stack_recorded: Default::default(),
+                    };
+                    let result = catching(applying.work(request, &summary, build_ended))
+                        .await
+                        .map_err(|error| job.masked(error));
+                    return ending::record(job, approved, keeper, result).await;
+                }
+            }
+        }
+        found = job.store.read_versioned(&key).await?;
+    }
+}
+
+async fn turn(job: &Job, journal: &Journal) -> Result<Turn> {
+    let build_id =
+        journal.handover.as_ref().and_then(|handover| handover.build_id.as_ref()).filter(|_| job.host != Host::Build);
+    Ok(match (&journal.phase, build_id) {
+        (Phase::Succeeded(outcome), _) => Turn::Answer(Ok(outcome.clone())),
+        (Phase::Failed(error), _) => Turn::Answer(Err(error.clone())),
+        (Phase::Running(owner), _) if owner.is_killed_on_time && owner.may_be_alive() => running(journal, owner),
+        (_, Some(build_id)) => match crate::aws::codebuild::ending(&job.aws, build_id).await? {
+            None => Turn::Wait(format!(
+                "CodeBuild is applying, in {build_id}: {} finished.",
+                crate::text::count(journal.finished_steps(), "step")
+            )),
+            Some(status) => Turn::Take {
+                last_owner_is_dead: true,
+                build_ended: Some(format!("the build {build_id} ended as {status}")),
+            },
+        },
+        (Phase::Running(owner), _) if owner.may_be_alive() => running(journal, owner),
+        (Phase::Running(owner), _) => Turn::Take { last_owner_is_dead: owner.is_killed_on_time, build_ended: None },
+        (Phase::Open, _) => Turn::Take { last_owner_is_dead: false, build_ended: None },
+    })
+}
+
+fn running(journal: &Journal, owner: &super::budget::Owner) -> Turn {
+    Turn::Wait(format!(
+        "Another invocation holds this apply until {:.0}: {} finished.",
+        owner.deadline,
+        crate::text::count(journal.finished_steps(), "step")
+    ))
+}
+
+impl Applying<'_> {
+    async fn work(&self, request: &Request, summary: &Summary, build_ended: Option<String>) -> Result<Outcome> {
+        let units = &self.approved.manifest.units;
+        self.keeper
+            .edit(|journal| units.iter().for_each(|unit| _ = journal.units.entry(unit.name.clone()).or_default()));
+        let killed: Vec<_> =
+            units.iter().filter(|unit| self.keeper.unit(&unit.name).state == UnitState::Applying).collect();
+        for unit in &killed {
+            let error = self.after_kill(unit).await;
+            self.keeper.edit_unit(&unit.name, |log| log.state = UnitState::Failed(self.job.masked(error)));
+        }
+        let before = self.progress();
+        if killed.is_empty() {
+            if let Some(ended) = build_ended.filter(|_| !self.keeper.read(ending::only_needs_closing)) {
+                return Err(Code::CodebuildFailed.error(
+                    format!("{ended} before the apply was complete"),
+                    "Read that build's log, then plan again.",
+                ));
+            }
+            if let Some(outcome) = self.hand_over_if_due(request, summary).await? {
+                return Ok(outcome);
+            }
+            let needs: Needs =
+                units.iter().map(|unit| (unit.name.clone(), unit.depends_on.iter().cloned().collect())).collect();
+            let needs = if self.approved.manifest.request.destroys() { order::reversed(&needs) } else { needs };
+            order::each(&needs, order::at_once(self.job), async |name| self.apply_unit(name).await).await;
+        }
+        self.conclude(summary, self.progress() > before).await
+    }
+
+    fn progress(&self) -> usize {
+        let settled = |state: &UnitState| matches!(state, UnitState::Applied | UnitState::Unapproved(_));
+        self.keeper.read(|journal| {
+            journal.finished_steps() + journal.units.values().filter(|unit| settled(&unit.state)).count()
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! Applying one unit: its saved plan, or a new plan that is within the approved one.
+
+use std::{cell::Cell, collections::BTreeMap};
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::{Applying, approved::altered};
+use crate::{
+    change::{Plan, guards, value::parse_bounded, within},
+    error::{Code, Error, Result},
+    request::{Deferred, Request},
+    run::{
+        journal::{Journal, Step, UnitState},
+        manifest::{Basis, Readiness, Unit},
+        plan::{
+            units::{PLAN_FILE, in_unit, plan_into_files},
+            upstream::{self, Offer},
+        },
+        policies::{self, Policies},
+    },
+    store::layout,
+    terraform::{
+        self, Root,
+        events::Event,
+        mocks::{self, Mocks},
+        process::{Brakes, Finished},
+        session::{Purpose, Session, Target},
+        state::{Outputs, State},
+    },
+};
+
+impl Applying<'_> {
+    /// `true` once the unit is applied.
+    pub(super) async fn apply_unit(&self, name: &str) -> bool {
+        let Some((unit, approved)) = self.approved.unit(name) else { return false };
+        let mut attempts = 0;
+        // A pause with time left follows a state that had to be rescued.
+        while matches!(self.keeper.unit(name).state, UnitState::Pending | UnitState::Paused)
+            && !self.job.budget.is_draining()
+        {
+            attempts += 1;
+            let before = self.keeper.unit(name).state;
+            let state = match self.attempt(unit, approved).await {
+                Ok(UnitState::Paused) if attempts >= 3 && !self.job.budget.is_draining() => {
+                    UnitState::Failed(Code::ApplyFailed.error(
+                        "the state backend keeps failing",
+                        "What finished is in the state. Plan again once it works.",
+                    ))
+                }
+                Ok(state) => state,
+                Err(_) if self.job.budget.is_draining() && self.keeper.unit(name).state == before => before,
+                Err(error) => UnitState::Failed(self.job.masked(in_unit(&self.approved.stage, name, error))),
+            };
+            self.keeper.edit_unit(name, |log| log.state = state);
+        }
+        self.keeper.unit(name).state == UnitState::Applied
+    }
+
+    async fn attempt(&self, unit: &Unit, approved: &Plan) -> Result<UnitState> {
+        let stage = &self.approved.stage;
+        let upstream = self.upstream(unit).await?;
+        let target = stage.target(&unit.name, unit.engine_version.as_deref(), &upstream);
+        let (basis, saved) = match &unit.readiness {
+            Readiness::Saved(basis) if self.keeper.unit(&unit.name).started.is_none() => {
+                (basis.clone(), Some(approved))
+            }
+            _ => {
+                let (basis, objections) = self.plan_again(unit, approved, &target).await?;
+                if !objections.is_empty() {
+                    return Ok(UnitState::Unapproved(
+                        objections.iter().map(|line| self.job.log.secrets().mask(line)).collect(),
+                    ));
+                }
+                (basis, None)
+            }
+        };
+        let session = Session::open(&stage.cx, &target, Purpose::Apply).await?;
+        let result = self.check_and_apply(&session.root, unit, &basis, saved).await;
+        session.close(matches!(result, Ok(UnitState::Applied))).await?;
+        result
+    }
+
+    /// The real outputs of what the unit depends on.
+    pub(super) async fn upstream(&self, unit: &Unit) -> Result<BTreeMap<String, Outputs>> {
+        let (stage, run_id) = (&self.approved.stage, &self.approved.manifest.run_id);
+        let mut outputs = BTreeMap::new();
+        for other in &unit.depends_on {
+            let offer = if self.keeper.unit(other).state == UnitState::Applied {
+                self.job
+                    .store
+                    .read(&outputs_key(run_id, other))
+                    .await?
+                    .ok_or_else(|| Error::internal(format!("the outputs of {other} are missing")))?
+            } else if unit.is_deferred() {
+                Offer::settled(upstream::read_outside(stage, other).await?)
+            } else {
+                Offer::load(stage, other)?
+            };
+            offer
+                .outputs
+                .values()
+                .filter(|output| output.sensitive)
+                .for_each(|output| self.job.log.secrets().learn_json(&parse_bounded(&output.value)));
+            outputs.insert(other.clone(), offer.outputs);
+        }
+        Ok(outputs)
+    }
+
+    /// Plans what is left, and says what of it is outside the approval.
+    async fn plan_again(&self, unit: &Unit, approved: &Plan, target: &Target<'_>) -> Result<(Basis, Vec<String>)> {
+        let stage = &self.approved.stage;
+        self.job.log.say(format!("planning what is left of {}", unit.name));
+        if unit.is_deferred() && mocks::are_mentioned(&stage.cx)? {
+            Mocks::of(&stage.cx, &unit.name, target.upstream).await?.refuse_use(&unit.name, target.upstream)?;
+        }
+        let request = self.keeper.read(|journal| what_is_left(&stage.cx.request, journal, Some(&unit.name)));
+        let state = plan_into_files(stage, target, &request, |_| {}).await?;
+        let json = stage.unit_file(&unit.name, "plan.json");
+        let later = Plan::parse(&fs_err::read(&json)?, self.job.log.secrets())?;
+
+        let non_destructive = unit.is_deferred() && request.deferred == Some(Deferred::NonDestructive);
+        let mut objections = within::outside(approved, &self.keeper.unit(&unit.name).done(), &later, non_destructive);
+        objections.extend(guards::check(&request, [&later]).err().map(|error| error.cause));
+        if unit.is_deferred() {
+            objections.extend(
+                policies::denial(&Policies::load(self.job, stage).await?.evaluate(&json).await?)
+                    .map(|error| error.cause),
+            );
+        }
+        Ok((Basis::of(&state), objections))
+    }
+
+    /// `saved` is what the plan file must show, if it came in the bundle.
+    async fn check_and_apply(
+        &self,
+        root: &Root<'_>,
+        unit: &Unit,
+        basis: &Basis,
+        saved: Option<&Plan>,
+    ) -> Result<UnitState> {
+        let cx = &self.approved.stage.cx;
+        let (file, backend) = (self.approved.stage.unit_file(&unit.name, PLAN_FILE), root.backend());
+        if backend.is_local() && cx.state_home.is_none() {
+            return Err(terraform::local_state_refused());
+        }
+        root.set_types(basis.types.iter().cloned());
+        let read_again = async {
+            let Some(saved) = saved else { return Ok(()) };
+            let shown = Plan::parse(&root.show(&file).await?, cx.log.secrets())?;
+            if (&shown.changes, &shown.outputs) == (&saved.changes, &saved.outputs) {
+                Ok(())
+            } else {
+                Err(altered("the plan file differs from the plan that was reported"))
+            }
+        };
+        let (state, (), lock) = tokio::try_join!(root.pull_state(&cx.brakes), read_again, async {
+            Ok(backend.lock(&cx.aws).await.ok().flatten())
+        })?;
+        self.refuse_open_rescue(&backend, &state).await?;
+        if state.revision != basis.revision {
+            return Err(Code::StalePlan.error(
+                format!(
+                    "the state has changed since the plan was made at {:.0}, so nothing was applied",
+                    self.approved.manifest.created
+                ),
+                "Plan and approve again. In a pipeline, release the change again.",
+            ));
+        }
+        if let Some(lock) = lock {
+            return Err(Code::StateLocked.error(
+                format!("the state is locked: {lock}"),
+                format!("Nothing was applied. Repeat the apply when that holder is done. If it is dead, use `tfrelay unlock {}`.", lock.id),
+            ));
+        }
+        self.stack_recorded.get_or_try_init(|| self.record_stack()).await?;
+        if self.job.budget.is_draining() {
+            return Err(terraform::out_of_time("the apply"));
+        }
+
+        let earlier = self.keeper.unit(&unit.name);
+        self.keeper.edit_unit(&unit.name, |log| {
+            (log.state, log.started, log.lock_id) = (UnitState::Applying, Some(Timestamp::now()), None)
+        });
+        if let Err(error) = self.keeper.write().await {
+            self.keeper.edit_unit(&unit.name, |log| *log = earlier);
+            return Err(error);
+        }
+        let finished = self.run_terraform(root, &unit.name, &file).await?;
+        if !finished.status.success() {
+            return self.after_failure(root, unit, &finished, &state).await;
+        }
+        // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
+        let recorded = self
+            .job
+            .budget
+            .briefly(async { self.record_outputs(&unit.name, root.pull_state(&Brakes::none()).await?).await })
+            .await;
+        Ok(recorded.map_or(UnitState::Paused, |()| UnitState::Applied))
+    }
+
+    async fn record_stack(&self) -> Result<()> {
+        if self.keeper.read(Journal::has_started) {
+            Ok(())
+        } else {
+            crate::run::stack::record_start(self.job, &self.approved.manifest, &self.approved.bundle).await
+        }
+    }
+
+    async fn record_outputs(&self, name: &str, state: State) -> Result<()> {
+        let redactor = self.job.log.secrets().redactor();
+        let public = state.outputs.iter().filter(|(_, output)| !output.sensitive);
+        let public =
+            public.map(|(name, output)| (name.clone(), redactor.json(&parse_bounded(&output.value)))).collect();
+        if self.approved.manifest.units.iter().any(|unit| unit.depends_on.iter().any(|other| other == name)) {
+            self.job
+                .store
+                .write(&outputs_key(&self.approved.manifest.run_id, name), &Offer::settled(state.outputs))
+                .await?;
+        }
+        self.keeper.edit_unit(name, |log| log.outputs = public);
+        Ok(())
+    }
+
+    async fn run_terraform(&self, root: &Root<'_>, name: &str, file: &std::path::Path) -> Result<Finished> {
+        let (started, has_lock, held_at) = (Timestamp::now(), CancellationToken::new(), Cell::new(Timestamp::MIN));
+        let on_event = |event: Event| {
+            if !has_lock.is_cancelled() && matches!(event, Event::PlannedChange | Event::ApplyStart { .. }) {
+                held_at.set(Timestamp::now());
+                has_lock.cancel();
+            }
+            self.record_event(name, event);
+        };
+        let watch_lock = async {
+            has_lock.cancelled().await;
+            // A lock that was made before our Terraform was seen at work, and is there after, is its own.
+            let lock = root.backend().lock(&self.approved.stage.cx.aws).await.ok().flatten();
+            if let Some(lock) = lock.filter(|lock| (started..=held_at.get()).contains(&lock.created)) {
+                self.keeper.edit_unit(name, |log| log.lock_id = Some(lock.id));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            finished = root.apply(file, on_event) => finished,
+            never = watch_lock => never,
+        }
+    }
+
+    /// Only addresses and actions are logged: an apply can make secrets that nobody knows yet.
+    fn record_event(&self, name: &str, event: Event) {
+        let (hook, word) = match event {
+            Event::ApplyStart { hook } => (hook, "started"),
+            Event::ApplyProgress { hook } => (hook, "still running"),
+            Event::ApplyComplete { hook } => (hook, "finished"),
+            Event::ApplyErrored { hook } => (hook, "failed"),
+            _ => return,
+        };
+        self.job.log.say(format!("{}: {} {word}", hook.resource.addr, hook.action));
+        if !["create", "update", "delete"].contains(&hook.action.as_str()) || word == "still running" {
+            return;
+        }
+        self.keeper.edit_unit(name, |log| {
+            if word == "started" {
+                let (address, started) = (hook.resource.addr, Timestamp::now());
+                return log.steps.push(Step {
+                    address,
+                    action: hook.action,
+                    started,
+                    finished: None,
+                    errored: false,
+                    id: hook.id_value,
+                });
+            }
+            let is_open = |step: &&mut Step| {
+                step.address == hook.resource.addr && step.action == hook.action && step.finished.is_none()
+            };
+            if let Some(step) = log.steps.iter_mut().rev().find(is_open) {
+                (step.errored, step.finished) = (word == "failed", (word == "finished").then(Timestamp::now));
+                step.id = hook.id_value.or(step.id.take());
+            }
+        });
+    }
+}
+
+fn outputs_key(run_id: &str, unit: &str) -> String {
+    layout::journal_file(run_id, &format!("outputs-{}.json", crate::digest::short(unit)))
+}
+
+/// The request without the replaces that have happened, in one unit or in any.
+pub fn what_is_left(request: &Request, journal: &Journal, unit: Option<&str>) -> Request {
+    let logs = journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| unit == *name));
+    let touched: Vec<&String> = logs.flat_map(|(_, log)| log.finished()).map(|step| &step.address).collect();
+    let mut request = request.clone();
+    request.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !touched.contains(&address)));
+    request
+}

@@ -1,0 +1,124 @@
+//! `drift`: what an apply of the last applied source would change now.
+
+mod watch;
+
+pub(super) use watch::Watch;
+
+use super::{
+    Order, Run, catching,
+    manifest::Manifest,
+    plan::{self, Identity, Progress, Purpose},
+    source::Source,
+    stack::{self, StackRecord},
+    stage::Stage,
+};
+use crate::{
+    change::{Plan, warnings::WarningCode},
+    digest,
+    error::{Code, Result},
+    outcome::{Outcome, Status},
+    request::Request,
+    store::layout,
+};
+
+/// A check's result, and what tells this drift from another.
+struct Finding {
+    outcome: Outcome,
+    fingerprint: String,
+}
+
+impl From<Outcome> for Finding {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, fingerprint: String::new() }
+    }
+}
+
+pub(super) async fn check(run: &Run<'_>, order: Order) -> Result<Outcome> {
+    let job = run.job;
+    let has_source = Source::of(job, &order)?.is_some();
+    let Some(stack) = &order.request.stack else {
+        if !has_source {
+            return Err(Code::InvalidRequest
+                .error("drift needs a stack or a source", "Name a stack that has been applied, or give a source."));
+        }
+        return Ok(look(run, &order, None).await?.outcome);
+    };
+    let scheduled = order.request.scheduled_time.as_deref();
+    if let Some(outcome) = Watch::answer_to(job, stack, scheduled).await? {
+        return Ok(outcome);
+    }
+
+    let found = catching(check_stack(run, &order, stack, has_source)).await.map_err(|error| job.masked(error));
+    let is_a_slip = scheduled.is_none()
+        && found.as_ref().is_err_and(|error| matches!(error.code, Code::UnknownStack | Code::NeverApplied));
+    let is_no_verdict =
+        found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
+    if is_a_slip || is_no_verdict {
+        return found.map(|found| found.outcome);
+    }
+    let fingerprint = found.as_ref().map(|found| found.fingerprint.clone()).unwrap_or_default();
+    let result = found.map(|found| found.outcome);
+    let recorded = watch::record(job, stack, &result, &fingerprint, scheduled).await;
+    result.and_then(|outcome| recorded.map(|()| outcome))
+}
+
+async fn check_stack(run: &Run<'_>, order: &Order, stack: &str, has_source: bool) -> Result<Finding> {
+    let job = run.job;
+    let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
+    let record = StackRecord::read(job, stack).await?;
+    match &record {
+        Some(record) if record.is_being_applied(job).await? => return Ok(skipped()),
+        Some(record) if record.destroyed && !has_source => {
+            return Ok(Outcome::bare(
+                Status::Clean,
+                &format!("No drift: {stack} was destroyed, by run {}.", record.run_id),
+            )
+            .into());
+        }
+        None if !has_source => return Err(stack::unknown(job, stack).await),
+        _ => {}
+    }
+    let finding = look(run, order, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
+    // An apply that began meanwhile makes half-made changes look like drift.
+    let run_id = |record: &Option<StackRecord>| record.as_ref().map(|record| record.run_id.clone());
+    if run_id(&StackRecord::read(job, stack).await?) == run_id(&record) { finding } else { Ok(skipped()) }
+}
+
+async fn look(run: &Run<'_>, order: &Order, applied: Option<(&str, &StackRecord)>) -> Result<Finding> {
+    let (mut stage, revision) = match applied {
+        Some((stack, _)) => last_applied(run, &order.request, stack).await?,
+        None => (Stage::from_source(run, order).await?, order.revision.clone()),
+    };
+    let request = &mut stage.cx.request;
+    (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
+    let request = &stage.cx.request;
+
+    let progress = if stage.terragrunt { Some(plan::progress_key(run, request).await?) } else { None };
+    let identity = Identity { run_id: &super::new_id(), from_pipeline: false, revision };
+    let mut planned =
+        match plan::plan_stage(run, &stage, request, identity, progress.as_deref(), Purpose::Drift).await? {
+            Progress::Complete(planned) => planned,
+            Progress::Partial(outcome) => return Ok(outcome.into()),
+        };
+    if let Some(shortfall) = applied.and_then(|(_, record)| record.shortfall()) {
+        planned.warnings.push(
+            WarningCode::PartialApply
+                .says(format!("The last apply {shortfall}, so some of this may never have been applied.")),
+        );
+    }
+    let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
+    Ok(Finding { outcome: planned.publish(run, &stage).await?, fingerprint })
+}
+
+/// The last applied tree and request. Fields of `request` override the stored ones.
+async fn last_applied(run: &Run<'_>, request: &Request, stack: &str) -> Result<(Stage, Option<String>)> {
+    let zip = run.scratch.path("source.zip");
+    if !run.job.store.download(&layout::stack_source(stack), &zip).await? {
+        return Err(stack::unknown(run.job, stack).await);
+    }
+    let manifest = Manifest::of_bundle(&zip)?;
+    let stored = Request { targets: None, ..manifest.request.clone() };
+    let stage = Stage::from_bundle(run, &zip, &manifest, request.clone().over(&stored)).await?;
+    stage.forget_plans()?;
+    Ok((stage, manifest.revision))
+}

@@ -1,0 +1,193 @@
+//! Plan, apply, drift and the rest. Nothing here knows which door a request came through.
+
+mod apply;
+pub mod budget;
+mod drift;
+mod index;
+mod journal;
+mod manifest;
+mod order;
+mod plan;
+mod policies;
+pub mod source;
+mod stack;
+mod stage;
+mod status;
+mod unlock;
+mod validate;
+mod work_dir;
+
+use std::{panic::AssertUnwindSafe, sync::OnceLock};
+
+pub use apply::handed_over_request;
+use budget::Budget;
+use futures_util::FutureExt;
+pub use plan::render_offline;
+use source::Source;
+pub use status::after_kill;
+
+use crate::{
+    aws::Aws,
+    error::{Code, Error, Result},
+    log::Log,
+    outcome::Outcome,
+    provider::store::ProviderStore,
+    report::summary::Summary,
+    request::{Command, Request},
+    settings::Settings,
+    store::{Store, layout},
+};
+
+/// Where a job runs and who started it, as far as the rules differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Host {
+    Pipeline,
+    Invoke,
+    CommandLine,
+    /// The CodeBuild project that an apply was handed to.
+    Build,
+}
+
+/// One invocation's surroundings.
+pub struct Job {
+    /// Differs for every invocation, even of a duplicate delivery.
+    pub id: String,
+    pub host: Host,
+    pub settings: Settings,
+    pub store: Store,
+    pub aws: Aws,
+    pub log: Log,
+    pub budget: Budget,
+    /// The stack that the job turned out to be about.
+    pub stack: OnceLock<String>,
+}
+
+pub struct Order {
+    pub request: Request,
+    /// In place of the request's `source`.
+    pub source: Option<Source>,
+    pub revision: Option<String>,
+    /// For a plan that may be delivered twice: the id that both must give it.
+    pub run_id: Option<String>,
+}
+
+pub struct Answer {
+    pub outcome: Outcome,
+    /// What does not fit the one line.
+    pub details: Vec<String>,
+}
+
+/// A job at work, with what lasts only as long as it does.
+struct Run<'a> {
+    job: &'a Job,
+    scratch: work_dir::Scratch,
+    providers: ProviderStore,
+}
+
+impl From<Request> for Order {
+    fn from(request: Request) -> Self {
+        Self { request, source: None, revision: None, run_id: None }
+    }
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, details: Vec::new() }
+    }
+}
+
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// Turns a panic into a failure that can be reported.
+pub async fn catching<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| Err(Error::internal("tfrelay panicked; the log says where")))
+}
+
+impl Job {
+    pub fn new(host: Host, settings: Settings, store: Store, aws: Aws, log: Log, budget: Budget) -> Self {
+        Self { id: new_id(), host, settings, store, aws, log, budget, stack: OnceLock::new() }
+    }
+
+    /// Always comes back before the deadline, and with no known secret in what it returns.
+    pub async fn execute(&self, order: Order) -> Result<Answer> {
+        let result = self.budget.to_the_last(catching(Box::pin(self.dispatch(order)))).await.unwrap_or_else(|| {
+            Err(Code::TimedOut.error(
+                "time ran out while tfrelay was waiting for AWS or the disk",
+                "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
+            ))
+        });
+        if self.host != Host::CommandLine {
+            crate::child::sweep(&self.id);
+        }
+        result.map_err(|error| self.masked(error))
+    }
+
+    async fn dispatch(&self, order: Order) -> Result<Answer> {
+        let command = order.request.command()?;
+        self.note_stack(order.request.stack.as_deref());
+        if command == Command::Status {
+            return status::show(self, &order.request).await;
+        }
+        let scratch = work_dir::Scratch::new(&self.settings.work_dir)?;
+        let mirror = self.settings.provider_mirror.clone();
+        let providers =
+            ProviderStore::new(&self.settings.work_dir, &self.store, layout::Side::of(command), mirror, &self.log);
+        let run = Run { job: self, scratch, providers };
+
+        let purpose = serde_json::json!([order.request.stack, order.request.dir, order.request.role_arn]).to_string();
+        let ahead = run.providers.fetch_ahead(&purpose);
+        let result = match command {
+            Command::Plan => Box::pin(plan::plan(&run, order)).await.map(Answer::from),
+            Command::Apply => Box::pin(apply::apply(&run, &order.request)).await,
+            Command::Drift => Box::pin(drift::check(&run, order)).await.map(Answer::from),
+            Command::Validate => validate::validate(&run, order).await.map(Answer::from),
+            Command::Unlock | Command::Status => unlock::unlock(&run, &order.request).await.map(Answer::from),
+        };
+        drop(ahead);
+        self.budget.brakes.stop.run_until_cancelled(run.providers.settle(&purpose)).await;
+        result
+    }
+
+    fn note_stack(&self, stack: Option<&str>) {
+        if let Some(stack) = stack {
+            self.stack.get_or_init(|| stack.to_owned());
+        }
+    }
+
+    fn masked(&self, error: Error) -> Error {
+        // The fix is tfrelay's own words, with keys and ids that must stay usable.
+        Error { cause: crate::text::shorten(&self.log.secrets().mask(&error.cause), 100_000), ..error }
+    }
+
+    pub async fn summary(&self, run_id: &str) -> Result<Summary> {
+        self.store.read(&layout::summary(run_id)).await?.ok_or_else(|| {
+            Code::RunNotFound.error(
+                format!("there is no run {run_id} in {}", self.store.location("")),
+                "Check the run id, and that plan and apply use the same store. A plan that has been cleared away must be made again.",
+            )
+        })
+    }
+
+    /// The outputs that an apply left, without the sensitive ones.
+    pub async fn outputs(&self, run_id: &str) -> Result<serde_json::Value> {
+        let journal: Option<journal::Journal> = self.store.read(&layout::journal(run_id)).await?;
+        Ok(journal.map_or_else(|| serde_json::json!({}), |journal| journal.public_outputs()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_becomes_a_failure_without_its_message() {
+        let error = catching::<()>(async { panic!("hunter22") }).await.unwrap_err();
+        assert_eq!(error.code, Code::Internal);
+        assert!(!error.to_string().contains("hunter22"));
+    }
+}

@@ -1,0 +1,238 @@
+//! Judging a finished plan, and storing its bundle and reports.
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+
+use crate::{
+    change::{
+        Plan,
+        graph::Dependencies,
+        guards,
+        warnings::{self, Warning, WarningCode},
+    },
+    digest,
+    error::{Error, Result, blocking},
+    outcome::{NONE, Outcome, Status},
+    redact::Secrets,
+    report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
+    request::{Deferred, items},
+    run::{
+        Job, Run,
+        manifest::{self, Manifest, Readiness, Unit},
+        policies::{self, Policies},
+        stack::StackRecord,
+        stage::Stage,
+    },
+    store::{Body, Condition, document, layout},
+    text,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Approval,
+    /// There is no bundle, so the plan can never be applied.
+    Drift,
+}
+
+pub struct Planned {
+    manifest: Manifest,
+    purpose: Purpose,
+    /// One for each of the manifest's units.
+    pub plans: Vec<Plan>,
+    graphs: Vec<Dependencies>,
+    pub warnings: Vec<Warning>,
+    refusal: Option<Error>,
+}
+
+impl Planned {
+    pub(super) async fn judge(
+        job: &Job,
+        stage: &Stage,
+        manifest: Manifest,
+        policies: &Policies,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
+        for unit in &manifest.units {
+            let mut plan = stage.plan_of(unit)?;
+            let graph = Dependencies::from_dot(
+                &fs_err::read_to_string(stage.unit_file(&unit.name, "graph.dot")).unwrap_or_default(),
+            );
+            let mut own = Vec::new();
+            match (&unit.readiness, purpose) {
+                (_, Purpose::Drift) => plan.keep_drift(items(&request.ignore)),
+                (Readiness::Unseen { why }, _) => {
+                    own.push(WarningCode::DeferredUnit.says(format!("No preview could be made: {why}")))
+                }
+                _ => {
+                    own = [
+                        warnings::of(&plan, &graph),
+                        policies.evaluate(&stage.unit_file(&unit.name, "plan.json")).await?,
+                    ]
+                    .concat()
+                }
+            }
+            let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
+            found.extend(own.into_iter().map(|warning| warning.code.says(place.clone() + &warning.message)));
+            plans.push(plan);
+            graphs.push(graph);
+        }
+        if !items(&request.targets).is_empty() {
+            found.push(
+                WarningCode::PartialPlan
+                    .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
+            );
+        }
+        let mut refusal = None;
+        if purpose == Purpose::Approval {
+            found.extend(removed_units(job, &manifest).await?);
+            refusal = guards::check(request, &plans).err().or_else(|| policies::denial(&found));
+        }
+        Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal })
+    }
+
+    /// A refused plan leaves its reports and no bundle.
+    pub async fn publish(self, run: &Run<'_>, stage: &Stage) -> Result<Outcome> {
+        let (job, run_id, bundle) = (run.job, &self.manifest.run_id, run.scratch.path("new-bundle.zip"));
+        let has_bundle = self.purpose == Purpose::Approval && self.refusal.is_none();
+        let mut digest = NONE.to_owned();
+        let plan_text = self.plan_text(stage)?;
+        if has_bundle {
+            fs_err::write(stage.folder.path.join(manifest::NAME), document::encode(&self.manifest)?)?;
+            stage.pack(&bundle).await?;
+            let bundle = bundle.clone();
+            digest = blocking(move || Ok(digest::of_file(&bundle)?)).await?;
+        }
+
+        let report_url = job.store.link(&layout::report(run_id, "report.html")).await;
+        let report = self.report(&digest, job.log.secrets());
+        let base = Outcome {
+            run_id: run_id.clone(),
+            digest,
+            report_url: report_url.clone(),
+            ..Outcome::bare(Status::Planned, NONE)
+        };
+        let summary = Summary::of(&report, base, self.manifest.request.stack.as_deref());
+        let pages = [
+            ("report.html", html::render(&report)?),
+            ("summary.md", markdown::render(&report, &report_url)),
+            ("plan.txt", plan_text),
+        ];
+
+        let json = document::encode(&summary)?;
+        let mut objects: Vec<_> =
+            pages.iter().map(|(name, page)| (layout::report(run_id, name), Body::Bytes(page.as_bytes()))).collect();
+        objects.push((layout::summary(run_id), Body::Bytes(&json)));
+        objects.extend(has_bundle.then(|| (layout::bundle(run_id), Body::File(&bundle))));
+        // Written once. The run's id is this job's alone, so what is there already is a retry's first attempt.
+        try_join_all(objects.iter().map(|(key, body)| job.store.put_if(key, *body, Condition::Absent))).await?;
+        match self.refusal {
+            Some(error) => Err(Error { fix: format!("{} The report is at {report_url}", error.fix), ..error }),
+            None => Ok(summary.outcome),
+        }
+    }
+
+    fn plan_text(&self, stage: &Stage) -> Result<String> {
+        let mut whole = String::new();
+        for unit in self.manifest.units.iter().filter(|unit| !matches!(unit.readiness, Readiness::Unseen { .. })) {
+            if self.manifest.terragrunt {
+                whole += &format!(
+                    "\n=== {}{} ===\n",
+                    unit.name,
+                    if unit.is_deferred() { " (a preview, with stand-ins for upstream values)" } else { "" }
+                );
+            }
+            whole += &fs_err::read_to_string(stage.unit_file(&unit.name, "plan.txt"))?;
+        }
+        whole.extend(
+            self.warnings
+                .iter()
+                .map(|warning| format!("\nWarning {}: {}\n", <&str>::from(warning.code), warning.message)),
+        );
+        Ok(stage.cx.log.secrets().mask(&whole))
+    }
+
+    fn report(&self, digest: &str, secrets: &Secrets) -> Report {
+        let Manifest { request, units, .. } = &self.manifest;
+        let versions: std::collections::BTreeSet<_> =
+            units.iter().filter_map(|unit| unit.engine_version.as_ref()).collect();
+        let engine = format!("{} {}", request.engine().program(), text::list(versions, 5));
+        let is_drift = self.purpose == Purpose::Drift;
+        let heading = Heading {
+            is_drift,
+            run_id: &self.manifest.run_id,
+            digest,
+            stack: request.stack.as_deref(),
+            dir: request.dir(),
+            revision: self.manifest.revision.as_deref(),
+            engine: &engine,
+            created: self.manifest.created,
+            expires: Some(self.manifest.expires).filter(|_| digest != NONE),
+            refusal: self.refusal.as_ref().map(|error| error.cause.as_str()),
+        };
+        let rule = request.deferred.unwrap_or_default();
+        let shown = units.iter().zip(&self.plans).zip(&self.graphs);
+        let shown = shown.map(|((unit, plan), graph)| UnitPlan {
+            name: &unit.name,
+            depends_on: &unit.depends_on,
+            deferred: deferral(unit, rule),
+            plan,
+            graph,
+        });
+        Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings, &secrets.redactor())
+    }
+}
+
+fn deferral(unit: &Unit, rule: Deferred) -> Option<&'static str> {
+    Some(match (&unit.readiness, rule) {
+        (Readiness::Saved(_), _) => return None,
+        (Readiness::Previewed { .. }, Deferred::WithinPreview) => {
+            "A preview. It is planned again after its upstream applies, and goes on only if that plan is within this preview (within_preview)."
+        }
+        (Readiness::Previewed { .. }, Deferred::NonDestructive) => {
+            "A preview. It is planned again after its upstream applies, and may then also create and update what is not shown here (non_destructive)."
+        }
+        (Readiness::Unseen { .. }, Deferred::WithinPreview) => {
+            "No preview. It is planned after its upstream applies, and any change then needs a new approval (within_preview)."
+        }
+        (Readiness::Unseen { .. }, Deferred::NonDestructive) => {
+            "No preview. It is planned after its upstream applies, and may then create and update, unseen (non_destructive)."
+        }
+    })
+}
+
+async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>> {
+    let Some(stack) = manifest.request.stack.as_ref().filter(|_| manifest.terragrunt) else { return Ok(None) };
+    let applied = job.store.read::<StackRecord>(&layout::stack(stack)).await?.filter(|record| !record.destroyed);
+    let is_gone = |name: &String| manifest.units.iter().all(|unit| unit.name != *name);
+    let gone: Vec<_> = applied.into_iter().flat_map(|record| record.units).filter(is_gone).collect();
+    Ok((!gone.is_empty()).then(|| {
+        WarningCode::RemovedUnit.says(format!(
+            "The last apply had {}, which this run lacks. Its resources stay; destroy a unit before removing it.",
+            text::list(gone, 20)
+        ))
+    }))
+}
+
+/// Every format from a plan's JSON, with no store and no Terraform. Returns their total size.
+pub fn render_offline(json: &[u8], dot: &str) -> Result<usize> {
+    let secrets = Secrets::default();
+    let (plan, graph) = (Plan::parse(json, &secrets)?, Dependencies::from_dot(dot));
+    let (created, engine) = (Timestamp::now(), "terraform");
+    let heading = Heading {
+        is_drift: false,
+        run_id: NONE,
+        digest: NONE,
+        stack: None,
+        dir: ".",
+        revision: None,
+        engine,
+        created,
+        expires: None,
+        refusal: None,
+    };
+    let unit = UnitPlan { name: ".", depends_on: &[], deferred: None, plan: &plan, graph: &graph };
+    let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
+    let summary = document::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
+    Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
+}

@@ -1,0 +1,203 @@
+//! Planning each unit of a run. Results lie in the stage's folder, so that a later invocation can go on.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Purpose,
+    upstream::{self, Offer},
+};
+use crate::{
+    digest::publish_file,
+    error::{Code, Error, Result},
+    request::Request,
+    run::{
+        Job,
+        manifest::{Basis, Readiness, Unit},
+        order,
+        stage::Stage,
+    },
+    store::document,
+    terraform::{
+        mocks::{self, Mocks},
+        session::{self, Session, Target},
+        state::State,
+    },
+};
+
+pub const PLAN_FILE: &str = "plan.tfplan";
+/// A unit that an abandoned run planned longer ago than this is planned again.
+const KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(3 * 3600);
+
+pub struct Planning {
+    /// In dependency order.
+    pub units: Vec<Unit>,
+    /// How many there was no time for.
+    pub left: usize,
+    /// Whether this invocation planned any.
+    pub advanced: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Finished {
+    at: Timestamp,
+    unit: Unit,
+}
+
+pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purpose) -> Result<Planning> {
+    let needs = stage.units().await?;
+    let sorted = order::sorted(&needs)?;
+    let finished =
+        |name: &str| document::decode::<Finished>(name, &fs_err::read(stage.unit_file(name, "unit.json")).ok()?).ok();
+    if sorted.iter().filter_map(|name| finished(name)).any(|earlier| earlier.at + KEPT_FOR < Timestamp::now()) {
+        stage.forget_plans()?;
+    }
+    for name in needs.values().flatten().filter(|name| !needs.contains_key(*name)).collect::<BTreeSet<_>>() {
+        Offer::settled(upstream::read_outside(stage, name).await?).save(stage, name)?;
+    }
+
+    // A destroy and a drift check look at what exists, so no unit waits for another's new outputs.
+    let planner = Planner {
+        stage,
+        request,
+        looks_ahead: purpose == Purpose::Approval && !request.destroys(),
+        has_mocks: stage.terragrunt && mocks::are_mentioned(&stage.cx)?,
+    };
+    let (failures, advanced) = (RefCell::new(Vec::new()), Cell::new(false));
+    let plan_one = async |name: &str| {
+        if finished(name).is_some() {
+            return true;
+        }
+        if job.budget.is_draining() || !failures.borrow().is_empty() {
+            return false;
+        }
+        job.log.say(format!("planning {name}"));
+        let result = planner.plan(name, &needs[name]).await.and_then(|unit| {
+            Ok(publish_file(
+                &stage.unit_file(name, "unit.json"),
+                &document::encode(&Finished { at: Timestamp::now(), unit })?,
+            )?)
+        });
+        advanced.set(advanced.get() || result.is_ok());
+        result.map_err(|error| failures.borrow_mut().push(in_unit(stage, name, error))).is_ok()
+    };
+    order::each(&needs, order::at_once(job), plan_one).await;
+    if let Some(error) = failures.into_inner().into_iter().find(|error| error.code != Code::TimedOut || !advanced.get())
+    {
+        return Err(error);
+    }
+    let units: Vec<Unit> = sorted.iter().filter_map(|name| Some(finished(name)?.unit)).collect();
+    Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get() })
+}
+
+pub fn in_unit(stage: &Stage, name: &str, error: Error) -> Error {
+    if stage.terragrunt { Error { cause: format!("in {name}: {}", error.cause), ..error } } else { error }
+}
+
+struct Planner<'a> {
+    stage: &'a Stage,
+    request: &'a Request,
+    looks_ahead: bool,
+    has_mocks: bool,
+}
+
+impl Planner<'_> {
+    async fn plan(&self, name: &str, needs: &BTreeSet<String>) -> Result<Unit> {
+        let stage = self.stage;
+        let offers = needs
+            .iter()
+            .map(|other| Ok((other.clone(), Offer::load(stage, other)?)))
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        let deferred = offers.values().any(|offer| offer.unsettled);
+        let mut mocks = Mocks::default();
+        if self.has_mocks && !needs.is_empty() {
+            match Mocks::of(&stage.cx, name, &upstream::outputs_of(&offers)).await {
+                Ok(found) => mocks = found,
+                Err(error) if !deferred => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let (outputs, stand_ins) = upstream::with_stand_ins(&offers, &mocks)?;
+        if !deferred {
+            mocks.refuse_use(name, &outputs)?;
+        }
+
+        let mut unit = Unit {
+            name: name.to_owned(),
+            depends_on: needs.iter().cloned().collect(),
+            engine_version: None,
+            readiness: Readiness::Previewed { stand_ins },
+        };
+        let mut declared_outputs = Vec::new();
+        let target = stage.target(name, None, &outputs);
+        let planned = plan_into_files(stage, &target, self.request, |root| {
+            unit.engine_version = Some(root.engine.version.to_string());
+            declared_outputs = root.declared_outputs().to_vec();
+        });
+        let offer = match planned.await {
+            Ok(state) => {
+                if deferred {
+                    // A plan made on stand-ins must never be applied, so it is not kept.
+                    fs_err::remove_file(stage.unit_file(name, PLAN_FILE))?;
+                } else {
+                    unit.readiness = Readiness::Saved(Basis::of(&state));
+                }
+                // Only a unit of a tree has dependents.
+                if self.looks_ahead && stage.terragrunt {
+                    Offer::planned(&stage.plan_of(&unit)?, state.outputs, deferred)?
+                } else {
+                    Offer::settled(state.outputs)
+                }
+            }
+            Err(error) if deferred && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) => {
+                let _ = fs_err::remove_file(stage.unit_file(name, PLAN_FILE));
+                unit.readiness =
+                    Readiness::Unseen { why: crate::text::shorten(&stage.cx.log.secrets().mask(&error.cause), 800) };
+                Offer::blind(&declared_outputs)?
+            }
+            Err(error) => return Err(error),
+        };
+        offer.save(stage, name)?;
+        Ok(unit)
+    }
+}
+
+impl Basis {
+    pub fn of(state: &State) -> Self {
+        Self {
+            revision: state.revision.clone(),
+            types: state.types.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+        }
+    }
+}
+
+/// Writes the unit's plan, its JSON, its text and its graph, and returns the state that it starts from.
+pub async fn plan_into_files(
+    stage: &Stage,
+    target: &Target<'_>,
+    request: &Request,
+    opened: impl FnOnce(&crate::terraform::Root<'_>),
+) -> Result<State> {
+    let file = |name| stage.unit_file(target.name, name);
+    fs_err::create_dir_all(file(""))?;
+    let session = Session::open(&stage.cx, target, session::Purpose::Plan).await?;
+    opened(&session.root);
+    let planned = session.root.plan(request, &file(PLAN_FILE)).await;
+    session.close(planned.is_ok()).await?;
+    let planned = planned?;
+    // The text ends with advice to run `terraform apply` on a file that nobody will have.
+    let text = planned
+        .text
+        .rsplit_once("\n─────")
+        .filter(|(_, advice)| advice.contains(PLAN_FILE))
+        .map_or(planned.text.as_str(), |(text, _)| text);
+    fs_err::write(file("plan.txt"), stage.cx.log.secrets().mask(text))?;
+    fs_err::write(file("plan.json"), planned.json)?;
+    fs_err::write(file("graph.dot"), planned.graph)?;
+    Ok(planned.state)
+}

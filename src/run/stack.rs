@@ -1,0 +1,97 @@
+//! Each stack's last apply, kept for drift checks.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Job, index, journal::Journal, manifest::Manifest};
+use crate::{
+    error::{Code, Error, Result},
+    outcome::{Outcome, Status},
+    request::items,
+    store::{Body, layout},
+    text,
+};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct StackRecord {
+    pub run_id: String,
+    pub started: Timestamp,
+    /// `applied`, `needs_approval` or a failure's code. `None` until the apply ends.
+    pub ending: Option<String>,
+    pub targeted: bool,
+    pub destroyed: bool,
+    pub units: Vec<String>,
+}
+
+impl StackRecord {
+    pub async fn read(job: &Job, stack: &str) -> Result<Option<Self>> {
+        job.store.read(&layout::stack(stack)).await
+    }
+
+    pub async fn is_being_applied(&self, job: &Job) -> Result<bool> {
+        Ok(self.ending.is_none()
+            && job.store.read(&layout::journal(&self.run_id)).await?.as_ref().is_some_and(Journal::is_under_way))
+    }
+
+    /// Why the last apply did not cover the whole source, if it did not.
+    pub fn shortfall(&self) -> Option<String> {
+        match self.ending.as_deref() {
+            Some("applied") => self.targeted.then(|| "used targets".to_owned()),
+            Some(ending) => Some(format!("ended as {ending}")),
+            None => Some("was interrupted".to_owned()),
+        }
+    }
+}
+
+/// Before anything changes, so that a check never compares with the wrong source unawares.
+pub async fn record_start(job: &Job, manifest: &Manifest, bundle: &Path) -> Result<()> {
+    let Some(stack) = &manifest.request.stack else { return Ok(()) };
+    let record = StackRecord {
+        run_id: manifest.run_id.clone(),
+        started: Timestamp::now(),
+        targeted: !items(&manifest.request.targets).is_empty(),
+        units: manifest.units.iter().map(|unit| unit.name.clone()).collect(),
+        ..StackRecord::default()
+    };
+    job.store.put(&layout::stack_source(stack), Body::File(bundle)).await?;
+    job.store.write(&layout::stack(stack), &record).await
+}
+
+pub async fn record_end(job: &Job, manifest: &Manifest, result: &Result<Outcome>) -> Result<()> {
+    let Some(stack) = &manifest.request.stack else { return Ok(()) };
+    let (key, link) = (layout::stack(stack), job.store.link(&layout::report(&manifest.run_id, "report.html")).await);
+    let cell = index::cell(result, Some(link));
+    let record = async {
+        let found =
+            job.store.read_versioned::<StackRecord>(&key).await?.filter(|(record, _)| record.run_id == manifest.run_id);
+        let Some((record, version)) = found else { return Ok(()) };
+        let is_applied = result.as_ref().is_ok_and(|outcome| outcome.status == Status::Applied);
+        let destroyed = is_applied && manifest.request.destroys() && !record.targeted;
+        // If a later apply has begun since, the record is that one's.
+        job.store
+            .swap(&key, &StackRecord { ending: Some(cell.status.clone()), destroyed, ..record }, Some(&version))
+            .await
+            .map(drop)
+    };
+    tokio::try_join!(record, index::update(job, stack, |row| row.apply = Some(cell.clone()))).map(drop)
+}
+
+/// For a stack with no record.
+pub async fn unknown(job: &Job, stack: &str) -> Error {
+    let keys = match job.store.list(layout::STACKS).await {
+        Ok(keys) => keys,
+        Err(error) => return error,
+    };
+    let known: Vec<_> =
+        keys.iter().filter_map(|key| key.strip_prefix(layout::STACKS)?.strip_suffix("/stack.json")).collect();
+    let fix = "Apply it first with that stack name, or give a source.";
+    if known.is_empty() {
+        return Code::NeverApplied.error(format!("the stack `{stack}` has never been applied, nor has any other"), fix);
+    }
+    Code::UnknownStack.error(
+        format!("the stack `{stack}` has never been applied; the known stacks are {}", text::list(known, 100)),
+        format!("Correct the name. If it is right: {fix}"),
+    )
+}

@@ -1,0 +1,93 @@
+//! What the deployer sets, from the environment.
+
+use std::{path::PathBuf, str::FromStr};
+
+use jiff::SignedDuration;
+
+use crate::{
+    error::{Code, Result},
+    request::Command,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum ProviderMode {
+    Relay,
+    Direct,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub bucket: Option<String>,
+    pub allow: Vec<Command>,
+    pub work_dir: PathBuf,
+    pub provider_mirror: Option<PathBuf>,
+    pub providers: ProviderMode,
+    pub topic_arn: Option<String>,
+    pub codebuild_project: Option<String>,
+    pub policy_dir: Option<PathBuf>,
+    pub plan_lifetime: SignedDuration,
+    /// How many units run at once; `None` leaves it to the memory.
+    pub parallel_units: Option<std::num::NonZeroUsize>,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self> {
+        let allow = variable("TFRELAY_ALLOW").unwrap_or_else(|| "plan,drift,validate,status".into());
+        let allow = allow.split([',', ' ']).filter(|word| !word.is_empty());
+        let commands = "commands separated by commas, such as plan,drift,validate,status";
+        Ok(Self {
+            bucket: variable("TFRELAY_BUCKET"),
+            allow: allow.map(|word| parse("TFRELAY_ALLOW", word, commands)).collect::<Result<_>>()?,
+            work_dir: path("TFRELAY_WORK_DIR")?.unwrap_or_else(|| "/tmp/tfrelay".into()),
+            provider_mirror: folder("TFRELAY_PROVIDER_MIRROR")?,
+            providers: parsed("TFRELAY_PROVIDERS", "relay or direct")?.unwrap_or(ProviderMode::Relay),
+            topic_arn: variable("TFRELAY_TOPIC_ARN"),
+            codebuild_project: variable("TFRELAY_CODEBUILD_PROJECT"),
+            policy_dir: folder("TFRELAY_POLICY_DIR")?,
+            plan_lifetime: parsed("TFRELAY_PLAN_LIFETIME", "a duration such as 72h or 30m")?
+                .unwrap_or(SignedDuration::from_hours(7 * 24)),
+            parallel_units: parsed("TFRELAY_PARALLEL_UNITS", "a whole number from 1")?,
+        })
+    }
+
+    pub fn check_allowed(&self, command: Command) -> Result<()> {
+        if self.allow.contains(&command) {
+            return Ok(());
+        }
+        let allowed = crate::text::list(self.allow.iter().map(|command| command.as_str()), 9);
+        Err(Code::CommandNotAllowed.error(
+            format!("this function does not accept {}; it accepts {allowed}", command.as_str()),
+            "Send the request to the other function, or add the command to TFRELAY_ALLOW.",
+        ))
+    }
+}
+
+/// Templates often set a variable to nothing where they mean to leave it out.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn parse<T: FromStr>(name: &str, value: &str, expected: &str) -> Result<T> {
+    value
+        .parse()
+        .map_err(|_| Code::InvalidSettings.error(format!("{name} holds {value:?}"), format!("Set it to {expected}.")))
+}
+
+fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
+    variable(name).map(|value| parse(name, &value, expected)).transpose()
+}
+
+fn path(name: &str) -> Result<Option<PathBuf>> {
+    Ok(variable(name).map(std::path::absolute).transpose()?)
+}
+
+fn folder(name: &str) -> Result<Option<PathBuf>> {
+    match path(name)? {
+        Some(path) if !path.is_dir() => Err(Code::InvalidSettings.error(
+            format!("{name} names {}, which is not a folder", path.display()),
+            format!("Correct the path, or unset {name}."),
+        )),
+        path => Ok(path),
+    }
+}

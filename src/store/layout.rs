@@ -1,0 +1,100 @@
+//! Every key in the store. The roles in `infra/` are drawn along these prefixes.
+
+use crate::request::Command;
+
+pub const INDEX_PAGE: &str = "reports/index.html";
+pub const INDEX_ROWS: &str = "reports/index.json";
+pub const STACKS: &str = "private/stacks/";
+pub const POLICIES: &str = "policies/";
+
+/// Which of the two functions does the work. Neither trusts what the other has cached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Plan,
+    Apply,
+}
+
+impl Side {
+    pub fn of(command: Command) -> Self {
+        match command {
+            Command::Apply | Command::Unlock => Self::Apply,
+            Command::Plan | Command::Drift | Command::Validate | Command::Status => Self::Plan,
+        }
+    }
+
+    pub fn cache(self) -> &'static str {
+        match self {
+            Self::Plan => "cache/plan",
+            Self::Apply => "cache/apply",
+        }
+    }
+
+    /// Which custom action job an invocation took, for the failure handler.
+    pub fn worker(self, request_id: &str) -> String {
+        match self {
+            Self::Plan => format!("private/jobs/workers/{request_id}.json"),
+            Self::Apply => format!("private/journal/workers/{request_id}.json"),
+        }
+    }
+}
+
+pub fn report(run_id: &str, file: &str) -> String {
+    format!("reports/{run_id}/{file}")
+}
+
+pub fn summary(run_id: &str) -> String {
+    report(run_id, "summary.json")
+}
+
+pub fn bundle(run_id: &str) -> String {
+    format!("private/bundles/{run_id}.zip")
+}
+
+pub fn plan_claim(run_id: &str) -> String {
+    format!("private/jobs/{run_id}.json")
+}
+
+pub fn plan_progress(name: &str) -> String {
+    format!("private/jobs/progress/{name}.zip")
+}
+
+pub fn drift(stack: &str) -> String {
+    format!("private/drift/{stack}.json")
+}
+
+pub fn journal(run_id: &str) -> String {
+    format!("private/journal/{run_id}.json")
+}
+
+pub fn journal_file(run_id: &str, file: &str) -> String {
+    format!("private/journal/{run_id}/{file}")
+}
+
+pub fn stack(name: &str) -> String {
+    format!("{STACKS}{name}/stack.json")
+}
+
+pub fn stack_source(name: &str) -> String {
+    format!("{STACKS}{name}/source.zip")
+}
+
+pub fn rescued_state(run_id: &str, state_id: &str) -> String {
+    format!("private/rescue/{run_id}/{state_id}/errored.tfstate")
+}
+
+pub fn open_rescue(state_id: &str) -> String {
+    format!("private/rescue/open/{state_id}.json")
+}
+
+pub fn tools(program: &str) -> String {
+    format!("tools/{program}/")
+}
+
+pub fn uploaded_source(digest: &str) -> String {
+    format!("sources/{digest}.zip")
+}
+
+/// The command line's memory of the last plan from one folder.
+pub fn last_run(folder: &str) -> String {
+    format!("sources/last/{folder}.json")
+}

@@ -1,0 +1,210 @@
+//! The commands that tfrelay runs in a prepared root module.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{
+    Root,
+    events::{Diagnostic, Event},
+    process::{self, Brakes, Finished},
+    state::State,
+};
+use crate::{
+    error::{Code, Error, Result},
+    request::{Request, items},
+    store::pack::files_under,
+};
+
+pub struct Planned {
+    pub text: String,
+    pub json: Vec<u8>,
+    /// The dependency graph, in DOT. Empty when nothing changes.
+    pub graph: String,
+    /// The state that the plan starts from.
+    pub state: State,
+}
+
+fn plan_args(request: &Request, out: &Path) -> Vec<String> {
+    // No lock: the plan role cannot write state, and the stale-plan check protects apply.
+    let mut args = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode"].map(String::from).to_vec();
+    args.push(format!("-out={}", out.display()));
+    args.extend(items(&request.targets).iter().map(|address| format!("-target={address}")));
+    args.extend(items(&request.replace).iter().map(|address| format!("-replace={address}")));
+    args.extend(request.destroys().then(|| "-destroy".into()));
+    args
+}
+
+impl Root<'_> {
+    /// Tells the relay the types in use: those of the configuration, and `others`.
+    pub fn set_types(&self, others: impl IntoIterator<Item = String>) {
+        if let Some(relay) = &self.relay {
+            relay.set_types(Some(self.words.iter().cloned().chain(others).collect()));
+        }
+    }
+
+    fn variable_args(&self) -> &[String] {
+        self.variables.as_ref().map_or(&[], |variables| &variables.args)
+    }
+
+    /// OpenTofu evaluates variables whenever it reads the backend or encrypts.
+    fn with_static_variables<'s>(&'s self, args: &[&'s str], operand: Option<&'s str>) -> Vec<&'s str> {
+        let is_tofu = self.engine.kind == crate::request::EngineKind::Tofu;
+        let variables = self.variable_args().iter().filter(|_| is_tofu).map(String::as_str);
+        args.iter().copied().chain(variables).chain(operand).collect()
+    }
+
+    /// `request` may differ from the job's in `replace`, when part of it has been applied.
+    pub async fn plan(&self, request: &Request, out: &Path) -> Result<Planned> {
+        let args =
+            [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &plan_args(request, out)].concat();
+        let plan = || process::run(self.command(&args), &self.cx.brakes);
+        // Types that only the state holds are learnt while the plan starts up.
+        self.relay.iter().for_each(|relay| relay.set_types(None));
+        let pull = async {
+            let state = self.pull_state(&self.cx.brakes).await;
+            self.set_types(state.iter().flat_map(|state| state.types.clone()));
+            state
+        };
+        // The first reader of a new workspace creates it, under a lock.
+        let (state, finished) =
+            if request.workspace.is_some() { (pull.await, plan().await) } else { tokio::join!(pull, plan()) };
+        let finished = finished?;
+        let has_changes = match finished.status.code() {
+            Some(code @ (0 | 2)) => code == 2,
+            // A failed plan still writes a plan file, so only the exit code tells.
+            _ => {
+                let missing = self
+                    .variables
+                    .as_ref()
+                    .and_then(|variables| variables.missing_error())
+                    .filter(|_| !finished.interrupted);
+                return Err(missing.unwrap_or_else(|| self.failure(Code::PlanFailed, "plan", &finished)));
+            }
+        };
+        let graph = async {
+            let flag = format!("-plan={}", out.display());
+            if has_changes {
+                self.output(&self.with_static_variables(&["graph", &flag], None), Code::PlanFailed).await
+            } else {
+                Ok(Vec::new())
+            }
+        };
+        let (json, graph) = tokio::try_join!(self.show(out), graph)?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Planned { text: text(&finished.stdout), json, graph: text(&graph), state: state? })
+    }
+
+    pub async fn show(&self, plan: &Path) -> Result<Vec<u8>> {
+        self.output(&self.with_static_variables(&["show", "-json"], Some(&plan.to_string_lossy())), Code::PlanFailed)
+            .await
+    }
+
+    pub async fn pull_state(&self, brakes: &Brakes) -> Result<State> {
+        let json = self
+            .output_under(brakes, &self.with_static_variables(&["state", "pull", "-no-color"], None), Code::InitFailed)
+            .await?;
+        State::parse(&json, self.cx.log.secrets())
+    }
+
+    /// Applies the saved plan. Error diagnostics come back in `stderr`.
+    pub async fn apply(&self, plan: &Path, mut on_event: impl FnMut(Event)) -> Result<Finished> {
+        let mut command = self.command(["apply", "-json", "-input=false"]);
+        command.args(
+            self.extra_args
+                .iter()
+                .filter(|arg| ["-parallelism=", "-lock-timeout="].iter().any(|flag| arg.starts_with(flag))),
+        );
+        // The plan file holds every other variable.
+        if self.module.variables.values().any(|variable| variable.ephemeral)
+            || self.engine.kind == crate::request::EngineKind::Tofu
+        {
+            command.args(self.variable_args());
+        }
+        command.arg(plan);
+        let mut errors = Vec::new();
+        let on_line = |line: Vec<u8>| match serde_json::from_str(&String::from_utf8_lossy(&line)) {
+            Ok(Event::Diagnostic { diagnostic }) => {
+                errors.extend(diagnostic.is_error().then(|| format!("Error: {diagnostic}\n")))
+            }
+            Ok(event) => on_event(event),
+            // Such as the state that Terraform prints when it can save it nowhere.
+            Err(_) => {}
+        };
+        let finished = process::run_by_line(command, &self.cx.brakes, on_line).await?;
+        Ok(Finished { stderr: errors.concat() + &finished.stderr, ..finished })
+    }
+
+    pub async fn push_state(&self, file: &Path) -> Result<()> {
+        let args = ["state", "push", "-no-color", "-lock=false"];
+        self.output_under(
+            &Brakes::none(),
+            &self.with_static_variables(&args, Some(&file.to_string_lossy())),
+            Code::StateNotSaved,
+        )
+        .await
+        .map(drop)
+    }
+
+    pub async fn force_unlock(&self, lock_id: &str) -> Result<()> {
+        let args = self.with_static_variables(&["force-unlock", "-no-color", "-force"], Some(lock_id));
+        self.output_under(&Brakes::none(), &args, Code::StateLocked).await.map(drop)
+    }
+
+    /// The errors that `validate` finds.
+    pub async fn validate(&self) -> Result<Vec<Diagnostic>> {
+        #[derive(Deserialize)]
+        struct Verdict {
+            diagnostics: Vec<Diagnostic>,
+        }
+        let finished = process::run(self.command(["validate", "-json"]), &self.cx.brakes).await?;
+        let verdict: Verdict = serde_json::from_slice(&finished.stdout)
+            .map_err(|_| self.failure(Code::ValidationFailed, "validate", &finished))?;
+        Ok(verdict.diagnostics.into_iter().filter(Diagnostic::is_error).collect())
+    }
+
+    /// `file:line` for the first line of each file that `fmt` would change. It rewrites them: the tree is a copy.
+    pub async fn unformatted(&self) -> Result<Vec<String>> {
+        let is_ours = |file: &std::path::PathBuf| {
+            file.extension().is_some_and(|ending| ending == "tf" || ending == "tofu" || ending == "tfvars")
+                && !file
+                    .strip_prefix(&self.dir)
+                    .is_ok_and(|inside| inside.iter().any(|part| part.to_string_lossy().starts_with('.')))
+        };
+        let files: Vec<_> = files_under(&self.dir)?.into_iter().filter(is_ours).collect();
+        let before = files.iter().map(|file| super::config::read(file)).collect::<Result<Vec<_>>>()?;
+        self.output(&["fmt", "-recursive", "-no-color"], Code::ValidationFailed).await?;
+        let mut places = Vec::new();
+        for (file, before) in files.iter().zip(before) {
+            let after = super::config::read(file)?;
+            if before != after {
+                let line = before.lines().zip(after.lines()).take_while(|(old, new)| old == new).count() + 1;
+                places.push(format!("{}:{line}", file.strip_prefix(&self.dir).map_err(Error::internal)?.display()));
+            }
+        }
+        Ok(places)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_is_one_argument() {
+        let request =
+            Request::parse(r#"{"command":"plan","targets":"a.b[\"x; rm y\"]","replace":["c.d"],"destroy":true}"#)
+                .unwrap();
+        let expected = [
+            "-input=false",
+            "-no-color",
+            "-lock=false",
+            "-detailed-exitcode",
+            "-out=/p",
+            r#"-target=a.b["x; rm y"]"#,
+            "-replace=c.d",
+            "-destroy",
+        ];
+        assert_eq!(plan_args(&request, Path::new("/p")), expected);
+    }
+}

@@ -1,0 +1,100 @@
+//! The one owner of what children find in their environment.
+
+use std::{collections::BTreeMap, ffi::OsString, path::Path};
+
+use futures_util::future::try_join_all;
+
+use super::{git, tools};
+use crate::{
+    aws::{self, Aws},
+    child::JOB_MARK,
+    error::Result,
+    redact::Secrets,
+    request::{Request, entries},
+};
+
+pub type Env = BTreeMap<OsString, OsString>;
+
+/// With these a child could answer for the function.
+const LAMBDA_ONLY: &[&str] = &["AWS_LAMBDA_RUNTIME_API", "_HANDLER", "_X_AMZN_TRACE_ID"];
+/// Whoever starts tfrelay may set these, though a request may not.
+const DEPLOYERS_OWN: &[&str] = &["TF_CLI_CONFIG_FILE", "LD_LIBRARY_PATH"];
+
+pub struct Place<'a> {
+    pub job_id: &'a str,
+    pub tmp: &'a Path,
+    /// In Lambda a home of the job's own, so that no `~/.gitconfig` or cache reaches the next job.
+    pub home: Option<&'a Path>,
+}
+
+/// The environment for Terraform, and the AWS identity that it holds.
+pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, secrets: &Secrets) -> Result<(Env, Aws)> {
+    let passes = |name: &str| {
+        !LAMBDA_ONLY.contains(&name) && (!Request::steers_terraform(name) || DEPLOYERS_OWN.contains(&name))
+    };
+    let mut env: Env = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
+    env.extend(entries(&request.env).map(|(name, value)| (name.into(), value.into())));
+
+    let fetch = async |(name, reference): (&String, &String)| {
+        aws::secrets::fetch(aws, name, reference).await.map(|value| (name.clone(), value))
+    };
+    for (name, value) in try_join_all(entries(&request.secrets).map(fetch)).await? {
+        secrets.learn(&value);
+        env.insert(name.into(), value.into());
+    }
+    learn_credentials(&env, secrets);
+
+    let mut identity = aws.clone();
+    if let Some(role) = &request.role_arn {
+        let keys = aws::roles::assume(aws, role, place.job_id).await?;
+        env.retain(|name, _| {
+            !["AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ACCESS_KEY", "AWS_SECRET_KEY"]
+                .iter()
+                .any(|other| name == other)
+        });
+        if get(&env, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").is_some() && get(&env, "AWS_ACCESS_KEY_ID").is_none() {
+            // A build may outlast the hour that a chained session has, so Terraform renews its own.
+            let config = place.tmp.join("aws-config");
+            fs_err::write(&config, format!("[default]\nrole_arn = {role}\ncredential_source = EcsContainer\n"))?;
+            set(&mut env, "AWS_CONFIG_FILE", config);
+        } else {
+            set(&mut env, "AWS_ACCESS_KEY_ID", keys.access_key_id());
+            set(&mut env, "AWS_SECRET_ACCESS_KEY", keys.secret_access_key());
+            set(&mut env, "AWS_SESSION_TOKEN", keys.session_token().unwrap_or_default());
+        }
+        learn_credentials(&env, secrets);
+        identity = aws.acting_as(role, keys).await;
+    }
+
+    set(&mut env, JOB_MARK, place.job_id);
+    set(&mut env, "TMPDIR", place.tmp);
+    set(&mut env, "TF_IN_AUTOMATION", "1");
+    set(&mut env, "TF_INPUT", "0");
+    set(&mut env, "CHECKPOINT_DISABLE", "1");
+    if let Some(home) = place.home {
+        set(&mut env, "HOME", home);
+    }
+    let inherited = env.get(&OsString::from("PATH")).cloned().unwrap_or_default();
+    let path = tools::bundled_dirs().into_iter().chain(std::env::split_paths(&inherited));
+    set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
+    git::configure(&mut env, secrets, place.home.is_some());
+    Ok((env, identity))
+}
+
+pub fn set(env: &mut Env, name: &str, value: impl Into<OsString>) {
+    env.insert(name.into(), value.into());
+}
+
+pub fn get<'a>(env: &'a Env, name: &str) -> Option<&'a str> {
+    env.get(&OsString::from(name))?.to_str()
+}
+
+/// Real credentials are long. A short one is a placeholder such as `test`, which is no secret.
+fn learn_credentials(env: &Env, secrets: &Secrets) {
+    const ENDINGS: &[&str] = &["_SECRET_ACCESS_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
+    for (name, value) in env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
+        if value.len() >= 16 && (name.starts_with("TF_TOKEN_") || ENDINGS.iter().any(|ending| name.ends_with(ending))) {
+            secrets.learn(value);
+        }
+    }
+}

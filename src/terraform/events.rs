@@ -1,0 +1,82 @@
+//! Terraform's machine-readable messages.
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// Printed only once the state lock is held.
+    PlannedChange,
+    ApplyStart {
+        hook: Hook,
+    },
+    ApplyProgress {
+        hook: Hook,
+    },
+    ApplyComplete {
+        hook: Hook,
+    },
+    ApplyErrored {
+        hook: Hook,
+    },
+    Diagnostic {
+        diagnostic: Diagnostic,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+pub struct Hook {
+    pub resource: Resource,
+    #[serde(default)]
+    pub action: String,
+    /// May be a secret, so it is never logged.
+    pub id_value: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Resource {
+    pub addr: String,
+}
+
+/// The quoted source and values are left out: they may hold secrets.
+#[derive(Deserialize)]
+pub struct Diagnostic {
+    pub severity: String,
+    pub summary: String,
+    #[serde(default)]
+    pub detail: String,
+    pub address: Option<String>,
+    pub range: Option<Range>,
+}
+
+#[derive(Deserialize)]
+pub struct Range {
+    pub filename: String,
+    pub start: Position,
+}
+
+#[derive(Deserialize)]
+pub struct Position {
+    pub line: u64,
+}
+
+impl Diagnostic {
+    pub fn is_error(&self) -> bool {
+        self.severity == "error"
+    }
+}
+
+impl std::fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(range) = &self.range {
+            write!(f, "{}:{}: ", range.filename, range.start.line)?;
+        }
+        if let Some(address) = &self.address {
+            write!(f, "{address}: ")?;
+        }
+        write!(f, "{}", self.summary)?;
+        if self.detail.is_empty() { Ok(()) } else { write!(f, "\n{}", self.detail.trim_end()) }
+    }
+}

@@ -1,0 +1,263 @@
+//! Making a root module ready: its backend, its modules and its providers.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::json;
+
+use super::{
+    Root,
+    config::{Module, provider_address},
+    process,
+    version::satisfies,
+};
+use crate::{
+    error::{Code, Error, Result},
+    provider::{
+        Package,
+        lock_file::{self, LockFile},
+        platform,
+        relay::Relay,
+    },
+    request::{Lockfile, entries},
+    settings::ProviderMode,
+    text,
+};
+
+/// Sorts last, so that it overrides the user's own override files.
+const LOCAL_STATE_OVERRIDE: &str = "zz_tfrelay_override.tf.json";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setup {
+    /// A source: everything is installed.
+    Source,
+    /// A source that is only validated, with no backend.
+    WithoutBackend,
+    /// A bundle: only the providers are missing.
+    Bundle,
+}
+
+impl Root<'_> {
+    /// `ahead` is how many processes of each provider the coming commands are sure to need.
+    pub(super) async fn prepare(&mut self, setup: Setup, wrapper_args: &[String], ahead: usize) -> Result<()> {
+        let committed = LockFile::read(&self.dir)?;
+        let (mut packages, refusal) = self.find_pinned(&committed).await?;
+        self.relay = self.new_relay()?;
+        for package in packages.values() {
+            self.provide(package, ahead).await?;
+        }
+
+        let mut args = self.init_args(setup, wrapper_args);
+        if setup != Setup::Bundle || packages.len() < committed.pins.len() {
+            if setup == Setup::Source && self.cx.state_home.is_some() {
+                self.drop_copied_state();
+            }
+            // A mismatch matters only if Terraform needs that provider, and then init fails too.
+            self.init(&args, &packages, &committed)
+                .await
+                .map_err(|error| refusal.filter(|_| error.code == Code::InitFailed).unwrap_or(error))?;
+        }
+
+        let children = Module::read_children(&self.dir, self.engine.kind)?;
+        if self.attachments().is_some()
+            && let Some(doubt) = self.doubt(&children, &packages)
+        {
+            self.cx.log.say(format!("running providers direct: {doubt}"));
+            self.relay = None;
+            for package in packages.values() {
+                self.provide(package, 0).await?;
+            }
+            if setup != Setup::Bundle {
+                self.init(&args, &packages, &committed).await?;
+            }
+        }
+        self.words =
+            children.into_iter().flat_map(|module| module.words).chain(self.module.words.iter().cloned()).collect();
+        self.adopt_installed(&committed, &mut packages, ahead).await?;
+        self.set_types([]);
+
+        if setup == Setup::Source && self.move_local_state_home()? {
+            args.retain(|arg| !arg.starts_with("-backend-config"));
+            args.push("-reconfigure".into());
+            self.init(&args, &packages, &committed).await?;
+        }
+        Ok(())
+    }
+
+    async fn find_pinned(&self, committed: &LockFile) -> Result<(BTreeMap<String, Package>, Option<Error>)> {
+        let (mut packages, mut refusal) = (BTreeMap::new(), None);
+        for (address, pin) in committed.pins.iter().filter(|(_, pin)| !pin.hashes.is_empty()) {
+            match self.cx.providers.find(address, pin, self.engine.kind).await {
+                Ok(found) => packages.extend(found.map(|package| (address.clone(), package))),
+                Err(error) if error.code == Code::ProviderMismatch => refusal = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((packages, refusal))
+    }
+
+    pub(super) fn new_relay(&self) -> Result<Option<Relay>> {
+        if self.cx.settings.providers == ProviderMode::Direct {
+            return Ok(None);
+        }
+        // A few providers change their schema by an environment variable.
+        let steering = entries(&self.cx.request.env)
+            .filter(|(name, _)| !["TF_VAR_", "AWS_"].iter().any(|prefix| name.starts_with(prefix)));
+        let variant = json!(steering.collect::<Vec<_>>()).to_string();
+        Relay::new(
+            &self.dir,
+            self.env.clone(),
+            &self.cx.tmp,
+            self.cx.providers.schemas(),
+            &variant,
+            self.cx.brakes.stop.clone(),
+        )
+        .map(Some)
+    }
+
+    /// Through the relay if it can be, and otherwise where Terraform looks for it.
+    async fn provide(&mut self, package: &Package, ahead: usize) -> Result<()> {
+        let installed = self.dir.join(".terraform/providers");
+        if let Some(relay) = &mut self.relay {
+            let served = self.cx.brakes.drain.run_until_cancelled(relay.serve(package, ahead)).await;
+            if served.ok_or_else(|| super::root::out_of_time(&format!("starting {}", package.address)))?? {
+                // Terraform hashes whatever is installed, even a provider that it reattaches to.
+                let _ = fs_err::remove_dir_all(installed.join(&package.address));
+                return Ok(());
+            }
+            self.cx.log.say(format!("running {} direct: its schema comes with diagnostics", package.address));
+        }
+        self.has_direct_providers = true;
+        package.link_into(&installed)
+    }
+
+    fn init_args(&self, setup: Setup, wrapper_args: &[String]) -> Vec<String> {
+        let mut args: Vec<String> = vec!["init".into()];
+        args.extend(
+            wrapper_args
+                .iter()
+                .filter(|arg| !["-upgrade", "-lockfile"].iter().any(|flag| arg.starts_with(flag)))
+                .cloned(),
+        );
+        args.extend(["-input=false", "-no-color", "-lock=false"].map(String::from));
+        match setup {
+            Setup::Source => args.extend(entries(&self.cx.request.backend_config).map(|(name, value)| {
+                format!("-backend-config={name}={}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            })),
+            Setup::WithoutBackend => args.push("-backend=false".into()),
+            Setup::Bundle => args.extend(["-backend=false", "-get=false"].map(String::from)),
+        }
+        // OpenTofu evaluates variables in backends and module sources.
+        if setup != Setup::WithoutBackend && self.engine.kind == crate::request::EngineKind::Tofu {
+            args.extend(self.variables.iter().flat_map(|variables| variables.args.clone()));
+        }
+        args
+    }
+
+    async fn init(&self, args: &[String], packages: &BTreeMap<String, Package>, committed: &LockFile) -> Result<()> {
+        // Of this command's own, so that no two inits ever write to one cache.
+        let view = self.view.path();
+        let mut extra_env = Vec::new();
+        let mut args = args.to_vec();
+        if let Some(mirror) = &self.cx.settings.provider_mirror {
+            packages.values().try_for_each(|package| package.link_into(view))?;
+            args.extend([mirror.as_path(), view].map(|dir| format!("-plugin-dir={}", dir.display())));
+        } else if committed.pins.is_empty() && self.cx.providers.offer_all(view).await? {
+            extra_env =
+                vec![("TF_PLUGIN_CACHE_DIR", view), ("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", Path::new("1"))];
+        }
+        let run = async |in_workspace: bool| {
+            let mut command = self.command(&args);
+            command.envs(extra_env.clone());
+            if !in_workspace {
+                command.env_remove("TF_WORKSPACE");
+            }
+            process::run(command, &self.cx.brakes).await
+        };
+        let mut finished = run(true).await?;
+        // Init refuses a workspace that does not exist yet; the first apply creates it.
+        if !finished.status.success() && !finished.interrupted && self.cx.request.workspace.is_some() {
+            finished = run(false).await?;
+        }
+        if finished.status.success() { Ok(()) } else { Err(self.failure(Code::InitFailed, "init", &finished)) }
+    }
+
+    /// Terraform does not check a reattached provider's version, so the relay must be sure of it.
+    fn doubt(&self, children: &[Module], packages: &BTreeMap<String, Package>) -> Option<String> {
+        let modules = || children.iter().chain([&self.module]);
+        if modules().any(|module| !module.understood) {
+            return Some("a module's required providers could not be read".into());
+        }
+        modules().flat_map(|module| &module.provider_constraints).find_map(|(source, constraint)| {
+            let package = packages.get(&provider_address(source, self.engine.kind))?;
+            let holds = package.version.parse().ok().and_then(|version| satisfies(&version, constraint));
+            (holds != Some(true))
+                .then(|| format!("{} {} may not satisfy {constraint:?}", package.address, package.version))
+        })
+    }
+
+    /// Checks and keeps the providers that Terraform has just installed, before any of them runs.
+    async fn adopt_installed(
+        &mut self,
+        committed: &LockFile,
+        packages: &mut BTreeMap<String, Package>,
+        ahead: usize,
+    ) -> Result<()> {
+        let written = LockFile::read(&self.dir)?;
+        let pinned = |address: &String| committed.pins.get(address).filter(|pin| !pin.hashes.is_empty());
+        let unpinned: Vec<_> = written.pins.keys().filter(|address| pinned(address).is_none()).collect();
+        if self.cx.request.lockfile == Some(Lockfile::Readonly) && !unpinned.is_empty() {
+            return Err(Code::LockfileIncomplete.error(
+                format!("lockfile is readonly, and {} does not pin {}", lock_file::NAME, text::list(unpinned, 10)),
+                format!("Run {} and commit the lock file.", lock_file::lock_command(self.engine.kind)),
+            ));
+        }
+        let mut completed = written.clone();
+        for (address, pin) in &mut completed.pins {
+            if !packages.contains_key(address) {
+                let installed = self.dir.join(".terraform/providers").join(address).join(&pin.version).join(platform());
+                let package =
+                    self.cx.providers.adopt(address, &installed, pinned(address), pin, self.engine.kind).await?;
+                self.provide(&package, ahead).await?;
+                packages.insert(address.clone(), package);
+            }
+            // As init would, so that apply knows the very binary that planned.
+            pin.hashes.insert(packages[address].h1.clone());
+        }
+        if completed != written { completed.write(&self.dir) } else { Ok(()) }
+    }
+
+    /// Init would offer to migrate a copy of the state that lies in the user's folder.
+    fn drop_copied_state(&self) {
+        let _ = fs_err::remove_file(self.dir.join("terraform.tfstate"));
+        let _ = fs_err::remove_dir_all(self.dir.join("terraform.tfstate.d"));
+    }
+
+    /// Points a local backend at the user's own folder. `true` if the backend has changed.
+    fn move_local_state_home(&self) -> Result<bool> {
+        let backend = self.backend();
+        if !backend.is_local() {
+            return Ok(false);
+        }
+        let home = self.cx.state_home.as_ref().ok_or_else(local_state_refused)?;
+        // Terragrunt's cache is as disposable as the sandbox.
+        let base = super::terragrunt::unit_of(&self.dir);
+        let place = |setting, default| base.join(backend.setting(setting).unwrap_or(default));
+        let places = [place("path", "terraform.tfstate"), place("workspace_dir", "terraform.tfstate.d")];
+        let [path, workspaces] = places
+            .clone()
+            .map(|path| path.strip_prefix(&self.cx.tree).map_or(path.clone(), |inside| home.join(inside)));
+        if places == [path.clone(), workspaces.clone()] {
+            return Ok(false);
+        }
+        let settings = json!({"terraform": {"backend": {"local": {"path": path, "workspace_dir": workspaces}}}});
+        fs_err::write(self.dir.join(LOCAL_STATE_OVERRIDE), settings.to_string())?;
+        Ok(true)
+    }
+}
+
+pub fn local_state_refused() -> Error {
+    Code::LocalState.error(
+        "the configuration keeps its state in a local file, which would be lost with this sandbox",
+        r#"Add a remote backend, such as backend "s3" with use_lockfile = true. Its settings may come from backend_config."#,
+    )
+}

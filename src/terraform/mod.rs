@@ -1,0 +1,47 @@
+//! Terraform, OpenTofu and Terragrunt as child processes.
+
+pub mod backend;
+mod commands;
+mod config;
+pub mod environment;
+pub mod events;
+mod git;
+mod init;
+pub mod mocks;
+pub mod process;
+mod root;
+pub mod session;
+pub mod shim;
+pub mod state;
+pub mod terragrunt;
+pub mod tools;
+mod variables;
+mod version;
+
+use std::path::PathBuf;
+
+pub use config::has_terraform_files;
+pub use init::local_state_refused;
+pub use root::{Root, out_of_time};
+
+use crate::{aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings};
+
+/// What every unit of one job shares.
+pub struct Context {
+    pub settings: Settings,
+    /// The request as planned, completed from `tfrelay.toml`.
+    pub request: Request,
+    /// The unpacked source.
+    pub tree: PathBuf,
+    /// The user's own folder, which keeps local state. `None` where local state would be lost.
+    pub state_home: Option<PathBuf>,
+    /// Private, short enough for sockets, and gone after the job.
+    pub tmp: PathBuf,
+    pub env: environment::Env,
+    /// The identity that Terraform has.
+    pub aws: Aws,
+    pub tools: tools::Tools,
+    pub providers: ProviderStore,
+    pub brakes: process::Brakes,
+    pub log: Log,
+}

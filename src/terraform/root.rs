@@ -1,0 +1,159 @@
+//! One root module on disk, with its engine and its environment.
+
+use std::{
+    collections::HashSet,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use tokio::process::Command;
+
+use super::{
+    Context,
+    backend::Backend,
+    config::{self, Module},
+    environment::{self, Env},
+    git,
+    process::{self, Finished},
+    tools::Engine,
+    variables::{Variables, hide_quoted_values},
+};
+use crate::{
+    error::{Code, Error, Result, disk_full},
+    provider::relay::Relay,
+    store::unpack::free_bytes,
+};
+
+pub struct Root<'a> {
+    pub(super) cx: &'a Context,
+    pub dir: PathBuf,
+    pub engine: Engine,
+    pub(super) env: Env,
+    pub(super) module: Module,
+    /// Whether Terragrunt stands around it, and the arguments that it adds to the command.
+    pub(super) wrapped: bool,
+    pub(super) extra_args: Vec<String>,
+    pub(super) variables: Option<Variables>,
+    pub(super) relay: Option<Relay>,
+    /// Links to providers on local disk, laid out as a mirror.
+    pub(super) view: tempfile::TempDir,
+    /// The words of every module, known after `init`.
+    pub(super) words: HashSet<String>,
+    /// Some provider is Terraform's own child, so an interrupt cancels its calls.
+    pub has_direct_providers: bool,
+}
+
+impl<'a> Root<'a> {
+    /// `version` is the engine's exact version, for a plan that was already made.
+    pub async fn at(cx: &'a Context, dir: &Path, mut env: Env, version: Option<&str>) -> Result<Self> {
+        let kind = cx.request.engine();
+        if !config::has_terraform_files(dir, kind) {
+            // Terraform would plan to destroy everything in the state.
+            return Err(Code::NoTerraformFiles.error(
+                format!("{} has no Terraform files", dir.strip_prefix(&cx.tree).unwrap_or(dir).display()),
+                "Point dir, or the unit's source, at a root module. To destroy a stack, plan it with destroy.",
+            ));
+        }
+        let module = Module::read(dir, kind)?;
+        let wanted: Vec<String> = match version {
+            Some(exact) => vec![exact.to_owned()],
+            None => {
+                module.required_versions.iter().cloned().chain(config::pinned_version(dir, &cx.tree, kind)).collect()
+            }
+        };
+        let engine = cx.tools.engine(kind, &wanted).await?;
+        if let Some(workspace) = &cx.request.workspace {
+            environment::set(&mut env, "TF_WORKSPACE", workspace);
+        }
+        let (dir, extra_args, words) = (dir.to_owned(), Vec::new(), HashSet::new());
+        Ok(Self {
+            cx,
+            dir,
+            engine,
+            env,
+            module,
+            wrapped: false,
+            extra_args,
+            variables: None,
+            relay: None,
+            view: tempfile::tempdir_in(&cx.tmp)?,
+            words,
+            has_direct_providers: false,
+        })
+    }
+
+    pub fn backend(&self) -> Backend {
+        Backend::read(&self.dir, environment::get(&self.env, "TF_WORKSPACE"))
+    }
+
+    pub fn declared_outputs(&self) -> &[String] {
+        &self.module.outputs
+    }
+
+    pub(super) fn attachments(&self) -> Option<String> {
+        self.relay.as_ref()?.attachments()
+    }
+
+    pub(super) fn command<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Command {
+        let mut command = Command::new(&self.engine.program);
+        command.args(args).current_dir(&self.dir).env_clear().envs(&self.env);
+        command.envs(self.attachments().map(|attachments| ("TF_REATTACH_PROVIDERS", attachments)));
+        command
+    }
+
+    /// Runs a command that is safe to interrupt, and returns what it printed.
+    pub(super) async fn output(&self, args: &[&str], code: Code) -> Result<Vec<u8>> {
+        self.output_under(&self.cx.brakes, args, code).await
+    }
+
+    pub(super) async fn output_under(&self, brakes: &process::Brakes, args: &[&str], code: Code) -> Result<Vec<u8>> {
+        let finished = process::run(self.command(args), brakes).await?;
+        if finished.status.success() { Ok(finished.stdout) } else { Err(self.failure(code, args[0], &finished)) }
+    }
+
+    /// Explains a failed command in Terraform's own words.
+    pub fn failure(&self, code: Code, command: &str, finished: &Finished) -> Error {
+        let what = format!("{} {command}", self.engine.kind.program());
+        if finished.interrupted {
+            return out_of_time(&what);
+        }
+        let crashes = self.relay.as_ref().map(Relay::crashes).unwrap_or_default();
+        let words = [vec![hide_quoted_values(&finished.stderr)], crashes.clone()].concat().join("\n");
+        if free_bytes(&self.dir) < 1 << 20 {
+            return disk_full(format!("{what} failed:\n{}", words.trim()));
+        }
+        let code = if crashes.is_empty() || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
+        code.error(format!("{what} failed ({}):\n{}", finished.status, words.trim()), self.hint(code, &words))
+    }
+
+    fn hint(&self, code: Code, words: &str) -> String {
+        let flat = words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let lock_command = crate::provider::lock_file::lock_command(self.engine.kind);
+        match code {
+            _ if flat.contains("shared config profile") => PROFILE_HINT.into(),
+            Code::InitFailed if flat.contains("checksums") => {
+                format!("The provider does not match the lock file. Run {lock_command} and commit it.")
+            }
+            Code::InitFailed => git::hint(&flat)
+                .unwrap_or_else(|| "Correct the backend, module or provider that it names, and plan again.".into()),
+            Code::ApplyFailed => {
+                "What finished is in the state. Correct the cause, then plan again: this plan is not started twice."
+                    .into()
+            }
+            Code::ProviderFailed => {
+                "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay."
+                    .into()
+            }
+            _ => "Correct what it names, and try again.".into(),
+        }
+    }
+}
+
+pub const PROFILE_HINT: &str = "The configuration names an AWS profile, and there is none here. Remove `profile`, and give role_arn in the request to choose an account.";
+
+pub fn out_of_time(what: &str) -> Error {
+    Code::TimedOut.error(
+        format!("{what} was interrupted before it finished, and changed nothing"),
+        "Try again. If time ran out, raise the function's timeout or memory, or split the stack. A provider that hangs looks the same.",
+    )
+}

@@ -1,0 +1,128 @@
+//! A unit made ready for one command, with Terragrunt around it if it is Terragrunt's.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Context, Root,
+    init::Setup,
+    state::Outputs,
+    terragrunt::{Handover, Wrapper},
+    variables::Variables,
+};
+use crate::error::{Code, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Plan,
+    Validate,
+    /// Of a plan in a bundle.
+    Apply,
+    /// Reading or mending the state of a bundle's unit.
+    Inspect,
+    /// Reading the state of a source's unit.
+    ReadOutputs,
+}
+
+pub struct Target<'a> {
+    /// The unit's path from the top of the source.
+    pub name: &'a str,
+    pub terragrunt: bool,
+    /// The engine's exact version, once a plan has fixed it.
+    pub version: Option<&'a str>,
+    /// The outputs of the units that it depends on.
+    pub upstream: &'a BTreeMap<String, Outputs>,
+}
+
+pub struct Session<'a> {
+    pub root: Root<'a>,
+    waiting: Option<(Wrapper<'a>, Handover)>,
+}
+
+impl Purpose {
+    /// How the unit is set up, and how many processes of each provider it will need.
+    fn needs(self) -> (Setup, usize) {
+        match self {
+            Self::Plan => (Setup::Source, 2),
+            Self::Validate => (Setup::WithoutBackend, 1),
+            Self::Apply => (Setup::Bundle, 2),
+            Self::Inspect => (Setup::Bundle, 0),
+            Self::ReadOutputs => (Setup::Source, 0),
+        }
+    }
+
+    /// What Terragrunt is told, so that it picks the right hooks and arguments.
+    fn terragrunt_args(self, destroys: bool) -> &'static [&'static str] {
+        match (self, destroys) {
+            (Self::Plan, false) => &["plan"],
+            (Self::Plan, true) => &["plan", "-destroy"],
+            (Self::Apply, false) => &["apply"],
+            (Self::Apply, true) => &["apply", "-destroy"],
+            (Self::Validate, _) => &["validate"],
+            (Self::Inspect | Self::ReadOutputs, _) => &["state", "pull"],
+        }
+    }
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(cx: &'a Context, target: &Target<'a>, purpose: Purpose) -> Result<Self> {
+        let (setup, ahead) = purpose.needs();
+        if !target.terragrunt {
+            let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
+            root.variables = Some(Variables::gather(&root)?);
+            root.prepare(setup, &[], ahead).await?;
+            return Ok(Self { root, waiting: None });
+        }
+
+        let args = [&["run", "--"], purpose.terragrunt_args(cx.request.destroys())].concat();
+        let mut wrapper = Wrapper::start(cx, target.name, &args, target.upstream).await?;
+        let mut prepared: Option<Root<'a>> = None;
+        loop {
+            let call = wrapper.next(prepared.as_ref().and_then(Root::attachments)).await?.ok_or_else(|| {
+                Code::TerragruntFailed.error(
+                    format!("Terragrunt skipped {}", target.name),
+                    "Exclude it for all actions, or leave it out of dir.",
+                )
+            })?;
+            let is_init = call.command == "init";
+            let mut root = Root::at(cx, &call.dir, call.env.clone(), target.version).await?;
+            root.wrapped = true;
+            if !is_init {
+                root.extra_args = call.args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
+            }
+            root.variables = Some(Variables::gather(&root)?);
+            match prepared.take() {
+                // Providers see the environment, so they are kept only if Terragrunt left it alone.
+                Some(earlier) if earlier.env == root.env => {
+                    root = Root { extra_args: root.extra_args, variables: root.variables, ..earlier }
+                }
+                Some(_) => root.prepare(Setup::Bundle, &[], ahead).await?,
+                None => root.prepare(setup, if is_init { &call.args } else { &[] }, ahead).await?,
+            }
+            if !is_init {
+                return Ok(Self { root, waiting: Some((wrapper, call)) });
+            }
+            prepared = Some(root);
+            call.finish(true).await;
+        }
+    }
+
+    /// Lets Terragrunt run its hooks for the command's success or failure.
+    pub async fn close(self, success: bool) -> Result<()> {
+        let Some((mut wrapper, call)) = self.waiting else { return Ok(()) };
+        call.finish(success).await;
+        loop {
+            match wrapper.next(self.root.attachments()).await {
+                // A retry by Terragrunt must not start the plan again.
+                Ok(Some(retry)) => retry.finish(false).await,
+                Err(error) if success => return Err(error),
+                _ => return Ok(()),
+            }
+        }
+    }
+}
+
+/// Flags that tfrelay sets for itself.
+fn is_ours(arg: &str) -> bool {
+    ["-no-color", "-destroy", "-json", "-auto-approve"].contains(&arg)
+        || ["-input=", "-out=", "-lock="].iter().any(|flag| arg.starts_with(flag))
+}

@@ -1,0 +1,163 @@
+//! Finding programs: in the package, in a layer, on `PATH`, then in the store.
+
+use std::{
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use semver::Version;
+use serde::Deserialize;
+
+use super::version::satisfies;
+use crate::{
+    digest,
+    error::{Code, Result, blocking},
+    request::EngineKind,
+    store::{Store, layout},
+    text,
+};
+
+#[derive(Clone)]
+pub struct Engine {
+    pub kind: EngineKind,
+    pub program: PathBuf,
+    pub version: Version,
+}
+
+pub struct Tools {
+    store: Store,
+    cache: PathBuf,
+    turn: tokio::sync::Mutex<()>,
+}
+
+pub fn package_dir() -> Option<PathBuf> {
+    let own_dir = || Some(std::env::current_exe().ok()?.parent()?.to_owned());
+    std::env::var_os("LAMBDA_TASK_ROOT").map(PathBuf::from).or_else(own_dir)
+}
+
+pub fn bundled_dirs() -> Vec<PathBuf> {
+    package_dir()
+        .map(|package| package.join("bin"))
+        .into_iter()
+        .chain(["/opt/bin".into()])
+        .filter(|dir| dir.is_dir())
+        .collect()
+}
+
+fn installed(name: &str) -> impl Iterator<Item = PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let dirs: Vec<_> = bundled_dirs().into_iter().chain(std::env::split_paths(&path)).collect();
+    let runnable =
+        |file: &PathBuf| file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
+    dirs.into_iter().filter_map(move |dir| std::path::absolute(dir.join(name)).ok()).filter(runnable)
+}
+
+impl Tools {
+    pub fn new(store: &Store, cache: PathBuf) -> Self {
+        Self { store: store.clone(), cache, turn: tokio::sync::Mutex::default() }
+    }
+
+    /// The first engine that meets every constraint. One that cannot be read is left to the engine.
+    pub async fn engine(&self, kind: EngineKind, constraints: &[String]) -> Result<Engine> {
+        let _turn = self.turn.lock().await;
+        let suits = |version: &Version| constraints.iter().all(|wanted| satisfies(version, wanted) != Some(false));
+        let (name, mut seen) = (kind.program(), Vec::new());
+        for program in installed(name) {
+            let (memory, asked) = (self.cache.join("versions"), program.clone());
+            match blocking(move || Ok(version_of(&asked, &memory))).await? {
+                Some(version) if suits(&version) => return Ok(Engine { kind, program, version }),
+                Some(version) => seen.push(format!("{version} ({})", program.display())),
+                None => seen.push(format!("{} (which does not tell its version)", program.display())),
+            }
+        }
+        for version in self.stored_versions(name).await? {
+            if suits(&version) {
+                return Ok(Engine { kind, program: self.fetch(name, &version).await?, version });
+            }
+            seen.push(format!("{version} (in the store)"));
+        }
+        let wanted =
+            if constraints.is_empty() { String::new() } else { format!(" that matches {}", constraints.join(" and ")) };
+        Err(self.not_found(name, format!("there is no {name}{wanted}; available: {}", text::list(seen, 20))))
+    }
+
+    pub async fn terragrunt(&self) -> Result<PathBuf> {
+        const NAME: &str = "terragrunt";
+        let _turn = self.turn.lock().await;
+        if let Some(program) = installed(NAME).next() {
+            return Ok(program);
+        }
+        match self.stored_versions(NAME).await?.first() {
+            Some(version) => self.fetch(NAME, version).await,
+            None => Err(self.not_found(NAME, "dir holds Terragrunt units, and there is no terragrunt".into())),
+        }
+    }
+
+    fn not_found(&self, name: &str, cause: String) -> crate::error::Error {
+        let place = self.store.location(&format!("{}VERSION/{name}", layout::tools(name)));
+        Code::ToolNotFound.error(
+            cause,
+            format!("Put it on PATH, or at {place} with its SHA-256 in {name}.sha256 beside it. The runner module's `tools` input does that."),
+        )
+    }
+
+    /// Newest first.
+    async fn stored_versions(&self, name: &str) -> Result<Vec<Version>> {
+        let prefix = layout::tools(name);
+        let version = |key: &String| key.strip_prefix(&prefix)?.strip_suffix(name)?.strip_suffix('/')?.parse().ok();
+        let mut versions: Vec<Version> = self.store.list(&prefix).await?.iter().filter_map(version).collect();
+        versions.sort_by(|a, b| b.cmp(a));
+        Ok(versions)
+    }
+
+    async fn fetch(&self, name: &str, version: &Version) -> Result<PathBuf> {
+        let key = format!("{}{version}/{name}", layout::tools(name));
+        let altered = |why: &str| {
+            Code::ToolAltered.error(
+                format!("{} {why}", self.store.location(&key)),
+                format!("Upload it again, with `sha256sum {name}` in {name}.sha256."),
+            )
+        };
+        let (sum, _) =
+            self.store.get(&format!("{key}.sha256")).await?.ok_or_else(|| altered("has no .sha256 beside it"))?;
+        let expected = text::without_bom(&String::from_utf8_lossy(&sum))
+            .split_whitespace()
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        let program = self.cache.join("tools").join(digest::short(&expected)).join(name);
+        let hash = async || {
+            let (memory, file) = (self.cache.join("hashes"), program.clone());
+            blocking(move || Ok(digest::remembered(&memory, &digest::stamp(&file)?, || digest::of_file(&file))?))
+                .await
+                .ok()
+        };
+        if hash().await.as_ref() == Some(&expected) {
+            return Ok(program);
+        }
+        let dir = program.parent().unwrap_or(&self.cache);
+        fs_err::create_dir_all(dir)?;
+        let staged = tempfile::NamedTempFile::new_in(dir)?.into_temp_path();
+        self.store.download(&key, &staged).await?;
+        fs_err::set_permissions(&staged, std::fs::Permissions::from_mode(0o555))?;
+        staged.persist(&program).map_err(std::io::Error::from)?;
+        if hash().await.as_ref() != Some(&expected) {
+            fs_err::remove_file(&program)?;
+            return Err(altered("does not match its .sha256"));
+        }
+        Ok(program)
+    }
+}
+
+fn version_of(program: &Path, memory: &Path) -> Option<Version> {
+    #[derive(Deserialize)]
+    struct Answer {
+        terraform_version: String,
+    }
+    let ask = || {
+        let mut command = std::process::Command::new(program);
+        command.args(["version", "-json"]).current_dir("/").env("CHECKPOINT_DISABLE", "1").env_remove("TF_CLI_ARGS");
+        Ok(serde_json::from_slice::<Answer>(&command.output()?.stdout)?.terraform_version)
+    };
+    digest::remembered(memory, &digest::stamp(program).ok()?, ask).ok()?.parse().ok()
+}

@@ -1,0 +1,89 @@
+//! Fitting, listing and matching text.
+
+/// Cuts the middle out of `text` so that it fits `limit` bytes, and says so.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let note = |cut: usize| format!(" […{cut} bytes cut…] ");
+    let Some(room) = limit.checked_sub(note(text.len()).len()) else {
+        return text[..text.floor_char_boundary(limit)].to_owned();
+    };
+    let head = text.floor_char_boundary(room - room / 3);
+    let tail = text.ceil_char_boundary(text.len() - room / 3);
+    format!("{}{}{}", &text[..head], note(tail - head), &text[tail..])
+}
+
+/// `a, b and 3 more`.
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
+    match items.count() {
+        0 if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `1 warning`, `2 warnings`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let likeness = |other: &str| strsim::jaro_winkler(&name, &other.to_lowercase());
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// Whether `text` is `pattern` with anything in the place of each `wildcard`.
+pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
+    let Some((first, others)) = pattern.split_once(wildcard) else {
+        return pattern == text;
+    };
+    let (middle, last) = others.rsplit_once(wildcard).unwrap_or(("", others));
+    text.strip_prefix(first)
+        .and_then(|rest| middle.split(wildcard).try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some_and(|rest| rest.ends_with(last))
+}
+
+/// A file's text, less the byte order mark that Windows editors add.
+pub fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+/// Property tests take a fixed seed, so that a failure repeats.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn shortened_text_fits_and_says_so(text in "\\PC{0,300}", limit in 40usize..400) {
+            let short = shorten(&text, limit);
+            prop_assert!(short.len() <= limit);
+            prop_assert_eq!(short == text, text.len() <= limit);
+            prop_assert!(short == text || short.contains("bytes cut"));
+        }
+
+        #[test]
+        fn a_glob_agrees_with_its_regex(pattern in "[ab.\\[*]{0,6}", text in "[ab.\\[]{0,6}") {
+            let parts: Vec<_> = pattern.split('*').map(regex::escape).collect();
+            let regex = regex::Regex::new(&format!("^{}$", parts.join(".*"))).unwrap();
+            prop_assert_eq!(matches(&pattern, "*", &text), regex.is_match(&text));
+        }
+    }
+}

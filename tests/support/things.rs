@@ -1,0 +1,51 @@
+//! A small REST service for the `restapi` provider. It never refuses a duplicate, and remembers
+//! every change, so a test can tell what really happened.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::http::{Request, Response, json_of, respond, respond_json};
+
+#[derive(Default)]
+pub struct Things(Mutex<Ledger>);
+
+#[derive(Default, Clone)]
+pub struct Ledger {
+    pub existing: BTreeMap<String, Value>,
+    /// `create NAME`, `update NAME` or `delete NAME`.
+    pub history: Vec<String>,
+}
+
+impl Things {
+    pub fn ledger(&self) -> Ledger {
+        self.0.lock().unwrap().clone()
+    }
+
+    /// A change takes effect at once, and is confirmed after the thing's `millis`.
+    pub fn call(&self, request: &Request) -> Response {
+        let (mut ledger, mut thing) = (self.0.lock().unwrap(), json_of(request.body()));
+        let id = request
+            .uri()
+            .path()
+            .strip_prefix("/things/")
+            .map_or_else(|| format!("id{}", ledger.history.len()), str::to_owned);
+        let action = match request.method().as_str() {
+            "POST" => "create",
+            _ if !ledger.existing.contains_key(&id) => return respond(404, "{}"),
+            "GET" => return respond_json(200, &ledger.existing[&id]),
+            "PUT" => "update",
+            _ => "delete",
+        };
+        if action == "delete" {
+            thing = ledger.existing.remove(&id).unwrap();
+        } else {
+            thing["id"] = json!(id);
+            ledger.existing.insert(id, thing.clone());
+        }
+        ledger.history.push(format!("{action} {}", thing["name"].as_str().unwrap()));
+        drop(ledger);
+        std::thread::sleep(Duration::from_millis(thing["millis"].as_u64().unwrap_or(0)));
+        respond_json(200, &thing)
+    }
+}

@@ -1,0 +1,306 @@
+//! One test's account, buckets, disk and pipeline.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Files, Sandbox,
+    cloud::{Call, Cloud, Fault, SHARED_CACHE},
+    guards::{binary, guarded, tool},
+    http::Server,
+    jobs::Job,
+    moto::Account,
+    text,
+};
+
+pub struct World {
+    pub aws: Account,
+    pub cloud: Arc<Cloud>,
+    pub store: String,
+    pub states: String,
+    pub artifacts: String,
+    pub endpoint: String,
+    dir: tempfile::TempDir,
+    _server: Server,
+}
+
+/// How a pipeline action ended.
+#[derive(Debug)]
+pub struct Action {
+    pub answer: Value,
+    /// The key of its output artifact.
+    pub output: String,
+    pub jobs: usize,
+}
+
+impl Action {
+    #[track_caller]
+    pub fn variables(&self) -> &Value {
+        self.answer
+            .get("outputVariables")
+            .unwrap_or_else(|| panic!("{}", self.answer["failureDetails"]["message"].as_str().unwrap_or("no answer")))
+    }
+
+    #[track_caller]
+    pub fn failure(&self, code: &str) -> &str {
+        let message = self.answer["failureDetails"]["message"].as_str().unwrap_or_default();
+        assert!(message.starts_with(&format!("{code}: ")), "expected {code}, got {:#}", self.answer);
+        message
+    }
+}
+
+pub fn unique() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::build(false)
+    }
+
+    /// For tests of the AWS provider, which is too large to store anew for each.
+    pub fn sharing_cache() -> Self {
+        let world = Self::build(true);
+        Account("100000000000".into()).put(SHARED_CACHE, "");
+        world
+    }
+
+    fn build(shares_cache: bool) -> Self {
+        let number = unique();
+        let aws = Account((100_000_000_000 + number).to_string());
+        let [store, states, artifacts] = ["store", "states", "artifacts"].map(|name| format!("{name}-{number}"));
+        [&store, &states, &artifacts].into_iter().for_each(|bucket| aws.put(bucket, ""));
+        let cloud = Cloud::new(aws.clone(), shares_cache);
+        let serving = cloud.clone();
+        let server = Server::start(move |request| serving.handle(request));
+        Self {
+            aws,
+            cloud,
+            store,
+            states,
+            artifacts,
+            endpoint: server.url(),
+            dir: tempfile::tempdir().unwrap(),
+            _server: server,
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = guarded(program, &self.endpoint);
+        command
+            .current_dir(self.dir.path())
+            .env("TFRELAY_WORK_DIR", self.path("work"))
+            .env("TFRELAY_PROVIDER_MIRROR", tool("mirror"));
+        command
+    }
+
+    /// `tfrelay` in a folder of this world, with a local store.
+    pub fn cli(&self, dir: &str, args: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.current_dir(self.path(dir)).env("HOME", self.path("home")).args(args);
+        command
+    }
+
+    pub fn function(&self, program: &Path, settings: &[(&str, &str)]) -> Command {
+        let mut command = self.command(program);
+        command
+            .env("TFRELAY_BUCKET", &self.store)
+            .env("TFRELAY_ALLOW", "plan,apply,drift,validate,status,unlock")
+            .envs(settings.iter().copied());
+        command
+    }
+
+    pub fn sandbox(&self, settings: &[(&str, &str)]) -> Sandbox {
+        self.start(self.function(&binary(), settings))
+    }
+
+    pub fn start(&self, function: Command) -> Sandbox {
+        Sandbox::start(function, self.path(&format!("log-{}", unique())))
+    }
+
+    /// A new sandbox with an empty disk.
+    pub fn cold_sandbox(&self, settings: &[(&str, &str)]) -> Sandbox {
+        let _ = std::fs::remove_dir_all(self.path("work"));
+        self.sandbox(settings)
+    }
+
+    pub fn inject(&self, faults: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        *self.cloud.faults.lock().unwrap() = Some(Box::new(faults));
+    }
+
+    pub fn heal(&self) {
+        self.inject(|_| None);
+    }
+
+    pub fn take_calls(&self) -> Vec<Call> {
+        std::mem::take(&mut self.cloud.calls.lock().unwrap())
+    }
+
+    /// A root module with its state in S3, at `main.tfstate`.
+    pub fn root(&self, main: &str) -> Files {
+        let mut settings = format!(
+            "terraform {{\n  backend \"s3\" {{\n    bucket = \"{}\"\n    key = \"main.tfstate\"\n    use_lockfile = true\n    max_retries = 2\n    skip_credentials_validation = true\n    skip_requesting_account_id = true\n  }}\n}}\n",
+            self.states
+        );
+        if main.contains("restapi_object") {
+            settings +=
+                &format!("provider \"restapi\" {{\n  uri = \"{}\"\n  write_returns_object = true\n}}\n", self.endpoint);
+        }
+        Files::default().with("settings.tf", settings).with("main.tf", main)
+    }
+
+    /// Uploads a source for a direct invoke, and returns its URL.
+    pub fn source(&self, files: &Files) -> String {
+        let path = format!("{}/sources/{}.zip", self.store, unique());
+        self.aws.put(&path, files.zip());
+        format!("s3://{path}")
+    }
+
+    /// `request` is completed with the command and the source.
+    pub fn plan(&self, sandbox: &Sandbox, files: &Files, mut request: Value) -> super::Ending {
+        (request["command"], request["source"]) = (json!("plan"), json!(self.source(files)));
+        sandbox.invoke(&request)
+    }
+
+    #[track_caller]
+    pub fn deploy(&self, sandbox: &Sandbox, files: &Files, request: Value) -> Value {
+        let applied = sandbox.invoke(&Self::apply_of(&self.plan(sandbox, files, request).ok())).ok();
+        assert_eq!(applied["status"], "applied", "{applied:#}");
+        applied
+    }
+
+    pub fn apply_of(plan: &Value) -> Value {
+        json!({"command": "apply", "run_id": plan["run_id"], "digest": plan["digest"]})
+    }
+
+    #[track_caller]
+    pub fn report(&self, result: &Value, file: &str) -> String {
+        self.aws.read(&format!("{}/reports/{}/{file}", self.store, text(&result["run_id"])))
+    }
+
+    pub fn summary(&self, result: &Value) -> Value {
+        serde_json::from_str(&self.report(result, "summary.json")).unwrap()
+    }
+
+    pub fn warning_codes(&self, result: &Value) -> Vec<String> {
+        self.summary(result)["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|warning| text(&warning["code"]).to_owned())
+            .collect()
+    }
+
+    pub fn state(&self, key: &str) -> Value {
+        self.aws
+            .get(&format!("{}/{key}", self.states))
+            .map(|bytes| serde_json::from_slice(&bytes).unwrap())
+            .unwrap_or_default()
+    }
+
+    /// Each instance in a state, with its resource's name.
+    pub fn instances(state: &Value) -> Vec<(String, Value)> {
+        let resources = state["resources"].as_array().into_iter().flatten();
+        resources
+            .flat_map(|resource| {
+                resource["instances"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|instance| (text(&resource["name"]).to_owned(), instance.clone()))
+            })
+            .collect()
+    }
+
+    pub fn names_in_state(&self) -> Vec<String> {
+        Self::instances(&self.state("main.tfstate")).into_iter().map(|(name, _)| name).collect()
+    }
+
+    pub fn lock(&self) -> Value {
+        self.state("main.tfstate.tflock")
+    }
+
+    pub fn history(&self) -> Vec<String> {
+        self.cloud.things.ledger().history
+    }
+
+    /// What a source action leaves. Returns the artifact's key.
+    pub fn artifact(&self, bytes: Vec<u8>) -> String {
+        let key = format!("pipeline/source/{}", unique());
+        self.aws.put(&format!("{}/{key}", self.artifacts), bytes);
+        key
+    }
+
+    pub fn output_of(&self, action: &Action) -> Files {
+        Files::of_zip(&self.aws.get(&format!("{}/{}", self.artifacts, action.output)).unwrap())
+    }
+
+    /// A job's data, with one input artifact and one output artifact.
+    pub fn job_data(&self, configuration: Value, input: &str) -> Value {
+        let artifact = |key: &str| json!([{"name": "a", "revision": "9f2c1ab", "location": {"type": "S3", "s3Location": {"bucketName": self.artifacts, "objectKey": key}}}]);
+        json!({"actionConfiguration": {"configuration": configuration}, "inputArtifacts": artifact(input), "outputArtifacts": artifact(&format!("pipeline/out/{}", unique()))})
+    }
+
+    /// Makes a job, and returns the Lambda action's event for it.
+    pub fn open_job(&self, data: &Value) -> Value {
+        let (id, offered) =
+            (uuid::Uuid::new_v4().to_string(), data["actionConfiguration"]["configuration"].get("Command").is_some());
+        let mut job = Job { data: data.clone(), offered, ..Job::default() };
+        let event = json!({"CodePipeline.job": {"id": id, "accountId": self.aws.0, "data": job.with_credentials(&id)}});
+        self.cloud.jobs.lock().unwrap().all.insert(id, job);
+        event
+    }
+
+    pub fn answer_to(&self, event: &Value) -> Action {
+        let (job, jobs) = (&event["CodePipeline.job"], self.cloud.jobs.lock().unwrap());
+        assert_eq!(jobs.invalid, [""; 0]);
+        let output = job["data"]["outputArtifacts"][0]["location"]["s3Location"]["objectKey"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        Action { answer: jobs.all[text(&job["id"])].answer.clone().unwrap_or_default(), output, jobs: 1 }
+    }
+
+    /// Runs an action to its end, with a new job for each continuation. `deliver` gets each job's event.
+    pub fn follow(&self, mut data: Value, mut deliver: impl FnMut(&Value)) -> Action {
+        for jobs in 1..100 {
+            let event = self.open_job(&data);
+            deliver(&event);
+            let action = self.answer_to(&event);
+            match action.answer.get("continuationToken") {
+                Some(token) => data["continuationToken"] = token.clone(),
+                None => return Action { jobs, ..action },
+            }
+        }
+        panic!("the action never ends");
+    }
+
+    pub fn lambda_action(&self, parameters: &Value, input: &str) -> Value {
+        let parameters = parameters.as_str().map_or_else(|| parameters.to_string(), str::to_owned);
+        self.job_data(json!({"FunctionName": "tfrelay", "UserParameters": parameters}), input)
+    }
+
+    pub fn action(&self, sandbox: &Sandbox, parameters: Value, input: &str) -> Action {
+        self.follow(self.lambda_action(&parameters, input), |event| drop(sandbox.invoke(event).ok()))
+    }
+
+    /// What Lambda sends to the on-failure destination after a kill.
+    pub fn failure_record(killed: &Sandbox, event: &Value) -> Value {
+        json!({"version": "1.0", "requestContext": {"requestId": *killed.last_request_id.lock().unwrap(), "condition": "RetriesExhausted"},
+            "requestPayload": event, "responsePayload": {"errorType": "Runtime.ExitError", "errorMessage": "Runtime exited with error: signal: killed"}})
+    }
+}
