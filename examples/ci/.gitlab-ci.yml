@@ -1,0 +1,36 @@
+# Set these CI/CD variables: TFRELAY_IMAGE (an image with tfrelay, terraform, git and jq),
+# TFRELAY_BUCKET, STATE_BUCKET, AWS_REGION and the AWS credentials.
+image: $TFRELAY_IMAGE
+stages: [validate, plan, apply, publish]
+
+validate:
+  stage: validate
+  script:
+    - tfrelay validate terraform --lockfile readonly
+
+plan:
+  stage: plan
+  rules:
+    - if: $CI_COMMIT_BRANCH
+  script:
+    - tfrelay plan terraform --stack ci --lockfile readonly --backend-config "bucket=$STATE_BUCKET" --json > plan.json
+    - tfrelay show --file summary.md
+  artifacts:
+    paths: [plan.json]
+
+apply:
+  stage: apply
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+  resource_group: ci
+  timeout: 1h
+  script:
+    - tfrelay apply --run-id "$(jq -r .run_id plan.json)" --digest "$(jq -r .digest plan.json)" --time-limit 55m
+
+publish:
+  stage: publish
+  rules:
+    - if: $CI_COMMIT_TAG
+  script:
+    - tfrelay publish modules/greeting --to gitlab --name greeting --system local --version "$CI_COMMIT_TAG"

@@ -1,0 +1,9 @@
+Resources:
+  Topic:
+    Type: AWS::SNS::Topic
+    Properties:
+      TopicName: events
+Outputs:
+  Topic:
+    Value:
+      Ref: Topic

@@ -1,0 +1,5 @@
+applications = {
+  api    = "api-live"
+  web    = "web-live"
+  worker = "worker-live"
+}
