@@ -1,1 +1,34 @@
-fn main() {}
+//! `make bench`. Each figure is a median with its range, and what is compared runs interleaved.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+mod jobs;
+mod measure;
+mod report;
+mod scale;
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    if let [task, changes] = &wanted[..]
+        && task == "render"
+    {
+        return report::render(changes.parse().unwrap());
+    }
+    let all: [(&str, fn()); 9] = [
+        ("start", jobs::start),
+        ("report", report::compare),
+        ("bare", jobs::without_providers),
+        ("plan", jobs::with_aws),
+        ("memory", jobs::large_source),
+        ("wide", jobs::many_resources_and_aliases),
+        ("drift", scale::drift),
+        ("units", scale::light_units),
+        ("terragrunt", scale::aws_units),
+    ];
+    for (name, run) in all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name))
+    {
+        println!("\n{name}");
+        run();
+    }
+}

@@ -16,10 +16,13 @@ pub fn covers(pattern: &str, address: &str) -> bool {
     covers(address) || covers(&config_address(address))
 }
 
-/// Checks the plans of a run's units together.
-pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = &'a Plan>) -> Result<()> {
-    let destroyed: Vec<&ResourceChange> =
-        plans.into_iter().flat_map(|plan| &plan.changes).filter(|change| change.action.destroys()).collect();
+/// Checks the plans of a run's units together. Each comes with its unit's name.
+pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a str, &'a Plan)>) -> Result<()> {
+    let changes = plans.into_iter().flat_map(|(unit, plan)| plan.changes.iter().map(move |change| (unit, change)));
+    let destroyed: Vec<_> = changes.filter(|(_, change)| change.action.destroys()).collect();
+    let name = |(unit, change): &(&str, &ResourceChange)| {
+        if *unit == request.dir() { change.address.clone() } else { format!("{} in {unit}", change.address) }
+    };
     // Under its old name too, or a `moved` block would lift the guard.
     let is_protected = |change: &ResourceChange| {
         [Some(&change.address), change.previous_address.as_ref()]
@@ -27,14 +30,13 @@ pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = &'a Plan>) -
             .flatten()
             .any(|address| items(&request.protect).iter().any(|pattern| covers(pattern, address)))
     };
-    let protected: Vec<_> =
-        destroyed.iter().filter(|change| is_protected(change)).map(|change| &change.address).collect();
+    let protected: Vec<_> = destroyed.iter().filter(|(_, change)| is_protected(change)).map(name).collect();
     let mut violations = Vec::new();
     if !protected.is_empty() {
         violations.push(format!("protect forbids deleting or replacing {}", text::list(protected, 25)));
     }
     if let Some(most) = request.max_destroy.filter(|most| destroyed.len() > *most) {
-        let addresses = text::list(destroyed.iter().map(|change| &change.address), 25);
+        let addresses = text::list(destroyed.iter().map(name), 25);
         violations.push(format!("max_destroy is {most}, and the plan destroys {}: {addresses}", destroyed.len()));
     }
     if violations.is_empty() {
@@ -73,8 +75,9 @@ mod tests {
             ("a.kept", "update", json!({})),
             ("a.left", "forget", json!({})),
         ]);
-        let verdict =
-            |guards: &str| check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [&plan]);
+        let verdict = |guards: &str| {
+            check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [(".", &plan)])
+        };
         assert!(verdict(r#""protect":"a.old""#).unwrap_err().cause.contains("a.new"));
         assert!(verdict(r#""max_destroy":0"#).unwrap_err().cause.contains("destroys 1: a.new"));
         assert_eq!(verdict(r#""protect":["a.kept","a.left"],"max_destroy":1"#), Ok(()));

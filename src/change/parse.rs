@@ -34,6 +34,7 @@ struct Document<'a> {
 #[derive(Deserialize)]
 struct Resource<'a> {
     address: String,
+    mode: Option<String>,
     module_address: Option<String>,
     previous_address: Option<String>,
     #[serde(rename = "type")]
@@ -254,6 +255,10 @@ impl Change<'_> {
 impl Resource<'_> {
     fn into_change(self, secrets: &Secrets) -> Option<ResourceChange> {
         let change = self.change;
+        // OpenTofu lists the opening of an ephemeral resource, which changes nothing.
+        if self.mode.as_deref() == Some("ephemeral") {
+            return None;
+        }
         let previous_address = self.previous_address.filter(|previous| *previous != self.address);
         let imported = change.importing.is_some();
         let Some(action) =

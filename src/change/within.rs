@@ -33,7 +33,7 @@ pub fn outside(approved: &Plan, done: &Done, later: &Plan, non_destructive: bool
             });
             let approved =
                 by_key.get(&(&change.address, &change.deposed)).is_some_and(|old| old.action == change.action);
-            return (!approved && !(put_aside && change.action == Action::Delete))
+            return (!(approved || (put_aside && change.action == Action::Delete)))
                 .then(|| format!("would {action} a deposed object, which nobody approved"));
         }
         let was_delete = current.is_some_and(|old| old.action == Action::Delete);
@@ -63,7 +63,7 @@ pub fn outside(approved: &Plan, done: &Done, later: &Plan, non_destructive: bool
 
 /// The first path at which a value that was known is now different, or no longer known.
 fn difference(approved: &Val, now: &Val) -> Option<String> {
-    let hidden = approved.unmarked() != approved || now.unmarked() != now;
+    let hidden = [approved, now].iter().any(|value| matches!(value, Val::Sensitive(_)));
     let path = match (approved.unmarked(), now.unmarked()) {
         (Val::Unknown, _) => None,
         (old @ Val::Map(old_entries), new @ Val::Map(new_entries)) => old_entries

@@ -44,7 +44,10 @@ impl Disk {
     /// The package with that hash. One that has been altered is dropped.
     pub fn find(&self, h1: &str) -> Result<Option<PathBuf>> {
         let dir = self.package_dir(h1);
-        let Ok(handle) = File::open(&dir) else { return Ok(None) };
+        let Ok(handle) = File::open(&dir) else {
+            let elsewhere = fs_err::read_to_string(self.path("elsewhere").join(hash::name(h1))).ok().map(PathBuf::from);
+            return Ok(elsewhere.filter(|dir| self.h1(dir).is_ok_and(|found| found == h1)));
+        };
         handle.lock_shared()?;
         if self.h1(&dir).ok().as_deref() != Some(h1) {
             discard(&dir);
@@ -74,6 +77,13 @@ impl Disk {
             self.in_use.lock().unwrap_or_else(PoisonError::into_inner).push(filling);
         }
         Ok((h1.clone(), self.package_dir(&h1)))
+    }
+
+    /// Remembers where a package lies that Terraform only linked to, such as in a mirror of its own.
+    pub fn add_in_place(&self, link: &Path) -> Result<(String, PathBuf)> {
+        let (h1, dir) = (self.h1(link)?, fs_err::canonicalize(link)?);
+        crate::digest::publish_file(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
+        Ok((h1, dir))
     }
 
     /// Makes room for a download of unknown size, or for a source.

@@ -17,10 +17,9 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::UnixStream,
     process::{ChildStderr, Command},
-    sync::watch,
     time::timeout,
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::schema;
 use crate::{
@@ -42,15 +41,33 @@ pub struct Launch {
     pub program: PathBuf,
     pub dir: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
-    /// The last words of providers that ended by themselves.
-    pub crashes: Arc<Mutex<Vec<String>>>,
+    pub voices: Arc<Mutex<Vec<Arc<Mutex<Voice>>>>>,
+}
+
+/// What one process has said outside its log, and how it ended if it did so by itself.
+#[derive(Clone)]
+pub struct Voice {
+    address: String,
+    pub said: String,
+    pub ending: Option<String>,
+}
+
+impl std::fmt::Display for Voice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ending = self.ending.as_ref().map_or("is still running".into(), |status| format!("ended with {status}"));
+        write!(f, "The provider {} {ending}. It said:\n{}", self.address, self.said)
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Process {
     pub protocol: u8,
     address: String,
     sender: http2::SendRequest<Payload>,
-    last_words: watch::Receiver<Option<String>>,
+    ended: CancellationToken,
     /// Owns the child, which dies with it.
     _watcher: AbortOnDropHandle<()>,
 }
@@ -72,15 +89,14 @@ impl Process {
         let pipes = group.child.stdout.take().zip(group.child.stderr.take());
         let (stdout, stderr) = pipes.ok_or_else(|| Error::internal("a provider has no pipes"))?;
 
-        let said = Arc::new(Mutex::new(String::new()));
-        let (ended, mut last_words) = watch::channel(None);
-        let (address, crashes, heard) = (launch.address.clone(), launch.crashes.clone(), said.clone());
+        let voice = Arc::new(Mutex::new(Voice { address: launch.address.clone(), said: String::new(), ending: None }));
+        locked(&launch.voices).push(voice.clone());
+        let (heard, ended) = (voice.clone(), CancellationToken::new());
+        let on_end = ended.clone().drop_guard();
         let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
             let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard));
-            let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
-            let words = format!("ended with {status}\n{}", heard.lock().unwrap_or_else(PoisonError::into_inner));
-            crashes.lock().unwrap_or_else(PoisonError::into_inner).push(format!("The provider {address} {words}"));
-            ended.send_replace(Some(words));
+            locked(&heard).ending = Some(status.map_or_else(|error| error.to_string(), |status| status.to_string()));
+            drop(on_end);
         }));
 
         let (mut stdout, mut line) = (BufReader::new(stdout), Vec::new());
@@ -88,12 +104,9 @@ impl Process {
         let line = String::from_utf8_lossy(&line);
         let ["1", protocol @ ("5" | "6"), "unix", socket, "grpc", ..] = line.trim().split('|').collect::<Vec<_>>()[..]
         else {
-            let ending = timeout(Duration::from_secs(1), last_words.wait_for(Option::is_some)).await;
-            let words = ending.ok().and_then(|words| words.ok()?.clone()).unwrap_or_else(|| {
-                let how = if answered { "gave no usable handshake" } else { "did not start in time" };
-                format!("{how}\n{}", said.lock().unwrap_or_else(PoisonError::into_inner))
-            });
-            return Err(failed(&launch.address, &format!("{words}{line}")));
+            let _ = timeout(Duration::from_secs(1), ended.cancelled()).await;
+            let how = if answered { "gave no usable handshake" } else { "did not start in time" };
+            return Err(failed(&launch.address, &format!("it {how}. {}{line}", locked(&voice))));
         };
         tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
 
@@ -106,7 +119,7 @@ impl Process {
             client.handshake(stream).await.map_err(|error| failed(&launch.address, &error.to_string()))?;
         tokio::spawn(connection);
         let protocol = if protocol == "5" { 5 } else { 6 };
-        Ok(Self { protocol, address: launch.address.clone(), sender, last_words, _watcher: watcher })
+        Ok(Self { protocol, address: launch.address.clone(), sender, ended, _watcher: watcher })
     }
 
     pub async fn send(&self, request: Request<Payload>) -> Result<Response<Incoming>> {
@@ -114,7 +127,7 @@ impl Process {
             Ok(response) => Ok(response),
             Err(error) => {
                 // A broken connection comes just before the exit that explains it.
-                let _ = timeout(Duration::from_secs(2), self.last_words.clone().wait_for(Option::is_some)).await;
+                let _ = timeout(Duration::from_secs(2), self.ended.cancelled()).await;
                 Err(failed(&self.address, &format!("stopped answering: {error}")))
             }
         }
@@ -139,14 +152,14 @@ impl Process {
 }
 
 /// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.
-async fn listen(stderr: ChildStderr, said: &Mutex<String>) {
+async fn listen(stderr: ChildStderr, voice: &Mutex<Voice>) {
     const KEPT: usize = 32 << 10;
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
         let is_log = line.starts_with("{\"")
             || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].iter().any(|level| line.contains(level));
-        let mut said = said.lock().unwrap_or_else(PoisonError::into_inner);
+        let said = &mut locked(voice).said;
         if !is_log && said.len() < KEPT {
             said.extend([&line, "\n"]);
         }

@@ -6,7 +6,7 @@ use std::{
     convert::Infallible,
     ffi::OsString,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use futures_util::stream;
@@ -31,7 +31,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 pub use super::schema_cache::SchemaCache;
 use super::{
     Package, hash,
-    process::{Launch, Payload, Process, WINDOW},
+    process::{Launch, Payload, Process, WINDOW, locked},
     schema::{self, SchemaCall},
     schema_cache::Schemas,
 };
@@ -86,7 +86,7 @@ impl Relay {
         release_stop: CancellationToken,
     ) -> Result<Self> {
         let launch =
-            Launch { address: String::new(), program: "".into(), dir: dir.to_owned(), env, crashes: Arc::default() };
+            Launch { address: String::new(), program: "".into(), dir: dir.to_owned(), env, voices: Arc::default() };
         Ok(Self {
             launch,
             sockets: tempfile::Builder::new().prefix("r").tempdir_in(tmp)?,
@@ -129,7 +129,7 @@ impl Relay {
             unconfigured: OnceCell::new_with(unconfigured),
             spares: Mutex::default(),
         });
-        *provider.spares() = (0..ahead).map(|_| provider.start()).collect();
+        *locked(&provider.spares) = (0..ahead).map(|_| provider.start()).collect();
         self.providers.push(provider.clone());
         self.listeners.spawn(async move {
             let mut connections = JoinSet::new();
@@ -150,16 +150,21 @@ impl Relay {
         self.types.send_replace(types.map(Arc::new));
     }
 
-    pub fn crashes(&self) -> Vec<String> {
-        self.launch.crashes.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    /// The words of each provider that has ended by itself or said anything, and whether any has ended.
+    pub fn last_words(&self) -> (String, bool) {
+        let voices: Vec<_> = locked(&self.launch.voices).iter().map(|voice| locked(voice).clone()).collect();
+        let heard = voices
+            .iter()
+            .filter(|voice| voice.ending.is_some() || !voice.said.is_empty())
+            .map(|voice| format!("\n{voice}"));
+        (
+            heard.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+            voices.iter().any(|voice| voice.ending.is_some()),
+        )
     }
 }
 
 impl Provider {
-    fn spares(&self) -> std::sync::MutexGuard<'_, Vec<Starting>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn start(&self) -> Starting {
         let (launch, must_be_asked) = (self.launch.clone(), !schema::is_optional(&self.schemas.provider));
         AbortOnDropHandle::new(tokio::spawn(async move {
@@ -172,7 +177,7 @@ impl Provider {
     }
 
     async fn fresh_process(&self) -> Result<Arc<Process>> {
-        let spare = self.spares().pop();
+        let spare = locked(&self.spares).pop();
         spare.unwrap_or_else(|| self.start()).await.map_err(Error::internal)?.map(Arc::new)
     }
 

@@ -1,7 +1,7 @@
 //! Finds a pinned provider: on local disk, in the mirror, or in the store.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -55,7 +55,7 @@ pub struct ProviderStore {
     side: Side,
     mirror: Option<PathBuf>,
     log: Log,
-    uploads: Arc<Mutex<Vec<(String, AbortOnDropHandle<()>)>>>,
+    uploads: Arc<Mutex<BTreeMap<String, AbortOnDropHandle<()>>>>,
     /// Units of one job take turns, so that a provider is fetched and hashed once.
     /// It guards the pins that the job has used.
     turn: Arc<tokio::sync::Mutex<LockFile>>,
@@ -232,7 +232,7 @@ impl ProviderStore {
         let (disk, from) = (self.disk.clone(), installed.to_owned());
         let (h1, dir) = blocking(move || {
             if linked {
-                return Ok((disk.h1(&from)?, fs_err::canonicalize(&from)?));
+                return disk.add_in_place(&from);
             }
             disk.add(0, |dir| Ok(fs_err::rename(&from, dir)?))
         })
@@ -262,9 +262,7 @@ impl ProviderStore {
         digest::publish_file(&self.disk.path(name), &document::encode(&record)?)?;
         let mut uploads = self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
         // A copy from one local folder to another saves nothing.
-        if (has_local_origin && matches!(self.store, Store::Folder(_)))
-            || uploads.iter().any(|(other, _)| other == name)
-        {
+        if (has_local_origin && matches!(self.store, Store::Folder(_))) || uploads.contains_key(name) {
             return Ok(());
         }
         let (this, key, dir) = (self.clone(), name.to_owned(), dir.to_owned());
@@ -273,7 +271,7 @@ impl ProviderStore {
                 this.log.say(format!("a provider was not stored, and will be fetched again: {}", error.cause));
             }
         });
-        uploads.push((name.to_owned(), AbortOnDropHandle::new(upload)));
+        uploads.insert(name.to_owned(), AbortOnDropHandle::new(upload));
         Ok(())
     }
 
@@ -328,7 +326,7 @@ impl ProviderStore {
             let _ = digest::publish_file(&self.disk.path(&name), &hint);
         }
         let uploads = std::mem::take(&mut *self.uploads.lock().unwrap_or_else(PoisonError::into_inner));
-        futures_util::future::join_all(uploads.into_iter().map(|(_, upload)| upload)).await;
+        futures_util::future::join_all(uploads.into_values()).await;
     }
 }
 

@@ -64,25 +64,30 @@ pub fn of_resources(plan: &Plan, dependencies: &Dependencies, redactor: &Redacto
     }
 
     let mut caption = "An arrow leads to what depends on it. The instances of a resource are one box.".to_owned();
-    let by_module = |address: &str| match split_module(address) {
-        ("", _) => address.to_owned(),
-        (module, _) => module.splitn(3, '.').take(2).collect::<Vec<_>>().join("."),
-    };
-    let by_type = |address: &str| {
-        address
-            .rsplit_once('.')
-            .filter(|(kind, _)| *kind != "module")
-            .map_or(address.to_owned(), |(kind, _)| format!("{kind}.*"))
-    };
-    let folds: [(&dyn Fn(&str) -> String, &str); 2] =
-        [(&by_module, " So is each module."), (&by_type, " So are the resources of one type.")];
-    for (fold, note) in folds {
+    for (fold, note) in [(by_module as Fold, " So is each module."), (by_type, " So are the resources of one type.")] {
         if graph.nodes.len() > MOST_NODES {
             graph = graph.folded(fold);
             caption += note;
         }
     }
     (!graph.nodes.is_empty()).then(|| graph.draw(MOST_NODES, caption, redactor))
+}
+
+/// Gives the name of the box that an address goes into.
+type Fold = fn(&str) -> String;
+
+fn by_module(address: &str) -> String {
+    match split_module(address) {
+        ("", _) => address.to_owned(),
+        (module, _) => module.splitn(3, '.').take(2).collect::<Vec<_>>().join("."),
+    }
+}
+
+fn by_type(address: &str) -> String {
+    address
+        .rsplit_once('.')
+        .filter(|(kind, _)| *kind != "module")
+        .map_or(address.to_owned(), |(kind, _)| format!("{kind}.*"))
 }
 
 pub fn of_units(plans: &[UnitPlan<'_>], redactor: &Redactor) -> Option<Drawing> {
@@ -99,7 +104,7 @@ pub fn of_units(plans: &[UnitPlan<'_>], redactor: &Redactor) -> Option<Drawing> 
 }
 
 impl Graph {
-    fn folded(self, fold: &dyn Fn(&str) -> String) -> Self {
+    fn folded(self, fold: Fold) -> Self {
         let mut folded = Self::default();
         for (name, node) in self.nodes {
             let into = folded.nodes.entry(fold(&name)).or_default();

@@ -21,7 +21,7 @@ pub(super) fn counts(report: &Report) -> String {
     let mut parts = Vec::new();
     let counts = report.counts;
     if counts.destroy > 0 {
-        let names = report.destroyed().map(|(_, change)| text::shorten(change.address.as_str(), 64));
+        let names = report.destroyed().map(|(unit, change)| text::shorten(&report.full_name(unit, change), 72));
         parts.push(format!("{} to destroy ({})", counts.destroy, text::list(names, 2)));
     }
     let of = |action| report.tally.get(&action).copied().unwrap_or(0);

@@ -18,9 +18,8 @@ pub fn render(report: &Report, link: &str) -> String {
     );
 
     let entry = |(unit, change): (&Unit, &Change)| {
-        let unit = if report.has_many_units() { format!("{}: ", unit.name) } else { String::new() };
         let notes = if change.notes.as_str().is_empty() { String::new() } else { format!("  # {}", change.notes) };
-        format!("{:<3} {:<7} {unit}{}{notes}", change.action.sign(), change.action.as_str(), change.address)
+        format!("{:<3} {:<7} {}{notes}", change.action.sign(), change.action.as_str(), report.full_name(unit, change))
     };
     let attributes = |pair: (&Unit, &Change)| {
         std::iter::once(entry(pair)).chain(pair.1.diff.changed.iter().flat_map(row)).collect::<Vec<_>>()

@@ -138,6 +138,10 @@ impl Report {
         self.units.len() > 1
     }
 
+    fn full_name(&self, unit: &Unit, change: &Change) -> String {
+        if self.has_many_units() { format!("{}: {}", unit.name, change.address) } else { change.address.to_string() }
+    }
+
     fn verdict(&self) -> String {
         let resources = |count| crate::text::count(count, "resource");
         match (self.is_drift, self.has_changes) {

@@ -70,6 +70,10 @@ impl Unit {
 }
 
 impl Manifest {
+    pub fn unit_names(&self) -> impl Iterator<Item = &str> {
+        self.units.iter().map(|unit| unit.name.as_str())
+    }
+
     pub fn of_bundle(bundle: &Path) -> Result<Self> {
         let bytes = read_entry(bundle, NAME)?
             .ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?;

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use petgraph::{algo::tarjan_scc, graph::DiGraph};
 
 use super::Job;
-use crate::error::{Code, Result};
+use crate::{error::Result, terraform::terragrunt::dependency_cycle};
 
 /// Each unit with those that must finish before it. Names that are not keys are ignored.
 pub type Needs = BTreeMap<String, BTreeSet<String>>;
@@ -25,13 +25,7 @@ pub fn sorted(needs: &Needs) -> Result<Vec<&String>> {
     }
     let single = |group: Vec<_>| match group[..] {
         [node] if !graph.contains_edge(node, node) => Ok(graph[node]),
-        _ => Err(Code::DependencyCycle.error(
-            format!(
-                "these units depend on each other: {}",
-                crate::text::list(group.iter().map(|node| graph[*node]).collect::<BTreeSet<_>>(), 50)
-            ),
-            "Remove one of the dependencies between them.",
-        )),
+        _ => Err(dependency_cycle(group.iter().map(|node| graph[*node]).collect())),
     };
     tarjan_scc(&graph).into_iter().map(single).collect()
 }

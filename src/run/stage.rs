@@ -15,7 +15,7 @@ use crate::{
     change::Plan,
     digest,
     error::{Code, Result, blocking},
-    request::{Request, StackFile},
+    request::{Command, Request, StackFile},
     store::{
         pack::{Contents, files_under, pack},
         unpack::{Origin, unpack},
@@ -46,7 +46,14 @@ impl Stage {
         let stack_file = tree.join(StackFile::NAME);
         let stack_file =
             if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
-        let request = stack_file.complete(order.request.clone())?;
+        let mut request = stack_file.complete(order.request.clone())?;
+        if request.command == Some(Command::Validate) {
+            // Validation needs no values, and no credentials but those that fetch modules.
+            (request.vars, request.var_files, request.workspace) = (None, None, None);
+            request.secrets.iter_mut().for_each(|secrets| {
+                secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"))
+            });
+        }
         let terragrunt = check_dir(&tree, &request)?;
 
         let folder = Leased::take(run.job, &Leased::path_for(&run.job.settings.work_dir, &request)).await?;

@@ -46,6 +46,8 @@ impl Root<'_> {
             self.provide(package, ahead).await?;
         }
 
+        self.complete_lock_file(committed.clone(), &packages)?;
+
         let mut args = self.init_args(setup, wrapper_args);
         if setup != Setup::Bundle || packages.len() < committed.pins.len() {
             if setup == Setup::Source && self.cx.state_home.is_some() {
@@ -119,7 +121,7 @@ impl Root<'_> {
         let installed = self.dir.join(".terraform/providers");
         if let Some(relay) = &mut self.relay {
             let served = self.cx.brakes.drain.run_until_cancelled(relay.serve(package, ahead)).await;
-            if served.ok_or_else(|| super::root::out_of_time(&format!("starting {}", package.address)))?? {
+            if served.ok_or_else(|| self.out_of_time(&format!("starting {}", package.address)))?? {
                 // Terraform hashes whatever is installed, even a provider that it reattaches to.
                 let _ = fs_err::remove_dir_all(installed.join(&package.address));
                 return Ok(());
@@ -211,8 +213,7 @@ impl Root<'_> {
                 format!("Run {} and commit the lock file.", lock_file::lock_command(self.engine.kind)),
             ));
         }
-        let mut completed = written.clone();
-        for (address, pin) in &mut completed.pins {
+        for (address, pin) in &written.pins {
             if !packages.contains_key(address) {
                 let installed = self.dir.join(".terraform/providers").join(address).join(&pin.version).join(platform());
                 let package =
@@ -220,10 +221,18 @@ impl Root<'_> {
                 self.provide(&package, ahead).await?;
                 packages.insert(address.clone(), package);
             }
-            // As init would, so that apply knows the very binary that planned.
-            pin.hashes.insert(packages[address].h1.clone());
         }
-        if completed != written { completed.write(&self.dir) } else { Ok(()) }
+        self.complete_lock_file(written, packages)
+    }
+
+    /// Adds this platform's `h1:` of each checked package, as init would. Terraform needs it to accept
+    /// an unpacked package, and apply to know the very binary that planned.
+    fn complete_lock_file(&self, mut lock: LockFile, packages: &BTreeMap<String, Package>) -> Result<()> {
+        let pins = lock
+            .pins
+            .iter_mut()
+            .filter_map(|(address, pin)| Some(pin.hashes.insert(packages.get(address)?.h1.clone())));
+        if pins.filter(|added| *added).count() > 0 { lock.write(&self.dir) } else { Ok(()) }
     }
 
     /// Init would offer to migrate a copy of the state that lies in the user's folder.

@@ -115,15 +115,23 @@ impl<'a> Root<'a> {
     pub fn failure(&self, code: Code, command: &str, finished: &Finished) -> Error {
         let what = format!("{} {command}", self.engine.kind.program());
         if finished.interrupted {
-            return out_of_time(&what);
+            return self.out_of_time(&what);
         }
-        let crashes = self.relay.as_ref().map(Relay::crashes).unwrap_or_default();
-        let words = [vec![hide_quoted_values(&finished.stderr)], crashes.clone()].concat().join("\n");
+        let (providers_said, crashed) =
+            self.relay.as_ref().map(Relay::last_words).filter(|(_, crashed)| *crashed).unwrap_or_default();
+        let words = hide_quoted_values(&finished.stderr) + &providers_said;
         if free_bytes(&self.dir) < 1 << 20 {
             return disk_full(format!("{what} failed:\n{}", words.trim()));
         }
-        let code = if crashes.is_empty() || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
+        let code = if !crashed || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
         code.error(format!("{what} failed ({}):\n{}", finished.status, words.trim()), self.hint(code, &words))
+    }
+
+    /// A provider that hangs may have said why.
+    pub(super) fn out_of_time(&self, what: &str) -> Error {
+        let mut error = out_of_time(what);
+        error.cause.extend(self.relay.iter().map(|relay| relay.last_words().0));
+        error
     }
 
     fn hint(&self, code: Code, words: &str) -> String {

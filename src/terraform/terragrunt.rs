@@ -57,18 +57,28 @@ pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>
         exclude: serde_json::Value,
     }
     let dir = cx.request.dir();
-    let mut find = command(cx, &cx.tree.join(dir)).await?;
-    find.args(["find", "--json", "--dependencies", "--include", "--exclude"]);
-    let finished = process::run(find, &cx.brakes).await?;
-    let found: Vec<Found> = serde_json::from_slice(&finished.stdout)
-        .ok()
-        .filter(|_| finished.status.success())
-        .ok_or_else(|| failure(&finished))?;
+    let find = async |flags: &[&str]| {
+        let mut find = command(cx, &cx.tree.join(dir)).await?;
+        find.args(["find", "--json"]).args(flags);
+        let finished = process::run(find, &cx.brakes).await?;
+        serde_json::from_slice::<Vec<Found>>(&finished.stdout)
+            .ok()
+            .filter(|_| finished.status.success())
+            .ok_or_else(|| failure(&finished))
+    };
+    let (all, found) = tokio::try_join!(find(&[]), find(&["--dependencies", "--include", "--exclude"]))?;
 
     let from_top = |path: &str| match Path::new(path).strip_prefix(&cx.tree) {
         Ok(inside) => relative_path(".", &inside.to_string_lossy()),
         Err(_) => relative_path(dir, path),
     };
+    // Asked for dependencies, Terragrunt leaves the members of a cycle out, and still succeeds.
+    let listed: BTreeSet<_> = found.iter().map(|unit| &unit.path).collect();
+    let cycle: BTreeSet<_> =
+        all.iter().filter(|unit| !listed.contains(&unit.path)).filter_map(|unit| from_top(&unit.path)).collect();
+    if !cycle.is_empty() {
+        return Err(dependency_cycle(cycle));
+    }
     let included: BTreeSet<_> =
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
     let mut units = BTreeMap::new();
@@ -90,6 +100,13 @@ pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>
         }
     }
     Ok(units)
+}
+
+pub fn dependency_cycle<T: AsRef<str>>(members: BTreeSet<T>) -> Error {
+    Code::DependencyCycle.error(
+        format!("these units depend on each other: {}", crate::text::list(members, 50)),
+        "Remove one of the dependencies between them.",
+    )
 }
 
 async fn command(cx: &Context, dir: &Path) -> Result<Command> {
@@ -185,7 +202,8 @@ impl<'a> Wrapper<'a> {
         Ok(Self { cx, unit, command, printed: Vec::new(), engine, outputs, listener, running, _shim: shim })
     }
 
-    /// The unit's next `init` or main command, or `None` once Terragrunt has succeeded.
+    /// The unit's next `init` or main command (Terragrunt spells `apply -destroy` as `destroy`),
+    /// or `None` once Terragrunt has succeeded.
     /// `attachments` lets hooks use the relay.
     pub async fn next(&mut self, attachments: Option<String>) -> Result<Option<Handover>> {
         loop {
@@ -208,7 +226,10 @@ impl<'a> Wrapper<'a> {
             let owner = unit_of(&dir);
             let command = args.first().cloned().unwrap_or_default();
 
-            if owner == self.unit && !from_hook && (command == "init" || command == self.command) {
+            if owner == self.unit
+                && !from_hook
+                && (command == "init" || command == self.command || (command == "destroy" && self.command == "apply"))
+            {
                 env.remove(&std::ffi::OsString::from(shim::SOCKET_VARIABLE));
                 environment::set(&mut env, "PATH", environment::get(&self.cx.env, "PATH").unwrap_or_default());
                 return Ok(Some(Handover { command, args: args.split_off(1), dir, env, stream }));
@@ -223,6 +244,10 @@ impl<'a> Wrapper<'a> {
                 }
                 ("init", Some(_)) => print(String::new()),
                 ("output", Some(outputs)) => print(serde_json::to_string(outputs).map_err(Error::internal)?),
+                // Of its own accord, Terragrunt may only read.
+                (command, _) if !from_hook && !["init", "output"].contains(&command) => {
+                    Answer::Exit { code: 1, stdout: String::new() }
+                }
                 _ => {
                     if let Some(mirror) = self.cx.settings.provider_mirror.as_ref().filter(|_| command == "init") {
                         args.push(format!("-plugin-dir={}", mirror.display()));

@@ -17,7 +17,7 @@ fn finish(sandbox: &Sandbox, apply: &Value) -> Ending {
 }
 
 fn outlasts_three_invocations(engine: &str, configuration: Value) {
-    let world = World::new();
+    let world = World::timed();
     let files = world.root(&chain(24, 1500)).with(LOCK_FILE, lock_file(&["restapi"], engine));
     let plan =
         world.action(&world.sandbox(&[]), json!({"command": "plan", "engine": engine}), &world.artifact(files.zip()));
@@ -55,7 +55,7 @@ fn a_long_apply_continues_on_tofu_through_the_custom_action() {
 
 #[test]
 fn a_remainder_outside_the_approval_stops_with_a_new_plan() {
-    let world = World::new();
+    let world = World::timed();
     let sandbox = world.sandbox(&[]);
     // A drain kills a provisioner, which leaves its resource tainted.
     let main = format!(
@@ -76,7 +76,7 @@ fn a_remainder_outside_the_approval_stops_with_a_new_plan() {
 
 #[test]
 fn a_continuation_without_progress_fails() {
-    let world = World::new();
+    let world = World::timed();
     let apply = World::apply_of(&world.plan(&world.sandbox(&[]), &world.root(&chain(1, 0)), json!({})).ok());
     world.inject(|call| {
         (call.from_terraform && call.is("GET", "main.tfstate") || call.is("HEAD", "main.tfstate"))
@@ -88,7 +88,7 @@ fn a_continuation_without_progress_fails() {
 
 #[test]
 fn an_operation_that_outlasts_the_reserve_is_cancelled_and_named() {
-    let world = World::new();
+    let world = World::timed();
     let apply = World::apply_of(
         &world.plan(&world.sandbox(&[]), &world.root(&thing("database", 60_000, None)), json!({})).ok(),
     );
@@ -99,7 +99,7 @@ fn an_operation_that_outlasts_the_reserve_is_cancelled_and_named() {
 
 #[test]
 fn after_a_kill_a_repeat_waits_then_names_what_is_left_and_frees_the_lock() {
-    let world = World::new();
+    let world = World::timed();
     let sandbox = world.sandbox(&[]);
     let main = chain(1, 0) + &thing("flying", 60_000, Some("t0")) + &thing("never", 0, Some("flying"));
     let plan =
@@ -171,16 +171,19 @@ fn is_state_write(call: &cloud::Call) -> bool {
 #[test]
 fn state_that_s3_refuses_is_rescued_and_bars_the_stack_until_it_is_pushed() {
     let world = World::new();
-    let (sandbox, files) = (world.sandbox(&[]), world.root("resource \"terraform_data\" \"a\" {}"));
-    let plan = || World::apply_of(&world.plan(&sandbox, &files, json!({})).ok());
+    // A first state, and then a change to one that exists.
+    for input in [1, 2] {
+        refuse_and_recover(&world, &world.root(&format!("resource \"terraform_data\" \"a\" {{ input = {input} }}")));
+    }
+}
+
+fn refuse_and_recover(world: &World, files: &Files) {
+    let sandbox = world.sandbox(&[]);
+    let first = World::apply_of(&world.plan(&sandbox, files, json!({})).ok());
+    let plan = || World::apply_of(&world.plan(&sandbox, files, json!({})).ok());
     world.inject(|call| is_state_write(call).then_some(Fault::Status(403, "AccessDenied")));
-    let message = sandbox.invoke(&plan()).failure("state_not_saved");
-    let rescued = world
-        .aws
-        .list(&world.store, "private/rescue/")
-        .into_iter()
-        .find(|key| key.ends_with("errored.tfstate"))
-        .unwrap();
+    let message = sandbox.invoke(&first).failure("state_not_saved");
+    let rescued = world.aws.list(&world.store, &format!("private/rescue/{}", text(&first["run_id"]))).remove(0);
     assert_has(message, &[&rescued, "state push errored.tfstate"]);
     world.heal();
     assert_has(sandbox.invoke(&plan()).failure("rescue_pending"), &[&rescued]);
@@ -189,7 +192,7 @@ fn state_that_s3_refuses_is_rescued_and_bars_the_stack_until_it_is_pushed() {
     for args in [&["init"][..], &["state", "push", "errored.tfstate"]] {
         guards::succeed(world.command("terraform").current_dir(world.path("by-hand")).args(args));
     }
-    assert_eq!(world.deploy(&sandbox, &files, json!({}))["has_changes"], false);
+    assert_eq!(world.deploy(&sandbox, files, json!({}))["has_changes"], false);
 }
 
 #[test]
@@ -206,7 +209,7 @@ fn rescued_state_is_pushed_when_that_is_safe() {
 
 #[test]
 fn when_s3_hangs_terraform_is_killed_and_what_it_made_is_named() {
-    let world = World::new();
+    let world = World::timed();
     let apply = World::apply_of(&world.plan(&world.sandbox(&[]), &world.root(&chain(1, 200)), json!({})).ok());
     world.inject(|call| is_state_write(call).then_some(Fault::Hang(Duration::from_secs(40))));
     assert_has(

@@ -4,9 +4,15 @@
 mod support;
 
 mod bad_input;
+mod chaos;
+mod cli;
+mod docs;
 mod drift;
 mod examples;
+mod infra;
 mod long_apply;
+mod other_ci;
+mod package;
 mod pipeline;
 mod providers;
 mod report;

@@ -100,7 +100,7 @@ fn failing_result_calls_are_repeated_and_expired_credentials_renewed() {
 
 #[test]
 fn a_plan_that_runs_out_of_time_fails_cleanly() {
-    let world = World::new();
+    let world = World::timed();
     let sandbox = world.sandbox(&[]).with_timeout(8.0);
     let slow = world.root("data \"external\" \"slow\" { program = [\"sleep\", \"600\"] }");
     world.action(&sandbox, json!("plan"), &world.artifact(slow.zip())).failure("timed_out");

@@ -1,1 +1,222 @@
+//! The provider store and the relay.
 
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{
+    guards::{succeed, tool},
+    moto::python_server,
+    *,
+};
+
+const PET: &str = "resource \"random_pet\" \"a\" {}";
+const RANDOM: &str = "registry.terraform.io/hashicorp/random";
+
+/// The provider as a registry ships it, and its `zh:`.
+fn zipped_random(world: &World) -> (Vec<u8>, String) {
+    succeed(
+        world
+            .command("python3")
+            .args(["-m", "zipfile", "-c", "random.zip"])
+            .arg(tool("mirror").join(RANDOM).join("3.9.0/linux_amd64/terraform-provider-random_v3.9.0")),
+    );
+    (
+        std::fs::read(world.path("random.zip")).unwrap(),
+        format!("zh:{}", &succeed(world.command("sha256sum").arg("random.zip"))[..64]),
+    )
+}
+
+fn lock_from_a_mac(zh: &str) -> String {
+    let (foreign_h1, foreign_zh) = (format!("h1:{}=", "A".repeat(43)), format!("zh:{}", "0".repeat(64)));
+    format!(
+        "provider \"{RANDOM}\" {{\r\n  version = \"3.9.0\"\r\n  hashes = [\"{foreign_h1}\", \"{foreign_zh}\", \"{zh}\"]\r\n}}\r\n"
+    )
+}
+
+fn empty_mirror(world: &World) -> String {
+    std::fs::create_dir_all(world.path("empty")).unwrap();
+    world.path("empty").display().to_string()
+}
+
+#[test]
+fn a_provider_is_fetched_once_from_a_registry_and_checked_against_a_macs_lock_file() {
+    let world = World::new();
+    let (zip, zh) = zipped_random(&world);
+    let served = Files::default()
+        .with(&format!("{RANDOM}/index.json"), r#"{"versions":{"3.9.0":{}}}"#)
+        .with(&format!("{RANDOM}/3.9.0.json"), r#"{"archives":{"linux_amd64":{"url":"p.zip"}}}"#)
+        .with(&format!("{RANDOM}/p.zip"), zip);
+    served.write_to(&world.path("served"));
+    let (_server, port) = python_server("https_server.py", &[world.path("served").to_str().unwrap()]);
+    std::fs::write(
+        world.path("rc"),
+        format!("provider_installation {{\n network_mirror {{ url = \"https://127.0.0.1:{port}/\" }}\n}}"),
+    )
+    .unwrap();
+    let (rc, certificate) = (world.path("rc"), world.path("served/certificate.pem"));
+    let settings = [
+        ("TFRELAY_PROVIDER_MIRROR", ""),
+        ("TF_CLI_CONFIG_FILE", rc.to_str().unwrap()),
+        ("SSL_CERT_FILE", certificate.to_str().unwrap()),
+    ];
+    let downloads = || std::fs::read_to_string(world.path("served/requests.log")).unwrap().matches("p.zip").count();
+    let files = world.root(PET).with(LOCK_FILE, lock_from_a_mac(&zh));
+    let bogus = world.root(PET).with(LOCK_FILE, lock_from_a_mac(&format!("zh:{}", "1".repeat(64))));
+
+    let sandbox = world.sandbox(&settings);
+    assert_has(
+        world.plan(&sandbox, &bogus, json!({})).failure("init_failed"),
+        &["terraform providers lock -platform=linux_amd64"],
+    );
+    world.plan(&sandbox, &files, json!({"lockfile": "readonly"})).ok();
+    let after_first = downloads();
+    world.plan(&sandbox, &files, json!({})).ok();
+    world.plan(&sandbox, &world.root(PET), json!({})).ok();
+    let plan = world.plan(&world.cold_sandbox(&settings), &files, json!({})).ok();
+    assert_eq!(downloads(), after_first, "warm, without a lock file, and cold");
+    assert_has(world.plan(&sandbox, &bogus, json!({})).failure("init_failed"), &["providers lock"]);
+
+    world.take_calls();
+    world.cold_sandbox(&settings).invoke(&World::apply_of(&plan)).ok();
+    assert!(
+        world.take_calls().iter().all(|call| !call.path.contains("/cache/plan/")),
+        "apply reads nothing that plan has cached"
+    );
+    assert_eq!(world.names_in_state(), ["a"]);
+}
+
+#[test]
+fn a_mirror_serves_only_what_the_lock_file_vouches_for() {
+    let world = World::new();
+    let (zip, zh) = zipped_random(&world);
+    let files = world.root(PET).with(LOCK_FILE, lock_from_a_mac(&zh));
+    for mode in ["relay", "direct"] {
+        let unpacked = world.plan(&world.cold_sandbox(&[("TFRELAY_PROVIDERS", mode)]), &files, json!({}));
+        assert_has(unpacked.failure("provider_mismatch"), &["providers lock"]);
+        let only_bogus_zh = world
+            .root(PET)
+            .with(LOCK_FILE, format!("provider \"{RANDOM}\" {{\n version = \"3.9.0\"\n hashes = [\"zh:00\"]\n}}"));
+        world
+            .plan(&world.sandbox(&[("TFRELAY_PROVIDERS", mode)]), &only_bogus_zh, json!({}))
+            .failure("provider_mismatch");
+    }
+    Files::default()
+        .with(&format!("{RANDOM}/terraform-provider-random_3.9.0_linux_amd64.zip"), zip)
+        .write_to(&world.path("packed"));
+    for mode in ["relay", "direct"] {
+        world.deploy(
+            &world.cold_sandbox(&[
+                ("TFRELAY_PROVIDERS", mode),
+                ("TFRELAY_PROVIDER_MIRROR", world.path("packed").to_str().unwrap()),
+            ]),
+            &files,
+            json!({}),
+        );
+    }
+}
+
+#[test]
+fn damaged_cache_entries_are_dropped_and_fetched_again() {
+    let world = World::new();
+    let files = world.root(PET).with(LOCK_FILE, lock_file(&["random"], "terraform"));
+    let work_dirs = ["one", "two"].map(|name| world.path(name).display().to_string());
+    let plan_in = |dir: &String| world.plan(&world.sandbox(&[("TFRELAY_WORK_DIR", dir)]), &files, json!({})).ok();
+    std::thread::scope(|scope| work_dirs.iter().for_each(|dir| drop(scope.spawn(|| plan_in(dir)))));
+
+    let no_mirror = empty_mirror(&world);
+    let from_store = world.cold_sandbox(&[("TFRELAY_PROVIDER_MIRROR", &no_mirror)]);
+    world.plan(&from_store, &files, json!({})).ok();
+    let on_disk = Files::of_folder(&world.path("work/cache/plan/providers")).0.into_keys().next().unwrap();
+    let on_disk = world.path("work/cache/plan/providers").join(on_disk);
+    assert_eq!(std::fs::metadata(&on_disk).unwrap().permissions().mode() & 0o222, 0);
+    std::fs::remove_file(&on_disk).unwrap();
+    std::fs::write(&on_disk, "#!/bin/sh\nexit 1").unwrap();
+    world.plan(&from_store, &files, json!({})).ok();
+    assert_eq!(from_store.log().matches("from the store").count(), 2);
+
+    for key in
+        ["providers/", "schemas/"].map(|kind| world.aws.list(&world.store, &format!("cache/plan/{kind}")).remove(0))
+    {
+        let whole = world.aws.get(&key).unwrap();
+        world.aws.put(&key, whole.slice(..whole.len() / 2));
+    }
+    let noticing = world.cold_sandbox(&[("TFRELAY_PROVIDER_MIRROR", &no_mirror)]);
+    world.plan(&noticing, &files, json!({})).failure("init_failed");
+    assert_has(noticing.log(), &["is damaged"]);
+    world.plan(&world.cold_sandbox(&[]), &files, json!({})).ok();
+    world.plan(&world.cold_sandbox(&[("TFRELAY_PROVIDER_MIRROR", &no_mirror)]), &files, json!({})).ok();
+}
+
+#[test]
+fn functions_ephemerals_and_types_that_only_the_state_holds_pass_the_relay() {
+    for engine in ["terraform", "tofu"] {
+        let world = World::new();
+        let long = world.path(&"long".repeat(30)).display().to_string();
+        let sandbox = world.sandbox(&[("TFRELAY_WORK_DIR", &long)]);
+        let main = r#"terraform {
+          required_providers { time = { source = "hashicorp/time" } }
+        }
+        ephemeral "random_password" "p" { length = 8 }
+        resource "terraform_data" "uses" {
+          provisioner "local-exec" { command = "test -n '${ephemeral.random_password.p.result}'" }
+        }
+        output "year" { value = provider::time::rfc3339_parse("2030-01-02T00:00:00Z").year }"#;
+        world.deploy(&sandbox, &world.root(main).with("pet.tf", PET), json!({"engine": engine}));
+        assert_eq!(world.state("main.tfstate")["outputs"]["year"]["value"], 2030);
+        assert_eq!(world.deploy(&sandbox, &world.root(main), json!({"engine": engine}))["destroy"], 1);
+        assert!(!sandbox.log().contains("direct"));
+        wait_until(|| sandbox.children().is_empty());
+    }
+}
+
+#[test]
+fn each_configured_instance_has_a_process_of_its_own() {
+    let (world, other) = (World::new(), World::new());
+    let aliased = format!(
+        "provider \"restapi\" {{\n alias = \"other\"\n uri = \"{}\"\n write_returns_object = true\n}}\n",
+        other.endpoint
+    );
+    let main = aliased
+        + &thing("here", 0, None)
+        + &thing("there", 0, None).replace("path =", "provider = restapi.other\n path =");
+    world.deploy(&world.sandbox(&[]), &world.root(&main), json!({}));
+    assert_eq!([world.history(), other.history()], [["create here"], ["create there"]]);
+}
+
+#[test]
+fn a_version_that_the_relay_cannot_vouch_for_is_left_to_terraform() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let files = world.root("module \"m\" { source = \"./m\" }").with(LOCK_FILE, lock_file(&["random"], "terraform"));
+    let files = files.with(
+        "m/main.tf",
+        "terraform {\n required_providers {\n r = { source = \"hashicorp/random\", version = \"< 3\" }\n }\n}",
+    );
+    assert_has(world.plan(&sandbox, &files, json!({})).failure("init_failed"), &["3.9.0"]);
+    assert_has(sandbox.log(), &["running providers direct", "may not satisfy \"< 3\""]);
+}
+
+#[test]
+fn a_provider_that_crashes_or_hangs_fails_the_job_and_does_not_outlive_it() {
+    let world = World::timed();
+    let real = tool("mirror").join(RANDOM).join("3.9.0/linux_amd64/terraform-provider-random_v3.9.0");
+    let script = format!(
+        "#!/bin/sh\ncase $MOOD in\ncrash) echo 'panic: out of luck' >&2; exit 2;;\nhang) echo 'waiting for a sign' >&2; exec sleep 600;;\nesac\nexec {}\n",
+        real.display()
+    );
+    Files::default()
+        .with(&format!("{RANDOM}/3.9.0/linux_amd64/terraform-provider-random"), script)
+        .write_to(&world.path("moody"));
+    let mirror = world.path("moody").display().to_string();
+    let in_mood = |mood| world.sandbox(&[("TFRELAY_PROVIDER_MIRROR", &mirror), ("MOOD", mood)]).with_timeout(10.0);
+    // First with no schema in the cache, then with one.
+    for _ in 0..2 {
+        assert_has(
+            world.plan(&in_mood("crash"), &world.root(PET), json!({})).failure("provider_failed"),
+            &["panic: out of luck", "exit status: 2"],
+        );
+        let hanging = in_mood("hang");
+        assert_has(world.plan(&hanging, &world.root(PET), json!({})).failure("timed_out"), &["waiting for a sign"]);
+        wait_until(|| hanging.children().is_empty());
+        world.plan(&in_mood("fine"), &world.root(PET), json!({})).ok();
+    }
+}

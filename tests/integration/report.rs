@@ -1,1 +1,242 @@
+//! What reviewers read, from real plans.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use crate::support::{browser::Browser, *};
+
+const BEFORE: &str = r#"
+resource "terraform_data" "edited" { input = { policy = jsonencode({ Action = ["s3:GetObject"], Effect = "Allow" }), size = 1, kept = "same" } }
+resource "terraform_data" "swapped" { triggers_replace = 1 }
+resource "terraform_data" "overlapped" {
+  triggers_replace = 1
+  lifecycle { create_before_destroy = true }
+}
+resource "terraform_data" "gone" {}
+resource "terraform_data" "old_name" {}
+resource "terraform_data" "left_alone" {}
+output "steady" { value = "same" }
+output "size" { value = 1 }
+"#;
+
+const AFTER: &str = r#"
+resource "terraform_data" "edited" { input = { policy = jsonencode({ Action = ["s3:*"], Effect = "Allow" }), size = 2, kept = "same" } }
+resource "terraform_data" "swapped" { triggers_replace = 2 }
+resource "terraform_data" "overlapped" {
+  triggers_replace = 2
+  lifecycle { create_before_destroy = true }
+}
+resource "terraform_data" "new_name" {}
+moved {
+  from = terraform_data.old_name
+  to = terraform_data.new_name
+}
+removed {
+  from = terraform_data.left_alone
+  lifecycle { destroy = false }
+}
+import {
+  to = terraform_data.adopted
+  id = "found"
+}
+resource "terraform_data" "adopted" {}
+module "web" {
+  source = "./web"
+  for_each = toset(["<img src=x onerror=document.title='run'>"])
+  after = terraform_data.swapped.id
+}
+check "health" {
+  assert {
+    condition = path.root == "elsewhere"
+    error_message = "The site is down."
+  }
+}
+output "steady" { value = "same" }
+output "size" { value = 2 }
+"#;
+
+const WEB: &str = r#"variable "after" {}
+resource "terraform_data" "page" {
+  input = "</div><script>document.title='run'</script>"
+  triggers_replace = var.after
+  provisioner "local-exec" { command = "true" }
+}"#;
+
+fn every_kind_of_change(world: &World, sandbox: &Sandbox, engine: &str) -> Value {
+    world.deploy(sandbox, &world.root(BEFORE), json!({"engine": engine}));
+    world.plan(sandbox, &world.root(AFTER).with("web/main.tf", WEB), json!({"engine": engine, "stack": "shop"})).ok()
+}
+
+#[test]
+fn every_kind_of_change_reads_the_same_from_release_to_release() {
+    let tags = regex::Regex::new("<[^>]*>").unwrap();
+    for engine in ["terraform", "tofu"] {
+        let world = World::new();
+        let sandbox = world.sandbox(&[]);
+        let plan = every_kind_of_change(&world, &sandbox, engine);
+        let page = world.report(&plan, "report.html");
+        let body = page.split_once("<body>").unwrap().1.split_once("<script>").unwrap().0;
+        let read = [
+            world.report(&plan, "summary.json"),
+            world.report(&plan, "summary.md"),
+            tags.replace_all(body, " ").into(),
+        ];
+        let unstable = vec![
+            ("[0-9a-f]{64}", "DIGEST"),
+            ("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "ID"),
+            (r"\d{4}-\d\d-\d\d [\d:]{8}", "TIME"),
+            (r"store-\d+", "STORE"),
+            (r"(?m) +$", ""),
+            ("\n{3,}", "\n\n"),
+        ];
+        insta::with_settings!({filters => unstable, omit_expression => true}, { insta::assert_snapshot!(engine, read.join("\n")) });
+        assert_eq!(sandbox.invoke(&World::apply_of(&plan)).ok()["status"], "applied");
+    }
+}
+
+#[test]
+fn a_move_alone_is_a_change_and_is_applied() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"a\" {}"), json!({}));
+    let moved = world
+        .root("resource \"terraform_data\" \"b\" {}\nmoved {\n from = terraform_data.a\n to = terraform_data.b\n}");
+    assert_eq!(world.summary(&world.deploy(&sandbox, &moved, json!({})))["summary"], "1 to move.");
+    assert_eq!(world.names_in_state(), ["b"]);
+}
+
+#[test]
+fn a_deposed_object_is_a_change_of_its_own() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let version = |number: u8, command: &str| {
+        world.root(&format!("resource \"terraform_data\" \"a\" {{\n triggers_replace = {number}\n lifecycle {{ create_before_destroy = true }}\n provisioner \"local-exec\" {{ command = \"{command}\" }}\n}}"))
+    };
+    world.deploy(&sandbox, &version(1, "true"), json!({}));
+    sandbox
+        .invoke(&World::apply_of(&world.plan(&sandbox, &version(2, "false"), json!({})).ok()))
+        .failure("apply_failed");
+    let applied = world.deploy(&sandbox, &version(2, "true"), json!({}));
+    assert_eq!(
+        world.summary(&applied)["changes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|change| text(&change["action"]))
+            .collect::<Vec<_>>(),
+        ["replace", "delete"]
+    );
+    assert_has(world.report(&applied, "summary.md"), &["deposed object"]);
+}
+
+#[test]
+fn no_known_secret_reaches_anything_that_people_read() {
+    const SECRETS: [&str; 4] =
+        ["old-\"pass\"<word>_0001", "new-\"pass\"<word>_0002", "token-from-ssm_0003", "unreadable_0004"];
+    let main = r#"variable "password" { sensitive = true }
+    variable "token" {}
+    variable "fail" { default = false }
+    resource "terraform_data" "marked" { input = var.password }
+    resource "terraform_data" "copies" {
+      for_each = toset([var.token])
+      input = [nonsensitive(var.password), base64encode("user:${nonsensitive(var.password)}"), jsonencode({ k = nonsensitive(var.password) }), "a\n${var.token}\nb"]
+    }
+    output "copy" {
+      value = "${nonsensitive(var.password)} ${var.token}"
+      precondition {
+        condition = !var.fail
+        error_message = "refused ${nonsensitive(var.password)} and ${var.token}"
+      }
+    }"#;
+    for engine in ["terraform", "tofu"] {
+        let world = World::new();
+        let sandbox = world.sandbox(&[]);
+        world.aws.set_parameter("/token", SECRETS[2]);
+        let mut read = String::new();
+        let mut run = |files: Files, vars: Value| {
+            let request =
+                json!({"command": "plan", "engine": engine, "vars": vars, "secrets": {"TF_VAR_token": "ssm:/token"}});
+            let plan = world.action(&sandbox, request, &world.artifact(files.zip()));
+            read += &plan.answer.to_string();
+            if plan.answer.get("outputVariables").is_some() {
+                let apply = world.action(&sandbox, json!("apply"), &plan.output);
+                read += &(apply.variables().to_string() + &world.output_of(&apply).text("outputs.json"));
+            }
+            plan
+        };
+        run(world.root(main), json!({"password": SECRETS[0]}));
+        run(world.root(main), json!({"password": SECRETS[1]}));
+        assert_has(
+            run(world.root(main), json!({"password": "another-one", "fail": true})).failure("plan_failed"),
+            &["refused (sensitive) and (sensitive)"],
+        );
+        let broken = run(world.root(main).with("terraform.tfvars", format!("password = \"{}", SECRETS[3])), json!({}));
+        assert_has(text(&broken.answer["failureDetails"]["message"]), &["terraform.tfvars line 1"]);
+
+        read.extend(
+            world.aws.list(&world.store, "reports/").iter().map(|key| world.aws.read(key)).chain([sandbox.log()]),
+        );
+        let encoded = SECRETS.map(|secret| STANDARD.encode(format!("user:{secret}"))[8..24].to_owned());
+        for trace in ["_0001", "_0002", "_0003", "_0004", &encoded[0], &encoded[1]] {
+            assert_eq!(read.lines().find(|line| line.contains(trace)), None, "{engine}: {trace}");
+        }
+    }
+}
+
+#[test]
+fn policies_of_the_source_and_of_the_deployer_judge_the_plan() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let files = world.root("variable \"p\" {\n default = \"policy-secret\"\n sensitive = true\n}\nresource \"terraform_data\" \"a\" { input = var.p }");
+    let files =
+        files.with("policy/w.rego", "package main\nwarn[m] { m := input.resource_changes[_].change.after.input }");
+    let warned = world.summary(&world.plan(&sandbox, &files, json!({})).ok());
+    assert_eq!(warned["warnings"], json!([{"code": "policy_warning", "message": "(sensitive)"}]));
+    world
+        .plan(&sandbox, &files.clone().with("policy/broken.rego", "package main\ndeny {{"), json!({}))
+        .failure("policy_failed");
+
+    world.aws.put(
+        &format!("{}/policies/no.rego", world.store),
+        "package main\ndeny contains \"not today\" if not allowed\ndefault allowed := false",
+    );
+    let overriding = files.with("policy/yes.rego", "package main\nallowed := true");
+    assert_has(world.plan(&sandbox, &overriding, json!({})).failure("policy_denied"), &["not today", "report.html"]);
+}
+
+#[test]
+fn the_pages_work_in_a_browser_and_load_nothing() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let plan = every_kind_of_change(&world, &sandbox, "terraform");
+    let browser = Browser::start(&world);
+    browser.open(world.report(&plan, "report.html"));
+    let visible = |selector: &str| {
+        browser.run(&format!(
+            "return [...document.querySelectorAll('{selector}')].filter(e => e.checkVisibility()).length"
+        ))
+    };
+    assert_eq!([visible("#changes .change"), visible("#changes svg")], [8, 1]);
+
+    browser.type_into("#search", "s3:*");
+    assert_eq!(visible("#changes .change"), 1);
+    browser.type_into("#search", &"\u{e003}".repeat(4));
+    browser.click("#tools [value=replace]");
+    assert_eq!(visible("#changes .change"), 6);
+    browser.click("#fold");
+    assert_eq!(visible("#changes .rows"), 0);
+    browser.click("#changes .change.update > summary");
+    assert_eq!(visible("#changes .rows"), 1);
+    assert_eq!(browser.run("return document.title"), "shop: Destroys 3 resources");
+    assert_eq!(browser.run("return [document.images.length, document.scripts.length]"), json!([0, 1]));
+    assert!(browser.fits_a_phone());
+
+    sandbox.invoke(&World::apply_of(&plan)).ok();
+    browser.open(world.aws.read(&format!("{}/reports/index.html", world.store)));
+    assert_has(
+        text(&browser.run("return document.querySelector('tbody').innerText")),
+        &["shop", "applied", "report", "never"],
+    );
+    assert_eq!(browser.run("return document.links[0].href"), plan["report_url"]);
+    assert!(browser.fits_a_phone());
+    assert_eq!(browser.requests(), ["/page", "/page"]);
+}

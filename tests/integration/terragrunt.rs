@@ -1,1 +1,215 @@
+//! Many units, one approval, and never a mock applied.
 
+use crate::support::*;
+
+const MODULE: &str = r#"variable "value" { default = "plain" }
+variable "command" { default = "true" }
+resource "terraform_data" "this" {
+  input = var.value
+  triggers_replace = var.value
+  provisioner "local-exec" { command = var.command }
+}
+output "id" { value = terraform_data.this.id }"#;
+
+/// Unit `b`, and units `a` and `c` that read its id.
+fn tree(world: &World, mocks: &str) -> Files {
+    let root = format!(
+        r#"remote_state {{
+          backend = "s3"
+          generate = {{ path = "backend.tf", if_exists = "overwrite" }}
+          config = {{ bucket = "{}", key = "${{path_relative_to_include()}}.tfstate", region = "us-east-1", use_lockfile = true, skip_credentials_validation = true }}
+        }}
+        terraform {{
+          source = "${{get_repo_root()}}/module"
+          after_hook "note" {{
+            commands = ["apply", "destroy"]
+            execute = ["sh", "-c", "echo ${{path_relative_to_include()}} >> {}"]
+          }}
+        }}"#,
+        world.states,
+        world.path("applied").display()
+    );
+    let include = "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\n";
+    let reader = format!(
+        "{include}dependency \"b\" {{\n config_path = \"../b\"\n {mocks}\n}}\ninputs = {{ value = dependency.b.outputs.id }}\n"
+    );
+    let files = Files::default()
+        .with("module/main.tf", MODULE)
+        .with("envs/root.hcl", root)
+        .with("envs/b/terragrunt.hcl", format!("{include}inputs = {{ value = \"one\" }}\n"));
+    files.with("envs/a/terragrunt.hcl", &reader).with("envs/c/terragrunt.hcl", reader)
+}
+
+fn attribute(world: &World, unit: &str, name: &str) -> Value {
+    let instances = World::instances(&world.state(&format!("{unit}.tfstate")));
+    instances
+        .first()
+        .map(|(_, instance)| instance["attributes"][name].get("value").unwrap_or(&instance["attributes"][name]).clone())
+        .unwrap_or_default()
+}
+
+#[track_caller]
+fn assert_readers_have_the_real_id(world: &World) {
+    let id = attribute(world, "b", "id");
+    assert!(id.is_string());
+    assert_eq!([attribute(world, "a", "input"), attribute(world, "c", "input")], [id.clone(), id]);
+}
+
+fn applied_in_order(world: &World) -> Vec<String> {
+    let order = std::fs::read_to_string(world.path("applied")).unwrap().lines().map(str::to_owned).collect();
+    std::fs::remove_file(world.path("applied")).unwrap();
+    order
+}
+
+#[test]
+fn a_tree_is_deployed_changed_checked_and_destroyed() {
+    let world = World::new();
+    let (sandbox, files, request) = (world.sandbox(&[]), tree(&world, ""), json!({"dir": "envs", "stack": "s"}));
+    sandbox.invoke(&json!({"command": "validate", "dir": "envs", "source": world.source(&files)})).ok();
+    let plan = world.plan(&sandbox, &files, request.clone()).ok();
+    assert_eq!(plan["summary"], "3 to add, 3 outputs to change, 2 units deferred. Warnings: runs_code.");
+    assert_has(
+        world.report(&plan, "report.html"),
+        &["Order of units", "within_preview", "input = <ins>(known after apply)"],
+    );
+    assert_eq!(world.cold_sandbox(&[]).invoke(&World::apply_of(&plan)).ok()["status"], "applied");
+    assert_readers_have_the_real_id(&world);
+    assert_eq!(applied_in_order(&world)[0], "b");
+    assert_eq!(sandbox.invoke(&json!({"command": "drift", "stack": "s"})).ok()["status"], "clean");
+
+    let changed = files.replacing("envs/b/terragrunt.hcl", "one", "two");
+    let refused = world.plan(&sandbox, &changed, json!({"dir": "envs", "max_destroy": 2}));
+    assert_has(refused.failure("guard_violated"), &["terraform_data.this in envs/b, terraform_data.this in envs/a"]);
+    assert_eq!(world.deploy(&sandbox, &changed, request.clone())["destroy"], 3);
+    assert_readers_have_the_real_id(&world);
+
+    let mut without_c = changed.clone();
+    without_c.0.remove("envs/c/terragrunt.hcl");
+    let removed = world.plan(&sandbox, &without_c, request).ok();
+    assert_eq!(
+        (text(&removed["status"]), world.warning_codes(&removed)),
+        ("no_changes", vec!["removed_unit".to_owned()])
+    );
+
+    applied_in_order(&world);
+    world.deploy(&sandbox, &changed, json!({"dir": "envs", "destroy": true}));
+    assert_eq!(applied_in_order(&world)[2], "b");
+    assert_eq!(["a", "b", "c"].map(|unit| attribute(&world, unit, "id")), [Value::Null, Value::Null, Value::Null]);
+}
+
+#[test]
+fn mocks_are_previewed_and_never_applied() {
+    let world = World::new();
+    let (sandbox, files) = (world.sandbox(&[]), tree(&world, "mock_outputs = { id = \"mock-id\" }"));
+    assert_has(
+        world.plan(&sandbox, &files, json!({"dir": "envs/a"})).failure("dependency_not_applied"),
+        &["Apply envs/b first"],
+    );
+    let applied = world.deploy(&sandbox, &files, json!({"dir": "envs", "engine": "tofu"}));
+    assert!(!world.report(&applied, "report.html").contains("mock-id"));
+    assert_readers_have_the_real_id(&world);
+
+    let outside = world.deploy(
+        &sandbox,
+        &files.clone().replacing("envs/b/terragrunt.hcl", "one", "two"),
+        json!({"dir": "envs/a", "engine": "tofu"}),
+    );
+    assert_eq!((&outside["has_changes"], attribute(&world, "b", "input")), (&json!(false), json!("one")));
+    let merged =
+        tree(&world, "mock_outputs = { missing = \"mock\" }\nmock_outputs_merge_strategy_with_state = \"shallow\"");
+    assert_has(
+        world.plan(&sandbox, &merged, json!({"dir": "envs", "engine": "tofu"})).failure("dependency_not_applied"),
+        &["`missing`"],
+    );
+}
+
+#[test]
+fn a_unit_that_leaves_its_preview_needs_approval_unless_the_rule_allows_it() {
+    for (rule, status) in [("within_preview", "needs_approval"), ("non_destructive", "applied")] {
+        let world = World::new();
+        let sandbox = world.sandbox(&[]);
+        // The hash of a stand-in looks known, and turns out wrong.
+        let mut files = tree(&world, "").replacing(
+            "envs/a/terragrunt.hcl",
+            "dependency.b.outputs.id",
+            "sha1(dependency.b.outputs.id)",
+        );
+        files.0.remove("envs/c/terragrunt.hcl");
+        let result = sandbox
+            .invoke(&World::apply_of(&world.plan(&sandbox, &files, json!({"dir": "envs", "deferred": rule})).ok()))
+            .ok();
+        assert_eq!(result["status"], status);
+        if status == "needs_approval" {
+            assert_eq!((attribute(&world, "a", "id"), &result["add"]), (Value::Null, &json!(1)));
+            sandbox.invoke(&World::apply_of(&result)).ok();
+        }
+        assert_eq!(text(&attribute(&world, "a", "input")).len(), 40);
+    }
+}
+
+#[test]
+fn a_failed_unit_blocks_only_what_depends_on_it() {
+    let world = World::new();
+    let (sandbox, files) = (world.sandbox(&[]), tree(&world, ""));
+    let after_a = files.text("envs/c/terragrunt.hcl").replace("../b", "../a");
+    let files = files
+        .replacing("envs/a/terragrunt.hcl", "inputs = {", "inputs = { command = \"exit 7\",")
+        .with("envs/d/terragrunt.hcl", after_a);
+    let apply = World::apply_of(&world.plan(&sandbox, &files, json!({"dir": "envs"})).ok());
+    assert_has(
+        sandbox.invoke(&apply).failure("apply_failed"),
+        &["exit status 7", "envs/a failed, envs/b applied, envs/c applied, envs/d not started"],
+    );
+    assert_eq!(
+        (attribute(&world, "c", "input"), attribute(&world, "d", "id")),
+        (attribute(&world, "b", "id"), Value::Null)
+    );
+}
+
+#[test]
+fn plans_and_applies_continue_unit_by_unit() {
+    let world = World::timed();
+    let slow = "source = \"${get_repo_root()}/module\"\nbefore_hook \"slow\" {\n commands = [\"plan\", \"apply\"]\n execute = [\"sleep\", \"4\"]\n}";
+    let files = tree(&world, "").replacing("envs/root.hcl", "source = \"${get_repo_root()}/module\"", slow);
+    let run = |request: Value, input: &str, seconds| {
+        world.follow(world.lambda_action(&request, input), |event| {
+            drop(world.cold_sandbox(&[("TFRELAY_PARALLEL_UNITS", "1")]).with_timeout(seconds).invoke(event).ok())
+        })
+    };
+    let plan = run(json!({"command": "plan", "dir": "envs"}), &world.artifact(files.zip()), 18.0);
+    let apply = run(json!("apply"), &plan.output, 30.0);
+    assert_eq!((text(&apply.variables()["status"]), plan.jobs > 1, apply.jobs > 1), ("applied", true, true));
+    assert_readers_have_the_real_id(&world);
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.output_of(&apply).text("outputs.json")).unwrap()["envs/b"]["id"],
+        attribute(&world, "b", "id")
+    );
+}
+
+#[test]
+fn cycles_profiles_and_a_missing_terragrunt_say_what_to_change() {
+    let world = World::new();
+    let (sandbox, files, request) = (world.sandbox(&[]), tree(&world, ""), json!({"dir": "envs"}));
+    let cyclic =
+        files.clone().with("envs/b/terragrunt.hcl", files.text("envs/a/terragrunt.hcl").replace("../b", "../a"));
+    assert_has(world.plan(&sandbox, &cyclic, request.clone()).failure("dependency_cycle"), &["envs/a, envs/b\n"]);
+    let Ending::Failed(_, message) = world.plan(
+        &sandbox,
+        &files.clone().replacing("envs/root.hcl", "region =", "profile = \"stg\", region ="),
+        request.clone(),
+    ) else {
+        panic!()
+    };
+    assert_has(message, &["Remove `profile`"]);
+
+    let without = world.sandbox(&[("PATH", &world.path_with(&["terraform", "git", "sh"]))]);
+    assert_has(
+        world.plan(&without, &files, request.clone()).failure("tool_not_found"),
+        &["tools/terragrunt/VERSION/terragrunt"],
+    );
+    let (key, program) =
+        (format!("{}/tools/terragrunt/1.0.6/terragrunt", world.store), guards::tool("conda/bin/terragrunt"));
+    world.aws.put(&key, std::fs::read(&program).unwrap());
+    world.aws.put(&format!("{key}.sha256"), guards::succeed(world.command("sha256sum").arg(program)));
+    assert_eq!(world.plan(&without, &files, request).ok()["add"], 3);
+}

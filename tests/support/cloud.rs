@@ -28,6 +28,10 @@ pub struct Call {
     pub query: String,
     pub from_terraform: bool,
     pub is_conditional: bool,
+    pub creates_only: bool,
+    pub access_key: String,
+    /// The service that the request was signed for.
+    pub service: String,
 }
 
 impl Call {
@@ -43,6 +47,8 @@ pub enum Fault {
     LoseReply,
     /// No effect, and no answer for this long.
     Hang(Duration),
+    /// The call takes effect after this long.
+    Delay(Duration),
 }
 
 type Faults = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
@@ -82,7 +88,15 @@ impl Cloud {
             .rsplit_once('.')
             .map(|(_, operation)| operation)
             .or(form.strip_prefix("Action=").and_then(|rest| rest.split('&').next()));
+        let scope: Vec<_> = header(&request, "authorization")
+            .split_once("Credential=")
+            .map_or("", |(_, rest)| rest)
+            .split('/')
+            .collect();
         let call = Call {
+            creates_only: request.headers().contains_key("if-none-match"),
+            access_key: scope[0].to_owned(),
+            service: scope.get(3).copied().unwrap_or_default().to_owned(),
             operation: named.unwrap_or(request.method().as_str()).to_owned(),
             path: request.uri().path().to_owned(),
             query: request.uri().query().unwrap_or_default().to_owned(),
@@ -106,6 +120,10 @@ impl Cloud {
                 self.serve(&call, &target, request);
                 failure(500, "InternalError")
             }
+            Some(Fault::Delay(duration)) => {
+                std::thread::sleep(duration);
+                self.serve(&call, &target, request)
+            }
             Some(Fault::Hang(duration)) => {
                 std::thread::sleep(duration);
                 failure(500, "InternalError")
@@ -114,9 +132,7 @@ impl Cloud {
     }
 
     fn serve(&self, call: &Call, target: &str, mut request: Request) -> Response {
-        let access_key = header(&request, "authorization")
-            .split_once("Credential=")
-            .map_or("", |(_, rest)| rest.split('/').next().unwrap());
+        let access_key = &call.access_key;
         let (bucket, key) = call.path[1..].split_once('/').unwrap_or_default();
         if bucket.starts_with("artifacts-") != access_key.starts_with(KEY_PREFIX) {
             return s3_error(403, "AccessDenied");
@@ -130,10 +146,10 @@ impl Cloud {
                 return s3_error(403, "AccessDenied");
             }
         }
-        if target.starts_with("CodePipeline_") {
+        if target.starts_with("CodePipeline_") && call.operation.contains("Job") {
             return self.jobs.lock().unwrap().call(&call.operation, &json_of(request.body()));
         }
-        if target.starts_with("CodeBuild_") {
+        if ["StartBuild", "BatchGetBuilds"].contains(&call.operation.as_str()) {
             return self.codebuild(&call.operation, &json_of(request.body()));
         }
         if self.shares_cache && key.starts_with("cache/") {

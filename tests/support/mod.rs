@@ -3,11 +3,13 @@
 // Each of the three uses a different part.
 #![allow(dead_code, unused_imports)]
 
+pub mod browser;
 pub mod cloud;
 pub mod fixtures;
 pub mod guards;
 pub mod http;
 pub mod jobs;
+pub mod load;
 pub mod moto;
 pub mod sandbox;
 pub mod things;

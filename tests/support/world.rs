@@ -18,6 +18,7 @@ use super::{
     guards::{binary, guarded, tool},
     http::Server,
     jobs::Job,
+    load::{Load, Turn},
     moto::Account,
     text,
 };
@@ -31,6 +32,7 @@ pub struct World {
     pub endpoint: String,
     dir: tempfile::TempDir,
     _server: Server,
+    _turn: Option<Turn>,
 }
 
 /// How a pipeline action ended.
@@ -65,17 +67,27 @@ pub fn unique() -> u64 {
 
 impl World {
     pub fn new() -> Self {
-        Self::build(false)
+        Self::build(false, None)
+    }
+
+    /// For tests with short deadlines.
+    pub fn timed() -> Self {
+        Self::build(false, Some(Load::Timed))
+    }
+
+    /// For tests that compile or compress.
+    pub fn heavy() -> Self {
+        Self::build(false, Some(Load::Heavy))
     }
 
     /// For tests of the AWS provider, which is too large to store anew for each.
     pub fn sharing_cache() -> Self {
-        let world = Self::build(true);
+        let world = Self::build(true, Some(Load::Heavy));
         Account("100000000000".into()).put(SHARED_CACHE, "");
         world
     }
 
-    fn build(shares_cache: bool) -> Self {
+    fn build(shares_cache: bool, load: Option<Load>) -> Self {
         let number = unique();
         let aws = Account((100_000_000_000 + number).to_string());
         let [store, states, artifacts] = ["store", "states", "artifacts"].map(|name| format!("{name}-{number}"));
@@ -92,6 +104,7 @@ impl World {
             endpoint: server.url(),
             dir: tempfile::tempdir().unwrap(),
             _server: server,
+            _turn: load.map(Load::turn),
         }
     }
 
@@ -106,6 +119,25 @@ impl World {
             .env("TFRELAY_WORK_DIR", self.path("work"))
             .env("TFRELAY_PROVIDER_MIRROR", tool("mirror"));
         command
+    }
+
+    /// A `PATH` that holds only these programs.
+    pub fn path_with(&self, programs: &[&str]) -> String {
+        let dir = self.path(&format!("bin-{}", unique()));
+        std::fs::create_dir(&dir).unwrap();
+        for name in programs {
+            let find =
+                || super::guards::succeed(self.command("sh").args(["-c", "command -v \"$0\"", name])).trim().into();
+            std::os::unix::fs::symlink(if *name == "tfrelay" { binary() } else { find() }, dir.join(name)).unwrap();
+        }
+        dir.display().to_string()
+    }
+
+    pub fn commit_and_tag(&self, dir: &str, tag: &str) {
+        let author = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid"];
+        for args in [&["init", "--quiet"][..], &["add", "."], &["commit", "--quiet", "--message", tag], &["tag", tag]] {
+            super::guards::succeed(self.command("git").current_dir(self.path(dir)).args(author).args(args));
+        }
     }
 
     /// `tfrelay` in a folder of this world, with a local store.

@@ -97,7 +97,7 @@ impl Approved {
         if !summary.lists(changes) {
             return Err(altered("the plan's changes differ from the published summary"));
         }
-        guards::check(&stage.cx.request, &plans)?;
+        guards::check(&stage.cx.request, manifest.unit_names().zip(&plans))?;
         Ok(Self { bundle, manifest, stage, plans })
     }
 

@@ -1,6 +1,8 @@
 //! What an apply that did not finish has left behind.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, os::unix::process::ExitStatusExt};
+
+use nix::sys::signal::Signal;
 
 use super::Applying;
 use crate::{
@@ -102,7 +104,8 @@ impl Applying<'_> {
         };
         let lost = (cancelled && damage.in_flight.iter().any(is_lost))
             || damage.lacking.as_ref().is_some_and(|steps| !steps.is_empty());
-        if finished.status.code().is_none() || lost {
+        // Terraform dies of SIGINT only before it has set its handler, and so before it has begun.
+        if finished.status.signal().is_some_and(|signal| signal != Signal::SIGINT as i32) || lost {
             let why = if finished.interrupted {
                 "Terraform had to be stopped in the middle of its work"
             } else {

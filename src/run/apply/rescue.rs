@@ -19,7 +19,8 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 struct OpenRescue {
     key: String,
-    revision: Revision,
+    /// The backend's state as the failed apply left it.
+    left_at: Revision,
     addresses: Vec<String>,
 }
 
@@ -38,8 +39,9 @@ impl Applying<'_> {
             crate::digest::publish_file(&kept, &bytes)?;
             place = format!("{} on the machine that applied, since the store failed too", kept.display());
         }
-        let State { revision, ids, .. } = State::parse(&bytes, job.log.secrets())?;
-        let open = OpenRescue { key, revision, addresses: ids.into_keys().collect() };
+        let addresses = State::parse(&bytes, job.log.secrets())?.ids.into_keys().collect();
+        let now = job.budget.briefly(root.pull_state(&Brakes::none())).await.map(|state| state.revision);
+        let open = OpenRescue { key, left_at: now.unwrap_or_else(|_| start.revision.clone()), addresses };
         let barred = job.budget.briefly(job.store.write(&marker, &open)).await;
 
         if job.budget.briefly(self.push_if_safe(root, unit, start, &file)).await.is_ok() {
@@ -80,8 +82,7 @@ impl Applying<'_> {
     pub(super) async fn refuse_open_rescue(&self, backend: &Backend, state: &State) -> Result<()> {
         let marker = layout::open_rescue(&backend.state_id());
         let Some(open) = self.job.store.read::<OpenRescue>(&marker).await? else { return Ok(()) };
-        let is_back = state.revision.lineage == open.revision.lineage && state.revision.serial >= open.revision.serial;
-        if is_back && open.addresses.iter().all(|address| state.ids.contains_key(address)) {
+        if state.revision != open.left_at && open.addresses.iter().all(|address| state.ids.contains_key(address)) {
             return self.job.store.delete(&marker).await;
         }
         Err(Code::RescuePending.error(

@@ -121,7 +121,7 @@ impl Applying<'_> {
 
         let non_destructive = unit.is_deferred() && request.deferred == Some(Deferred::NonDestructive);
         let mut objections = within::outside(approved, &self.keeper.unit(&unit.name).done(), &later, non_destructive);
-        objections.extend(guards::check(&request, [&later]).err().map(|error| error.cause));
+        objections.extend(guards::check(&request, [(unit.name.as_str(), &later)]).err().map(|error| error.cause));
         if unit.is_deferred() {
             objections.extend(
                 policies::denial(&Policies::load(self.job, stage).await?.evaluate(&json).await?)
@@ -255,7 +255,8 @@ impl Applying<'_> {
             Event::ApplyErrored { hook } => (hook, "failed"),
             _ => return,
         };
-        self.job.log.say(format!("{}: {} {word}", hook.resource.addr, hook.action));
+        let unit = if self.approved.manifest.terragrunt { format!("{name}: ") } else { String::new() };
+        self.job.log.say(format!("{unit}{}: {} {word}", hook.resource.addr, hook.action));
         if !["create", "update", "delete"].contains(&hook.action.as_str()) || word == "still running" {
             return;
         }

@@ -86,7 +86,8 @@ impl Planned {
         let mut refusal = None;
         if purpose == Purpose::Approval {
             found.extend(removed_units(job, &manifest).await?);
-            refusal = guards::check(request, &plans).err().or_else(|| policies::denial(&found));
+            refusal =
+                guards::check(request, manifest.unit_names().zip(&plans)).err().or_else(|| policies::denial(&found));
         }
         Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal })
     }

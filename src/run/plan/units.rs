@@ -31,8 +31,6 @@ use crate::{
 };
 
 pub const PLAN_FILE: &str = "plan.tfplan";
-/// A unit that an abandoned run planned longer ago than this is planned again.
-const KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(3 * 3600);
 
 pub struct Planning {
     /// In dependency order.
@@ -54,7 +52,9 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
     let sorted = order::sorted(&needs)?;
     let finished =
         |name: &str| document::decode::<Finished>(name, &fs_err::read(stage.unit_file(name, "unit.json")).ok()?).ok();
-    if sorted.iter().filter_map(|name| finished(name)).any(|earlier| earlier.at + KEPT_FOR < Timestamp::now()) {
+    // A caller goes on at once or has given up, but a scheduled check goes on only at its next firing.
+    let kept_for = jiff::SignedDuration::from_hours(if purpose == Purpose::Drift { 7 * 24 } else { 3 });
+    if sorted.iter().filter_map(|name| finished(name)).any(|earlier| earlier.at + kept_for < Timestamp::now()) {
         stage.forget_plans()?;
     }
     for name in needs.values().flatten().filter(|name| !needs.contains_key(*name)).collect::<BTreeSet<_>>() {

@@ -1,0 +1,41 @@
+//! Timing and memory.
+
+use std::time::Instant;
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
+
+/// Runs each in turn, `rounds` times over. Each returns its own time. Prints and returns the medians.
+pub fn interleaved<const N: usize>(rounds: usize, works: [(&str, &dyn Fn() -> f64); N]) -> [f64; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..rounds {
+        works.iter().zip(&mut times).for_each(|((_, work), times)| times.push(work()));
+    }
+    std::array::from_fn(|at| {
+        let (name, times) = (works[at].0, &mut times[at]);
+        times.sort_by(f64::total_cmp);
+        println!(
+            "  {name:<52} {:>8.3} s  ({:.3} to {:.3}, n = {rounds})",
+            times[rounds / 2],
+            times[0],
+            times[rounds - 1]
+        );
+        times[rounds / 2]
+    })
+}
+
+pub fn figure(name: &str, value: f64, unit: &str) {
+    println!("  {name:<52} {value:>8.3} {unit}");
+}
+
+/// A field of a `/proc` file, such as `VmHWM` of `status`, in MB.
+pub fn megabytes(process: u32, file: &str, field: &str) -> f64 {
+    let content = std::fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
+    let kilobytes = content
+        .split_once(&format!("\n{field}:"))
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
+    kilobytes.unwrap_or(0.0) * 1024.0 / 1e6
+}

@@ -1,0 +1,53 @@
+//! From a plan's JSON to every format.
+
+use std::fmt::Write;
+
+use crate::{
+    measure::{figure, interleaved, megabytes, seconds},
+    support::{guards::succeed, json},
+};
+
+/// Synthetic: roles and the policies that name them, in modules of 50, a third of them updated or replaced.
+fn plan(changes: usize) -> (String, String) {
+    let (mut resources, mut graph) = (Vec::new(), String::new());
+    for at in 0..changes {
+        let (module, kind) =
+            (format!("module.m{}", at / 50), if at % 2 == 0 { "aws_iam_role" } else { "aws_iam_role_policy" });
+        let values = |version: u8| {
+            let policy = json!({"Statement": [{"Effect": "Allow", "Action": [format!("s3:Get{version}")], "Resource": format!("arn:aws:s3:::bucket-{at}")}]});
+            json!({"name": format!("name-{at}"), "role": format!("name-{}", at / 2 * 2), "policy": policy.to_string(), "path": "/",
+                "token": (at % 10 == 0).then(|| format!("secret-{at}-{version}")), "tags": {"Team": "shop", "Version": version}})
+        };
+        let actions =
+            [json!(["update"]), json!(["delete", "create"])].into_iter().nth(at % 6).unwrap_or(json!(["create"]));
+        let change = json!({"before": (at % 6 < 2).then(|| values(1)), "after": values(2), "actions": actions, "after_unknown": {"arn": true},
+            "before_sensitive": {"token": true}, "after_sensitive": {"token": true}});
+        resources.push(json!({"address": format!("{module}.{kind}.r{at}"), "module_address": module, "type": kind, "change": change}).to_string());
+        if at % 2 == 1 && at % 100 != 3 {
+            writeln!(
+                graph,
+                "\"[root] {module}.{kind}.r{at} (expand)\" -> \"[root] {module}.aws_iam_role.r{}\"",
+                at - 1
+            )
+            .unwrap();
+        }
+    }
+    (format!(r#"{{"format_version":"1.2","resource_changes":[{}]}}"#, resources.join(",")), graph)
+}
+
+/// Runs in a process of its own, so that the peak memory is this work's alone.
+pub fn render(changes: usize) {
+    let (json, graph) = plan(changes);
+    let took = seconds(|| assert!(tfrelay::render_for_benchmark(json.as_bytes(), &graph).unwrap() > changes));
+    println!("{took} {}", megabytes(std::process::id(), "status", "VmHWM"));
+}
+
+pub fn compare() {
+    let run = |changes: &str| {
+        let printed = succeed(std::process::Command::new(std::env::current_exe().unwrap()).args(["render", changes]));
+        printed.split_whitespace().map(|number| number.parse::<f64>().unwrap()).collect::<Vec<_>>()
+    };
+    let [few, many] = interleaved(5, [("5,000 changes", &|| run("5000")[0]), ("50,000 changes", &|| run("50000")[0])]);
+    figure("50,000 over 5,000", many / few, "");
+    figure("peak memory at 5,000", run("5000")[1], "MB");
+}

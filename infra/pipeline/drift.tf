@@ -1,0 +1,53 @@
+locals {
+  checked = { for env in var.environments : env.name => env if var.drift != null }
+  alarms = { for pair in setproduct(keys(local.checked), ["failing", "stopped"]) : join("-", pair) => {
+    stack   = local.stacks[pair[0]]
+    failing = pair[1] == "failing"
+  } }
+}
+
+resource "aws_scheduler_schedule" "drift" {
+  for_each = local.checked
+
+  name                = "${var.name}-${each.key}-drift"
+  schedule_expression = "rate(${var.drift.every_hours} hours)"
+
+  # Spreads the stacks out.
+  flexible_time_window {
+    mode                      = "FLEXIBLE"
+    maximum_window_in_minutes = 30
+  }
+
+  target {
+    arn      = var.runner.functions.plan.arn
+    role_arn = aws_iam_role.this["drift"].arn
+    # jsonencode escapes < and >, and Scheduler would not see its placeholder.
+    input = replace(jsonencode({
+      for field, value in { command = "drift", stack = local.stacks[each.key], role_arn = each.value.plan_role_arn, ignore = var.drift.ignore, scheduled_time = "@TIME@" } :
+      field => value if value != null
+    }), "@TIME@", "<aws.scheduler.scheduled-time>")
+
+    retry_policy {
+      maximum_retry_attempts       = 2
+      maximum_event_age_in_seconds = 900
+    }
+  }
+}
+
+resource "aws_cloudwatch_metric_alarm" "drift" {
+  for_each = local.alarms
+
+  alarm_name          = "${var.name}-drift-${each.key}"
+  alarm_description   = "The drift check of ${each.value.stack} ${each.value.failing ? "is failing" : "has stopped running"}."
+  namespace           = "tfrelay"
+  metric_name         = each.value.failing ? "Failures" : "Runs"
+  dimensions          = { Command = "drift", Stack = each.value.stack }
+  statistic           = "Sum"
+  period              = var.drift.every_hours * 3600
+  evaluation_periods  = each.value.failing ? 1 : 3
+  comparison_operator = each.value.failing ? "GreaterThanOrEqualToThreshold" : "LessThanThreshold"
+  threshold           = 1
+  treat_missing_data  = each.value.failing ? "ignore" : "breaching"
+  alarm_actions       = [var.runner.topic_arn]
+  tags                = var.tags
+}

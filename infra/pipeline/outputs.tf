@@ -1,0 +1,9 @@
+output "pipeline_arn" {
+  description = "The pipeline's ARN."
+  value       = aws_codepipeline.this.arn
+}
+
+output "pipeline_role_arn" {
+  description = "The pipeline's role, for the policy of a source bucket or a key."
+  value       = aws_iam_role.this["pipeline"].arn
+}

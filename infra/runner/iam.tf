@@ -1,0 +1,136 @@
+locals {
+  store = aws_s3_bucket.this.arn
+  roles = toset(concat(["plan", "apply", "failure"], var.codebuild == null ? [] : ["build"]))
+  # The build does the apply function's work.
+  side = { for role in local.roles : role => role == "build" ? "apply" : role }
+
+  managed_policies = {
+    plan    = var.plan_policy_arns == null ? ["${local.arn}:iam::aws:policy/ReadOnlyAccess"] : var.plan_policy_arns
+    apply   = var.apply_policy_arns
+    failure = []
+  }
+
+  # Keys of the store, by side.
+  write_once = ["private/bundles/*", "reports/*/summary.json", "reports/*/summary.md", "reports/*/report.html", "reports/*/plan.txt"]
+  reads = {
+    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "cache/plan/*", "tools/*", "policies/*", "sources/*"]
+    apply   = ["reports/*", "private/bundles/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "cache/apply/*", "tools/*", "policies/*", "package/*"]
+    failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*"]
+  }
+  writes = {
+    plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*"]
+    apply   = ["private/journal/*", "private/stacks/*", "private/rescue/*", "cache/apply/*", "reports/index.*", "reports/*/apply.txt"]
+    failure = []
+  }
+  deletes = {
+    plan    = ["private/jobs/progress/*", "cache/plan/*"]
+    apply   = ["private/rescue/open/*", "cache/apply/*"]
+    failure = []
+  }
+  # Denied outright, so that no attached policy can open them.
+  hidden = {
+    plan    = ["cache/apply/*", "private/bundles/*", "private/rescue/*"]
+    apply   = ["cache/plan/*"]
+    failure = []
+  }
+  untouchable = {
+    plan    = ["private/journal/*", "private/stacks/*", "reports/*/apply.txt", "tools/*", "policies/*", "package/*", "sources/*"]
+    apply   = []
+    failure = []
+  }
+
+  # Each is an effect, actions, resources and a condition. One with no resources is left out.
+  store_statements = { for side in keys(local.reads) : side => [
+    for row in [
+      ["Allow", ["s3:GetObject", "s3:GetObjectVersion"], local.reads[side], null],
+      ["Allow", ["s3:PutObject"], concat(local.writes[side], side == "failure" ? [] : local.write_once), null],
+      ["Allow", ["s3:DeleteObject"], local.deletes[side], null],
+      ["Deny", ["s3:PutObject"], local.write_once, { Null = { "s3:if-none-match" = "true" } }],
+      ["Deny", ["s3:DeleteObject", "s3:DeleteObjectVersion"], local.write_once, null],
+      ["Deny", ["s3:GetObject", "s3:GetObjectVersion"], local.hidden[side], null],
+      ["Deny", ["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion"], concat(local.untouchable[side], tolist(setsubtract(local.hidden[side], local.write_once))), null],
+    ] : [row[0], row[1], formatlist("${local.store}/%s", row[2]), row[3]]
+  ] }
+
+  project = "${local.arn}:codebuild:${local.place}:project/${var.name}-apply"
+  statements = { for role, side in local.side : role => concat(local.store_statements[side], [
+    # Without it, a missing key reads as a denial.
+    ["Allow", ["s3:ListBucket", "s3:GetBucketLocation"], [local.store], null],
+    ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this[role].arn}:*"], null],
+    ["Allow", ["kms:Decrypt", "kms:GenerateDataKey"], var.kms_key_arn[*], null],
+    ["Allow", ["sts:AssumeRole"], lookup(var.assumable_role_arns, side, []), null],
+    ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], side == "failure" ? [] : var.secret_arns, null],
+    ["Allow", ["sns:Publish"], role == "plan" ? [aws_sns_topic.this.arn] : [], null],
+
+    # The job calls take no resource.
+    ["Allow", ["codepipeline:PutJobFailureResult", "codepipeline:GetJobDetails"], role == "build" ? [] : ["*"], null],
+    ["Allow", ["codepipeline:PutJobSuccessResult", "codepipeline:AcknowledgeJob"], contains(keys(local.commands), role) ? ["*"] : [], null],
+    ["Allow", ["codepipeline:PollForJobs"], contains(keys(local.commands), role) ? ["${local.arn}:codepipeline:${local.place}:actiontype:Custom/Build/tfrelay/1"] : [], null],
+    ["Allow", ["lambda:InvokeFunction"], contains(keys(local.commands), role) ? ["${local.arn}:lambda:${local.place}:function:${var.name}-failure"] : [], null],
+
+    ["Allow", ["codebuild:StartBuild", "codebuild:BatchGetBuilds"], role == "apply" && var.codebuild != null ? [local.project] : [], null],
+    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:source.buildspec" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:source.location" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:environment.image" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.project], { "ForAnyValue:StringNotEquals" = { "codebuild:environment.environmentVariables.name" = ["TFRELAY_RUN_ID"] } }],
+
+    ["Allow", local.network_actions, var.vpc != null && role != "failure" ? ["*"] : [], null],
+    # Lambda manages the interfaces. The function's own code, which a commit supplies, may not.
+    ["Deny", [for action in local.network_actions : action if !startswith(action, "ec2:Describe")], role == "plan" ? ["*"] : [], { Null = { "lambda:SourceFunctionArn" = "false" } }],
+  ]) }
+
+  network_actions = formatlist("ec2:%s", [
+    "CreateNetworkInterface", "CreateNetworkInterfacePermission", "DeleteNetworkInterface", "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses",
+    "DescribeNetworkInterfaces", "DescribeSubnets", "DescribeSecurityGroups", "DescribeVpcs", "DescribeDhcpOptions",
+  ])
+
+  reviewer_statements = [
+    ["Allow", ["s3:GetObject"], ["${local.store}/reports/*"], null],
+    ["Allow", ["s3:ListBucket"], [local.store], { StringLike = { "s3:prefix" = "reports/*" } }],
+    ["Allow", ["kms:Decrypt"], var.kms_key_arn[*], { StringLike = { "kms:EncryptionContext:aws:s3:arn" = "${local.store}/reports/*" } }],
+  ]
+
+  documents = { for name, statements in merge(local.statements, { reviewer = local.reviewer_statements }) : name => jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      for statement in statements :
+      { for key, value in zipmap(["Effect", "Action", "Resource", "Condition"], statement) : key => value if value != null }
+      if length(statement[2]) > 0
+    ]
+  }) }
+}
+
+resource "aws_iam_role" "this" {
+  for_each = local.roles
+
+  name                 = "${var.name}-${each.key}"
+  permissions_boundary = var.permissions_boundary
+  tags                 = var.tags
+  assume_role_policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = each.key == "build" ? "codebuild.amazonaws.com" : "lambda.amazonaws.com" } }]
+  })
+}
+
+resource "aws_iam_role_policy" "this" {
+  for_each = local.roles
+
+  name   = "tfrelay"
+  role   = aws_iam_role.this[each.key].name
+  policy = local.documents[each.key]
+}
+
+resource "aws_iam_role_policy_attachment" "this" {
+  # By position, so that a policy made in the same apply can be attached.
+  for_each = merge([for role, side in local.side : { for index, arn in local.managed_policies[side] : "${role}-${index}" => { role = role, arn = arn } }]...)
+
+  role       = aws_iam_role.this[each.value.role].name
+  policy_arn = each.value.arn
+}
+
+resource "aws_iam_policy" "reviewer" {
+  name        = "${var.name}-reviewer"
+  description = "Reads tfrelay's reports, and nothing else."
+  policy      = local.documents.reviewer
+  tags        = var.tags
+}

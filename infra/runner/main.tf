@@ -1,0 +1,151 @@
+data "aws_partition" "current" {}
+data "aws_region" "current" {}
+data "aws_caller_identity" "current" {}
+
+locals {
+  arn      = "arn:${data.aws_partition.current.partition}"
+  place    = "${data.aws_region.current.region}:${data.aws_caller_identity.current.account_id}"
+  commands = { plan = "plan,drift,validate,status", apply = "apply,status,unlock" }
+}
+
+resource "aws_cloudwatch_log_group" "this" {
+  for_each = local.roles
+
+  name              = each.key == "build" ? "/aws/codebuild/${var.name}-apply" : "/aws/lambda/${var.name}-${each.key}"
+  retention_in_days = var.retention_days
+  kms_key_id        = var.kms_key_arn
+  tags              = var.tags
+}
+
+resource "aws_sns_topic" "this" {
+  name              = var.name
+  kms_master_key_id = var.kms_key_arn
+  tags              = var.tags
+}
+
+resource "aws_lambda_function" "this" {
+  for_each = local.commands
+
+  function_name = "${var.name}-${each.key}"
+  role          = aws_iam_role.this[each.key].arn
+  runtime       = "provided.al2023"
+  handler       = "bootstrap"
+  architectures = [var.architecture]
+  s3_bucket     = aws_s3_object.package.bucket
+  s3_key        = aws_s3_object.package.key
+  memory_size   = var.sizing.memory
+  timeout       = var.sizing.timeout
+  tags          = var.tags
+
+  ephemeral_storage {
+    size = var.sizing.storage
+  }
+
+  environment {
+    variables = merge(
+      { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = each.value },
+      each.key == "plan" ? { TFRELAY_TOPIC_ARN = aws_sns_topic.this.arn } : {},
+      each.key == "apply" && var.codebuild != null ? { TFRELAY_CODEBUILD_PROJECT = aws_codebuild_project.this[0].name } : {},
+    )
+  }
+
+  dynamic "vpc_config" {
+    for_each = var.vpc[*]
+
+    content {
+      subnet_ids         = vpc_config.value.subnet_ids
+      security_group_ids = vpc_config.value.security_group_ids
+    }
+  }
+
+  # Lambda checks the role's network permissions, and would make a log group that never expires.
+  depends_on = [aws_iam_role_policy.this, aws_cloudwatch_log_group.this]
+}
+
+# A function of its own: were it the apply function, the plan role could invoke that one.
+resource "aws_lambda_function" "failure" {
+  function_name = "${var.name}-failure"
+  role          = aws_iam_role.this["failure"].arn
+  runtime       = "provided.al2023"
+  handler       = "bootstrap"
+  architectures = [var.architecture]
+  s3_bucket     = aws_s3_object.package.bucket
+  s3_key        = aws_s3_object.package.key
+  memory_size   = 256
+  timeout       = 60
+  tags          = var.tags
+
+  environment {
+    variables = { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = "status" }
+  }
+
+  depends_on = [aws_iam_role_policy.this, aws_cloudwatch_log_group.this]
+}
+
+# A retry, or an event that waited long, could start work whose job has already failed.
+resource "aws_lambda_function_event_invoke_config" "this" {
+  for_each = aws_lambda_function.this
+
+  function_name                = each.value.function_name
+  maximum_retry_attempts       = 0
+  maximum_event_age_in_seconds = 60
+
+  destination_config {
+    on_failure {
+      destination = aws_lambda_function.failure.arn
+    }
+  }
+}
+
+resource "aws_codebuild_project" "this" {
+  count = var.codebuild == null ? 0 : 1
+
+  name          = "${var.name}-apply"
+  service_role  = aws_iam_role.this["build"].arn
+  build_timeout = var.codebuild.timeout_minutes
+  tags          = var.tags
+
+  source {
+    type      = "S3"
+    location  = "${aws_s3_object.package.bucket}/${aws_s3_object.package.key}"
+    buildspec = file("${path.module}/buildspec.yml")
+  }
+
+  artifacts {
+    type = "NO_ARTIFACTS"
+  }
+
+  environment {
+    type         = var.architecture == "arm64" ? "ARM_CONTAINER" : "LINUX_CONTAINER"
+    image        = var.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0"
+    compute_type = var.codebuild.compute_type
+
+    dynamic "environment_variable" {
+      # The apply drains before CodeBuild would kill it.
+      for_each = { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${var.codebuild.timeout_minutes - 5}m" }
+
+      content {
+        name  = environment_variable.key
+        value = environment_variable.value
+      }
+    }
+  }
+
+  logs_config {
+    cloudwatch_logs {
+      group_name = aws_cloudwatch_log_group.this["build"].name
+    }
+  }
+
+  dynamic "vpc_config" {
+    for_each = var.vpc[*]
+
+    content {
+      vpc_id             = vpc_config.value.id
+      subnets            = vpc_config.value.subnet_ids
+      security_group_ids = vpc_config.value.security_group_ids
+    }
+  }
+
+  depends_on = [aws_iam_role_policy.this]
+}

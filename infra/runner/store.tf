@@ -1,0 +1,135 @@
+locals {
+  # Whatever is not here never expires: stacks, rescued state, drift, tools and policies.
+  expiry_days = merge(
+    # Run ids begin with a hexadecimal digit, which spares reports/index.*.
+    { for digit in split("", "0123456789abcdef") : "reports/${digit}" => var.retention_days },
+    {
+      # A journal must outlive its bundle, or the plan could be applied again.
+      "private/journal/" = var.retention_days
+      "private/bundles/" = 30
+      "private/jobs/"    = 30
+      "sources/"         = 30
+      "cache/"           = 90
+    },
+  )
+}
+
+resource "aws_s3_bucket" "this" {
+  bucket_prefix = "${var.name}-"
+  tags          = var.tags
+}
+
+resource "aws_s3_bucket_public_access_block" "this" {
+  bucket                  = aws_s3_bucket.this.id
+  block_public_acls       = true
+  block_public_policy     = true
+  ignore_public_acls      = true
+  restrict_public_buckets = true
+}
+
+resource "aws_s3_bucket_versioning" "this" {
+  bucket = aws_s3_bucket.this.id
+
+  versioning_configuration {
+    status = "Enabled"
+  }
+}
+
+resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
+  bucket = aws_s3_bucket.this.id
+
+  rule {
+    # A bucket key would hide each object's ARN from KMS, which the reviewers' policy relies on.
+    bucket_key_enabled = false
+
+    apply_server_side_encryption_by_default {
+      sse_algorithm     = var.kms_key_arn == null ? "AES256" : "aws:kms"
+      kms_master_key_id = var.kms_key_arn
+    }
+  }
+}
+
+resource "aws_s3_bucket_policy" "this" {
+  bucket = aws_s3_bucket_public_access_block.this.bucket
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Deny"
+      Principal = "*"
+      Action    = "s3:*"
+      Resource  = [local.store, "${local.store}/*"]
+      Condition = { Bool = { "aws:SecureTransport" = "false" } }
+    }]
+  })
+}
+
+resource "aws_s3_bucket_lifecycle_configuration" "this" {
+  bucket = aws_s3_bucket_versioning.this.bucket
+
+  dynamic "rule" {
+    for_each = local.expiry_days
+
+    content {
+      id     = rule.key
+      status = "Enabled"
+
+      filter {
+        prefix = rule.key
+      }
+
+      expiration {
+        days = rule.value
+      }
+    }
+  }
+
+  rule {
+    id     = "replaced-versions"
+    status = "Enabled"
+
+    filter {}
+
+    noncurrent_version_expiration {
+      noncurrent_days = 7
+    }
+
+    expiration {
+      expired_object_delete_marker = true
+    }
+  }
+}
+
+resource "aws_s3_object" "package" {
+  bucket = aws_s3_bucket_server_side_encryption_configuration.this.bucket
+  key    = "package/${filesha256(var.package)}.zip"
+  source = var.package
+  tags   = var.tags
+}
+
+resource "aws_s3_object" "tool" {
+  for_each = var.tools
+
+  bucket      = aws_s3_object.package.bucket
+  key         = "tools/${each.key}/${dirname(each.key)}"
+  source      = each.value
+  source_hash = filesha256(each.value)
+  tags        = var.tags
+}
+
+resource "aws_s3_object" "tool_hash" {
+  for_each = aws_s3_object.tool
+
+  bucket  = each.value.bucket
+  key     = "${each.value.key}.sha256"
+  content = each.value.source_hash
+  tags    = var.tags
+}
+
+resource "aws_s3_object" "policy" {
+  for_each = var.policy_dir == null ? [] : fileset(var.policy_dir, "**/*.rego")
+
+  bucket  = aws_s3_object.package.bucket
+  key     = "policies/${each.key}"
+  content = file("${var.policy_dir}/${each.key}")
+  tags    = var.tags
+}

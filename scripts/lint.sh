@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Every linter, and the Terraform modules' own tests. Run it as `make lint`.
+set -euo pipefail
+tools=$PWD/.tools
+export CHECKPOINT_DISABLE=1 TF_CLI_CONFIG_FILE=$tools/terraformrc AWS_EC2_METADATA_DISABLED=true
+export AWS_ENDPOINT_URL=http://127.0.0.1:1 AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy AWS_REGION=us-east-1
+
+cargo fmt --check
+cargo clippy --locked --all-targets -- -D warnings
+cargo deny --locked --log-level error check licenses sources
+
+shellcheck .ci/run scripts/*.sh
+"$tools/venv/bin/ruff" check --line-length 120 scripts tests
+"$tools/venv/bin/ruff" format --check --line-length 120 scripts tests
+"$tools/venv/bin/mypy" --strict --follow-untyped-imports scripts tests/support
+if command -v node >/dev/null; then node --check src/report/templates/report.js; fi
+
+terraform fmt -check -recursive infra examples
+terragrunt hcl fmt --check --working-dir examples/terragrunt --log-level error
+
+# On a copy, since init writes lock files.
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cp -r infra examples "$copy"
+find "$copy" -name '*.tf' -printf '%h\n' | sort -u | while read -r module; do
+  echo "${module#"$copy"/}"
+  tflint --chdir "$module" --config "$PWD/.tflint.hcl"
+  terraform -chdir="$module" init -backend=false >/dev/null
+  terraform -chdir="$module" validate -no-color
+  if [ -d "$module/tests" ]; then
+    terraform -chdir="$module" test -no-color
+  fi
+done
