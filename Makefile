@@ -8,12 +8,13 @@ export PATH := $(TOOLS)/conda/bin:$(PATH)
 # The program that the package bundles: any `terraform` or `tofu` for Linux.
 ENGINE ?= $(TOOLS)/conda/bin/terraform
 TARGET := $(shell uname -m)-unknown-linux-gnu
-BOOTSTRAP := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/$(TARGET)/release/tfrelay
+BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BOOTSTRAP := $(BUILT)/$(TARGET)/release/tfrelay
 CHAOS_SEEDS ?= 0..200
 
 demo: tools
 	cargo build --locked --bins --examples
-	TFRELAY_BINARY=$(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug/tfrelay cargo run --locked --quiet --example demo
+	TFRELAY_BINARY=$(BUILT)/debug/tfrelay cargo run --locked --quiet --example demo
 
 # Many tests mostly wait, so there is one more thread than a small machine has cores.
 test: tools package
@@ -31,8 +32,7 @@ package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 # BENCH names some of the benchmarks, such as BENCH="plan report".
 bench: tools package
 	scripts/test-programs.sh
-	TFRELAY_BINARY=$(BOOTSTRAP) CARGO_ZIGBUILD_PYTHON_PATH=$(PYTHON) \
-	  $(TOOLS)/venv/bin/cargo-zigbuild test --locked --release --target $(TARGET).2.34 --bench bench -- $(BENCH)
+	TFRELAY_BINARY=$(BOOTSTRAP) cargo test --locked --bench bench -- $(BENCH)
 
 chaos: tools
 	CHAOS_SEEDS=$(CHAOS_SEEDS) cargo test --locked --test integration seeded_applies -- --nocapture

@@ -10,11 +10,6 @@ mod scale;
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    if let [task, changes] = &wanted[..]
-        && task == "render"
-    {
-        return report::render(changes.parse().unwrap());
-    }
     let all: [(&str, fn()); 9] = [
         ("start", jobs::start),
         ("report", report::compare),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::{
     measure::{figure, interleaved, megabytes, seconds},
-    support::{guards::succeed, json},
+    support::{World, guards::succeed, json},
 };
 
 /// Synthetic: roles and the policies that name them, in modules of 50, a third of them updated or replaced.
@@ -35,19 +35,21 @@ fn plan(changes: usize) -> (String, String) {
     (format!(r#"{{"format_version":"1.2","resource_changes":[{}]}}"#, resources.join(",")), graph)
 }
 
-/// Runs in a process of its own, so that the peak memory is this work's alone.
-pub fn render(changes: usize) {
-    let (json, graph) = plan(changes);
-    let took = seconds(|| assert!(tfrelay::render_for_benchmark(json.as_bytes(), &graph).unwrap() > changes));
-    println!("{took} {}", megabytes(std::process::id(), "status", "VmHWM"));
-}
-
 pub fn compare() {
-    let run = |changes: &str| {
-        let printed = succeed(std::process::Command::new(std::env::current_exe().unwrap()).args(["render", changes]));
-        printed.split_whitespace().map(|number| number.parse::<f64>().unwrap()).collect::<Vec<_>>()
-    };
-    let [few, many] = interleaved(5, [("5,000 changes", &|| run("5000")[0]), ("50,000 changes", &|| run("50000")[0])]);
+    let world = World::new();
+    for changes in [5000, 50_000] {
+        let (json, graph) = plan(changes);
+        std::fs::write(world.path(&format!("{changes}.json")), json).unwrap();
+        std::fs::write(world.path(&format!("{changes}.dot")), graph).unwrap();
+    }
+    let render = |changes: usize| world.cli("", &["render", &format!("{changes}.json"), &format!("{changes}.dot")]);
+    let time = |changes| seconds(|| drop(succeed(&mut render(changes))));
+    let [few, many] = interleaved(5, [("5,000 changes", &|| time(5000)), ("50,000 changes", &|| time(50_000))]);
     figure("50,000 over 5,000", many / few, "");
-    figure("peak memory at 5,000", run("5000")[1], "MB");
+
+    let (mut child, mut peak) = (render(5000).stdout(std::process::Stdio::null()).spawn().unwrap(), 0.0f64);
+    while child.try_wait().unwrap().is_none() {
+        peak = peak.max(megabytes(child.id(), "status", "VmHWM"));
+    }
+    figure("peak memory at 5,000", peak, "MB");
 }

@@ -35,9 +35,3 @@ pub fn main() -> ExitCode {
         cli::main()
     }
 }
-
-/// Renders a plan's JSON in every report format and returns their total size. For the benchmark.
-#[doc(hidden)]
-pub fn render_for_benchmark(plan_json: &[u8], graph_dot: &str) -> Result<usize, String> {
-    run::render_offline(plan_json, graph_dot).map_err(|error| error.to_string())
-}

@@ -13,7 +13,7 @@ pub struct Dependencies {
 }
 
 impl Dependencies {
-    /// Reads `graph -plan`. The plan's JSON would not do: it leaves out locals.
+    /// Reads what `graph` prints. The plan's JSON would not do: it leaves out locals.
     pub fn from_dot(dot: &str) -> Self {
         let mut graph = Self::default();
         for line in dot.lines() {
@@ -96,7 +96,7 @@ fn node_name(quoted: &str) -> Option<String> {
         return Some(unquoted);
     }
     let name = config_address(&unquoted);
-    (!name.contains(" (destroy")).then(|| name.replace(" (expand)", ""))
+    (!name.contains(" (destroy")).then(|| name.replace(" (expand)", "").replace(" (orphan)", ""))
 }
 
 fn is_resource(name: &str) -> bool {

@@ -153,6 +153,9 @@ pub enum Action {
     },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// For the benchmark: renders every format, and prints their total size
+    #[command(hide = true)]
+    Render { plan_json: PathBuf, graph: PathBuf },
     /// What the CodeBuild project runs
     #[command(hide = true)]
     Resume {
@@ -349,7 +352,7 @@ impl Action {
             }
             Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
             Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
-            Self::Schema { .. } | Self::Completions { .. } => Vec::new(),
+            Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
         };
         let is_given = |value: &Value| ![Value::Null, json!([]), json!({})].contains(value);
         Ok(parts

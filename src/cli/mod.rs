@@ -52,6 +52,10 @@ pub fn main() -> ExitCode {
             print(format!("{:#}\n", json_schema(*of)));
             Ok(ExitCode::SUCCESS)
         }
+        Action::Render { plan_json, graph } => crate::run::render_offline(plan_json, graph).map(|size| {
+            print(format!("{size}\n"));
+            ExitCode::SUCCESS
+        }),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "tfrelay", &mut script);

@@ -29,6 +29,7 @@ pub struct Row {
     /// In place of `before` and `after`, for text of several lines.
     pub lines: Vec<(&'static str, Clean)>,
     pub forces_replace: bool,
+    pub is_unknown: bool,
 }
 
 impl Diff {
@@ -67,9 +68,12 @@ impl Diff {
                 after: side(new),
                 forces_replace: !same
                     && replace_paths.iter().any(|forcing| is_under(path, forcing) || is_under(forcing, path)),
+                is_unknown: *new.unmarked() == Val::Unknown,
                 lines,
             });
         });
+        // What the reviewer decides on comes first, and what the provider will compute last.
+        diff.changed.sort_by_key(|row| (!row.forces_replace, row.is_unknown));
         diff
     }
 }

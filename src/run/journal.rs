@@ -56,6 +56,8 @@ pub struct Journal {
     pub updated: Timestamp,
     /// How many invocations have run out of time on it.
     pub pauses: u32,
+    /// How many owners never gave it back.
+    pub deaths: u32,
     pub units: BTreeMap<String, UnitLog>,
     pub handover: Option<Handover>,
 }
@@ -180,6 +182,7 @@ impl Keeper {
     /// Takes the journal over from `version`. `None` if somebody else was first.
     pub async fn claim(job: &Job, mut journal: Journal, version: Option<&str>) -> Result<Option<Self>> {
         let key = layout::journal(&journal.run_id);
+        journal.deaths += u32::from(matches!(journal.phase, Phase::Running(_)));
         (journal.phase, journal.updated) = (Phase::Running(job.budget.owner(&job.id)), Timestamp::now());
         let Some(version) = job.store.swap(&key, &journal, version).await? else { return Ok(None) };
         let shared = Arc::new(Shared {

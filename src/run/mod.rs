@@ -60,6 +60,8 @@ pub struct Job {
     pub budget: Budget,
     /// The stack that the job turned out to be about.
     pub stack: OnceLock<String>,
+    /// What to answer if time runs out, once a later invocation can do better than a bare failure.
+    fallback: OnceLock<Outcome>,
 }
 
 pub struct Order {
@@ -110,16 +112,28 @@ pub async fn catching<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Job {
     pub fn new(host: Host, settings: Settings, store: Store, aws: Aws, log: Log, budget: Budget) -> Self {
-        Self { id: new_id(), host, settings, store, aws, log, budget, stack: OnceLock::new() }
+        Self {
+            id: new_id(),
+            host,
+            settings,
+            store,
+            aws,
+            log,
+            budget,
+            stack: OnceLock::new(),
+            fallback: OnceLock::new(),
+        }
     }
 
     /// Always comes back before the deadline, and with no known secret in what it returns.
     pub async fn execute(&self, order: Order) -> Result<Answer> {
         let result = self.budget.to_the_last(catching(Box::pin(self.dispatch(order)))).await.unwrap_or_else(|| {
-            Err(Code::TimedOut.error(
-                "time ran out while tfrelay was waiting for AWS or the disk",
-                "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
-            ))
+            self.fallback.get().cloned().map(Answer::from).ok_or_else(|| {
+                Code::TimedOut.error(
+                    "time ran out while tfrelay was waiting for AWS or the disk",
+                    "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
+                )
+            })
         });
         if self.host != Host::CommandLine {
             crate::child::sweep(&self.id);

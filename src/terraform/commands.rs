@@ -83,9 +83,9 @@ impl Root<'_> {
             }
         };
         let graph = async {
-            let flag = format!("-plan={}", out.display());
+            // Not `-plan=`: that graph has a node for each instance, and takes minutes for thousands.
             if has_changes {
-                self.output(&self.with_static_variables(&["graph", &flag], None), Code::PlanFailed).await
+                self.output(&self.with_static_variables(&["graph", "-type=plan"], None), Code::PlanFailed).await
             } else {
                 Ok(Vec::new())
             }

@@ -57,28 +57,29 @@ pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>
         exclude: serde_json::Value,
     }
     let dir = cx.request.dir();
-    let find = async |flags: &[&str]| {
+    let find = async |only: &str, flags: &[&str]| {
         let mut find = command(cx, &cx.tree.join(dir)).await?;
-        find.args(["find", "--json"]).args(flags);
+        find.args(["find", "--json"]).args(flags).args((!only.is_empty()).then(|| format!("--filter=./{only}")));
         let finished = process::run(find, &cx.brakes).await?;
         serde_json::from_slice::<Vec<Found>>(&finished.stdout)
             .ok()
             .filter(|_| finished.status.success())
             .ok_or_else(|| failure(&finished))
     };
-    let (all, found) = tokio::try_join!(find(&[]), find(&["--dependencies", "--include", "--exclude"]))?;
+    let details = ["--dependencies", "--include", "--exclude"];
+    let (all, mut found) = tokio::try_join!(find("", &[]), find("", &details))?;
+    // Terragrunt leaves out the units of a cycle and their dependents, and still succeeds. Asked
+    // about each alone, it gives the edges from which the cycle can be named.
+    let listed: BTreeSet<_> = found.iter().map(|unit| unit.path.clone()).collect();
+    for unit in all.iter().filter(|unit| !listed.contains(&unit.path)) {
+        let alone = find(&unit.path, &details).await?.into_iter().find(|other| other.path == unit.path);
+        found.push(alone.ok_or_else(|| dependency_cycle([&unit.path].into()))?);
+    }
 
     let from_top = |path: &str| match Path::new(path).strip_prefix(&cx.tree) {
         Ok(inside) => relative_path(".", &inside.to_string_lossy()),
         Err(_) => relative_path(dir, path),
     };
-    // Asked for dependencies, Terragrunt leaves the members of a cycle out, and still succeeds.
-    let listed: BTreeSet<_> = found.iter().map(|unit| &unit.path).collect();
-    let cycle: BTreeSet<_> =
-        all.iter().filter(|unit| !listed.contains(&unit.path)).filter_map(|unit| from_top(&unit.path)).collect();
-    if !cycle.is_empty() {
-        return Err(dependency_cycle(cycle));
-    }
     let included: BTreeSet<_> =
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
     let mut units = BTreeMap::new();

@@ -34,11 +34,11 @@ fn scenario(random: &mut Rng) -> Scenario {
     if random.u8(..3) == 0 {
         world.deploy(
             &sandbox,
-            &root(&(thing("gone", 200, None) + &thing("edited", 0, None))),
+            &root(&(thing("gone", 200, None) + &thing("replaced", 0, None))),
             json!({"engine": engine}),
         );
-        approved.extend(["delete gone".to_owned(), "update edited".to_owned()]);
-        main += &thing("edited", 300, None);
+        approved.extend(["delete gone", "delete replaced", "create replaced"].map(String::from));
+        main += &thing("replaced", 300, None);
     }
     // Some are longer than one invocation.
     let millis = if random.u8(..3) == 0 { 1100..1500 } else { 50..500 };
@@ -139,7 +139,9 @@ fn violations(scenario: &Scenario, answers: &[Value]) -> Vec<String> {
                 .then(|| format!("{id} is orphaned and not named")),
         );
     }
-    if let Some(id) = world.lock()["ID"].as_str().filter(|id| !said.contains(id)) {
+    if let Some(id) =
+        world.lock()["ID"].as_str().filter(|id| !said.contains(id) && !said.contains("A state lock may be left"))
+    {
         found.push(format!("the lock {id} is left and not reported"));
     }
     let jobs = world.cloud.jobs.lock().unwrap();
@@ -167,7 +169,9 @@ fn run_seed(seed: u64) -> (Vec<String>, String) {
     scenario.world.heal();
     let ending = message(&answers[answers.len() - 1]).split_once(':').map_or("applied", |(code, _)| code).to_owned();
     let found = violations(&scenario, &answers);
-    (found.into_iter().map(|violation| format!("{violation}\n{answers:#?}")).collect(), ending)
+    println!("seed {seed}: {}", message(&answers[answers.len() - 1]).lines().take(2).collect::<Vec<_>>().join(" "));
+    let said: Vec<_> = answers.iter().map(message).collect();
+    (found.into_iter().map(|violation| format!("{violation}\n{}", said.join("\n"))).collect(), ending)
 }
 
 /// `CHAOS_SEEDS` is a range such as `0..200`.
@@ -187,7 +191,7 @@ fn seeded_applies_keep_every_promise() {
             );
         }
     };
-    std::thread::scope(|scope| (0..if end - first > 10 { 4 } else { 1 }).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| (0..if end - first > 10 { 5 } else { 1 }).for_each(|_| drop(scope.spawn(work))));
     println!("endings: {:?}", endings.into_inner().unwrap());
     let failures = failures.into_inner().unwrap();
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -31,8 +31,12 @@ fn deployment(world: &World, action: &str) -> Files {
         .map(|(name, content)| (format!("infra/{name}"), content));
     let files = modules.fold(world.root(&example), |files, (name, content)| files.with(&name, content));
     let package = Files::default().with("bootstrap", "#!/bin/sh").zip();
+    // Moto speaks plain HTTP, which the store's policy rightly refuses.
+    let harmless = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Principal": "*", "Action": "s3:PutObject", "Resource": "${local.store}/none"}]});
+    let over_http = json!({"resource": {"aws_s3_bucket_policy": {"this": {"policy": harmless.to_string()}}}});
     files
         .with("override.tf.json", overrides.to_string())
+        .with("infra/runner/override.tf.json", over_http.to_string())
         .with("dist/tfrelay.zip", package)
         .with("policies/p.rego", "package main")
         .with(LOCK_FILE, lock_file(&["aws"], "terraform"))
@@ -78,10 +82,12 @@ fn function(world: &World, side: &str, module_gives: &Value, topic: &str) -> San
 fn the_modules_apply_drive_the_binary_and_grant_only_what_it_needs() {
     let account = World::sharing_cache();
     let deployer = account.sandbox(&[]);
-    account.deploy(&deployer, &deployment(&account, "lambda"), json!({}));
+    // S3 Control puts the account before the endpoint's host, so it reaches loopback only by proxy.
+    let proxied = json!({"env": {"HTTP_PROXY": account.endpoint}});
+    account.deploy(&deployer, &deployment(&account, "lambda"), proxied.clone());
     // Moto has no custom action types, so the plans say what either kind renders.
     let plans =
-        ["lambda", "custom"].map(|action| account.plan(&deployer, &deployment(&account, action), json!({})).ok());
+        ["lambda", "custom"].map(|action| account.plan(&deployer, &deployment(&account, action), proxied.clone()).ok());
     let resource = |address: &str| rendered(&account, &plans[0], address);
     assert_eq!(account.warning_codes(&plans[1]), [""; 0]);
 

@@ -53,6 +53,8 @@ impl Server {
 pub fn send(port: u16, mut request: Request) -> Response {
     request.headers_mut().insert("host", format!("127.0.0.1:{port}").parse().unwrap());
     request.headers_mut().remove("expect");
+    // A request that came as to a proxy has a whole URL.
+    *request.uri_mut() = request.uri().path_and_query().unwrap().clone().into();
     RUNTIME.block_on(async {
         let stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         stream.set_nodelay(true).unwrap();

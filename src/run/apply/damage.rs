@@ -123,7 +123,10 @@ impl Applying<'_> {
         );
         let age = jiff::Timestamp::now().duration_since(self.approved.manifest.created).as_mins();
         error.cause += &format!("\nFinished: {}.", text::list(damage.finished.iter().map(|step| &step.address), NAMED));
-        error.fix += &format!(" The plan was {age} minutes old; any short-lived token that it read may have expired.");
+        if age >= 5 {
+            error.fix +=
+                &format!(" The plan was {age} minutes old; any short-lived token that it read may have expired.");
+        }
         Err(with_note(error))
     }
 
@@ -143,9 +146,8 @@ impl Applying<'_> {
             let _ = session.close(true).await;
             Result::Ok((state, lock_note))
         };
-        let (state, lock_note) = inspect.await.unwrap_or_else(|error| {
-            (None, Some(format!("A state lock may be left; the state could not be opened: {}", error.cause)))
-        });
+        let (state, lock_note) =
+            inspect.await.unwrap_or_else(|error| (None, Some(self.lock_unknown(&unit.name, &error))));
         let log = self.keeper.unit(&unit.name);
         let mut error = self
             .interrupted(unit, "the invocation that was applying died", &log, &Damage::of(&log, state.as_ref()))
@@ -202,12 +204,17 @@ impl Applying<'_> {
         )
     }
 
+    fn lock_unknown(&self, unit: &str, why: &Error) -> String {
+        let which = self.keeper.unit(unit).lock_id.map_or("A state lock".into(), |id| format!("The state lock {id}"));
+        format!("{which} may be left; it could not be read: {}", why.cause)
+    }
+
     /// Frees the lock if it is provably this run's and its holder is dead. Says what is left otherwise.
     pub(super) async fn release_lock(&self, root: &Root<'_>, unit: &str, holder_is_dead: bool) -> Option<String> {
         let budget = &self.job.budget;
         let lock = match budget.briefly(root.backend().lock(&self.approved.stage.cx.aws)).await {
             Ok(lock) => lock?,
-            Err(error) => return Some(format!("A state lock may be left; it could not be read: {}", error.cause)),
+            Err(error) => return Some(self.lock_unknown(unit, &error)),
         };
         if holder_is_dead
             && self.keeper.unit(unit).lock_id.as_ref() == Some(&lock.id)

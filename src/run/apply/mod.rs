@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a repeat watches a running apply before it says `in_progress`.
 const WATCH_FOR: u32 = 8;
+/// After this many invocations that could not close the journal, no more are asked for.
+const MOST_DEATHS: u32 = 5;
 
 /// An apply that this invocation owns.
 struct Applying<'a> {
@@ -73,6 +75,10 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
                     return Ok(summary.outcome.with(Status::InProgress, &why).into());
                 }
             }
+            // What is left of this invocation may be too little to get anywhere.
+            Turn::Take { .. } if watched > 0 => {
+                return Ok(summary.outcome.with(Status::InProgress, "Ready to go on.").into());
+            }
             Turn::Take { last_owner_is_dead, build_ended } => {
                 let approved = match &mut approved {
                     Some(approved) => approved,
@@ -82,6 +88,12 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
                     ),
                 };
                 if let Some(keeper) = Keeper::claim(job, journal, version.as_deref()).await? {
+                    // The next invocation reads the journal, and names whatever this one leaves behind.
+                    if keeper.read(|journal| journal.deaths) < MOST_DEATHS {
+                        job.fallback.get_or_init(|| {
+                            summary.outcome.with(Status::InProgress, "Time ran out before the journal was closed.")
+                        });
+                    }
                     let applying = Applying {
                         run,
                         job,

@@ -216,9 +216,10 @@ async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>
 }
 
 /// Every format from a plan's JSON, with no store and no Terraform. Returns their total size.
-pub fn render_offline(json: &[u8], dot: &str) -> Result<usize> {
+pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<usize> {
     let secrets = Secrets::default();
-    let (plan, graph) = (Plan::parse(json, &secrets)?, Dependencies::from_dot(dot));
+    let (plan, graph) =
+        (Plan::parse(&fs_err::read(json)?, &secrets)?, Dependencies::from_dot(&fs_err::read_to_string(dot)?));
     let (created, engine) = (Timestamp::now(), "terraform");
     let heading = Heading {
         is_drift: false,
