@@ -119,7 +119,20 @@ impl Process {
             client.handshake(stream).await.map_err(|error| failed(&launch.address, &error.to_string()))?;
         tokio::spawn(connection);
         let protocol = if protocol == "5" { 5 } else { 6 };
-        Ok(Self { protocol, address: launch.address.clone(), sender, ended, _watcher: watcher })
+        let process = Self { protocol, address: launch.address.clone(), sender, ended, _watcher: watcher };
+        process.discard_prints()?;
+        Ok(process)
+    }
+
+    /// go-plugin sends what a provider prints through this call. With nobody reading, the provider would block.
+    fn discard_prints(&self) -> Result<()> {
+        let prints = self.sender.clone().send_request(empty_call("plugin.GRPCStdio/StreamStdio")?);
+        tokio::spawn(async move {
+            if let Ok(mut body) = prints.await.map(Response::into_body) {
+                while let Some(Ok(_)) = body.frame().await {}
+            }
+        });
+        Ok(())
     }
 
     pub async fn send(&self, request: Request<Payload>) -> Result<Response<Incoming>> {
@@ -136,11 +149,8 @@ impl Process {
     /// Calls a method that takes no arguments. `None` if the provider has no such method.
     pub async fn call(&self, method: &str) -> Result<Option<Bytes>> {
         const UNIMPLEMENTED: &[u8] = b"12";
-        let request = Request::post(format!("http://provider/tfplugin{}.Provider/{method}", self.protocol))
-            .header("content-type", "application/grpc")
-            .header("te", "trailers")
-            .body(Full::new(schema::frame(&[])).map_err(|never| match never {}).boxed());
-        let (head, body) = self.send(request.map_err(Error::internal)?).await?.into_parts();
+        let (head, body) =
+            self.send(empty_call(&format!("tfplugin{}.Provider/{method}", self.protocol))?).await?.into_parts();
         let body = body.collect().await.map_err(|error| failed(&self.address, &error.to_string()))?;
         let ending = body.trailers().unwrap_or(&head.headers).clone();
         match ending.get("grpc-status").map(hyper::header::HeaderValue::as_bytes) {
@@ -149,6 +159,13 @@ impl Process {
             _ => Err(failed(&self.address, &format!("refused {method}: {:?}", ending.get("grpc-message")))),
         }
     }
+}
+
+fn empty_call(method: &str) -> Result<Request<Payload>> {
+    let request = Request::post(format!("http://provider/{method}"))
+        .header("content-type", "application/grpc")
+        .header("te", "trailers");
+    request.body(Full::new(schema::frame(&[])).map_err(|never| match never {}).boxed()).map_err(Error::internal)
 }
 
 /// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.

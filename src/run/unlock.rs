@@ -46,7 +46,13 @@ pub(super) async fn unlock(run: &Run<'_>, request: &Request) -> Result<Outcome> 
         },
         (None, None) => return Err(invalid()),
     };
-    let journal: Journal = job.store.read(&layout::journal(&run_id)).await?.unwrap_or_default();
+    let journal: Option<Journal> = job.store.read(&layout::journal(&run_id)).await?;
+    // Opening a bundle runs its providers and hooks as this role, which only an approval allows.
+    if journal.is_none() && request.run_id.is_some() {
+        return Err(Code::UnlockRefused
+            .error(format!("run {run_id} was never applied"), "Name the run that left the lock, or the stack."));
+    }
+    let journal = journal.unwrap_or_default();
     if journal.is_under_way() {
         return Err(Code::UnlockRefused
             .error(format!("run {run_id} may still be applying"), "Wait until `status` shows that it has ended."));
@@ -57,11 +63,6 @@ pub(super) async fn unlock(run: &Run<'_>, request: &Request) -> Result<Outcome> 
             .error(format!("there is no {}", job.store.location(&key)), "Check the run id, or name the stack."));
     }
     let manifest = Manifest::of_bundle(&bundle)?;
-    // Opening a bundle runs its Terragrunt code, which only an apply's approval allows.
-    if manifest.terragrunt && !journal.has_started() && request.run_id.is_some() {
-        return Err(Code::UnlockRefused
-            .error(format!("run {run_id} was never applied"), "Name the run that left the lock, or the stack."));
-    }
     let planned = Request { role_arn: request.role_arn.clone(), ..manifest.request.clone() };
     let stage = Stage::from_bundle(run, &bundle, &manifest, planned).await?;
 

@@ -31,6 +31,7 @@ fn scenario(random: &mut Rng) -> Scenario {
     let engine = if random.u8(..4) == 0 { "tofu" } else { "terraform" };
     let root = |main: &str| world.root(main).with(LOCK_FILE, lock_file(&["restapi"], engine));
     let (sandbox, mut approved, mut main) = (world.sandbox(&[]), BTreeSet::new(), String::new());
+    let mut replace = Vec::new();
     if random.u8(..3) == 0 {
         world.deploy(
             &sandbox,
@@ -39,6 +40,7 @@ fn scenario(random: &mut Rng) -> Scenario {
         );
         approved.extend(["delete gone", "delete replaced", "create replaced"].map(String::from));
         main += &thing("replaced", 300, None);
+        replace.push("restapi_object.replaced");
     }
     // Some are longer than one invocation.
     let millis = if random.u8(..3) == 0 { 1100..1500 } else { 50..500 };
@@ -47,7 +49,11 @@ fn scenario(random: &mut Rng) -> Scenario {
         main += &thing(&format!("t{at}"), random.u64(millis.clone()), after.as_deref());
         approved.insert(format!("create t{at}"));
     }
-    let plan = world.action(&sandbox, json!({"command": "plan", "engine": engine}), &world.artifact(root(&main).zip()));
+    let plan = world.action(
+        &sandbox,
+        json!({"command": "plan", "engine": engine, "replace": replace}),
+        &world.artifact(root(&main).zip()),
+    );
     plan.variables();
     Scenario {
         data: world.lambda_action(&json!("apply"), &plan.output),
@@ -169,7 +175,7 @@ fn run_seed(seed: u64) -> (Vec<String>, String) {
     scenario.world.heal();
     let ending = message(&answers[answers.len() - 1]).split_once(':').map_or("applied", |(code, _)| code).to_owned();
     let found = violations(&scenario, &answers);
-    println!("seed {seed}: {}", message(&answers[answers.len() - 1]).lines().take(2).collect::<Vec<_>>().join(" "));
+    println!("seed {seed}: {ending}, {} violations", found.len());
     let said: Vec<_> = answers.iter().map(message).collect();
     (found.into_iter().map(|violation| format!("{violation}\n{}", said.join("\n"))).collect(), ending)
 }

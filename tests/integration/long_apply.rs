@@ -156,6 +156,7 @@ fn somebody_elses_lock_is_named_and_left_alone() {
     let unlock = |id: &str| sandbox.invoke(&json!({"command": "unlock", "run_id": apply["run_id"], "lock_id": id}));
 
     lock(jiff::Timestamp::now().to_string());
+    assert_has(unlock("theirs").failure("unlock_refused"), &["never applied"]);
     assert_has(sandbox.invoke(&apply).failure("state_locked"), &["someone@laptop", "since 20"]);
     assert_has(unlock("theirs").failure("unlock_refused"), &["may be alive"]);
     lock("2020-01-01T00:00:00Z".into());

@@ -113,7 +113,7 @@ pub fn lock_file(providers: &[&str], engine: &str) -> String {
 pub fn thing(name: &str, millis: u64, after: Option<&str>) -> String {
     let waits = after.map(|other| format!("restapi_object.{other}")).unwrap_or_default();
     format!(
-        "resource \"restapi_object\" \"{name}\" {{\n  path = \"/things\"\n  data = jsonencode({{ name = \"{name}\", millis = {millis} }})\n  ignore_all_server_changes = true\n  force_new = [{millis}]\n  depends_on = [{waits}]\n}}\n"
+        "resource \"restapi_object\" \"{name}\" {{\n  path = \"/things\"\n  data = jsonencode({{ name = \"{name}\", millis = {millis} }})\n  ignore_all_server_changes = true\n  depends_on = [{waits}]\n}}\n"
     )
 }
 

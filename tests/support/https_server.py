@@ -42,8 +42,8 @@ class Handler(SimpleHTTPRequestHandler):
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        reply = subprocess.run(["git", "http-backend"], input=body, env=os.environ | request, capture_output=True)
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply.stdout)
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | request)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
 
 
 certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem -subj /CN=loopback"

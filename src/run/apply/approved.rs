@@ -13,6 +13,7 @@ use crate::{
     request::Request,
     run::{
         Host, Run,
+        journal::Journal,
         manifest::{Manifest, Unit},
         stage::Stage,
     },
@@ -56,8 +57,7 @@ pub fn altered(what: &str) -> Error {
 }
 
 impl Approved {
-    /// An apply that `has_begun` may finish after the plan's expiry.
-    pub async fn open(run: &Run<'_>, request: &Request, summary: &Summary, has_begun: bool) -> Result<Self> {
+    pub async fn open(run: &Run<'_>, request: &Request, summary: &Summary, journal: &Journal) -> Result<Self> {
         let (job, run_id, bundle) = (run.job, &summary.outcome.run_id, run.scratch.path("bundle.zip"));
         if !job.store.download(&layout::bundle(run_id), &bundle).await? {
             return Err(
@@ -80,7 +80,8 @@ impl Approved {
         }
         let expires =
             manifest.expires.min(manifest.created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX));
-        if !has_begun && expires < Timestamp::now() {
+        // An apply that has begun may finish.
+        if !journal.has_started() && journal.handover.is_none() && expires < Timestamp::now() {
             return Err(Code::PlanExpired.error(
                 format!("the plan was made at {:.0} and expired at {expires:.0}", manifest.created),
                 "Plan and approve again. TFRELAY_PLAN_LIFETIME sets how long a plan lasts.",

@@ -82,10 +82,13 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
             Turn::Take { last_owner_is_dead, build_ended } => {
                 let approved = match &mut approved {
                     Some(approved) => approved,
-                    None => approved.insert(
-                        Approved::open(run, request, &summary, journal.has_started() || journal.handover.is_some())
-                            .await?,
-                    ),
+                    None => match Approved::open(run, request, &summary, &journal).await {
+                        // A racer on the same disk holds the work folder, and is about to claim the run.
+                        Err(error) if error.code == Code::TimedOut => {
+                            return Ok(summary.outcome.with(Status::InProgress, &error.cause).into());
+                        }
+                        opened => approved.insert(opened?),
+                    },
                 };
                 if let Some(keeper) = Keeper::claim(job, journal, version.as_deref()).await? {
                     // The next invocation reads the journal, and names whatever this one leaves behind.
