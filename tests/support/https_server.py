@@ -43,7 +43,8 @@ class Handler(SimpleHTTPRequestHandler):
         }
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | request)
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+        length = len(reply.partition(b"\r\n\r\n")[2])
+        self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Length: {length}\r\n".encode() + reply)
 
 
 certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem -subj /CN=loopback"
