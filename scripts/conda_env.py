@@ -4,6 +4,7 @@ Uses a conda client if there is one, and py-rattler otherwise.
 """
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,8 @@ def install(prefix: Path, specs: list[str]) -> None:
     client = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
     if client is None:
         asyncio.run(install_with_rattler(prefix, specs))
-        return
+        # Its threads crash the interpreter's ordinary shutdown.
+        os._exit(0)
     options = ["--quiet", "--yes", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
     subprocess.run([client, "create", *options, *specs], check=True)
 

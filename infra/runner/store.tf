@@ -126,7 +126,7 @@ resource "aws_s3_object" "tool_hash" {
 }
 
 resource "aws_s3_object" "policy" {
-  for_each = var.policy_dir == null ? [] : fileset(var.policy_dir, "**/*.rego")
+  for_each = var.policy_dir == null ? toset([]) : fileset(var.policy_dir, "**/*.rego")
 
   bucket  = aws_s3_object.package.bucket
   key     = "policies/${each.key}"

@@ -171,7 +171,8 @@ impl Unit {
             deferred: unit.deferred.map(|rule| redactor.text(rule)),
             modules: modules.into_iter().map(|(module, changes)| (redactor.address(module), changes)).collect(),
             outputs: unit.plan.outputs.iter().filter_map(output).collect(),
-            drift: unit.plan.drift.iter().map(view).collect(),
+            // A provider that turns null into an empty list on its first refresh has seen no change.
+            drift: unit.plan.drift.iter().map(view).filter(|change| !change.diff.changed.is_empty()).collect(),
             drawing: graph::of_resources(unit.plan, unit.graph, redactor),
         }
     }
