@@ -10,6 +10,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 
 /// Runs each in turn, `rounds` times over. Each returns its own time. Prints and returns the medians.
 pub fn interleaved<const N: usize>(rounds: usize, works: [(&str, &dyn Fn() -> f64); N]) -> [f64; N] {
+    let rounds = std::env::var("BENCH_ROUNDS").map_or(rounds, |given| given.parse().unwrap());
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..rounds {
         works.iter().zip(&mut times).for_each(|((_, work), times)| times.push(work()));

@@ -128,8 +128,9 @@ fn codedeploy() {
 
         // Moto cannot read a deployment group back, so only the applications are applied.
         let mended = files.replacing("main.tf", "# depends_on", "depends_on");
-        let silent = trace.plan(&mended, json!({}));
-        assert_eq!(trace.world.warning_codes(silent.variables()), [""; 0]);
+        let world = trace.world;
+        let silent = world.plan(&world.sandbox(&[]), &mended, json!({"backend_config": {"bucket": world.states}})).ok();
+        assert_eq!(world.warning_codes(&silent), [""; 0]);
         trace.release(&mended, json!({"targets": ["aws_codedeploy_app.this"]}));
         assert_eq!(
             trace.world.aws.json("codedeploy", "CodeDeploy_20141006.ListApplications", json!({}))["applications"]
