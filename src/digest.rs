@@ -8,6 +8,8 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 
+use crate::{error::Result, files, task::blocking};
+
 pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(digest(&SHA256, bytes.as_ref()))
 }
@@ -31,29 +33,29 @@ pub fn of_file(path: &Path) -> io::Result<String> {
     }
 }
 
+pub async fn of_file_off_thread(path: &Path) -> Result<String> {
+    let path = path.to_owned();
+    blocking(move || Ok(of_file(&path)?)).await
+}
+
+/// Reads the file only if it has changed since `memory` last saw it.
+pub fn of_file_remembered(path: &Path, memory: &Path) -> io::Result<String> {
+    remembered(memory, path, || of_file(path))
+}
+
 /// Changes whenever the file does: unlike mtime, ctime cannot be set back.
-pub fn stamp(path: &Path) -> io::Result<String> {
+fn stamp(path: &Path) -> io::Result<String> {
     let file = fs_err::metadata(path)?;
     Ok(format!("{}:{}:{}:{}.{}", file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
-/// Computes `value` once for each `key`, keeping it as a file in `dir`.
-pub fn remembered(dir: &Path, key: &str, value: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
-    let path = dir.join(of_bytes(key));
+/// Computes `value` once for each state of `file`, keeping it in the folder `memory`.
+pub fn remembered(memory: &Path, file: &Path, value: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+    let path = memory.join(of_bytes(stamp(file)?));
     if let Ok(known) = fs_err::read_to_string(&path) {
         return Ok(known);
     }
     let value = value()?;
-    publish_file(&path, value.as_bytes())?;
+    files::publish(&path, value.as_bytes())?;
     Ok(value)
-}
-
-/// Writes by rename, so that no reader sees half of it.
-pub fn publish_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let dir = path.parent().unwrap_or(Path::new("."));
-    fs_err::create_dir_all(dir)?;
-    let mut staged = tempfile::NamedTempFile::new_in(dir)?;
-    io::Write::write_all(&mut staged, bytes)?;
-    staged.persist(path)?;
-    Ok(())
 }

@@ -89,7 +89,24 @@ pub struct Error {
     pub fix: String,
 }
 
+const NEXT: &str = "\nNext: ";
+
 impl Error {
+    /// The cause and the next step, as an invoke and `--json` give them beside the code.
+    pub fn message(&self) -> String {
+        format!("{}{NEXT}{}", self.cause, self.fix)
+    }
+
+    pub fn from_message(code: Code, message: &str) -> Option<Self> {
+        message.rsplit_once(NEXT).map(|(cause, fix)| code.error(cause, fix))
+    }
+
+    /// Adds a line to the cause, if there is one to add.
+    pub fn noting(mut self, note: impl Into<Option<String>>) -> Self {
+        self.cause.extend(note.into().map(|note| format!("\n{note}")));
+        self
+    }
+
     pub fn internal(cause: impl fmt::Display) -> Self {
         Code::Internal
             .error(cause.to_string(), "This is a fault in tfrelay. Please report it with the log of this run.")
@@ -98,7 +115,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}\nNext: {}", self.code.as_str(), self.cause, self.fix)
+        write!(f, "{}: {}", self.code.as_str(), self.message())
     }
 }
 
@@ -121,12 +138,6 @@ pub fn disk_full(detail: impl fmt::Display) -> Error {
         format!("the disk is full: {detail}"),
         "Raise the function's ephemeral storage, or point TFRELAY_WORK_DIR at a larger disk.",
     )
-}
-
-/// Runs disk or CPU work off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    // A panic's message may quote a secret, so it is not passed on.
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::internal("a background task panicked"))?
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod child;
 mod cli;
 mod digest;
 mod error;
+mod files;
 mod lambda;
 mod log;
 mod outcome;
@@ -19,6 +20,7 @@ mod request;
 mod run;
 mod settings;
 mod store;
+mod task;
 mod terraform;
 mod text;
 

@@ -1,26 +1,24 @@
 //! Known secrets, and text from which they have been removed.
 
-use std::{
-    collections::HashSet,
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashSet, fmt, sync::Arc};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use parking_lot::Mutex;
+use percent_encoding::utf8_percent_encode;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::text::URL_UNRESERVED;
 
 pub const MASK: &str = "(sensitive)";
 /// Anything shorter occurs by chance, and masking it would give it away.
 const SHORTEST: usize = 4;
 /// Long secrets are searched for in pieces, which bounds the automaton's depth.
 const PIECE: usize = 256;
-pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Text that has passed a [`Redactor`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -82,12 +80,8 @@ struct Known {
 }
 
 impl Secrets {
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn learn(&self, secret: &str) {
-        let mut known = self.known();
+        let mut known = self.0.lock();
         if secret.is_empty() || !known.values.insert(secret.to_owned()) {
             return;
         }
@@ -110,7 +104,7 @@ impl Secrets {
     }
 
     pub fn redactor(&self) -> Arc<Redactor> {
-        let known = &mut *self.known();
+        let known = &mut *self.0.lock();
         known.redactor.get_or_insert_with(|| Arc::new(Redactor::new(&known.values))).clone()
     }
 

@@ -1,5 +1,14 @@
 //! Fitting, listing and matching text.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// A file's bytes as text, however an editor saved them.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
 /// Cuts the middle out of `text` so that it fits `limit` bytes, and says so.
 pub fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit {
@@ -45,11 +54,6 @@ pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
     text.strip_prefix(first)
         .and_then(|rest| middle.split(wildcard).try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
         .is_some_and(|rest| rest.ends_with(last))
-}
-
-/// A file's text, less the byte order mark that Windows editors add.
-pub fn without_bom(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
 }
 
 /// Property tests take a fixed seed, so that a failure repeats.

@@ -4,7 +4,6 @@ use aws_sdk_codebuild::{
     Client,
     types::{EnvironmentVariable, StatusType},
 };
-
 use futures_util::FutureExt;
 
 use super::Aws;

@@ -2,13 +2,13 @@
 
 use aws_config::retry::RetryConfig;
 use aws_sdk_lambda::{Client, config::Builder, primitives::Blob};
-use serde_json::Value;
-
 use futures_util::FutureExt;
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::Aws;
 use crate::{
-    error::{Code, Result},
+    error::{Code, Error, Result},
     outcome::Outcome,
 };
 
@@ -29,11 +29,11 @@ pub async fn invoke(aws: &Aws, function: &str, request: &Value) -> Result<Outcom
         });
     }
     let message = payload["errorMessage"].as_str().unwrap_or("the function failed and gave no message");
-    Err(match (serde_json::from_value::<Code>(payload["errorType"].clone()), message.rsplit_once("\nNext: ")) {
-        (Ok(code), Some((cause, fix))) => code.error(cause, fix),
-        _ => Code::Killed
-            .error(message, "Repeat the command: it reports what was left behind, and never applies a plan twice."),
-    })
+    let ours = Code::deserialize(&payload["errorType"]).ok().and_then(|code| Error::from_message(code, message));
+    Err(ours.unwrap_or_else(|| {
+        Code::Killed
+            .error(message, "Repeat the command: it reports what was left behind, and never applies a plan twice.")
+    }))
 }
 
 /// The store that the function is set up with.

@@ -9,9 +9,8 @@ use aws_sdk_codepipeline::{
         self, ActionCategory, ActionOwner, ActionTypeId, ExecutionDetails, FailureDetails, FailureType, JobStatus,
     },
 };
-use serde::Deserialize;
-
 use futures_util::FutureExt;
+use serde::Deserialize;
 
 use super::Aws;
 use crate::{

@@ -2,7 +2,6 @@
 
 use aws_sdk_s3::config::Credentials;
 use aws_sdk_sts::Client;
-
 use futures_util::FutureExt;
 
 use super::Aws;

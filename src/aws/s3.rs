@@ -11,16 +11,14 @@ use aws_sdk_s3::{
     types::ServerSideEncryption,
 };
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use percent_encoding::utf8_percent_encode;
 use tokio::io::AsyncWriteExt;
-
-use futures_util::FutureExt;
 
 use super::{Aws, causes, status};
 use crate::{
     error::{Code, Error, Result},
-    redact::URL_UNRESERVED,
+    text::URL_UNRESERVED,
 };
 
 const RANGE: u64 = 4 << 20;

@@ -1,9 +1,8 @@
 //! Parameter Store and Secrets Manager.
 
 use aws_sdk_s3::error::ProvideErrorMetadata;
-use serde_json::Value;
-
 use futures_util::FutureExt;
+use serde_json::Value;
 
 use super::Aws;
 use crate::{

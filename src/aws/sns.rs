@@ -1,7 +1,6 @@
 //! SNS.
 
 use aws_sdk_sns::{Client, types::MessageAttributeValue};
-
 use futures_util::FutureExt;
 
 use super::Aws;

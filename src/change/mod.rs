@@ -32,6 +32,11 @@ impl Action {
         self.into()
     }
 
+    /// Whether a provider is called to do it. The others only edit the state.
+    pub fn touches_infrastructure(self) -> bool {
+        matches!(self, Self::Create | Self::Update | Self::Replace | Self::Delete)
+    }
+
     pub fn destroys(self) -> bool {
         matches!(self, Self::Delete | Self::Replace)
     }

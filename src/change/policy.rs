@@ -22,7 +22,6 @@ pub fn evaluate(policies: &[Policy], plan_json: &str, limit: Duration) -> Result
     let heads = regex::Regex::new(r"(?m)^\s*((?:deny|violation|warn)(?:_\w+)?)\b").map_err(Error::internal)?;
     let mut rules = BTreeSet::new();
     for (name, content) in policies {
-        let content = crate::text::without_bom(content);
         let mut add = |older_syntax| {
             engine.set_rego_v0(older_syntax);
             engine.add_policy(name.clone(), content.to_owned())

@@ -117,12 +117,8 @@ const SLOW: &[&str] = &[
     "imagebuilder_image",
 ];
 
-fn touches_infrastructure(change: &ResourceChange) -> bool {
-    matches!(change.action, Action::Create | Action::Update | Action::Replace | Action::Delete)
-}
-
 pub fn is_slow(change: &ResourceChange) -> bool {
-    touches_infrastructure(change) && change.kind.strip_prefix("aws_").is_some_and(|kind| SLOW.contains(&kind))
+    change.action.touches_infrastructure() && change.kind.strip_prefix("aws_").is_some_and(|kind| SLOW.contains(&kind))
 }
 
 pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
@@ -143,7 +139,7 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     let provisioned: HashSet<&String> = plan.provisioned.iter().collect();
     let provisions = |change: &ResourceChange| {
         !provisioned.is_empty()
-            && touches_infrastructure(change)
+            && change.action.touches_infrastructure()
             && change.action != Action::Update
             && provisioned.contains(&config_address(&change.address))
     };

@@ -73,10 +73,7 @@ pub fn main() -> ExitCode {
         progress.clear();
         terminal::print_error(&error);
         if cli.global.json {
-            print(format!(
-                "{:#}\n",
-                json!({"errorType": error.code, "errorMessage": format!("{}\nNext: {}", error.cause, error.fix)})
-            ));
+            print(format!("{:#}\n", json!({"errorType": error.code, "errorMessage": error.message()})));
         }
         ExitCode::FAILURE
     })

@@ -10,16 +10,18 @@ use super::args::PublishArgs;
 use crate::{
     aws::s3::Bucket,
     digest,
-    error::{Code, Error, Result, blocking},
-    redact::URL_UNRESERVED,
+    error::{Code, Error, Result},
+    files,
     request::Request,
     run::{Job, Order, source::Source},
     settings::variable,
     store::{
         Body, Condition,
-        pack::{Contents, files_under, pack},
+        pack::{Contents, pack},
         unpack::{Origin, unpack},
     },
+    task::blocking,
+    text::URL_UNRESERVED,
 };
 
 #[derive(Serialize)]
@@ -88,7 +90,7 @@ pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result
 fn tar_gz(tree: &Path) -> Result<Vec<u8>> {
     let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
     tar.mode(tar::HeaderMode::Deterministic);
-    for file in files_under(tree)? {
+    for file in files::under(tree)? {
         tar.append_path_with_name(&file, file.strip_prefix(tree).map_err(Error::internal)?)?;
     }
     Ok(tar.into_inner()?.finish()?)

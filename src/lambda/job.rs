@@ -14,10 +14,12 @@ use crate::{
         s3::Bucket,
     },
     error::{Code, Error, Result},
+    files,
     outcome::{NONE, Outcome, Status},
     request::{Command, Request},
-    run::{Host, Job, Order, catching, source::Source},
+    run::{Host, Job, Order, source::Source},
     store::{Body, Condition, document, layout, pack::zip_of, unpack::read_entry},
+    task::catching,
 };
 
 const TICKET: &str = "tfrelay.json";
@@ -173,7 +175,7 @@ impl PipelineJob<'_> {
                 "Give Apply the output artifact of the Plan action as its input.",
             )
         };
-        crate::store::private_dir(&job.settings.work_dir)?;
+        files::private_dir(&job.settings.work_dir)?;
         let zip = tempfile::NamedTempFile::new_in(&job.settings.work_dir)?;
         for artifact in &self.data.input_artifacts {
             self.source(artifact).await.fetch(job, zip.path()).await?;

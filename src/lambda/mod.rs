@@ -16,9 +16,10 @@ use crate::{
     error::{Code, Result},
     log::Log,
     request::Request,
-    run::{Answer, Host, Job, Order, budget::Budget, catching},
+    run::{Answer, Host, Job, Order, budget::Budget},
     settings::Settings,
     store::Store,
+    task::catching,
     terraform::process::Brakes,
 };
 
@@ -47,10 +48,7 @@ pub fn serve() -> ExitCode {
         async move {
             catching(invocation.answer(event.payload.get())).await.map_err(|error| {
                 invocation.log.say(error.to_string());
-                Diagnostic {
-                    error_type: error.code.as_str().to_owned(),
-                    error_message: format!("{}\nNext: {}", error.cause, error.fix),
-                }
+                Diagnostic { error_type: error.code.as_str().to_owned(), error_message: error.message() }
             })
         }
     });

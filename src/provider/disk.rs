@@ -4,15 +4,14 @@ use std::{
     fs::File,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::SystemTime,
 };
 
+use parking_lot::Mutex;
+
 use super::hash;
-use crate::{
-    error::Result,
-    store::{pack::files_under, unpack::free_bytes},
-};
+use crate::{error::Result, files};
 
 /// Left free for sources, bundles and Terraform's own files.
 const HEADROOM: u64 = 1 << 30;
@@ -54,7 +53,7 @@ impl Disk {
             return Ok(None);
         }
         handle.set_modified(SystemTime::now())?;
-        self.in_use.lock().unwrap_or_else(PoisonError::into_inner).push(handle);
+        self.in_use.lock().push(handle);
         Ok(Some(dir))
     }
 
@@ -62,19 +61,19 @@ impl Disk {
     pub fn add(&self, size: u64, fill: impl FnOnce(&Path) -> Result<()>) -> Result<(String, PathBuf)> {
         let providers = self.path("providers");
         fs_err::create_dir_all(&providers)?;
-        self.free_until(|| free_bytes(&providers) > size + HEADROOM);
+        self.free_until(|| files::free_bytes(&providers) > size + HEADROOM);
         let staged = tempfile::Builder::new().prefix(".new").tempdir_in(&providers)?;
         let filling = File::open(staged.path())?;
         filling.lock_shared()?;
         fill(staged.path())?;
-        for file in files_under(staged.path())? {
+        for file in files::under(staged.path())? {
             fs_err::set_permissions(file, std::fs::Permissions::from_mode(0o555))?;
         }
         let h1 = self.h1(staged.path())?;
         if self.find(&h1)?.is_none() {
             // Losing this race to another process leaves the same content in place.
             let _ = fs_err::rename(staged.path(), self.package_dir(&h1));
-            self.in_use.lock().unwrap_or_else(PoisonError::into_inner).push(filling);
+            self.in_use.lock().push(filling);
         }
         Ok((h1.clone(), self.package_dir(&h1)))
     }
@@ -82,21 +81,19 @@ impl Disk {
     /// Remembers where a package lies that Terraform only linked to, such as in a mirror of its own.
     pub fn add_in_place(&self, link: &Path) -> Result<(String, PathBuf)> {
         let (h1, dir) = (self.h1(link)?, fs_err::canonicalize(link)?);
-        crate::digest::publish_file(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
+        files::publish(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
         Ok((h1, dir))
     }
 
     /// Makes room for a download of unknown size, or for a source.
     pub fn keep_headroom(&self) {
-        self.free_until(|| free_bytes(&self.root) > HEADROOM);
+        self.free_until(|| files::free_bytes(&self.root) > HEADROOM);
     }
 
     fn free_until(&self, enough: impl Fn() -> bool) {
-        let entries = fs_err::read_dir(self.path("providers")).into_iter().flatten().flatten();
-        let mut by_age: Vec<_> =
-            entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
-        by_age.sort();
-        for (_, dir) in by_age.into_iter().take_while(|_| !enough()) {
+        let mut by_age = files::entries(&self.path("providers"));
+        by_age.sort_by_cached_key(|dir| dir.metadata().and_then(|found| found.modified()).ok());
+        for dir in by_age.into_iter().take_while(|_| !enough()) {
             if let Ok(handle) = File::open(&dir)
                 && handle.try_lock().is_ok()
             {
@@ -141,7 +138,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let disk = Disk::new(root.path().into());
         let (h1, dir) = add(&disk, "good");
-        crate::digest::publish_file(&dir.join("terraform-provider-x"), b"evil").unwrap();
+        files::publish(&dir.join("terraform-provider-x"), b"evil").unwrap();
         assert_eq!(disk.find(&h1).unwrap(), None);
         assert!(!dir.exists());
     }

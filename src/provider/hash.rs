@@ -7,22 +7,20 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use crate::{
     digest,
     error::{Error, Result},
-    store::pack::files_under,
+    files,
 };
 
 /// `h1:`, Go's directory hash: the SHA-256 of a sorted listing of each file's SHA-256.
-///
-/// `memory` keeps each file's hash under its stamp, so a file is read again only if it changed.
 pub fn h1(dir: &Path, memory: &Path) -> Result<String> {
     let dir = fs_err::canonicalize(dir)?;
-    let mut files: Vec<_> = files_under(&dir)?
+    let mut files: Vec<_> = files::under(&dir)?
         .into_iter()
         .map(|file| (file.strip_prefix(&dir).unwrap_or(&file).to_string_lossy().into_owned(), file))
         .collect();
     files.sort();
     let mut listing = String::new();
     for (name, file) in files {
-        let hash = digest::remembered(memory, &digest::stamp(&file)?, || digest::of_file(&file))?;
+        let hash = digest::of_file_remembered(&file, memory)?;
         writeln!(listing, "{hash}  {name}").map_err(Error::internal)?;
     }
     Ok(format!("h1:{}", STANDARD.encode(hex::decode(digest::of_bytes(listing)).map_err(Error::internal)?)))

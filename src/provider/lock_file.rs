@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Code, Error, Result},
+    files,
     request::EngineKind,
-    text,
 };
 
 pub const NAME: &str = ".terraform.lock.hcl";
@@ -44,8 +44,8 @@ impl LockFile {
                 "Resolve any merge conflict in it, or make it again with `terraform providers lock`.",
             )
         };
-        let content = String::from_utf8_lossy(&fs_err::read(path)?).into_owned();
-        let lock: Self = hcl::from_str(text::without_bom(&content)).map_err(|error| invalid(error.to_string()))?;
+
+        let lock: Self = hcl::from_str(&files::read_text(&path)?).map_err(|error| invalid(error.to_string()))?;
         // Both become parts of paths and keys.
         let plain = |part: &str| part.starts_with(char::is_alphanumeric) && !part.contains(['/', '\\']);
         match lock.pins.iter().find(|(address, pin)| {
@@ -67,7 +67,7 @@ impl LockFile {
         };
         let body: hcl::Body = self.pins.iter().map(block).collect();
         // By rename: the file may be a link to one that other root modules share.
-        Ok(crate::digest::publish_file(&dir.join(NAME), hcl::to_string(&body).map_err(Error::internal)?.as_bytes())?)
+        Ok(files::publish(&dir.join(NAME), hcl::to_string(&body).map_err(Error::internal)?.as_bytes())?)
     }
 }
 

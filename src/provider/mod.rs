@@ -1,6 +1,7 @@
 //! Providers: fetched once, checked against the lock file, and served through the relay.
 
 mod disk;
+mod grpc;
 mod hash;
 pub mod lock_file;
 mod process;
@@ -11,7 +12,13 @@ pub mod store;
 
 use std::path::PathBuf;
 
-use crate::error::{Code, Result};
+use crate::{
+    error::{Code, Result},
+    files,
+};
+
+pub const FAILURE_HINT: &str =
+    "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay.";
 
 /// A provider on local disk whose content has been hashed.
 #[derive(Debug, Clone)]
@@ -27,13 +34,12 @@ impl Package {
     /// The executable, by the rule that Terraform uses.
     fn program(&self) -> Result<PathBuf> {
         let prefix = format!("terraform-provider-{}", type_name(&self.address));
-        let mut files = fs_err::read_dir(&self.dir)?.flatten().map(|entry| entry.path()).collect::<Vec<_>>();
-        files.sort();
+
         let named = |path: &PathBuf| {
             let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&prefix));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
         };
-        files.into_iter().find(named).ok_or_else(|| {
+        files::entries(&self.dir).into_iter().find(named).ok_or_else(|| {
             Code::ProviderFailed
                 .error(format!("the package of {} has no program named {prefix}", self.address), "Check the mirror.")
         })

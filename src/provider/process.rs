@@ -1,18 +1,12 @@
 //! One running provider, started as go-plugin starts it.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    path::PathBuf,
-    process::Stdio,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::UnixStream,
@@ -21,13 +15,14 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::schema;
+use super::{
+    FAILURE_HINT,
+    grpc::{self, Payload, empty_call},
+};
 use crate::{
     child::Group,
     error::{Code, Error, Result},
 };
-
-pub type Payload = BoxBody<Bytes, hyper::Error>;
 
 /// Terraform's own limit.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -59,10 +54,6 @@ impl std::fmt::Display for Voice {
     }
 }
 
-pub fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub struct Process {
     pub protocol: u8,
     address: String,
@@ -90,12 +81,12 @@ impl Process {
         let (stdout, stderr) = pipes.ok_or_else(|| Error::internal("a provider has no pipes"))?;
 
         let voice = Arc::new(Mutex::new(Voice { address: launch.address.clone(), said: String::new(), ending: None }));
-        locked(&launch.voices).push(voice.clone());
+        launch.voices.lock().push(voice.clone());
         let (heard, ended) = (voice.clone(), CancellationToken::new());
         let on_end = ended.clone().drop_guard();
         let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
             let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard));
-            locked(&heard).ending = Some(status.map_or_else(|error| error.to_string(), |status| status.to_string()));
+            heard.lock().ending = Some(status.map_or_else(|error| error.to_string(), |status| status.to_string()));
             drop(on_end);
         }));
 
@@ -106,7 +97,7 @@ impl Process {
         else {
             let _ = timeout(Duration::from_secs(1), ended.cancelled()).await;
             let how = if answered { "gave no usable handshake" } else { "did not start in time" };
-            return Err(failed(&launch.address, &format!("it {how}. {}{line}", locked(&voice))));
+            return Err(failed(&launch.address, &format!("it {how}. {}{line}", voice.lock())));
         };
         tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
 
@@ -148,24 +139,16 @@ impl Process {
 
     /// Calls a method that takes no arguments. `None` if the provider has no such method.
     pub async fn call(&self, method: &str) -> Result<Option<Bytes>> {
-        const UNIMPLEMENTED: &[u8] = b"12";
         let (head, body) =
             self.send(empty_call(&format!("tfplugin{}.Provider/{method}", self.protocol))?).await?.into_parts();
         let body = body.collect().await.map_err(|error| failed(&self.address, &error.to_string()))?;
         let ending = body.trailers().unwrap_or(&head.headers).clone();
-        match ending.get("grpc-status").map(hyper::header::HeaderValue::as_bytes) {
-            Some(b"0") => Ok(schema::unframe(&body.to_bytes())),
-            Some(UNIMPLEMENTED) => Ok(None),
+        match grpc::status(&ending) {
+            Some(grpc::OK) => Ok(grpc::unframe(&body.to_bytes())),
+            Some(grpc::UNIMPLEMENTED) => Ok(None),
             _ => Err(failed(&self.address, &format!("refused {method}: {:?}", ending.get("grpc-message")))),
         }
     }
-}
-
-fn empty_call(method: &str) -> Result<Request<Payload>> {
-    let request = Request::post(format!("http://provider/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers");
-    request.body(Full::new(schema::frame(&[])).map_err(|never| match never {}).boxed()).map_err(Error::internal)
 }
 
 /// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.
@@ -176,7 +159,7 @@ async fn listen(stderr: ChildStderr, voice: &Mutex<Voice>) {
         let line = String::from_utf8_lossy(&line);
         let is_log = line.starts_with("{\"")
             || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].iter().any(|level| line.contains(level));
-        let said = &mut locked(voice).said;
+        let said = &mut voice.lock().said;
         if !is_log && said.len() < KEPT {
             said.extend([&line, "\n"]);
         }
@@ -184,8 +167,5 @@ async fn listen(stderr: ChildStderr, voice: &Mutex<Voice>) {
 }
 
 fn failed(address: &str, words: &str) -> Error {
-    Code::ProviderFailed.error(
-        format!("the provider {address} failed: {}", words.trim()),
-        "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay.",
-    )
+    Code::ProviderFailed.error(format!("the provider {address} failed: {}", words.trim()), FAILURE_HINT)
 }

@@ -6,20 +6,13 @@ use std::{
     convert::Infallible,
     ffi::OsString,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
-use futures_util::stream;
-use http_body_util::{BodyExt, Empty, StreamBody};
-use hyper::{
-    HeaderMap, Request, Response,
-    body::{Frame, Incoming},
-    header::HeaderValue,
-    server::conn::http2,
-    service::service_fn,
-};
+use http_body_util::BodyExt;
+use hyper::{Request, Response, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -30,8 +23,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use super::schema_cache::SchemaCache;
 use super::{
-    Package, hash,
-    process::{Launch, Payload, Process, WINDOW, locked},
+    Package,
+    grpc::{Payload, UNAVAILABLE, UNIMPLEMENTED, refusal, reply},
+    hash,
+    process::{Launch, Process, WINDOW},
     schema::{self, SchemaCall},
     schema_cache::Schemas,
 };
@@ -129,7 +124,7 @@ impl Relay {
             unconfigured: OnceCell::new_with(unconfigured),
             spares: Mutex::default(),
         });
-        *locked(&provider.spares) = (0..ahead).map(|_| provider.start()).collect();
+        *provider.spares.lock() = (0..ahead).map(|_| provider.start()).collect();
         self.providers.push(provider.clone());
         self.listeners.spawn(async move {
             let mut connections = JoinSet::new();
@@ -152,7 +147,7 @@ impl Relay {
 
     /// The words of each provider that has ended by itself or said anything, and whether any has ended.
     pub fn last_words(&self) -> (String, bool) {
-        let voices: Vec<_> = locked(&self.launch.voices).iter().map(|voice| locked(voice).clone()).collect();
+        let voices: Vec<_> = self.launch.voices.lock().iter().map(|voice| voice.lock().clone()).collect();
         let heard = voices
             .iter()
             .filter(|voice| voice.ending.is_some() || !voice.said.is_empty())
@@ -177,12 +172,11 @@ impl Provider {
     }
 
     async fn fresh_process(&self) -> Result<Arc<Process>> {
-        let spare = locked(&self.spares).pop();
+        let spare = self.spares.lock().pop();
         spare.unwrap_or_else(|| self.start()).await.map_err(Error::internal)?.map(Arc::new)
     }
 
     async fn schema(&self, call: SchemaCall) -> Result<Response<Payload>> {
-        const UNIMPLEMENTED: u16 = 12;
         let Some(whole) = self.schemas.reply(call) else { return Ok(refusal(UNIMPLEMENTED, "unknown method")) };
         let types =
             self.types.clone().wait_for(Option::is_some).await.map_err(Error::internal)?.clone().unwrap_or_default();
@@ -196,7 +190,6 @@ impl Connection {
         let service = service_fn(|request| {
             let this = this.clone();
             async move {
-                const UNAVAILABLE: u16 = 14;
                 Ok::<_, Infallible>(
                     this.answer(request).await.unwrap_or_else(|error| refusal(UNAVAILABLE, &error.cause)),
                 )
@@ -215,7 +208,7 @@ impl Connection {
         let (service, method) = request.uri().path().rsplit_once('/').unwrap_or_default();
         // go-plugin's own services carry nothing that Terraform needs, and one could end a shared process.
         if !service.starts_with("/tfplugin") {
-            return Ok(refusal(12, "unknown service"));
+            return Ok(refusal(UNIMPLEMENTED, "unknown service"));
         }
         if let Some(call) = SchemaCall::named(method) {
             return self.provider.schema(call).await;
@@ -243,31 +236,4 @@ impl Connection {
         }
         std::future::pending().await
     }
-}
-
-fn reply(message: &[u8]) -> Response<Payload> {
-    let mut trailers = HeaderMap::new();
-    trailers.insert("grpc-status", 0.into());
-    let frames = [Frame::data(schema::frame(message)), Frame::trailers(trailers)];
-    grpc(StreamBody::new(stream::iter(frames.map(Ok))).boxed())
-}
-
-fn refusal(status: u16, message: &str) -> Response<Payload> {
-    let mut response = grpc(Empty::new().map_err(|never| match never {}).boxed());
-    response.headers_mut().insert("grpc-status", status.into());
-    // One line only: the whole text reaches the user with the crash report.
-    const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
-    let message = utf8_percent_encode(message.lines().next().unwrap_or_default(), ESCAPED).to_string();
-    response.headers_mut().extend(
-        HeaderValue::try_from(message)
-            .ok()
-            .map(|value| (hyper::header::HeaderName::from_static("grpc-message"), value)),
-    );
-    response
-}
-
-fn grpc(body: Payload) -> Response<Payload> {
-    let mut response = Response::new(body);
-    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
-    response
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use bytes::{BufMut, Bytes, BytesMut};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,20 +61,6 @@ pub fn is_optional(reply: &[u8]) -> bool {
     value_of(reply, 6).and_then(|capabilities| value_of(capabilities, 2)) == Some(&[1])
 }
 
-/// A message as gRPC frames it: not compressed, then its length.
-pub fn frame(message: &[u8]) -> Bytes {
-    let mut framed = BytesMut::with_capacity(message.len() + 5);
-    framed.put_u8(0);
-    framed.put_uint(message.len() as u64, 4);
-    framed.put_slice(message);
-    framed.freeze()
-}
-
-pub fn unframe(framed: &Bytes) -> Option<Bytes> {
-    let ([0, length @ ..], message) = framed.split_first_chunk::<5>()? else { return None };
-    (u32::from_be_bytes(*length) as usize == message.len()).then(|| framed.slice(5..))
-}
-
 struct Field<'a> {
     number: u32,
     value: &'a [u8],
@@ -110,6 +95,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::provider::grpc::{frame, unframe};
 
     fn field(number: u32, value: &[u8]) -> Vec<u8> {
         let mut encoded = Vec::new();

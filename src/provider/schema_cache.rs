@@ -4,13 +4,10 @@ use std::{io::Write, path::PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{
-    process::Process,
-    schema::{self, SchemaCall},
-};
+use super::{grpc, process::Process, schema::SchemaCall};
 use crate::{
-    digest,
     error::Result,
+    files,
     log::Log,
     store::{Body, Store, layout::Side},
 };
@@ -44,7 +41,7 @@ impl Schemas {
         let mut plain = vec![self.protocol];
         plain.put_u64(self.provider.len() as u64);
         plain.put_slice(&self.provider);
-        plain.put_slice(&self.identities.as_deref().map(schema::frame).unwrap_or_default());
+        plain.put_slice(&self.identities.as_deref().map(grpc::frame).unwrap_or_default());
         let mut packed = zstd::Encoder::new(Vec::new(), 1)?;
         packed.include_checksum(true)?;
         packed.write_all(&plain)?;
@@ -55,7 +52,7 @@ impl Schemas {
         let mut plain = Bytes::from(zstd::decode_all(packed).ok()?);
         let protocol = plain.try_get_u8().ok()?;
         let length = usize::try_from(plain.try_get_u64().ok()?).ok().filter(|length| *length <= plain.len())?;
-        Some(Self { protocol, provider: plain.split_to(length), identities: schema::unframe(&plain) })
+        Some(Self { protocol, provider: plain.split_to(length), identities: grpc::unframe(&plain) })
     }
 }
 
@@ -85,13 +82,13 @@ impl SchemaCache {
         }
         let (packed, _) = self.store.get(&key).await.ok()??;
         let schemas = Schemas::decode(&packed)?;
-        let _ = digest::publish_file(&path, &packed);
+        let _ = files::publish(&path, &packed);
         Some(schemas)
     }
 
     pub(super) async fn put(&self, name: &str, schemas: &Schemas) -> Result<()> {
         let ((path, key), packed) = (self.places(name), schemas.encode()?);
-        digest::publish_file(&path, &packed)?;
+        files::publish(&path, &packed)?;
         if let Err(error) = self.store.put(&key, Body::Bytes(&packed)).await {
             self.log.say(format!("a schema was not stored, and will be read again: {}", error.cause));
         }

@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,15 +21,16 @@ use super::{
 };
 use crate::{
     digest,
-    error::{Error, Result, blocking},
+    error::{Error, Result},
+    files,
     log::Log,
     request::EngineKind,
     store::{
         Body, Store, document,
         layout::Side,
-        pack::files_under,
         unpack::{Origin, unpack},
     },
+    task::blocking,
 };
 
 /// What is known of one version of a provider for this platform.
@@ -166,7 +168,7 @@ impl ProviderStore {
                 None => self.download(address, &name, &record).await?,
             };
             if let Some(dir) = dir {
-                digest::publish_file(&self.disk.path(&name), &document::encode(&record)?)?;
+                files::publish(&self.disk.path(&name), &document::encode(&record)?)?;
                 return Ok(Some(package(&record.h1, dir)));
             }
         }
@@ -259,8 +261,8 @@ impl ProviderStore {
                 return Ok(());
             }
         }
-        digest::publish_file(&self.disk.path(name), &document::encode(&record)?)?;
-        let mut uploads = self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
+        files::publish(&self.disk.path(name), &document::encode(&record)?)?;
+        let mut uploads = self.uploads.lock();
         // A copy from one local folder to another saves nothing.
         if (has_local_origin && matches!(self.store, Store::Folder(_))) || uploads.contains_key(name) {
             return Ok(());
@@ -290,7 +292,7 @@ impl ProviderStore {
         if stored.as_ref() != Some(&record) {
             self.store.write(&self.key(name), &record).await?;
         }
-        Ok(digest::publish_file(&self.disk.path(name), &document::encode(&record)?)?)
+        Ok(files::publish(&self.disk.path(name), &document::encode(&record)?)?)
     }
 
     /// Links every package on local disk into `view`, for Terraform to use in place of a download.
@@ -300,7 +302,7 @@ impl ProviderStore {
         blocking(move || {
             let mut offered = false;
             let records = this.disk.path("records");
-            for file in files_under(&records).unwrap_or_default() {
+            for file in files::under(&records).unwrap_or_default() {
                 let name = file.strip_prefix(&records).map_err(Error::internal)?.to_string_lossy().into_owned();
                 if let Some((address, version)) = name.rsplit_once('/').and_then(|(dir, _)| dir.rsplit_once('/'))
                     && let Some(record) = this.local_record(&format!("records/{name}"))
@@ -323,9 +325,9 @@ impl ProviderStore {
             && fs_err::read(self.disk.path(&name)).ok().as_ref() != Some(&hint)
             && (used.pins.is_empty() || self.store.put(&self.key(&name), Body::Bytes(&hint)).await.is_ok())
         {
-            let _ = digest::publish_file(&self.disk.path(&name), &hint);
+            let _ = files::publish(&self.disk.path(&name), &hint);
         }
-        let uploads = std::mem::take(&mut *self.uploads.lock().unwrap_or_else(PoisonError::into_inner));
+        let uploads = std::mem::take(&mut *self.uploads.lock());
         futures_util::future::join_all(uploads.into_values()).await;
     }
 }
@@ -335,7 +337,7 @@ fn compress(dir: &Path, scratch: &Path) -> Result<(tempfile::NamedTempFile, u64)
     let mut tar = tar::Builder::new(zstd::Encoder::new(archive.as_file(), 1)?);
     tar.mode(tar::HeaderMode::Deterministic);
     let (dir, mut size) = (fs_err::canonicalize(dir)?, 0);
-    for file in files_under(&dir)? {
+    for file in files::under(&dir)? {
         size += fs_err::metadata(&file)?.len();
         tar.append_path_with_name(&file, file.strip_prefix(&dir).map_err(Error::internal)?)?;
     }

@@ -5,22 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-/// Reads enums by name, in any letter case.
-macro_rules! deserialize_by_name {
-    ($($name:ty),*) => {$(
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                let word = String::deserialize(input)?;
-                word.trim().replace('-', "_").parse().map_err(|_| {
-                    let known = <$name as strum::VariantNames>::VARIANTS.join(", ");
-                    serde::de::Error::custom(format!("{word:?} is not one of {known}"))
-                })
-            }
-        }
-    )*};
-}
-pub(super) use deserialize_by_name;
-
 pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
     let items = match Value::deserialize(input)? {
         Value::Null => return Ok(None),
@@ -63,4 +47,26 @@ fn as_text(value: Value) -> Option<String> {
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
     }
+}
+
+/// What typing or pasting has done to text that does not parse, if it shows.
+pub fn slip(text: &str) -> Option<&'static str> {
+    let slips = [
+        (
+            text.contains(['“', '”', '‘', '’']),
+            "Replace the curly quotes, as word processors write them, with straight ones.",
+        ),
+        (
+            text.contains(['\u{a0}', '\u{202f}']),
+            "Replace the no-break spaces, as web pages write them, with plain ones.",
+        ),
+        (text.contains(['\u{200b}', '\u{feff}']), "Remove the invisible zero-width character, or type the text again."),
+        (text.trim_start().starts_with("```"), "Remove the Markdown code fence around it."),
+        (
+            text.trim_end().contains('\r') && !text.contains('\n'),
+            "Lines end in a bare carriage return. Save it with LF or CRLF.",
+        ),
+        (text.contains('\\'), "In double quotes, a backslash starts an escape. Write paths with forward slashes."),
+    ];
+    slips.into_iter().find_map(|(shows, fix)| shows.then_some(fix))
 }

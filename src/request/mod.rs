@@ -1,6 +1,7 @@
 //! The request: one JSON object, whichever door it comes through.
 
 mod check;
+mod choices;
 mod lenient;
 mod parse;
 mod stack_file;
@@ -8,104 +9,9 @@ mod stack_file;
 use std::collections::BTreeMap;
 
 pub use check::{SecretRef, relative_path, s3_location};
-use schemars::JsonSchema;
-use serde::Serialize;
+pub use choices::{Command, Deferred, EngineKind, Lockfile, Runner};
 use serde_json::Value;
 pub use stack_file::StackFile;
-
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    Serialize,
-    JsonSchema,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Command {
-    Plan,
-    Apply,
-    Drift,
-    Validate,
-    Status,
-    Unlock,
-}
-
-impl Command {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-}
-
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    JsonSchema,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum EngineKind {
-    #[default]
-    Terraform,
-    #[strum(to_string = "tofu", serialize = "opentofu")]
-    Tofu,
-}
-
-impl EngineKind {
-    pub fn program(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn registry(self) -> &'static str {
-        match self {
-            Self::Terraform => "registry.terraform.io",
-            Self::Tofu => "registry.opentofu.org",
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Lockfile {
-    #[default]
-    Auto,
-    Readonly,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Runner {
-    #[default]
-    Auto,
-    Lambda,
-    Codebuild,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema, strum::EnumString, strum::VariantNames)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Deferred {
-    #[default]
-    WithinPreview,
-    NonDestructive,
-}
-
-lenient::deserialize_by_name!(Command, EngineKind, Lockfile, Runner, Deferred);
 
 /// Declares the fields that a request and `tfrelay.toml` share, followed by a type's own. Serde's
 /// `flatten` would lose the path in errors, and the check for repeated keys.

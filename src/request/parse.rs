@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Command, Request};
+use super::{Command, Request, lenient};
 use crate::{
     error::{Code, Error, Result},
     text,
@@ -33,7 +33,7 @@ impl Request {
 
     /// As [`Self::parse`], for a door that is given the command apart from the rest.
     pub fn parse_for(command: Option<&str>, input: &str) -> Result<Self> {
-        let input = text::without_bom(input).trim();
+        let input = input.trim_start_matches('\u{feff}').trim();
         let mut request = if input.chars().all(|letter| letter.is_ascii_alphabetic()) {
             Self {
                 command: Some(input).filter(|word| !word.is_empty()).map(command_named).transpose()?,
@@ -116,16 +116,10 @@ fn command_named(word: &str) -> Result<Command> {
 }
 
 fn not_json(input: &str, error: &serde_json::Error) -> Error {
-    let hint = if input.contains(['“', '”', '‘', '’']) {
-        " It has curly quotes, as word processors and chat programs write them; JSON needs straight ones (\")."
-    } else if input.contains('\'') && !input.contains('"') {
-        " It has single quotes; JSON needs double ones."
-    } else if input.contains('\u{a0}') {
-        " It has a no-break space, as web pages write them; JSON needs plain spaces."
-    } else {
-        ""
-    };
-    invalid(format!("the request is not JSON: {error}.{hint}"))
+    let single_quotes =
+        (input.contains('\'') && !input.contains('"')).then_some("Replace the single quotes with double ones.");
+    let error = invalid(format!("the request is not JSON: {error}"));
+    lenient::slip(input).or(single_quotes).map_or(error.clone(), |fix| error.code.error(error.cause, fix))
 }
 
 fn invalid(cause: impl Into<String>) -> Error {

@@ -45,10 +45,13 @@ impl StackFile {
     pub const NAME: &str = "tfrelay.toml";
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let content = str::from_utf8(bytes).map_err(|_| {
-            Code::InvalidStackFile.error("tfrelay.toml is not UTF-8 text", "Save it with the encoding UTF-8.")
-        })?;
-        let content = text::without_bom(content);
+        let (content, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        if malformed {
+            return Err(
+                Code::InvalidStackFile.error("tfrelay.toml is not UTF-8 text", "Save it with the encoding UTF-8.")
+            );
+        }
+        let content = &*content;
         let table: toml::Table = toml::from_str(content).map_err(|error| invalid(content, &error))?;
         let stacks = table.get("stacks").and_then(toml::Value::as_table).into_iter().flatten();
         let stacks =
@@ -104,8 +107,7 @@ fn refuse_role(table: &toml::Table) -> Result<()> {
 fn invalid(content: &str, error: &toml::de::Error) -> Error {
     let before = error.span().and_then(|span| content.get(..span.start)).unwrap_or_default();
     let line = before.matches('\n').count();
-    let curly = content.lines().nth(line).is_some_and(|line| line.contains(['“', '”', '‘', '’']));
-    let fix = if curly { "Replace its curly quotes with straight ones." } else { "Correct that line." };
+    let fix = content.split('\n').nth(line).and_then(lenient::slip).unwrap_or("Correct that line.");
     Code::InvalidStackFile.error(format!("tfrelay.toml, line {}: {}", line + 1, error.message().trim()), fix)
 }
 
@@ -117,8 +119,8 @@ mod tests {
 
     const FILE: &str = "protect = 'a.*'\nvars = { x = 1, y = 1 }\n\n[stacks.stg]\ndir = './env/stg/'\nmax_destroy = 2\nvars = { y = 2, z = 2 }\n";
 
-    fn completed(file: &str, request: Value) -> Result<Value> {
-        let request = StackFile::parse(file.as_bytes())?.complete(Request::parse(&request.to_string())?)?;
+    fn completed(file: impl AsRef<[u8]>, request: Value) -> Result<Value> {
+        let request = StackFile::parse(file.as_ref())?.complete(Request::parse(&request.to_string())?)?;
         Ok(request.to_json().into())
     }
 
@@ -129,7 +131,9 @@ mod tests {
             "protect":["b.c","a.*"],"max_destroy":2});
         assert_eq!(completed(FILE, request.clone()).unwrap(), expected);
         let from_notepad = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
-        assert_eq!(completed(&from_notepad, request).unwrap(), expected);
+        assert_eq!(completed(&from_notepad, request.clone()).unwrap(), expected);
+        let as_unicode: Vec<u8> = from_notepad.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(completed(as_unicode, request).unwrap(), expected);
     }
 
     #[test]
@@ -139,6 +143,10 @@ mod tests {
             ("[stacks.a]\nvar_file = 'x'", Code::UnknownField, "`var_files`"),
             ("[stacks.a]\nrole_arn = 'x'", Code::InvalidStackFile, "may not choose"),
             ("\ndir = “a”", Code::InvalidStackFile, "line 2"),
+            ("dir =\u{a0}'a'", Code::InvalidStackFile, "no-break space"),
+            ("```toml\ndir = 'a'\n```", Code::InvalidStackFile, "code fence"),
+            ("dir = 'a'\rmax_destroy = 1\r", Code::InvalidStackFile, "carriage return"),
+            (r#"dir = "env\stg""#, Code::InvalidStackFile, "forward slashes"),
             ("dir = '../x'", Code::DirOutsideSource, "outside"),
             ("env = { TF_LOG = 'trace' }", Code::InvalidRequest, "TF_LOG"),
         ] {
@@ -146,6 +154,6 @@ mod tests {
             assert_eq!(error.code, code, "{file}");
             assert!(error.to_string().contains(words), "{error}");
         }
-        assert!(StackFile::parse(b"\xff\xfed\0").err().unwrap().fix.contains("UTF-8"));
+        assert!(StackFile::parse(b"dir = 'caf\xe9'").err().unwrap().fix.contains("UTF-8"));
     }
 }

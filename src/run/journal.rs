@@ -1,12 +1,9 @@
 //! The record of an apply: who owns it, and what has become of each unit and resource.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -138,6 +135,11 @@ impl Journal {
         self.units.values().any(|unit| unit.started.is_some())
     }
 
+    /// Started here, or given to CodeBuild.
+    pub fn is_committed(&self) -> bool {
+        self.has_started() || self.handover.is_some()
+    }
+
     pub fn finished_steps(&self) -> usize {
         self.units.values().map(|unit| unit.finished().count()).sum()
     }
@@ -147,9 +149,7 @@ impl Journal {
         const BETWEEN_INVOCATIONS: Duration = Duration::from_secs(15 * 60);
         match &self.phase {
             Phase::Running(owner) => owner.may_be_alive(),
-            Phase::Open => {
-                (self.has_started() || self.handover.is_some()) && Timestamp::now() < self.updated + BETWEEN_INVOCATIONS
-            }
+            Phase::Open => self.is_committed() && Timestamp::now() < self.updated + BETWEEN_INVOCATIONS,
             Phase::Succeeded(_) | Phase::Failed(_) => false,
         }
     }
@@ -212,11 +212,11 @@ impl Keeper {
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Journal) -> T) -> T {
-        look(&self.shared.journal())
+        look(&self.shared.journal.lock())
     }
 
     pub fn edit(&self, edit: impl FnOnce(&mut Journal)) {
-        edit(&mut self.shared.journal());
+        edit(&mut self.shared.journal.lock());
         self.shared.changed.notify_one();
     }
 
@@ -235,7 +235,7 @@ impl Keeper {
 
     pub async fn release(self, budget: &Budget, phase: Phase) -> Result<()> {
         self.writer.abort();
-        self.shared.journal().phase = phase;
+        self.shared.journal.lock().phase = phase;
         // Twice, since what the next invocation may do depends on it.
         match budget.briefly(self.shared.write()).await {
             Err(error) if error.code != Code::Interrupted => budget.briefly(self.shared.write()).await,
@@ -245,13 +245,9 @@ impl Keeper {
 }
 
 impl Shared {
-    fn journal(&self) -> std::sync::MutexGuard<'_, Journal> {
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn write(&self) -> Result<()> {
         let mut version = self.version.lock().await;
-        let mut journal = self.journal().clone();
+        let mut journal = self.journal.lock().clone();
         journal.updated = Timestamp::now();
         if let Phase::Running(owner) = &mut journal.phase {
             owner.renew();

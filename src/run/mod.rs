@@ -17,7 +17,7 @@ mod unlock;
 mod validate;
 mod work_dir;
 
-use std::{panic::AssertUnwindSafe, sync::OnceLock};
+use std::sync::OnceLock;
 
 pub use apply::handed_over_request;
 use budget::Budget;
@@ -36,6 +36,7 @@ use crate::{
     request::{Command, Request},
     settings::Settings,
     store::{Store, layout},
+    task::catching,
 };
 
 /// Where a job runs and who started it, as far as the rules differ.
@@ -100,14 +101,6 @@ impl From<Outcome> for Answer {
 
 pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
-}
-
-/// Turns a panic into a failure that can be reported.
-pub async fn catching<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work)
-        .catch_unwind()
-        .await
-        .unwrap_or_else(|_| Err(Error::internal("tfrelay panicked; the log says where")))
 }
 
 impl Job {
@@ -191,17 +184,5 @@ impl Job {
     pub async fn outputs(&self, run_id: &str) -> Result<serde_json::Value> {
         let journal: Option<journal::Journal> = self.store.read(&layout::journal(run_id)).await?;
         Ok(journal.map_or_else(|| serde_json::json!({}), |journal| journal.public_outputs()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_panic_becomes_a_failure_without_its_message() {
-        let error = catching::<()>(async { panic!("hunter22") }).await.unwrap_err();
-        assert_eq!(error.code, Code::Internal);
-        assert!(!error.to_string().contains("hunter22"));
     }
 }

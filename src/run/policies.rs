@@ -11,8 +11,10 @@ use crate::{
         policy::{self, Policy},
         warnings::{Warning, WarningCode},
     },
-    error::{Code, Error, Result, blocking},
-    store::{layout, pack::files_under},
+    error::{Code, Error, Result},
+    files,
+    store::layout,
+    task::blocking,
     text,
 };
 
@@ -28,9 +30,7 @@ impl Policies {
     pub async fn load(job: &Job, stage: &Stage) -> Result<Self> {
         let mut stored = Vec::new();
         for key in job.store.list(layout::POLICIES).await?.into_iter().filter(|key| is_policy(key)) {
-            stored.extend(
-                job.store.get(&key).await?.map(|(bytes, _)| (key, String::from_utf8_lossy(&bytes).into_owned())),
-            );
+            stored.extend(job.store.get(&key).await?.map(|(bytes, _)| (key, text::decode(&bytes))));
         }
         let tree = &stage.cx.tree;
         let mut in_source = vec![tree.join("policy"), tree.join(stage.cx.request.dir()).join("policy")];
@@ -57,9 +57,9 @@ impl Policies {
 fn read(dirs: &[PathBuf], tree: &Path) -> Result<Vec<Policy>> {
     let mut policies = Vec::new();
     for dir in dirs.iter().filter(|dir| dir.is_dir()) {
-        for file in files_under(dir)?.iter().filter(|file| is_policy(&file.to_string_lossy())) {
+        for file in files::under(dir)?.iter().filter(|file| is_policy(&file.to_string_lossy())) {
             let name = file.strip_prefix(tree).unwrap_or(file).display().to_string();
-            policies.push((name, String::from_utf8_lossy(&fs_err::read(file)?).into_owned()));
+            policies.push((name, files::read_text(file)?));
         }
     }
     Ok(policies)

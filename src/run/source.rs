@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use super::{Job, Order};
 use crate::{
     aws::s3::Bucket,
-    error::{Code, Result, blocking},
+    error::{Code, Result},
     request::s3_location,
     store::{
         pack::{Contents, pack},
         unpack::{MOST_ZIP_BYTES, too_large},
     },
+    task::blocking,
 };
 
 #[derive(Clone)]

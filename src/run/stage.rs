@@ -14,12 +14,14 @@ use super::{
 use crate::{
     change::Plan,
     digest,
-    error::{Code, Result, blocking},
+    error::{Code, Result},
+    files,
     request::{Command, Request, StackFile},
     store::{
-        pack::{Contents, files_under, pack},
+        pack::{Contents, pack},
         unpack::{Origin, unpack},
     },
+    task::blocking,
     terraform::{self, Context, environment, session::Target, state::Outputs, terragrunt, tools::Tools},
     text,
 };
@@ -168,13 +170,13 @@ fn check_dir(tree: &Path, request: &Request) -> Result<bool> {
     let is_code =
         |file: &PathBuf| file.ends_with("terragrunt.hcl") || file.extension().is_some_and(|ending| ending == "tf");
     let parent = |file: PathBuf| Some(file.parent()?.strip_prefix(tree).ok()?.to_string_lossy().into_owned());
-    let dirs: BTreeSet<String> = files_under(tree)?.into_iter().filter(is_code).filter_map(parent).collect();
+    let dirs: BTreeSet<String> = files::under(tree)?.into_iter().filter(is_code).filter_map(parent).collect();
     let dirs: Vec<&str> = dirs.iter().map(|dir| if dir.is_empty() { "." } else { dir }).collect();
     // A zip that wraps everything in one folder has the wanted dir one level down.
     let wrapped = dirs
         .iter()
         .find(|found| found.split_once('/').map_or(".", |(_, inside)| inside) == dir && !tree.join(found).eq(&path));
-    let fix = match wrapped.filter(|_| fs_err::read_dir(tree).is_ok_and(|entries| entries.count() == 1)) {
+    let fix = match wrapped.filter(|_| files::entries(tree).len() == 1) {
         Some(found) => format!(
             "Everything in the source lies in one folder. Give \"dir\": \"{found}\", or zip that folder's contents."
         ),

@@ -27,8 +27,7 @@ pub(super) async fn show(job: &Job, request: &Request) -> Result<Answer> {
 async fn of_run(job: &Job, run_id: &str) -> Result<Answer> {
     let key = layout::journal(run_id);
     let (summary, journal) = tokio::try_join!(job.summary(run_id), job.store.read::<Journal>(&key))?;
-    let Some(journal) = journal
-        .filter(|journal| !matches!(journal.phase, Phase::Open) || journal.has_started() || journal.handover.is_some())
+    let Some(journal) = journal.filter(|journal| !matches!(journal.phase, Phase::Open) || journal.is_committed())
     else {
         return Ok(summary.outcome.into());
     };

@@ -11,8 +11,8 @@ use super::Job;
 use crate::{
     digest,
     error::{Code, Result},
+    files,
     request::Request,
-    store::private_dir,
     terraform::out_of_time,
 };
 
@@ -58,7 +58,7 @@ impl Leased {
         let units = units.ok_or_else(|| {
             Code::PlanAltered.error(format!("{} is not a path that tfrelay plans in", path.display()), "Plan again.")
         })?;
-        private_dir(units).map_err(|error| {
+        files::private_dir(units).map_err(|error| {
             error.code.error(
                 format!("the run needs the folder {}, where it was planned: {}", path.display(), error.cause),
                 "Give plan and apply the same TFRELAY_WORK_DIR, and one that both can write.",
@@ -96,10 +96,10 @@ fn remove(dir: &Path) {
     if fs_err::remove_dir_all(dir).is_err() && dir.is_dir() {
         // A provisioner may have left folders read-only, as Go's module cache is.
         let _ = fs_err::set_permissions(dir, std::fs::Permissions::from_mode(0o700));
-        let children = fs_err::read_dir(dir).into_iter().flatten().flatten();
-        children
-            .filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()))
-            .for_each(|child| remove(&child.path()));
+        files::entries(dir)
+            .iter()
+            .filter(|child| child.is_dir() && !child.is_symlink())
+            .for_each(|child| remove(child));
         let _ = fs_err::remove_dir_all(dir);
     }
 }
@@ -113,13 +113,12 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(work_dir: &Path) -> Result<Self> {
-        private_dir(work_dir)?;
+        files::private_dir(work_dir)?;
         let jobs = work_dir.join("jobs");
         fs_err::create_dir_all(&jobs)?;
         // What a killed job left: taking a folder and dropping it removes it.
         for area in [&jobs, &work_dir.join("units")] {
-            let left = fs_err::read_dir(area).into_iter().flatten().flatten().map(|entry| entry.path());
-            left.filter(|path| path.is_dir()).for_each(|path| drop(Leased::try_take(&path)));
+            files::entries(area).iter().filter(|path| path.is_dir()).for_each(|path| drop(Leased::try_take(path)));
         }
         let dir = loop {
             if let Some(dir) = Leased::try_take(&jobs.join(&super::new_id()[..8]))? {

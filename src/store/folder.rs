@@ -12,12 +12,8 @@ use std::{
 use bytes::Bytes;
 use percent_encoding::percent_encode;
 
-use super::{Body, Condition, pack};
-use crate::{
-    digest,
-    error::{Code, Result},
-    redact::URL_UNRESERVED,
-};
+use super::{Body, Condition};
+use crate::{digest, error::Result, files, text::URL_UNRESERVED};
 
 #[derive(Clone)]
 pub struct Folder(PathBuf);
@@ -77,7 +73,7 @@ impl Folder {
         if !self.path(prefix).is_dir() {
             return Ok(Vec::new());
         }
-        let files = pack::files_under(&self.path(prefix))?;
+        let files = files::under(&self.path(prefix))?;
         Ok(files.iter().filter_map(|file| file.strip_prefix(&self.0).ok()?.to_str().map(str::to_owned)).collect())
     }
 
@@ -91,16 +87,4 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
-}
-
-/// Makes sure that `path` is a folder that only this user can enter.
-pub fn private_dir(path: &Path) -> Result<()> {
-    fs_err::create_dir_all(path)?;
-    if fs_err::metadata(path)?.uid() != nix::unistd::geteuid().as_raw() {
-        return Err(Code::InvalidSettings.error(
-            format!("{} belongs to another user, and tfrelay keeps secrets there", path.display()),
-            "Set TFRELAY_WORK_DIR to a folder of your own.",
-        ));
-    }
-    Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(0o700))?)
 }

@@ -9,7 +9,7 @@ pub mod unpack;
 use std::{io::Read, path::Path};
 
 use bytes::Bytes;
-pub use folder::{Folder, private_dir};
+pub use folder::Folder;
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 

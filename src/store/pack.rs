@@ -6,11 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ignore::{DirEntry, WalkBuilder};
+use ignore::DirEntry;
 use zip::{CompressionMethod, DateTime, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
 use super::unpack::{MOST_BYTES, MOST_ENTRIES, too_large};
-use crate::error::{Code, Error, Result};
+use crate::{
+    error::{Code, Error, Result},
+    files,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contents {
@@ -38,7 +41,7 @@ impl Contents {
 }
 
 pub fn pack(root: &Path, contents: Contents, left_out: &[PathBuf], to: &Path) -> Result<()> {
-    let mut walk = walk(root);
+    let mut walk = files::walk(root);
     if contents != Contents::Bundle {
         walk.add_custom_ignore_filename(".terraformignore");
     }
@@ -48,7 +51,7 @@ pub fn pack(root: &Path, contents: Contents, left_out: &[PathBuf], to: &Path) ->
     // Listed first, so that a folder past the limits is refused before anything is read.
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for entry in walk.build().skip(1) {
-        let path = entry.map_err(walk_error)?.into_path();
+        let path = entry.map_err(files::walk_error)?.into_path();
         let found = fs_err::symlink_metadata(&path)?;
         bytes += found.len();
         entries.push((path, found.file_type(), found.permissions().mode(), found.len()));
@@ -90,18 +93,6 @@ pub fn zip_of(files: &[(&str, Vec<u8>)]) -> Result<Vec<u8>> {
     Ok(zip.finish().map_err(zip_error)?.into_inner())
 }
 
-/// Every file below `root`, in order.
-pub fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
-    let paths = walk(root).build().map(|entry| entry.map(DirEntry::into_path).map_err(walk_error));
-    paths.filter(|path| path.as_ref().map_or(true, |path| path.is_file())).collect()
-}
-
-fn walk(root: &Path) -> WalkBuilder {
-    let mut walk = WalkBuilder::new(root);
-    walk.standard_filters(false).sort_by_file_name(Ord::cmp);
-    walk
-}
-
 fn options(name: &str) -> SimpleFileOptions {
     let options = SimpleFileOptions::default().last_modified_time(DateTime::default());
     if [".zip", ".gz", ".jar", ".zst", ".tfplan"].iter().any(|packed| name.ends_with(packed)) {
@@ -114,10 +105,6 @@ fn options(name: &str) -> SimpleFileOptions {
 fn not_utf8(path: &Path) -> Error {
     Code::InvalidSource
         .error(format!("the name {} is not UTF-8", path.display()), "Rename it, or list it in .terraformignore.")
-}
-
-fn walk_error(error: ignore::Error) -> Error {
-    io::Error::other(error).into()
 }
 
 fn zip_error(error: ZipError) -> Error {

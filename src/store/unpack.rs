@@ -10,6 +10,7 @@ use zip::ZipArchive;
 
 use crate::{
     error::{Code, Error, Result, disk_full},
+    files,
     request::relative_path,
 };
 
@@ -126,14 +127,8 @@ fn contained_target(name: &str, target: &str) -> Result<String> {
     Ok("../".repeat(name.matches('/').count()) + &resolved)
 }
 
-pub fn free_bytes(dir: &Path) -> u64 {
-    #[allow(clippy::useless_conversion, reason = "the field types differ between platforms")]
-    nix::sys::statvfs::statvfs(dir)
-        .map_or(u64::MAX, |disk| u64::from(disk.blocks_available()) * u64::from(disk.fragment_size()))
-}
-
 fn check_room(dir: &Path, needed: u64) -> Result<()> {
-    let free = free_bytes(dir);
+    let free = files::free_bytes(dir);
     if needed > free {
         return Err(disk_full(format!("unpacking needs {} MiB and {} MiB are free", needed >> 20, free >> 20)));
     }
@@ -184,7 +179,7 @@ mod tests {
     use zip::{ZipWriter, write::SimpleFileOptions};
 
     use super::*;
-    use crate::store::pack::{Contents, files_under, pack};
+    use crate::store::pack::{Contents, pack};
 
     /// Content that starts with `->` makes a link.
     fn zipped(entries: &[(&str, &str)]) -> Vec<u8> {
@@ -226,7 +221,7 @@ mod tests {
         ]))
         .unwrap();
         let tree = dir.path().join("tree");
-        assert_eq!(files_under(&tree).unwrap(), [tree.join("b.tf"), tree.join("env/a.tf")]);
+        assert_eq!(files::under(&tree).unwrap(), [tree.join("b.tf"), tree.join("env/a.tf")]);
         assert_eq!(fs_err::read_to_string(tree.join("b.tf")).unwrap(), "x");
     }
 
@@ -272,7 +267,7 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             let at = |name: &str| dir.path().join(name);
             for (name, (bytes, executable)) in &files {
-                crate::digest::publish_file(&at("one").join(name), bytes).unwrap();
+                files::publish(&at("one").join(name), bytes).unwrap();
                 let mode = std::fs::Permissions::from_mode(if *executable { 0o700 } else { 0o600 });
                 fs_err::set_permissions(at("one").join(name), mode).unwrap();
             }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result},
+    files,
     request::{Request, items},
-    store::pack::files_under,
 };
 
 pub struct Planned {
@@ -171,12 +171,12 @@ impl Root<'_> {
                     .strip_prefix(&self.dir)
                     .is_ok_and(|inside| inside.iter().any(|part| part.to_string_lossy().starts_with('.')))
         };
-        let files: Vec<_> = files_under(&self.dir)?.into_iter().filter(is_ours).collect();
-        let before = files.iter().map(|file| super::config::read(file)).collect::<Result<Vec<_>>>()?;
+        let files: Vec<_> = files::under(&self.dir)?.into_iter().filter(is_ours).collect();
+        let before = files.iter().map(|file| files::read_text(file)).collect::<Result<Vec<_>>>()?;
         self.output(&["fmt", "-recursive", "-no-color"], Code::ValidationFailed).await?;
         let mut places = Vec::new();
         for (file, before) in files.iter().zip(before) {
-            let after = super::config::read(file)?;
+            let after = files::read_text(file)?;
             if before != after {
                 let line = before.lines().zip(after.lines()).take_while(|(old, new)| old == new).count() + 1;
                 places.push(format!("{}:{line}", file.strip_prefix(&self.dir).map_err(Error::internal)?.display()));

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::{
     error::{Code, Result},
+    files,
     request::EngineKind,
-    text,
 };
 
 #[derive(Default)]
@@ -36,25 +36,19 @@ pub struct Module {
     pub words: HashSet<String>,
 }
 
-fn files(dir: &Path, engine: EngineKind) -> Vec<PathBuf> {
+fn code_files(dir: &Path, engine: EngineKind) -> Vec<PathBuf> {
     let endings: &[&str] =
         if engine == EngineKind::Tofu { &[".tf", ".tf.json", ".tofu", ".tofu.json"] } else { &[".tf", ".tf.json"] };
     let is_read = |name: &str| !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending));
-    let entries = fs_err::read_dir(dir).into_iter().flatten().flatten();
-    let mut files: Vec<_> =
-        entries.filter(|entry| is_read(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
-    files.retain(|file| !file.is_dir());
-    files.sort();
-    files
+    files::entries(dir).into_iter().filter(|file| is_read(&files::name(file)) && !file.is_dir()).collect()
 }
 
 pub fn has_terraform_files(dir: &Path, engine: EngineKind) -> bool {
-    !files(dir, engine).is_empty()
+    !code_files(dir, engine).is_empty()
 }
 
 /// An HCL or JSON file as JSON. Expressions come out as `${...}` strings.
 pub fn parse(path: &Path, content: &str) -> Option<Value> {
-    let content = text::without_bom(content);
     if path.extension().is_some_and(|extension| extension == "json") {
         return serde_json::from_str(content).ok();
     }
@@ -70,10 +64,6 @@ pub fn parse(path: &Path, content: &str) -> Option<Value> {
     std::thread::scope(|scope| parser.spawn_scoped(scope, || hcl::from_str(content).ok()).ok()?.join().ok()?)
 }
 
-pub fn read(path: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&fs_err::read(path)?).into_owned())
-}
-
 /// A block that occurs once is an object, and one that repeats is a list of them.
 fn blocks(value: &Value) -> impl Iterator<Item = &serde_json::Map<String, Value>> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_object)
@@ -83,8 +73,8 @@ impl Module {
     pub fn read(dir: &Path, engine: EngineKind) -> Result<Self> {
         let mut module = Self { understood: true, ..Self::default() };
         let (mut sources, mut constraints) = (BTreeMap::new(), Vec::new());
-        for file in files(dir, engine) {
-            let content = read(&file)?;
+        for file in code_files(dir, engine) {
+            let content = files::read_text(&file)?;
             let words: HashSet<&str> =
                 content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
             let declares = ["terraform", "variable", "provider", "output"].iter().any(|word| words.contains(word));
@@ -161,7 +151,7 @@ fn refuse_flattened_link(file: &Path, content: &str) -> Result<()> {
     {
         return Ok(());
     }
-    let name = file.file_name().unwrap_or_default().display();
+    let name = files::name(file);
     Err(Code::InvalidSource.error(
         format!("{name} holds only the path {target}: it was a symbolic link, and zipping flattened it"),
         "Replace the link with a copy or a module, or make the zip with `zip --symlinks`.",
@@ -181,11 +171,12 @@ pub fn provider_address(source: &str, engine: EngineKind) -> String {
 /// The version that the nearest `.terraform-version` or `.opentofu-version` names, if it names one.
 pub fn pinned_version(dir: &Path, tree: &Path, engine: EngineKind) -> Option<String> {
     let name = if engine == EngineKind::Tofu { ".opentofu-version" } else { ".terraform-version" };
-    let content = dir.ancestors().take_while(|dir| dir.starts_with(tree)).find_map(|dir| read(&dir.join(name)).ok())?;
-    let line = text::without_bom(&content)
-        .lines()
-        .map(|line| line.split('#').next().unwrap_or(line).trim())
-        .find(|line| !line.is_empty())?;
+    let content = dir
+        .ancestors()
+        .take_while(|dir| dir.starts_with(tree))
+        .find_map(|dir| files::read_text(&dir.join(name)).ok())?;
+    let line =
+        content.lines().map(|line| line.split('#').next().unwrap_or(line).trim()).find(|line| !line.is_empty())?;
     // Words such as `latest` and `min-required` leave the choice to `required_version`.
     Some(line.trim_start_matches('v').to_owned())
         .filter(|version| version.starts_with(|letter: char| letter.is_ascii_digit()))

@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 use super::{Context, state::Outputs, terragrunt::Wrapper};
 use crate::{
     error::{Code, Error, Result},
+    files,
     request::relative_path,
-    store::pack::files_under,
 };
 
 #[derive(Deserialize)]
@@ -29,8 +29,8 @@ pub struct Mocks(BTreeMap<String, Dependency>);
 /// Asking Terragrunt costs half a second a unit, which most trees can be spared.
 pub fn are_mentioned(cx: &Context) -> Result<bool> {
     let mentions =
-        |file: &std::path::PathBuf| super::config::read(file).is_ok_and(|content| content.contains("mock_outputs"));
-    Ok(files_under(&cx.tree)?
+        |file: &std::path::PathBuf| files::read_text(file).is_ok_and(|content| content.contains("mock_outputs"));
+    Ok(files::under(&cx.tree)?
         .iter()
         .filter(|file| file.extension().is_some_and(|ending| ending == "hcl"))
         .any(mentions))

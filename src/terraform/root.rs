@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result, disk_full},
+    files,
     provider::relay::Relay,
-    store::unpack::free_bytes,
 };
 
 pub struct Root<'a> {
@@ -120,7 +120,7 @@ impl<'a> Root<'a> {
         let (providers_said, crashed) =
             self.relay.as_ref().map(Relay::last_words).filter(|(_, crashed)| *crashed).unwrap_or_default();
         let words = hide_quoted_values(&finished.stderr) + &providers_said;
-        if free_bytes(&self.dir) < 1 << 20 {
+        if files::free_bytes(&self.dir) < 1 << 20 {
             return disk_full(format!("{what} failed:\n{}", words.trim()));
         }
         let code = if !crashed || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
@@ -148,10 +148,7 @@ impl<'a> Root<'a> {
                 "What finished is in the state. Correct the cause, then plan again: this plan is not started twice."
                     .into()
             }
-            Code::ProviderFailed => {
-                "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay."
-                    .into()
-            }
+            Code::ProviderFailed => crate::provider::FAILURE_HINT.into(),
             _ => "Correct what it names, and try again.".into(),
         }
     }

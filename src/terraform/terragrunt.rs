@@ -25,8 +25,8 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result},
+    files,
     request::{EngineKind, relative_path},
-    store::pack::files_under,
 };
 
 const CONFIG: &str = "terragrunt.hcl";
@@ -34,7 +34,7 @@ const CONFIG: &str = "terragrunt.hcl";
 pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
     dir.join(CONFIG).is_file()
         || (!config::has_terraform_files(dir, engine)
-            && files_under(dir).is_ok_and(|files| files.iter().any(|file| file.ends_with(CONFIG))))
+            && files::under(dir).is_ok_and(|files| files.iter().any(|file| file.ends_with(CONFIG))))
 }
 
 /// The unit that a working folder belongs to.

@@ -11,9 +11,10 @@ use serde::Deserialize;
 use super::version::satisfies;
 use crate::{
     digest,
-    error::{Code, Result, blocking},
+    error::{Code, Result},
     request::EngineKind,
     store::{Store, layout},
+    task::blocking,
     text,
 };
 
@@ -120,17 +121,11 @@ impl Tools {
         };
         let (sum, _) =
             self.store.get(&format!("{key}.sha256")).await?.ok_or_else(|| altered("has no .sha256 beside it"))?;
-        let expected = text::without_bom(&String::from_utf8_lossy(&sum))
-            .split_whitespace()
-            .next()
-            .unwrap_or_default()
-            .to_lowercase();
+        let expected = text::decode(&sum).split_whitespace().next().unwrap_or_default().to_lowercase();
         let program = self.cache.join("tools").join(digest::short(&expected)).join(name);
         let hash = async || {
             let (memory, file) = (self.cache.join("hashes"), program.clone());
-            blocking(move || Ok(digest::remembered(&memory, &digest::stamp(&file)?, || digest::of_file(&file))?))
-                .await
-                .ok()
+            blocking(move || Ok(digest::of_file_remembered(&file, &memory)?)).await.ok()
         };
         if hash().await.as_ref() == Some(&expected) {
             return Ok(program);
@@ -159,5 +154,5 @@ fn version_of(program: &Path, memory: &Path) -> Option<Version> {
         command.args(["version", "-json"]).current_dir("/").env("CHECKPOINT_DISABLE", "1").env_remove("TF_CLI_ARGS");
         Ok(serde_json::from_slice::<Answer>(&command.output()?.stdout)?.terraform_version)
     };
-    digest::remembered(memory, &digest::stamp(program).ok()?, ask).ok()?.parse().ok()
+    digest::remembered(memory, program, ask).ok()?.parse().ok()
 }

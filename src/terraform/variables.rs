@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{Root, config, environment};
 use crate::{
     error::{Code, Error, Result},
+    files,
     request::{entries, items, relative_path},
     text,
 };
@@ -37,7 +38,7 @@ impl Variables {
         let mut all_read =
             root.module.understood && root.extra_args.iter().all(|arg| arg != "-var" && !arg.starts_with("-var="));
         for file in automatic_files(&root.dir).into_iter().chain(wrapper_files).chain(named_files.iter().cloned()) {
-            match config::read(&file).ok().and_then(|content| config::parse(&file, &content)) {
+            match files::read_text(&file).ok().and_then(|content| config::parse(&file, &content)) {
                 Some(Value::Object(values)) => given.extend(values),
                 _ => all_read = false,
             }
@@ -126,8 +127,7 @@ fn automatic_files(dir: &Path) -> Vec<PathBuf> {
         let name = name.trim_end_matches(".json");
         name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
     };
-    let entries = fs_err::read_dir(dir).into_iter().flatten().flatten();
-    entries.filter(|entry| is_automatic(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect()
+    files::entries(dir).into_iter().filter(|file| is_automatic(&files::name(file))).collect()
 }
 
 /// Terraform quotes the lines of a variable file that it cannot read, and nobody knows their secrets.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     change::{Plan, guards},
     digest,
-    error::{Code, Error, Result, blocking},
+    error::{Code, Error, Result},
     outcome::Status,
     report::summary::Summary,
     request::Request,
@@ -64,8 +64,7 @@ impl Approved {
                 Code::PlanExpired.error(format!("the bundle of run {run_id} is no longer in the store"), "Plan again.")
             );
         }
-        let file = bundle.clone();
-        if blocking(move || Ok(digest::of_file(&file)?)).await? != summary.outcome.digest {
+        if digest::of_file_off_thread(&bundle).await? != summary.outcome.digest {
             return Err(altered("the stored bundle does not match the approved digest"));
         }
         let manifest = Manifest::of_bundle(&bundle)?;
@@ -81,7 +80,7 @@ impl Approved {
         let expires =
             manifest.expires.min(manifest.created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX));
         // An apply that has begun may finish.
-        if !journal.has_started() && journal.handover.is_none() && expires < Timestamp::now() {
+        if !journal.is_committed() && expires < Timestamp::now() {
             return Err(Code::PlanExpired.error(
                 format!("the plan was made at {:.0} and expired at {expires:.0}", manifest.created),
                 "Plan and approve again. TFRELAY_PLAN_LIFETIME sets how long a plan lasts.",

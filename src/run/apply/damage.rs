@@ -161,7 +161,6 @@ impl Applying<'_> {
         let approved = self.approved.unit(&unit.name).map_or(&nothing, |(_, plan)| plan);
         let seen: BTreeSet<&String> =
             damage.finished.iter().chain(&damage.in_flight).map(|step| &step.address).collect();
-        let acts = |action| matches!(action, Action::Create | Action::Update | Action::Replace | Action::Delete);
         let replaced_in_half = |change: &&crate::change::ResourceChange| {
             change.action == Action::Replace
                 && log.finished().filter(|step| step.address == change.address).count() == 1
@@ -170,7 +169,10 @@ impl Applying<'_> {
             approved
                 .changes
                 .iter()
-                .filter(|change| acts(change.action) && (!seen.contains(&change.address) || replaced_in_half(change)))
+                .filter(|change| {
+                    change.action.touches_infrastructure()
+                        && (!seen.contains(&change.address) || replaced_in_half(change))
+                })
                 .map(|change| &change.address)
         };
         let account = |most| {

@@ -128,7 +128,7 @@ pub async fn record(job: &Job, approved: &Approved, keeper: Keeper, result: Resu
     let journal = keeper.read(Journal::clone);
     let mut phase = Phase::after(&result);
     // A refusal before anything started settles nothing: the same plan may be tried again.
-    if result.is_err() && !journal.has_started() && journal.handover.is_none() {
+    if result.is_err() && !journal.is_committed() {
         keeper.edit(|journal| (journal.pauses, journal.units) = Default::default());
         phase = Phase::Open;
     }

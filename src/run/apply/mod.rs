@@ -13,7 +13,7 @@ use approved::Approved;
 pub use codebuild::handed_over_request;
 
 use super::{
-    Answer, Host, Job, Run, catching,
+    Answer, Host, Job, Run,
     journal::{Journal, Keeper, Phase, UnitState},
     order::{self, Needs},
 };
@@ -23,6 +23,7 @@ use crate::{
     report::summary::Summary,
     request::Request,
     store::layout,
+    task::catching,
 };
 
 /// How long a repeat watches a running apply before it says `in_progress`.

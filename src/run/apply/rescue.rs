@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Applying;
 use crate::{
     error::{Code, Result},
+    files,
     run::manifest::Unit,
     store::{Body, layout},
     terraform::{
@@ -36,7 +37,7 @@ impl Applying<'_> {
         if job.budget.briefly(job.store.put(&key, Body::Bytes(&bytes))).await.is_err() {
             // The last resort: outside the folders that are cleaned.
             let kept = job.settings.work_dir.join(&key);
-            crate::digest::publish_file(&kept, &bytes)?;
+            files::publish(&kept, &bytes)?;
             place = format!("{} on the machine that applied, since the store failed too", kept.display());
         }
         let addresses = State::parse(&bytes, job.log.secrets())?.ids.into_keys().collect();

@@ -5,7 +5,7 @@ mod watch;
 pub(super) use watch::Watch;
 
 use super::{
-    Order, Run, catching,
+    Order, Run,
     manifest::Manifest,
     plan::{self, Identity, Progress, Purpose},
     source::Source,
@@ -19,6 +19,7 @@ use crate::{
     outcome::{Outcome, Status},
     request::Request,
     store::layout,
+    task::catching,
 };
 
 /// A check's result, and what tells this drift from another.

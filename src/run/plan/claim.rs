@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     error::{Code, Result},
     outcome::{Outcome, Status},
-    run::{Job, catching, journal::Phase},
+    run::{Job, journal::Phase},
     store::layout,
+    task::catching,
 };
 
 #[derive(Serialize, Deserialize)]

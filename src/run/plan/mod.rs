@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     digest,
-    error::{Result, blocking},
+    error::Result,
     outcome::{Outcome, Status},
     request::Request,
     store::{Body, layout, unpack::Origin},
@@ -48,8 +48,7 @@ async fn plan_as(run: &Run<'_>, order: &Order, run_id: &str) -> Result<Outcome> 
 
 /// A caller continues by repeating its request, so the request and the source name the progress.
 pub(super) async fn progress_key(run: &Run<'_>, request: &Request) -> Result<String> {
-    let zip = run.scratch.path("source.zip");
-    let source = blocking(move || Ok(digest::of_file(&zip)?)).await?;
+    let source = digest::of_file_off_thread(&run.scratch.path("source.zip")).await?;
     Ok(layout::plan_progress(&digest::short(serde_json::json!([request, source]).to_string())))
 }
 

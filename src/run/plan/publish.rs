@@ -11,7 +11,7 @@ use crate::{
         warnings::{self, Warning, WarningCode},
     },
     digest,
-    error::{Error, Result, blocking},
+    error::{Error, Result},
     outcome::{NONE, Outcome, Status},
     redact::Secrets,
     report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
@@ -101,8 +101,7 @@ impl Planned {
         if has_bundle {
             fs_err::write(stage.folder.path.join(manifest::NAME), document::encode(&self.manifest)?)?;
             stage.pack(&bundle).await?;
-            let bundle = bundle.clone();
-            digest = blocking(move || Ok(digest::of_file(&bundle)?)).await?;
+            digest = digest::of_file_off_thread(&bundle).await?;
         }
 
         let report_url = job.store.link(&layout::report(run_id, "report.html")).await;

@@ -13,8 +13,8 @@ use super::{
     upstream::{self, Offer},
 };
 use crate::{
-    digest::publish_file,
     error::{Code, Error, Result},
+    files,
     request::Request,
     run::{
         Job,
@@ -78,7 +78,7 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
         }
         job.log.say(format!("planning {name}"));
         let result = planner.plan(name, &needs[name]).await.and_then(|unit| {
-            Ok(publish_file(
+            Ok(files::publish(
                 &stage.unit_file(name, "unit.json"),
                 &document::encode(&Finished { at: Timestamp::now(), unit })?,
             )?)

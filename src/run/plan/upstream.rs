@@ -7,8 +7,8 @@ use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
     change::{Plan, value::Val},
-    digest,
     error::{Code, Error, Result},
+    files,
     run::stage::Stage,
     store::document,
     terraform::{
@@ -56,7 +56,7 @@ impl Offer {
     }
 
     pub fn save(&self, stage: &Stage, unit: &str) -> Result<()> {
-        Ok(digest::publish_file(&stage.unit_file(unit, "offer.json"), &document::encode(self)?)?)
+        Ok(files::publish(&stage.unit_file(unit, "offer.json"), &document::encode(self)?)?)
     }
 
     pub fn load(stage: &Stage, unit: &str) -> Result<Self> {

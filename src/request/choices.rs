@@ -1,0 +1,58 @@
+//! The fields that take one of a few words.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use strum::{EnumString, IntoStaticStr, VariantNames};
+
+/// Declares enums that are written in snake case, and read in any letter case.
+macro_rules! choices {
+    ($($(#[$meta:meta])* pub enum $name:ident { $($variants:tt)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema, EnumString, IntoStaticStr, VariantNames)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        pub enum $name { $($variants)* }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let word = String::deserialize(input)?;
+                let unknown = |_| D::Error::custom(format!("{word:?} is not one of {}", Self::VARIANTS.join(", ")));
+                word.trim().replace('-', "_").parse().map_err(unknown)
+            }
+        }
+    )*};
+}
+
+choices! {
+    pub enum Command { Plan, Apply, Drift, Validate, Status, Unlock }
+
+    #[derive(Default)]
+    pub enum EngineKind { #[default] Terraform, #[strum(to_string = "tofu", serialize = "opentofu")] Tofu }
+
+    pub enum Lockfile { Auto, Readonly }
+
+    #[derive(Default)]
+    pub enum Runner { #[default] Auto, Lambda, Codebuild }
+
+    #[derive(Default)]
+    pub enum Deferred { #[default] WithinPreview, NonDestructive }
+}
+
+impl Command {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl EngineKind {
+    pub fn program(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn registry(self) -> &'static str {
+        match self {
+            Self::Terraform => "registry.terraform.io",
+            Self::Tofu => "registry.opentofu.org",
+        }
+    }
+}
