@@ -28,7 +28,7 @@ use std::process::ExitCode;
 
 /// Runs whichever door the arguments and the environment call for.
 pub fn main() -> ExitCode {
-    if let Some(code) = terraform::shim::run_if_called() {
+    if let Some(code) = terraform::terragrunt::shim::run_if_called() {
         return code;
     }
     if std::env::args_os().len() <= 1 && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {

@@ -1,6 +1,6 @@
 //! S3: whole objects, streams and conditional writes.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use aws_sdk_s3::{
     Client,
@@ -11,9 +11,10 @@ use aws_sdk_s3::{
     types::ServerSideEncryption,
 };
 use bytes::Bytes;
-use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use percent_encoding::utf8_percent_encode;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt, BufWriter};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Aws, causes, status};
 use crate::{
@@ -21,8 +22,9 @@ use crate::{
     text::URL_UNRESERVED,
 };
 
-const RANGE: u64 = 4 << 20;
-const RANGES_AT_ONCE: usize = 6;
+const RANGES: u64 = 8;
+const RANGES_AT_ONCE: usize = 4;
+const SHORTEST_RANGE: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Condition<'a> {
@@ -99,46 +101,53 @@ impl Bucket {
         Code::AwsError.error(format!("reading {} broke off: {}", self.url(key), causes(error)), "Try again.")
     }
 
-    async fn collect(&self, key: &str, body: ByteStream) -> Result<Bytes> {
-        Ok(body.collect().await.map_err(|error| self.broken(key, &error))?.into_bytes())
-    }
-
     /// The object and its version.
     pub async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>> {
         let Some(object) = self.open(key, None).await? else { return Ok(None) };
-        Ok(Some((self.collect(key, object.body).await?, object.e_tag.unwrap_or_default())))
+        let body = object.body.collect().await.map_err(|error| self.broken(key, &error))?;
+        Ok(Some((body.into_bytes(), object.e_tag.unwrap_or_default())))
+    }
+
+    async fn write_body(&self, key: &str, mut body: ByteStream, file: File) -> Result<tokio::fs::File> {
+        let mut file = BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file));
+        while let Some(chunk) = body.try_next().await.map_err(|error| self.broken(key, &error))? {
+            file.write_all(&chunk).await?;
+        }
+        file.flush().await?;
+        Ok(file.into_inner())
     }
 
     /// Streams the object to a file, once `admit` has accepted its size. `false` if there is none.
     pub async fn download(&self, key: &str, to: &Path, admit: impl FnOnce(u64) -> Result<()>) -> Result<bool> {
-        let Some(mut object) = self.open(key, None).await? else { return Ok(false) };
+        let Some(object) = self.open(key, None).await? else { return Ok(false) };
         admit(object.content_length.unwrap_or(0).cast_unsigned())?;
-        let mut file = tokio::io::BufWriter::with_capacity(
-            1 << 20,
-            tokio::fs::File::from_std(fs_err::File::create(to)?.into_file()),
-        );
-        while let Some(chunk) = object.body.try_next().await.map_err(|error| self.broken(key, &error))? {
-            file.write_all(&chunk).await?;
-        }
-        file.flush().await?;
+        self.write_body(key, object.body, fs_err::File::create(to)?.into_file()).await?;
         Ok(true)
     }
 
-    /// The first `size` bytes in order, fetched several ranges at a time.
-    pub fn ranges(&self, key: &str, size: u64) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
-        let (bucket, key) = (self.clone(), key.to_owned());
+    /// The first `size` bytes in order, fetched several ranges at a time. Each range waits in a
+    /// nameless file in `spool`, so that long ranges cost no memory.
+    pub fn ranges(
+        &self,
+        key: &str,
+        size: u64,
+        spool: &Path,
+    ) -> impl Stream<Item = Result<tokio::fs::File>> + Send + use<> {
+        let (place, length) =
+            ((self.clone(), key.to_owned(), spool.to_owned()), size.div_ceil(RANGES).max(SHORTEST_RANGE));
         let fetch = move |index: u64| {
-            let (bucket, key) = (bucket.clone(), key.clone());
-            let range = format!("bytes={}-{}", index * RANGE, size.min((index + 1) * RANGE) - 1);
+            let (bucket, key, spool) = place.clone();
+            let range = format!("bytes={}-{}", index * length, size.min((index + 1) * length) - 1);
             // A task each, so that they go on while the reader unpacks.
-            tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-                let object = bucket.open(&key, Some(range)).await?;
-                let object = object
-                    .ok_or_else(|| Code::AwsError.error(format!("{} is gone", bucket.url(&key)), "Try again."))?;
-                bucket.collect(&key, object.body).await
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let gone = || Code::AwsError.error(format!("{} is gone", bucket.url(&key)), "Try again.");
+                let object = bucket.open(&key, Some(range)).await?.ok_or_else(gone)?;
+                let mut file = bucket.write_body(&key, object.body, tempfile::tempfile_in(spool)?).await?;
+                file.rewind().await?;
+                Ok(file)
             }))
         };
-        stream::iter(0..size.div_ceil(RANGE))
+        stream::iter(0..size.div_ceil(length))
             .map(fetch)
             .buffered(RANGES_AT_ONCE)
             .map(|task| task.map_err(Error::internal)?)

@@ -1,14 +1,10 @@
-//! The command line's flags, and the request that they spell.
+//! The commands and their flags.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
-use serde_json::{Map, Value, json};
+use clap::{Args, Parser, Subcommand};
 
-use crate::{
-    error::{Code, Result},
-    request::SchemaOf,
-};
+use crate::request::SchemaOf;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -164,7 +160,7 @@ pub enum Action {
     },
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct SourceArgs {
     /// The root module or Terragrunt tree [default: .]
     #[arg(value_name = "DIR", conflicts_with = "dir")]
@@ -183,45 +179,45 @@ pub struct SourceArgs {
     pub engine: Option<String>,
     /// readonly demands a complete committed lock file
     #[arg(long, value_name = "MODE")]
-    lockfile: Option<String>,
+    pub lockfile: Option<String>,
     /// An environment variable for Terraform
     #[arg(long, value_name = "NAME=VALUE")]
-    env: Vec<String>,
+    pub env: Vec<String>,
     /// An environment variable from ssm:NAME or secretsmanager:ID[#KEY]
     #[arg(long, value_name = "NAME=REFERENCE")]
-    secret: Vec<String>,
+    pub secret: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct InputArgs {
     /// A variable
     #[arg(long, value_name = "NAME=VALUE")]
-    var: Vec<String>,
+    pub var: Vec<String>,
     /// A variable file, relative to DIR
     #[arg(long, value_name = "FILE")]
-    var_file: Vec<String>,
-    /// A backend setting
-    #[arg(long, value_name = "NAME=VALUE")]
-    backend_config: Vec<String>,
+    pub var_file: Vec<String>,
+    /// A backend setting, or a file of them relative to DIR
+    #[arg(long, value_name = "NAME=VALUE|FILE")]
+    pub backend_config: Vec<String>,
     /// The workspace
     #[arg(long, value_name = "NAME", env = "TF_WORKSPACE")]
-    workspace: Option<String>,
+    pub workspace: Option<String>,
     /// Plan only this resource and what it needs
     #[arg(long, value_name = "ADDRESS")]
-    target: Vec<String>,
+    pub target: Vec<String>,
     /// A role for Terraform to assume
     #[arg(long, value_name = "ARN")]
-    role_arn: Option<String>,
+    pub role_arn: Option<String>,
 }
 
 #[derive(Args)]
 pub struct GuardArgs {
     /// Refuse to delete or replace this address; * matches anything
     #[arg(long, value_name = "GLOB")]
-    protect: Vec<String>,
+    pub protect: Vec<String>,
     /// Refuse to destroy more resources than this
     #[arg(long, value_name = "N")]
-    max_destroy: Option<usize>,
+    pub max_destroy: Option<usize>,
 }
 
 #[derive(Args)]
@@ -256,55 +252,9 @@ pub struct PublishArgs {
     pub engine: Option<String>,
 }
 
-impl Cli {
-    pub fn from_env() -> std::result::Result<Self, clap::Error> {
-        let command = Self::command();
-        let flags = command.get_arguments().chain(command.get_subcommands().flat_map(clap::Command::get_arguments));
-        let long: Vec<&str> = flags.filter_map(clap::Arg::get_long).chain(["help", "version"]).collect();
-        let mut has_command = false;
-        let respell = |arg: OsString| match arg.to_str() {
-            Some(text)
-                if text
-                    .strip_prefix('-')
-                    .and_then(|flag| flag.split('=').next())
-                    .is_some_and(|flag| long.contains(&flag)) =>
-            {
-                format!("-{text}").into()
-            }
-            Some(text) if !has_command && command.find_subcommand(text.to_lowercase()).is_some() => {
-                has_command = true;
-                text.to_lowercase().into()
-            }
-            _ => arg,
-        };
-        Self::try_parse_from(std::env::args_os().map(respell))
-    }
-}
-
 impl SourceArgs {
     pub fn dir(&self) -> Option<&PathBuf> {
         self.folder.as_ref().or(self.dir.as_ref())
-    }
-
-    fn fields(&self) -> Result<Value> {
-        Ok(
-            json!({"stack": self.stack, "engine": self.engine, "lockfile": self.lockfile, "env": pairs("env", &self.env)?, "secrets": pairs("secret", &self.secret)?}),
-        )
-    }
-}
-
-impl InputArgs {
-    fn fields(&self) -> Result<Value> {
-        Ok(
-            json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": pairs("backend-config", &self.backend_config)?,
-            "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
-        )
-    }
-}
-
-impl GuardArgs {
-    fn fields(&self) -> Value {
-        json!({"protect": self.protect, "max_destroy": self.max_destroy})
     }
 }
 
@@ -312,63 +262,4 @@ impl RunArgs {
     pub fn id(&self) -> Option<&String> {
         self.run.as_ref().or(self.run_id.as_ref())
     }
-}
-
-impl Action {
-    pub fn source(&self) -> Option<&SourceArgs> {
-        match self {
-            Self::Plan { source, .. } | Self::Drift { source, .. } | Self::Validate { source } => Some(source),
-            _ => None,
-        }
-    }
-
-    /// The request's fields, but for where the source is. Flags that were not given are left out.
-    pub fn fields(&self) -> Result<Map<String, Value>> {
-        let parts = match self {
-            Self::Plan { source, inputs, replace, destroy, deferred, guards } => {
-                let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
-                vec![own, source.fields()?, inputs.fields()?, guards.fields()]
-            }
-            Self::Apply { run, digest, role_arn, runner, guards } => {
-                vec![
-                    json!({"command": "apply", "run_id": run.id(), "digest": digest, "role_arn": role_arn, "runner": runner}),
-                    guards.fields(),
-                ]
-            }
-            Self::Drift { source, inputs, ignore, scheduled_time } => {
-                vec![
-                    json!({"command": "drift", "ignore": ignore, "scheduled_time": scheduled_time}),
-                    source.fields()?,
-                    inputs.fields()?,
-                ]
-            }
-            Self::Validate { source } => vec![json!({"command": "validate"}), source.fields()?],
-            Self::Status { run, stack } => vec![json!({"command": "status", "run_id": run.id(), "stack": stack})],
-            Self::Show { run, .. } => vec![json!({"command": "status", "run_id": run.id()})],
-            Self::Unlock { lock_id, run_id, stack, role_arn } => {
-                vec![
-                    json!({"command": "unlock", "lock_id": lock_id, "run_id": run_id, "stack": stack, "role_arn": role_arn}),
-                ]
-            }
-            Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
-            Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
-            Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
-        };
-        let is_given = |value: &Value| ![Value::Null, json!([]), json!({})].contains(value);
-        Ok(parts
-            .iter()
-            .filter_map(Value::as_object)
-            .flatten()
-            .filter(|(_, value)| is_given(value))
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect())
-    }
-}
-
-fn pairs(flag: &str, given: &[String]) -> Result<Map<String, Value>> {
-    let pair = |text: &String| text.split_once('=').map(|(name, value)| (name.to_owned(), value.into()));
-    given.iter().map(pair).collect::<Option<_>>().ok_or_else(|| {
-        Code::InvalidRequest
-            .error(format!("a value of --{flag} has no ="), format!("Write --{flag} NAME=VALUE, once for each name."))
-    })
 }

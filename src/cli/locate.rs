@@ -57,7 +57,7 @@ pub fn locate(args: &SourceArgs) -> Result<Located> {
     })
 }
 
-fn existing(path: &Path, code: Code) -> Result<PathBuf> {
+pub fn existing(path: &Path, code: Code) -> Result<PathBuf> {
     path.canonicalize()
         .ok()
         .filter(|path| path.is_dir())

@@ -1,30 +1,34 @@
 //! The command-line door.
 
 mod args;
+mod fields;
+mod local;
 mod locate;
 mod publish;
+mod remote;
+mod show;
+mod spelling;
 mod terminal;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use args::{Action, Cli, Global};
 use clap::CommandFactory;
 use etcetera::BaseStrategy;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use terminal::{Progress, print};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     aws::{Aws, function, s3::Bucket},
     digest,
     error::{Code, Result},
     log::Log,
-    outcome::{NONE, Status},
-    request::{Command, Request, json_schema},
-    run::{Answer, Host, Job, Order, budget::Budget, handed_over_request, source::Source},
+    outcome::Status,
+    request::{Command, json_schema},
+    run::{Host, Job, budget::Budget, handed_over_request},
     settings::Settings,
-    store::{Body, Folder, Store, layout},
+    store::{Folder, Store, layout},
     terraform::process::Brakes,
 };
 
@@ -35,7 +39,7 @@ struct LastRun {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::from_env() {
+    let cli = match spelling::parse(std::env::args_os()) {
         Ok(cli) => cli,
         // Not clap's exit code 2, which here means changes.
         Err(error) => {
@@ -87,7 +91,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
     }
     let host = if matches!(action, Action::Resume { .. }) { Host::Build } else { Host::CommandLine };
     let job = new_job(host, global, progress.log()).await?;
-    let (mut request, folder) = request_of(action)?;
+    let (mut request, folder) = fields::request_of(action)?;
     let last_run = layout::last_run(&digest::short(std::env::current_dir()?.as_os_str().as_encoded_bytes()));
     let names_no_run = request.run_id.is_none()
         && request.stack.is_none()
@@ -103,7 +107,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
     let run_id = request.run_id.clone().unwrap_or_default();
     match action {
         Action::Show { open, file, .. } => {
-            return show(&job, &run_id, *open, file.as_deref().or(global.json.then_some("summary.json"))).await;
+            return show::run(&job, &run_id, *open, file.as_deref().or(global.json.then_some("summary.json"))).await;
         }
         Action::Resume { .. } => request = handed_over_request(&job, &run_id).await?,
         Action::Apply { .. } if request.digest.is_none() => {
@@ -122,8 +126,8 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
             print(if global.json { format!("{:#}\n", json!(published)) } else { format!("{published}\n") });
             return Ok(ExitCode::SUCCESS);
         }
-        (_, Some(name)) => in_function(&job, name, request, folder).await?,
-        (_, None) => here(&job, request, folder).await?,
+        (_, Some(name)) => remote::execute(&job, name, request, folder).await?,
+        (_, None) => local::execute(&job, request, folder).await?,
     };
     let outcome = &answer.outcome;
     if (command == Command::Plan || outcome.status == Status::NeedsApproval) && outcome.status != Status::InProgress {
@@ -131,28 +135,12 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
         let _ = job.store.write(&last_run, &LastRun { run_id: outcome.run_id.clone() }).await;
     }
     progress.clear();
-    print_answer(&job, global, &answer).await?;
+    show::answer(&job, global, &answer).await?;
     Ok(match outcome.status {
         Status::InProgress | Status::NeedsApproval if command != Command::Status => ExitCode::FAILURE,
         Status::Planned | Status::Drifted if global.detailed_exitcode => 2.into(),
         _ => ExitCode::SUCCESS,
     })
-}
-
-fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
-    let (mut fields, mut folder) = (action.fields()?, None);
-    let uses_last_applied = |args: &args::SourceArgs| {
-        matches!(action, Action::Drift { .. }) && args.stack.is_some() && args.dir().is_none() && args.source.is_none()
-    };
-    if let Some(args) = action.source().filter(|args| !uses_last_applied(args)) {
-        let located = locate::locate(args)?;
-        fields.extend([
-            ("dir".to_owned(), json!(located.dir)),
-            ("source".to_owned(), json!(args.source.as_ref().filter(|_| located.folder.is_none()))),
-        ]);
-        folder = located.folder;
-    }
-    Ok((Request::parse(&Value::Object(fields).to_string())?, folder))
 }
 
 async fn new_job(host: Host, global: &Global, log: Log) -> Result<Job> {
@@ -177,103 +165,4 @@ async fn new_job(host: Host, global: &Global, log: Log) -> Result<Job> {
         None => Budget::unlimited(Brakes::default()),
     };
     Ok(Job::new(host, settings, store, aws, log, budget))
-}
-
-async fn here(job: &Job, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
-    brake_on_signals(job)?;
-    loop {
-        let answer =
-            job.execute(Order { source: folder.clone().map(Source::Folder), ..request.clone().into() }).await?;
-        if answer.outcome.status != Status::InProgress || request.command == Some(Command::Status) {
-            return Ok(answer);
-        }
-        if job.budget.is_draining() {
-            return Ok(Answer { details: vec!["Repeat the command to go on.".into()], ..answer });
-        }
-        job.log.say(&answer.outcome.summary);
-    }
-}
-
-/// Each Ctrl-C applies the next brake.
-fn brake_on_signals(job: &Job) -> Result<()> {
-    let (brakes, log) = (job.budget.brakes.clone(), job.log.clone());
-    let (mut interrupt, mut terminate, mut hangup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    tokio::spawn(async move {
-        for (brake, words) in [
-            (brakes.drain, "draining: what is in flight finishes, and nothing new starts. Ctrl-C again cancels it."),
-            (brakes.stop, "cancelling what is in flight. Ctrl-C again kills Terraform, which may lose state."),
-            (brakes.kill, "killing Terraform"),
-        ] {
-            tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} _ = hangup.recv() => {} }
-            log.say(words);
-            brake.cancel();
-        }
-        interrupt.recv().await;
-        std::process::exit(1);
-    });
-    Ok(())
-}
-
-async fn in_function(job: &Job, name: &str, mut request: Request, folder: Option<PathBuf>) -> Result<Answer> {
-    if matches!(job.store, Store::Folder(_)) {
-        return Err(
-            Code::InvalidRequest.error("--function needs the function's own store, not a folder", "Leave --store out.")
-        );
-    }
-    if let Some(folder) = folder {
-        job.log.say(format!("uploading {}", folder.display()));
-        let zip = tempfile::NamedTempFile::new()?;
-        Source::Folder(folder).fetch(job, zip.path()).await?;
-        let key = layout::uploaded_source(&digest::of_file(zip.path())?);
-        job.store.put(&key, Body::File(zip.path())).await?;
-        request.source = Some(job.store.location(&key));
-    }
-    job.log.say(format!("invoking {name}; it goes on even if you leave"));
-    loop {
-        let outcome = function::invoke(&job.aws, name, &request.to_json().into()).await?;
-        if outcome.status != Status::InProgress || request.command == Some(Command::Status) {
-            return Ok(outcome.into());
-        }
-        job.log.say(&outcome.summary);
-    }
-}
-
-async fn print_answer(job: &Job, global: &Global, Answer { outcome, details }: &Answer) -> Result<()> {
-    if global.json {
-        details.iter().for_each(|line| eprintln!("{line}"));
-        print(format!("{:#}\n", json!(outcome)));
-        return Ok(());
-    }
-    if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::NeedsApproval | Status::Drifted)
-        && outcome.run_id != NONE
-    {
-        print(terminal::changes(&job.summary(&outcome.run_id).await?));
-    }
-    print(terminal::result(outcome, details));
-    Ok(())
-}
-
-async fn show(job: &Job, run_id: &str, open: bool, file: Option<&str>) -> Result<ExitCode> {
-    let summary = job.summary(run_id).await?;
-    let read = async |name: &str| {
-        job.store.get(&layout::report(run_id, name)).await.map(|found| found.map(|(bytes, _)| bytes))
-    };
-    if open {
-        let link = &summary.outcome.report_url;
-        open::that_detached(link).map_err(|error| {
-            Code::IoError.error(format!("no browser could be opened: {error}"), format!("Open {link} yourself."))
-        })?;
-    } else if let Some(name) = file {
-        print(read(name).await?.ok_or_else(|| {
-            Code::RunNotFound.error(format!("run {run_id} has no {name}"), "An apply writes apply.txt when it ends.")
-        })?);
-    } else {
-        print(read("plan.txt").await?.unwrap_or_default());
-        match read("apply.txt").await? {
-            Some(applied) => print([b"\n", &applied[..]].concat()),
-            None => print(format!("\n{}", terminal::result(&summary.outcome, &[]))),
-        }
-    }
-    Ok(ExitCode::SUCCESS)
 }

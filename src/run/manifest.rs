@@ -42,6 +42,8 @@ pub struct Unit {
     /// Units of this run, and any outside it whose outputs are read.
     pub depends_on: Vec<String>,
     pub engine_version: Option<String>,
+    /// The names of Terragrunt's hooks.
+    pub hooks: Vec<String>,
     pub readiness: Readiness,
 }
 

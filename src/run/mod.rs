@@ -5,10 +5,12 @@ pub mod budget;
 mod drift;
 mod index;
 mod journal;
+mod keeper;
 mod manifest;
 mod order;
 mod plan;
 mod policies;
+mod render;
 pub mod source;
 mod stack;
 mod stage;
@@ -21,8 +23,7 @@ use std::sync::OnceLock;
 
 pub use apply::handed_over_request;
 use budget::Budget;
-use futures_util::FutureExt;
-pub use plan::render_offline;
+pub use render::render_offline;
 use source::Source;
 pub use status::after_kill;
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     change::Plan,
     digest,
-    error::{Code, Result},
+    error::{Code, Error, Result},
     files,
     request::{Command, Request, StackFile},
     store::{
@@ -22,13 +22,20 @@ use crate::{
         unpack::{Origin, unpack},
     },
     task::blocking,
-    terraform::{self, Context, environment, session::Target, state::Outputs, terragrunt, tools::Tools},
+    terraform::{
+        self, Context, environment,
+        session::Target,
+        state::Outputs,
+        terragrunt::{self, Mentions},
+        tools::Tools,
+    },
     text,
 };
 
 pub struct Stage {
     pub cx: Context,
     pub terragrunt: bool,
+    pub mentions: Mentions,
     pub folder: Leased,
 }
 
@@ -99,7 +106,8 @@ impl Stage {
             brakes: job.budget.brakes.clone(),
             log: job.log.clone(),
         };
-        Ok(Self { cx, terragrunt, folder })
+        let mentions = if terragrunt { Mentions::under(&cx.tree)? } else { Mentions::default() };
+        Ok(Self { cx, terragrunt, mentions, folder })
     }
 
     /// Each unit with the units that it depends on. A plain root module is a run of one unit.
@@ -126,6 +134,11 @@ impl Stage {
         upstream: &'a BTreeMap<String, Outputs>,
     ) -> Target<'a> {
         Target { name, terragrunt: self.terragrunt, version, upstream }
+    }
+
+    /// Says which unit of a tree has failed.
+    pub fn in_unit(&self, name: &str, error: Error) -> Error {
+        if self.terragrunt { Error { cause: format!("in {name}: {}", error.cause), ..error } } else { error }
     }
 
     /// Where a unit's plan and what belongs to it lie.

@@ -4,7 +4,7 @@ use super::{
     Answer, Job,
     apply::damage::Damage,
     drift::Watch,
-    journal::{Journal, Phase, UnitState},
+    journal::{Journal, Phase},
     stack::{self, StackRecord},
 };
 use crate::{
@@ -125,13 +125,7 @@ fn left_behind(journal: &Journal, summary: &crate::report::summary::Summary) -> 
             text::list(unrecorded.map(|entry| &entry.address), 25)
         )
     };
-    journal
-        .units
-        .iter()
-        .filter(|(_, log)| log.state == UnitState::Applying)
-        .map(describe)
-        .collect::<Vec<_>>()
-        .join("\n")
+    journal.units.iter().filter(|(_, log)| log.state.is_unaccounted()).map(describe).collect::<Vec<_>>().join("\n")
 }
 
 /// What a killed apply was doing, if the store can tell.

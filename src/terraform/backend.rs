@@ -70,10 +70,22 @@ impl Backend {
         digest::short(serde_json::json!([self.kind, place, self.workspace]).to_string())
     }
 
-    /// The lock that is held now. Only S3's lock file can be read; for other backends there is none.
+    fn has_lock_file(&self) -> bool {
+        self.kind == "s3" && self.config["use_lockfile"] == true
+    }
+
+    /// A local lock dies with its holder, and S3 has none unless it is asked for.
+    pub fn has_unreadable_lock(&self) -> bool {
+        match self.kind.as_str() {
+            "s3" => !self.has_lock_file() && self.setting("dynamodb_table").is_some(),
+            _ => !self.is_local(),
+        }
+    }
+
+    /// The lock that is held now, if it is an S3 lock file.
     pub async fn lock(&self, aws: &Aws) -> Result<Option<Lock>> {
         let (Some(bucket), Some(key)) = (self.setting("bucket"), self.setting("key")) else { return Ok(None) };
-        if self.kind != "s3" || self.config["use_lockfile"] != true {
+        if !self.has_lock_file() {
             return Ok(None);
         }
         let key = match &self.workspace {

@@ -11,8 +11,7 @@ use super::{
     state::State,
 };
 use crate::{
-    error::{Code, Error, Result},
-    files,
+    error::{Code, Result},
     request::{Request, items},
 };
 
@@ -161,28 +160,6 @@ impl Root<'_> {
         let verdict: Verdict = serde_json::from_slice(&finished.stdout)
             .map_err(|_| self.failure(Code::ValidationFailed, "validate", &finished))?;
         Ok(verdict.diagnostics.into_iter().filter(Diagnostic::is_error).collect())
-    }
-
-    /// `file:line` for the first line of each file that `fmt` would change. It rewrites them: the tree is a copy.
-    pub async fn unformatted(&self) -> Result<Vec<String>> {
-        let is_ours = |file: &std::path::PathBuf| {
-            file.extension().is_some_and(|ending| ending == "tf" || ending == "tofu" || ending == "tfvars")
-                && !file
-                    .strip_prefix(&self.dir)
-                    .is_ok_and(|inside| inside.iter().any(|part| part.to_string_lossy().starts_with('.')))
-        };
-        let files: Vec<_> = files::under(&self.dir)?.into_iter().filter(is_ours).collect();
-        let before = files.iter().map(|file| files::read_text(file)).collect::<Result<Vec<_>>>()?;
-        self.output(&["fmt", "-recursive", "-no-color"], Code::ValidationFailed).await?;
-        let mut places = Vec::new();
-        for (file, before) in files.iter().zip(before) {
-            let after = files::read_text(file)?;
-            if before != after {
-                let line = before.lines().zip(after.lines()).take_while(|(old, new)| old == new).count() + 1;
-                places.push(format!("{}:{line}", file.strip_prefix(&self.dir).map_err(Error::internal)?.display()));
-            }
-        }
-        Ok(places)
     }
 }
 

@@ -57,3 +57,25 @@ pub fn hint(error_text: &str) -> Option<String> {
         host.replace('.', "_")
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_reads_every_ssh_spelling_of_a_host_with_a_token_as_https() {
+        let mut env: Env = std::env::vars_os().filter(|(name, _)| name == "PATH").collect();
+        set(&mut env, "GIT_TOKEN_git_my__team_invalid", "a-token");
+        configure(&mut env, &Secrets::default(), true);
+        let resolved = |url| {
+            // `--get-url` only rewrites, and talks to nobody.
+            let mut git = std::process::Command::new("git");
+            String::from_utf8(git.env_clear().envs(&env).args(["ls-remote", "--get-url", url]).output().unwrap().stdout)
+                .unwrap()
+        };
+        for url in ["git@git.my-team.invalid:a/b.git", "ssh://git@git.my-team.invalid/a/b.git"] {
+            assert_eq!(resolved(url), "https://git.my-team.invalid/a/b.git\n");
+        }
+        assert_eq!(resolved("git@other.invalid:a/b.git"), "git@other.invalid:a/b.git\n");
+    }
+}

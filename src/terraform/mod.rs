@@ -5,13 +5,12 @@ mod commands;
 mod config;
 pub mod environment;
 pub mod events;
+pub mod format;
 mod git;
 mod init;
-pub mod mocks;
 pub mod process;
 mod root;
 pub mod session;
-pub mod shim;
 pub mod state;
 pub mod terragrunt;
 pub mod tools;
@@ -20,7 +19,7 @@ mod version;
 
 use std::path::PathBuf;
 
-pub use config::has_terraform_files;
+pub use config::{has_terraform_files, parse as parse_hcl};
 pub use init::local_state_refused;
 pub use root::{Root, out_of_time};
 

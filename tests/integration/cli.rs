@@ -1,12 +1,12 @@
 //! The command line.
 
-use std::{io::Write, process::Stdio, sync::Arc};
+use std::{io::Write, process::Stdio};
 
 use nix::sys::signal::Signal;
 
 use crate::support::{
     guards::{fail, signal, succeed},
-    http::{Server, json_of, respond_json},
+    http::json_of,
     *,
 };
 
@@ -83,6 +83,8 @@ fn errors_name_the_cause_and_the_next_step() {
     );
     assert_has(fail(&mut world.cli("project", &["plan", "--var", "n"])), &["--var NAME=VALUE"]);
     assert_has(fail(&mut world.cli("project", &["plan", "--destory"])), &["--destroy"]);
+    assert_has(fail(&mut world.cli("project", &["plan", "-tagret=a.b"])), &["--target"]);
+    assert_has(fail(&mut world.cli("project", &["apply", "-auto-approve"])), &["--run-id and --digest"]);
     let failed = world.cli("project", &["plan", "nowhere", "--json"]).output().unwrap();
     assert_eq!(json_of(&failed.stdout.into())["errorType"], "dir_not_found");
     assert_has(succeed(&mut world.cli("", &["completions", "bash"])), &["--var-file"]);
@@ -128,37 +130,76 @@ fn ctrl_c_drains_and_a_repeat_goes_on() {
     assert_eq!(world.history(), ["create t0", "create t1", "create t2"]);
 }
 
-#[test]
-fn a_deployed_function_is_invoked_once_per_step_and_followed() {
-    let world = World::timed();
-    world.root(&chain(6, 1500)).write_to(&world.path("project"));
-    let (sandbox, bucket) = (Arc::new(world.sandbox(&[]).with_timeout(11.0)), world.store.clone());
-    let (function, refusals) = (sandbox.clone(), Arc::new(std::sync::atomic::AtomicU32::new(0)));
-    let refused = refusals.clone();
-    let lambda = Server::start(move |request| match request.uri().path().split('/').collect::<Vec<_>>()[3..] {
-        [_, "configuration"] => respond_json(200, &json!({"Environment": {"Variables": {"TFRELAY_BUCKET": bucket}}})),
-        ["flaky", _] => respond_json(500, &json!({"n": refused.fetch_add(1, std::sync::atomic::Ordering::SeqCst)})),
-        _ => match function.invoke(&json_of(request.body())) {
-            Ending::Failed(code, message) => {
-                let body = json!({"errorType": code, "errorMessage": message}).to_string();
-                hyper::Response::builder().header("x-amz-function-error", "Unhandled").body(body.into()).unwrap()
-            }
-            ending => respond_json(200, &ending.ok()),
-        },
+/// Presses Ctrl-C three times during a call that never ends, and returns the failure.
+fn kill_an_apply(world: &World, files: &Files) -> String {
+    files.write_to(&world.path("project"));
+    let plan: Value = serde_json::from_str(&succeed(&mut world.cli("project", &["plan", "--json"]))).unwrap();
+    let (log, said) = (world.path("log"), || std::fs::read_to_string(world.path("log")).unwrap());
+    let mut apply = world.cli("project", &["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])]);
+    let mark = uuid::Uuid::new_v4().to_string();
+    let mut running = apply.env("MARK", &mark).stderr(std::fs::File::create(log).unwrap()).spawn().unwrap();
+    let journal = world.path(&format!("home/.local/share/tfrelay/private/journal/{}.json", text(&plan["run_id"])));
+    let has_lock_file = files.text("settings.tf").contains("use_lockfile");
+    wait_until(|| {
+        let is_lock_unseen =
+            || has_lock_file && std::fs::read_to_string(&journal).unwrap().contains("\"lock_id\": null");
+        !world.history().is_empty() && !is_lock_unseen()
     });
-    let remote = |name: &str, args: &[&str]| {
-        let mut command = world.cli("project", args);
-        command.env("AWS_ENDPOINT_URL_LAMBDA", lambda.url()).args(["--function", name, "--json"]);
-        command
-    };
-    fail(&mut remote("flaky", &["plan"]));
-    assert_eq!(refusals.load(std::sync::atomic::Ordering::SeqCst), 1);
-    assert_has(fail(&mut remote("f", &["plan", "--var", "none=1"])), &["error[unknown_variable]"]);
-    let plan: Value = serde_json::from_str(&succeed(&mut remote("f", &["plan"]))).unwrap();
+    // A stopped Terraform cannot end in good order between two presses.
+    let terraform = guards::processes_with(&mark);
+    terraform.iter().filter(|id| id.cast_unsigned() != running.id()).for_each(|id| signal(*id, Signal::SIGSTOP));
+    for words in ["draining", "cancelling", "killing"] {
+        signal(running.id().cast_signed(), Signal::SIGINT);
+        wait_until(|| said().contains(words));
+    }
+    assert_eq!(running.wait().unwrap().code(), Some(1));
+    said()
+}
+
+#[test]
+fn a_third_ctrl_c_kills_terraform_frees_its_lock_and_names_what_was_in_flight() {
+    let world = World::new();
+    let said = kill_an_apply(&world, &world.root(&chain(1, 120_000)));
     assert_has(
-        succeed(&mut remote("f", &["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])])),
-        &["\"applied\""],
+        said,
+        &["error[interrupted]", "In flight: restapi_object.t0 (create)", "released this run's state lock"],
     );
-    assert_has(sandbox.log(), &["Paused"]);
-    assert_eq!(world.history().len(), 6);
+    assert_eq!(world.lock(), Value::Null);
+}
+
+#[test]
+fn a_lock_that_cannot_be_read_is_still_reported_after_a_kill() {
+    let world = World::new();
+    let key = json!([{"AttributeName": "LockID", "KeyType": "HASH"}]);
+    let table = json!({"TableName": "locks", "KeySchema": key, "BillingMode": "PAY_PER_REQUEST",
+        "AttributeDefinitions": [{"AttributeName": "LockID", "AttributeType": "S"}]});
+    world.aws.json("dynamodb", "DynamoDB_20120810.CreateTable", table);
+    let files =
+        world.root(&chain(1, 120_000)).replacing("settings.tf", "use_lockfile = true", "dynamodb_table = \"locks\"");
+    assert_has(kill_an_apply(&world, &files), &["A state lock may be left", "terraform force-unlock ID"]);
+    assert_has(
+        world.aws.json("dynamodb", "DynamoDB_20120810.Scan", json!({"TableName": "locks"})).to_string(),
+        &["OperationTypeApply"],
+    );
+}
+
+#[test]
+fn backend_settings_come_from_a_file_as_terraform_takes_them() {
+    let world = World::new();
+    let files = world.root("resource \"terraform_data\" \"a\" {}");
+    let settings = "\u{feff}key = \"from-file\"\r\nworkspace_key_prefix = \"unused\"\r\n";
+    files.with("stg.tfbackend", settings).with("broken.hcl", "key = ").write_to(&world.path("project/env"));
+    let key_with = |flags: &[&str]| {
+        let plan = succeed(world.cli("project", &["plan", "env", "--json"]).args(flags));
+        let plan: Value = serde_json::from_str(&plan).unwrap();
+        succeed(&mut world.cli("project", &["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])]));
+        let key = world.aws.list(&world.states, "").remove(0);
+        world.aws.delete(&key);
+        key.split_once('/').unwrap().1.to_owned()
+    };
+    assert_eq!(key_with(&["-backend-config=stg.tfbackend"]), "from-file");
+    assert_eq!(key_with(&["-backend-config=stg.tfbackend", "-backend-config", "key=later"]), "later");
+    for (file, why) in [("none.hcl", "cannot be read"), ("broken.hcl", "does not parse")] {
+        assert_has(fail(&mut world.cli("project", &["plan", "env", "--backend-config", file])), &[file, why]);
+    }
 }

@@ -27,12 +27,7 @@ impl Trace<'_> {
         let sandbox = world.sandbox(&self.settings);
         let plan = world.action(&sandbox, request, &world.artifact(files.zip()));
         assert!(!sandbox.log().contains("direct"));
-        let bundle = Files::of_zip(
-            &world
-                .aws
-                .get(&format!("{}/private/bundles/{}.zip", world.store, text(&plan.variables()["run_id"])))
-                .unwrap(),
-        );
+        let bundle = world.bundle(plan.variables());
         for name in bundle.0.keys().filter(|name| name.starts_with("units/") && name.ends_with("/plan.json")) {
             let mut json: Value = serde_json::from_slice(&bundle.0[name]).unwrap();
             json["relevant_attributes"].as_array_mut().into_iter().for_each(|list| list.sort_by_key(Value::to_string));
@@ -181,6 +176,10 @@ fn terragrunt_on_tofu_with_modules_from_a_git_tag() {
     world.commit_and_tag("modules", "v1.0.0");
     let env = json!({"STATE_BUCKET": world.states, "MODULES_REPOSITORY": format!("file://{}", world.path("modules").display())});
     let sandbox = world.sandbox(&[]);
+    let source = world.source(&terragrunt_example("prod", "tofu"));
+    sandbox
+        .invoke(&json!({"command": "validate", "source": source, "dir": "envs/prod", "engine": "tofu", "env": env}))
+        .ok();
     let plan = world
         .plan(&sandbox, &terragrunt_example("prod", "tofu"), json!({"dir": "envs/prod", "engine": "tofu", "env": env}))
         .ok();

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, io::Write, process::Stdio};
 
 use crate::{
+    codebuild::set_up_codebuild,
     drift::Inbox,
-    long_apply::set_up_codebuild,
     pipeline::started_event,
     support::{
         cloud::{Call, Fault},
@@ -48,9 +48,7 @@ fn role(world: &World, name: &str) -> String {
 
 /// The planned values of one resource.
 fn rendered(world: &World, plan: &Value, address: &str) -> Value {
-    let bundle = Files::of_zip(
-        &world.aws.get(&format!("{}/private/bundles/{}.zip", world.store, text(&plan["run_id"]))).unwrap(),
-    );
+    let bundle = world.bundle(plan);
     let json: Value =
         serde_json::from_slice(bundle.0.iter().find(|(name, _)| name.ends_with("/plan.json")).unwrap().1).unwrap();
     json["resource_changes"].as_array().unwrap().iter().find(|change| change["address"] == address).unwrap()["change"]["after"].clone()
@@ -145,8 +143,7 @@ fn exercise_the_rest(world: &World, planner: &Sandbox, applier: &Sandbox, source
     let (first, mut rescued) = (apply(), false);
     world.inject(move |call| {
         rescued |= call.is("PUT", "errored.tfstate");
-        (call.operation == "PUT" && call.path.ends_with("/main.tfstate") && !rescued)
-            .then_some(Fault::Status(403, "AccessDenied"))
+        (call.is_state_write() && !rescued).then_some(Fault::Status(403, "AccessDenied"))
     });
     applier.invoke(&first).ok();
     set_up_codebuild(world);

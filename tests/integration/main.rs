@@ -4,17 +4,19 @@
 mod support;
 
 mod bad_input;
-mod chaos;
 mod cli;
+mod codebuild;
+mod deadlines;
 mod docs;
 mod drift;
 mod examples;
 mod infra;
-mod long_apply;
 mod other_ci;
 mod package;
 mod pipeline;
 mod providers;
+mod recovery;
+mod released;
 mod report;
 mod saved_plan;
 mod terragrunt;

@@ -25,7 +25,7 @@ fn cargo(args: &[&str]) -> Command {
 
 #[test]
 fn the_package_is_reproducible_and_fits_lambda() {
-    let (world, shipped) = (World::heavy(), std::fs::read(package()).unwrap());
+    let (world, shipped) = (World::new(), std::fs::read(package()).unwrap());
     let files = Files::of_zip(&shipped);
     assert!(files.0.values().map(Vec::len).sum::<usize>() < 250_000_000);
     assert_has(
@@ -58,7 +58,7 @@ fn the_package_is_reproducible_and_fits_lambda() {
 #[test]
 fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     const TOKEN: &str = "a-token-for-git";
-    let world = World::heavy();
+    let world = World::new();
     std::fs::set_permissions(world.path(""), std::fs::Permissions::from_mode(0o755)).unwrap();
     succeed(world.command("unzip").arg("-q").arg(package()).args(["-d", "task"]));
     succeed(world.command("cp").arg("-r").arg(tool("mirror/registry.terraform.io/hashicorp/random")).arg("random"));
@@ -103,16 +103,14 @@ fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     world.aws.set_parameter("/git", TOKEN);
     let applied = world.deploy(&sandbox, &files, json!({"secrets": {name: "ssm:/git"}}));
     assert_eq!(world.names_in_state(), ["a", "a"]);
-    let bundle = Files::of_zip(
-        &world.aws.get(&format!("{}/private/bundles/{}.zip", world.store, text(&applied["run_id"]))).unwrap(),
-    );
+    let bundle = world.bundle(&applied);
     assert!(bundle.0.keys().all(|name| !bundle.text(name).contains(TOKEN) && !name.contains("/.git/")));
     succeed(world.command("chmod").args(["-R", "u+w", "task", "mirror"]));
 }
 
 #[test]
 fn the_aws_cli_invokes_the_packaged_function_in_ministack() {
-    let world = World::heavy();
+    let world = World::new();
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let endpoint = format!("http://127.0.0.1:{port}");
     let mut ministack = guards::guarded(tool("venv/bin/python"), &endpoint);
@@ -174,7 +172,7 @@ fn the_aws_cli_invokes_the_packaged_function_in_ministack() {
 
 #[test]
 fn the_crate_installs_from_its_package_and_from_git() {
-    let world = World::heavy();
+    let world = World::new();
     // A folder of its own, or cargo would replace the binary that the other tests are running.
     let target = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("install");
     if !target.exists() {

@@ -99,15 +99,6 @@ fn failing_result_calls_are_repeated_and_expired_credentials_renewed() {
 }
 
 #[test]
-fn a_plan_that_runs_out_of_time_fails_cleanly() {
-    let world = World::timed();
-    let sandbox = world.sandbox(&[]).with_timeout(8.0);
-    let slow = world.root("data \"external\" \"slow\" { program = [\"sleep\", \"600\"] }");
-    world.action(&sandbox, json!("plan"), &world.artifact(slow.zip())).failure("timed_out");
-    wait_until(|| sandbox.children().is_empty());
-}
-
-#[test]
 fn a_denied_call_names_the_action_the_resource_and_the_role() {
     let world = World::new();
     world.inject(|call| call.is("PUT", "/private/bundles/").then_some(Fault::Status(403, "AccessDenied")));

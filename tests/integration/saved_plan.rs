@@ -9,9 +9,7 @@ fn of_racing_applies_one_runs_and_a_repeat_gets_its_answer() {
     let world = World::new();
     let sandboxes = [world.sandbox(&[]), world.sandbox(&[])];
     let apply = World::apply_of(&world.plan(&sandboxes[0], &world.root(&chain(2, 300)), json!({})).ok());
-    let finish = |sandbox: &Sandbox| {
-        std::iter::repeat_with(|| sandbox.invoke(&apply).ok()).find(|result| result["status"] != "in_progress").unwrap()
-    };
+    let finish = |sandbox: &Sandbox| sandbox.finish(&apply).ok();
     let [first, second] = std::thread::scope(|scope| {
         sandboxes.each_ref().map(|sandbox| scope.spawn(|| finish(sandbox))).map(|thread| thread.join().unwrap())
     });
@@ -77,9 +75,7 @@ fn the_bundle_carries_the_tree_as_plan_left_it_to_the_same_path() {
     output "file" { value = data.archive_file.a.output_path }"#;
     let files = world.root(&main).with("zipper/main.tf", zipper).with("copy.sh", "#!/bin/sh\ncp \"$1\" \"$2\"\n");
     let plan = world.plan(&world.sandbox(&[]), &files, json!({})).ok();
-    let bundle = Files::of_zip(
-        &world.aws.get(&format!("{}/private/bundles/{}.zip", world.store, text(&plan["run_id"]))).unwrap(),
-    );
+    let bundle = world.bundle(&plan);
     assert!(
         bundle.0.contains_key("src/.terraform.lock.hcl")
             && bundle.0.keys().all(|name| !name.contains("terraform-provider"))
@@ -153,9 +149,7 @@ fn secrets_and_roles_are_taken_anew_at_apply() {
     );
     let request = json!({"secrets": {"TF_VAR_pass": "ssm:/pass", "TOKEN": "secretsmanager:app#token"}, "vars": {"given": "again"}});
     let plan = world.plan(&sandbox, &world.root(&main), request).ok();
-    let bundle = Files::of_zip(
-        &world.aws.get(&format!("{}/private/bundles/{}.zip", world.store, text(&plan["run_id"]))).unwrap(),
-    );
+    let bundle = world.bundle(&plan);
     assert!(
         bundle
             .0

@@ -12,7 +12,7 @@ resource "terraform_data" "this" {
 output "id" { value = terraform_data.this.id }"#;
 
 /// Unit `b`, and units `a` and `c` that read its id.
-fn tree(world: &World, mocks: &str) -> Files {
+pub fn tree(world: &World, mocks: &str) -> Files {
     let root = format!(
         r#"remote_state {{
           backend = "s3"
@@ -40,7 +40,7 @@ fn tree(world: &World, mocks: &str) -> Files {
     files.with("envs/a/terragrunt.hcl", &reader).with("envs/c/terragrunt.hcl", reader)
 }
 
-fn attribute(world: &World, unit: &str, name: &str) -> Value {
+pub fn attribute(world: &World, unit: &str, name: &str) -> Value {
     let instances = World::instances(&world.state(&format!("{unit}.tfstate")));
     instances
         .first()
@@ -49,7 +49,7 @@ fn attribute(world: &World, unit: &str, name: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_readers_have_the_real_id(world: &World) {
+pub fn assert_readers_have_the_real_id(world: &World) {
     let id = attribute(world, "b", "id");
     assert!(id.is_string());
     assert_eq!([attribute(world, "a", "input"), attribute(world, "c", "input")], [id.clone(), id]);
@@ -65,12 +65,21 @@ fn applied_in_order(world: &World) -> Vec<String> {
 fn a_tree_is_deployed_changed_checked_and_destroyed() {
     let world = World::new();
     let (sandbox, files, request) = (world.sandbox(&[]), tree(&world, ""), json!({"dir": "envs", "stack": "s"}));
-    sandbox.invoke(&json!({"command": "validate", "dir": "envs", "source": world.source(&files)})).ok();
+    let validate = json!({"command": "validate", "dir": "envs", "source": world.source(&files)});
+    assert_has(
+        sandbox.invoke(&validate).failure("validation_failed"),
+        &["3 problems", "envs/root.hcl:2: not formatted", "terragrunt hcl fmt"],
+    );
     let plan = world.plan(&sandbox, &files, request.clone()).ok();
     assert_eq!(plan["summary"], "3 to add, 3 outputs to change, 2 units deferred. Warnings: runs_code.");
     assert_has(
         world.report(&plan, "report.html"),
-        &["Order of units", "within_preview", "input = <ins>(known after apply)"],
+        &[
+            "Order of units",
+            "within_preview",
+            "input = <ins>(known after apply)",
+            "hooks run commands, perhaps as the apply role, in envs/b, envs/a, envs/c: note.",
+        ],
     );
     assert_eq!(world.cold_sandbox(&[]).invoke(&World::apply_of(&plan)).ok()["status"], "applied");
     assert_readers_have_the_real_id(&world);
@@ -163,26 +172,6 @@ fn a_failed_unit_blocks_only_what_depends_on_it() {
     assert_eq!(
         (attribute(&world, "c", "input"), attribute(&world, "d", "id")),
         (attribute(&world, "b", "id"), Value::Null)
-    );
-}
-
-#[test]
-fn plans_and_applies_continue_unit_by_unit() {
-    let world = World::timed();
-    let slow = "source = \"${get_repo_root()}/module\"\nbefore_hook \"slow\" {\n commands = [\"plan\", \"apply\"]\n execute = [\"sleep\", \"4\"]\n}";
-    let files = tree(&world, "").replacing("envs/root.hcl", "source = \"${get_repo_root()}/module\"", slow);
-    let run = |request: Value, input: &str, seconds| {
-        world.follow(world.lambda_action(&request, input), |event| {
-            drop(world.cold_sandbox(&[("TFRELAY_PARALLEL_UNITS", "1")]).with_timeout(seconds).invoke(event).ok())
-        })
-    };
-    let plan = run(json!({"command": "plan", "dir": "envs"}), &world.artifact(files.zip()), 18.0);
-    let apply = run(json!("apply"), &plan.output, 30.0);
-    assert_eq!((text(&apply.variables()["status"]), plan.jobs > 1, apply.jobs > 1), ("applied", true, true));
-    assert_readers_have_the_real_id(&world);
-    assert_eq!(
-        serde_json::from_str::<Value>(&world.output_of(&apply).text("outputs.json")).unwrap()["envs/b"]["id"],
-        attribute(&world, "b", "id")
     );
 }
 

@@ -38,6 +38,10 @@ impl Call {
     pub fn is(&self, operation: &str, path_part: &str) -> bool {
         self.operation == operation && self.path.contains(path_part)
     }
+
+    pub fn is_state_write(&self) -> bool {
+        self.operation == "PUT" && self.path.ends_with("/main.tfstate")
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

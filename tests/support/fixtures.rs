@@ -123,3 +123,8 @@ pub fn chain(length: usize, millis: u64) -> String {
         .map(|at| thing(&format!("t{at}"), millis, at.checked_sub(1).map(|before| format!("t{before}")).as_deref()))
         .collect()
 }
+
+/// The history that a chain leaves.
+pub fn created(count: usize) -> Vec<String> {
+    (0..count).map(|at| format!("create t{at}")).collect()
+}

@@ -1,11 +1,11 @@
-//! Keeps tests that race a deadline apart from tests that fill the processor.
+//! Keeps tests that race a deadline apart from all others.
 
 use std::sync::{Condvar, Mutex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Load {
     Timed,
-    Heavy,
+    Busy,
 }
 
 /// The kind that is running, and how many of it.

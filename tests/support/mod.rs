@@ -11,14 +11,16 @@ pub mod http;
 pub mod jobs;
 pub mod load;
 pub mod moto;
+pub mod pipeline;
 pub mod sandbox;
 pub mod things;
 pub mod world;
 
 pub use fixtures::*;
+pub use pipeline::Action;
 pub use sandbox::{Ending, Sandbox};
 pub use serde_json::{Value, json};
-pub use world::{Action, World};
+pub use world::World;
 
 /// Polls until `ready`, and fails after a minute.
 #[track_caller]

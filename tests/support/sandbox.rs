@@ -112,6 +112,13 @@ impl Sandbox {
         self.invoke_until(event, || false)
     }
 
+    /// Repeats the request for as long as it is `in_progress`, as a caller does.
+    pub fn finish(&self, request: &Value) -> Ending {
+        let is_final =
+            |ending: &Ending| !matches!(ending, Ending::Returned(result) if result["status"] == "in_progress");
+        std::iter::repeat_with(|| self.invoke(request)).take(60).find(is_final).unwrap()
+    }
+
     /// Kills the sandbox at its deadline, or as soon as `kill_now`.
     pub fn invoke_until(&self, event: &Value, mut kill_now: impl FnMut() -> bool) -> Ending {
         let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());

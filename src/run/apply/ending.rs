@@ -7,7 +7,8 @@ use crate::{
     report::summary::Summary,
     run::{
         Answer, Host, Job,
-        journal::{Journal, Keeper, Phase, UnitState},
+        journal::{Journal, Phase, UnitState},
+        keeper::Keeper,
         plan::{self, Identity, Purpose},
         stack,
     },
@@ -25,6 +26,10 @@ impl Applying<'_> {
     pub(super) async fn conclude(&self, summary: &Summary, advanced: bool) -> Result<Outcome> {
         let journal = self.keeper.read(Journal::clone);
         let states = || journal.units.values().map(|unit| &unit.state);
+        if states().any(|state| *state == UnitState::Stopped) {
+            let line = "Terraform had to be stopped. The next invocation frees its lock and names what it left.";
+            return Ok(summary.outcome.with(Status::InProgress, line));
+        }
         let failures: Vec<&Error> = states()
             .filter_map(|state| if let UnitState::Failed(error) = state { Some(error) } else { None })
             .collect();

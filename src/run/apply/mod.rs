@@ -1,21 +1,28 @@
 //! `apply`: the approved plan, once.
 
+mod aftermath;
 mod approved;
 mod codebuild;
 pub(super) mod damage;
 mod ending;
+mod lock;
+mod outputs;
 mod rescue;
+mod steps;
 mod unit;
 
 use std::time::Duration;
 
 use approved::Approved;
 pub use codebuild::handed_over_request;
+use tokio::sync::OnceCell;
 
 use super::{
     Answer, Host, Job, Run,
-    journal::{Journal, Keeper, Phase, UnitState},
+    journal::{Journal, Phase, UnitState},
+    keeper::Keeper,
     order::{self, Needs},
+    policies::Policies,
 };
 use crate::{
     error::{Code, Result},
@@ -39,7 +46,8 @@ struct Applying<'a> {
     keeper: &'a Keeper,
     /// The Terraform of the last owner is certainly dead.
     last_owner_is_dead: bool,
-    stack_recorded: tokio::sync::OnceCell<()>,
+    stack_recorded: OnceCell<()>,
+    policies: OnceCell<Policies>,
 }
 
 enum Turn {
@@ -104,7 +112,8 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
                         approved,
                         keeper: &keeper,
                         last_owner_is_dead,
-                        stack_recorded: Default::default(),
+                        stack_recorded: OnceCell::new(),
+                        policies: OnceCell::new(),
                     };
                     let result = catching(applying.work(request, &summary, build_ended))
                         .await
@@ -153,8 +162,7 @@ impl Applying<'_> {
         let units = &self.approved.manifest.units;
         self.keeper
             .edit(|journal| units.iter().for_each(|unit| _ = journal.units.entry(unit.name.clone()).or_default()));
-        let killed: Vec<_> =
-            units.iter().filter(|unit| self.keeper.unit(&unit.name).state == UnitState::Applying).collect();
+        let killed: Vec<_> = units.iter().filter(|unit| self.keeper.unit(&unit.name).state.is_unaccounted()).collect();
         for unit in &killed {
             let error = self.after_kill(unit).await;
             self.keeper.edit_unit(&unit.name, |log| log.state = UnitState::Failed(self.job.masked(error)));

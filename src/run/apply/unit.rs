@@ -1,32 +1,23 @@
 //! Applying one unit: its saved plan, or a new plan that is within the approved one.
 
-use std::{cell::Cell, collections::BTreeMap};
-
 use jiff::Timestamp;
-use tokio_util::sync::CancellationToken;
 
 use super::{Applying, approved::altered};
 use crate::{
-    change::{Plan, guards, value::parse_bounded, within},
-    error::{Code, Error, Result},
+    change::{Plan, guards, within},
+    error::{Code, Result},
     request::{Deferred, Request},
     run::{
-        journal::{Journal, Step, UnitState},
+        journal::{Journal, UnitState},
         manifest::{Basis, Readiness, Unit},
-        plan::{
-            units::{PLAN_FILE, in_unit, plan_into_files},
-            upstream::{self, Offer},
-        },
+        plan::units::{PLAN_FILE, plan_into_files},
         policies::{self, Policies},
     },
-    store::layout,
     terraform::{
         self, Root,
-        events::Event,
-        mocks::{self, Mocks},
-        process::{Brakes, Finished},
+        process::Brakes,
         session::{Purpose, Session, Target},
-        state::{Outputs, State},
+        terragrunt::Rendered,
     },
 };
 
@@ -50,7 +41,7 @@ impl Applying<'_> {
                 }
                 Ok(state) => state,
                 Err(_) if self.job.budget.is_draining() && self.keeper.unit(name).state == before => before,
-                Err(error) => UnitState::Failed(self.job.masked(in_unit(&self.approved.stage, name, error))),
+                Err(error) => UnitState::Failed(self.job.masked(self.approved.stage.in_unit(name, error))),
             };
             self.keeper.edit_unit(name, |log| log.state = state);
         }
@@ -81,38 +72,15 @@ impl Applying<'_> {
         result
     }
 
-    /// The real outputs of what the unit depends on.
-    pub(super) async fn upstream(&self, unit: &Unit) -> Result<BTreeMap<String, Outputs>> {
-        let (stage, run_id) = (&self.approved.stage, &self.approved.manifest.run_id);
-        let mut outputs = BTreeMap::new();
-        for other in &unit.depends_on {
-            let offer = if self.keeper.unit(other).state == UnitState::Applied {
-                self.job
-                    .store
-                    .read(&outputs_key(run_id, other))
-                    .await?
-                    .ok_or_else(|| Error::internal(format!("the outputs of {other} are missing")))?
-            } else if unit.is_deferred() {
-                Offer::settled(upstream::read_outside(stage, other).await?)
-            } else {
-                Offer::load(stage, other)?
-            };
-            offer
-                .outputs
-                .values()
-                .filter(|output| output.sensitive)
-                .for_each(|output| self.job.log.secrets().learn_json(&parse_bounded(&output.value)));
-            outputs.insert(other.clone(), offer.outputs);
-        }
-        Ok(outputs)
-    }
-
     /// Plans what is left, and says what of it is outside the approval.
     async fn plan_again(&self, unit: &Unit, approved: &Plan, target: &Target<'_>) -> Result<(Basis, Vec<String>)> {
         let stage = &self.approved.stage;
         self.job.log.say(format!("planning what is left of {}", unit.name));
-        if unit.is_deferred() && mocks::are_mentioned(&stage.cx)? {
-            Mocks::of(&stage.cx, &unit.name, target.upstream).await?.refuse_use(&unit.name, target.upstream)?;
+        if unit.is_deferred() && stage.mentions.mocks {
+            Rendered::of(&stage.cx, &unit.name, target.upstream)
+                .await?
+                .mocks
+                .refuse_use(&unit.name, target.upstream)?;
         }
         let request = self.keeper.read(|journal| what_is_left(&stage.cx.request, journal, Some(&unit.name)));
         let state = plan_into_files(stage, target, &request, |_| {}).await?;
@@ -123,10 +91,8 @@ impl Applying<'_> {
         let mut objections = within::outside(approved, &self.keeper.unit(&unit.name).done(), &later, non_destructive);
         objections.extend(guards::check(&request, [(unit.name.as_str(), &later)]).err().map(|error| error.cause));
         if unit.is_deferred() {
-            objections.extend(
-                policies::denial(&Policies::load(self.job, stage).await?.evaluate(&json).await?)
-                    .map(|error| error.cause),
-            );
+            let policies = self.policies.get_or_try_init(|| Policies::load(self.job, stage)).await?;
+            objections.extend(policies::denial(&policies.evaluate(&json).await?).map(|error| error.cause));
         }
         Ok((Basis::of(&state), objections))
     }
@@ -206,85 +172,6 @@ impl Applying<'_> {
             crate::run::stack::record_start(self.job, &self.approved.manifest, &self.approved.bundle).await
         }
     }
-
-    async fn record_outputs(&self, name: &str, state: State) -> Result<()> {
-        let redactor = self.job.log.secrets().redactor();
-        let public = state.outputs.iter().filter(|(_, output)| !output.sensitive);
-        let public =
-            public.map(|(name, output)| (name.clone(), redactor.json(&parse_bounded(&output.value)))).collect();
-        if self.approved.manifest.units.iter().any(|unit| unit.depends_on.iter().any(|other| other == name)) {
-            self.job
-                .store
-                .write(&outputs_key(&self.approved.manifest.run_id, name), &Offer::settled(state.outputs))
-                .await?;
-        }
-        self.keeper.edit_unit(name, |log| log.outputs = public);
-        Ok(())
-    }
-
-    async fn run_terraform(&self, root: &Root<'_>, name: &str, file: &std::path::Path) -> Result<Finished> {
-        let (started, has_lock, held_at) = (Timestamp::now(), CancellationToken::new(), Cell::new(Timestamp::MIN));
-        let on_event = |event: Event| {
-            if !has_lock.is_cancelled() && matches!(event, Event::PlannedChange | Event::ApplyStart { .. }) {
-                held_at.set(Timestamp::now());
-                has_lock.cancel();
-            }
-            self.record_event(name, event);
-        };
-        let watch_lock = async {
-            has_lock.cancelled().await;
-            // A lock that was made before our Terraform was seen at work, and is there after, is its own.
-            let lock = root.backend().lock(&self.approved.stage.cx.aws).await.ok().flatten();
-            if let Some(lock) = lock.filter(|lock| (started..=held_at.get()).contains(&lock.created)) {
-                self.keeper.edit_unit(name, |log| log.lock_id = Some(lock.id));
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            finished = root.apply(file, on_event) => finished,
-            never = watch_lock => never,
-        }
-    }
-
-    /// Only addresses and actions are logged: an apply can make secrets that nobody knows yet.
-    fn record_event(&self, name: &str, event: Event) {
-        let (hook, word) = match event {
-            Event::ApplyStart { hook } => (hook, "started"),
-            Event::ApplyProgress { hook } => (hook, "still running"),
-            Event::ApplyComplete { hook } => (hook, "finished"),
-            Event::ApplyErrored { hook } => (hook, "failed"),
-            _ => return,
-        };
-        let unit = if self.approved.manifest.terragrunt { format!("{name}: ") } else { String::new() };
-        self.job.log.say(format!("{unit}{}: {} {word}", hook.resource.addr, hook.action));
-        if !["create", "update", "delete"].contains(&hook.action.as_str()) || word == "still running" {
-            return;
-        }
-        self.keeper.edit_unit(name, |log| {
-            if word == "started" {
-                let (address, started) = (hook.resource.addr, Timestamp::now());
-                return log.steps.push(Step {
-                    address,
-                    action: hook.action,
-                    started,
-                    finished: None,
-                    errored: false,
-                    id: hook.id_value,
-                });
-            }
-            let is_open = |step: &&mut Step| {
-                step.address == hook.resource.addr && step.action == hook.action && step.finished.is_none()
-            };
-            if let Some(step) = log.steps.iter_mut().rev().find(is_open) {
-                (step.errored, step.finished) = (word == "failed", (word == "finished").then(Timestamp::now));
-                step.id = hook.id_value.or(step.id.take());
-            }
-        });
-    }
-}
-
-fn outputs_key(run_id: &str, unit: &str) -> String {
-    layout::journal_file(run_id, &format!("outputs-{}.json", crate::digest::short(unit)))
 }
 
 /// The request without the replaces that have happened, in one unit or in any.

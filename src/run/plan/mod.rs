@@ -1,13 +1,13 @@
 //! `plan`: from a source to a bundle and its reports.
 
 mod claim;
+mod judge;
 mod publish;
 pub(super) mod units;
 pub(super) mod upstream;
 
 use jiff::Timestamp;
-pub use publish::render_offline;
-pub(super) use publish::{Planned, Purpose};
+pub(super) use judge::{Planned, Purpose};
 
 use super::{
     Host, Order, Run,

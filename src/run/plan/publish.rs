@@ -1,97 +1,25 @@
-//! Judging a finished plan, and storing its bundle and reports.
+//! Storing a finished plan's bundle and reports.
 
 use futures_util::future::try_join_all;
-use jiff::Timestamp;
 
+use super::{Planned, Purpose};
 use crate::{
-    change::{
-        Plan,
-        graph::Dependencies,
-        guards,
-        warnings::{self, Warning, WarningCode},
-    },
     digest,
     error::{Error, Result},
     outcome::{NONE, Outcome, Status},
     redact::Secrets,
     report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
-    request::{Deferred, items},
+    request::Deferred,
     run::{
-        Job, Run,
+        Run,
         manifest::{self, Manifest, Readiness, Unit},
-        policies::{self, Policies},
-        stack::StackRecord,
         stage::Stage,
     },
     store::{Body, Condition, document, layout},
     text,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Approval,
-    /// There is no bundle, so the plan can never be applied.
-    Drift,
-}
-
-pub struct Planned {
-    manifest: Manifest,
-    purpose: Purpose,
-    /// One for each of the manifest's units.
-    pub plans: Vec<Plan>,
-    graphs: Vec<Dependencies>,
-    pub warnings: Vec<Warning>,
-    refusal: Option<Error>,
-}
-
 impl Planned {
-    pub(super) async fn judge(
-        job: &Job,
-        stage: &Stage,
-        manifest: Manifest,
-        policies: &Policies,
-        purpose: Purpose,
-    ) -> Result<Self> {
-        let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
-        for unit in &manifest.units {
-            let mut plan = stage.plan_of(unit)?;
-            let graph = Dependencies::from_dot(
-                &fs_err::read_to_string(stage.unit_file(&unit.name, "graph.dot")).unwrap_or_default(),
-            );
-            let mut own = Vec::new();
-            match (&unit.readiness, purpose) {
-                (_, Purpose::Drift) => plan.keep_drift(items(&request.ignore)),
-                (Readiness::Unseen { why }, _) => {
-                    own.push(WarningCode::DeferredUnit.says(format!("No preview could be made: {why}")))
-                }
-                _ => {
-                    own = [
-                        warnings::of(&plan, &graph),
-                        policies.evaluate(&stage.unit_file(&unit.name, "plan.json")).await?,
-                    ]
-                    .concat()
-                }
-            }
-            let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
-            found.extend(own.into_iter().map(|warning| warning.code.says(place.clone() + &warning.message)));
-            plans.push(plan);
-            graphs.push(graph);
-        }
-        if !items(&request.targets).is_empty() {
-            found.push(
-                WarningCode::PartialPlan
-                    .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
-            );
-        }
-        let mut refusal = None;
-        if purpose == Purpose::Approval {
-            found.extend(removed_units(job, &manifest).await?);
-            refusal =
-                guards::check(request, manifest.unit_names().zip(&plans)).err().or_else(|| policies::denial(&found));
-        }
-        Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal })
-    }
-
     /// A refused plan leaves its reports and no bundle.
     pub async fn publish(self, run: &Run<'_>, stage: &Stage) -> Result<Outcome> {
         let (job, run_id, bundle) = (run.job, &self.manifest.run_id, run.scratch.path("new-bundle.zip"));
@@ -199,41 +127,4 @@ fn deferral(unit: &Unit, rule: Deferred) -> Option<&'static str> {
             "No preview. It is planned after its upstream applies, and may then create and update, unseen (non_destructive)."
         }
     })
-}
-
-async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>> {
-    let Some(stack) = manifest.request.stack.as_ref().filter(|_| manifest.terragrunt) else { return Ok(None) };
-    let applied = job.store.read::<StackRecord>(&layout::stack(stack)).await?.filter(|record| !record.destroyed);
-    let is_gone = |name: &String| manifest.units.iter().all(|unit| unit.name != *name);
-    let gone: Vec<_> = applied.into_iter().flat_map(|record| record.units).filter(is_gone).collect();
-    Ok((!gone.is_empty()).then(|| {
-        WarningCode::RemovedUnit.says(format!(
-            "The last apply had {}, which this run lacks. Its resources stay; destroy a unit before removing it.",
-            text::list(gone, 20)
-        ))
-    }))
-}
-
-/// Every format from a plan's JSON, with no store and no Terraform. Returns their total size.
-pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<usize> {
-    let secrets = Secrets::default();
-    let (plan, graph) =
-        (Plan::parse(&fs_err::read(json)?, &secrets)?, Dependencies::from_dot(&fs_err::read_to_string(dot)?));
-    let (created, engine) = (Timestamp::now(), "terraform");
-    let heading = Heading {
-        is_drift: false,
-        run_id: NONE,
-        digest: NONE,
-        stack: None,
-        dir: ".",
-        revision: None,
-        engine,
-        created,
-        expires: None,
-        refusal: None,
-    };
-    let unit = UnitPlan { name: ".", depends_on: &[], deferred: None, plan: &plan, graph: &graph };
-    let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
-    let summary = document::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
-    Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
 }

@@ -13,7 +13,7 @@ use super::{
     upstream::{self, Offer},
 };
 use crate::{
-    error::{Code, Error, Result},
+    error::{Code, Result},
     files,
     request::Request,
     run::{
@@ -24,9 +24,9 @@ use crate::{
     },
     store::document,
     terraform::{
-        mocks::{self, Mocks},
         session::{self, Session, Target},
         state::State,
+        terragrunt::Rendered,
     },
 };
 
@@ -66,7 +66,7 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
         stage,
         request,
         looks_ahead: purpose == Purpose::Approval && !request.destroys(),
-        has_mocks: stage.terragrunt && mocks::are_mentioned(&stage.cx)?,
+        lists_hooks: purpose == Purpose::Approval && stage.mentions.hooks,
     };
     let (failures, advanced) = (RefCell::new(Vec::new()), Cell::new(false));
     let plan_one = async |name: &str| {
@@ -84,7 +84,7 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
             )?)
         });
         advanced.set(advanced.get() || result.is_ok());
-        result.map_err(|error| failures.borrow_mut().push(in_unit(stage, name, error))).is_ok()
+        result.map_err(|error| failures.borrow_mut().push(stage.in_unit(name, error))).is_ok()
     };
     order::each(&needs, order::at_once(job), plan_one).await;
     if let Some(error) = failures.into_inner().into_iter().find(|error| error.code != Code::TimedOut || !advanced.get())
@@ -95,15 +95,11 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
     Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get() })
 }
 
-pub fn in_unit(stage: &Stage, name: &str, error: Error) -> Error {
-    if stage.terragrunt { Error { cause: format!("in {name}: {}", error.cause), ..error } } else { error }
-}
-
 struct Planner<'a> {
     stage: &'a Stage,
     request: &'a Request,
     looks_ahead: bool,
-    has_mocks: bool,
+    lists_hooks: bool,
 }
 
 impl Planner<'_> {
@@ -114,14 +110,16 @@ impl Planner<'_> {
             .map(|other| Ok((other.clone(), Offer::load(stage, other)?)))
             .collect::<Result<BTreeMap<_, _>>>()?;
         let deferred = offers.values().any(|offer| offer.unsettled);
-        let mut mocks = Mocks::default();
-        if self.has_mocks && !needs.is_empty() {
-            match Mocks::of(&stage.cx, name, &upstream::outputs_of(&offers)).await {
-                Ok(found) => mocks = found,
+        let (mut rendered, may_use_mocks) = (Rendered::default(), stage.mentions.mocks && !needs.is_empty());
+        if may_use_mocks || self.lists_hooks {
+            match Rendered::of(&stage.cx, name, &upstream::outputs_of(&offers)).await {
+                Ok(found) => rendered = found,
                 Err(error) if !deferred => return Err(error),
+                // Its preview fails too, and the report says so.
                 Err(_) => {}
             }
         }
+        let Rendered { mocks, hooks } = rendered;
         let (outputs, stand_ins) = upstream::with_stand_ins(&offers, &mocks)?;
         if !deferred {
             mocks.refuse_use(name, &outputs)?;
@@ -131,6 +129,7 @@ impl Planner<'_> {
             name: name.to_owned(),
             depends_on: needs.iter().cloned().collect(),
             engine_version: None,
+            hooks,
             readiness: Readiness::Previewed { stand_ins },
         };
         let mut declared_outputs = Vec::new();

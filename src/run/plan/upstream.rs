@@ -12,9 +12,9 @@ use crate::{
     run::stage::Stage,
     store::document,
     terraform::{
-        mocks::Mocks,
         session::{Purpose, Session},
         state::{Output, Outputs},
+        terragrunt::Mocks,
     },
 };
 

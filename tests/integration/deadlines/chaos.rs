@@ -183,6 +183,7 @@ fn run_seed(seed: u64) -> (Vec<String>, String) {
 /// `CHAOS_SEEDS` is a range such as `0..200`.
 #[test]
 fn seeded_applies_keep_every_promise() {
+    let _between_seeds_too = load::Load::Timed.turn();
     let range = std::env::var("CHAOS_SEEDS").unwrap_or("0..4".into());
     let [first, end] = [0, 1].map(|at| range.split("..").nth(at).unwrap().parse::<u64>().unwrap());
     let (next, endings, failures) =

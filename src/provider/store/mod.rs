@@ -1,5 +1,8 @@
 //! Finds a pinned provider: on local disk, in the mirror, or in the store.
 
+mod ahead;
+mod archive;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -20,13 +23,12 @@ use super::{
     type_name,
 };
 use crate::{
-    digest,
     error::{Error, Result},
     files,
     log::Log,
     request::EngineKind,
     store::{
-        Body, Store, document,
+        Store, document,
         layout::Side,
         unpack::{Origin, unpack},
     },
@@ -90,10 +92,6 @@ impl ProviderStore {
         format!("{}/{name}", self.side.cache())
     }
 
-    fn archive_key(&self, h1: &str) -> String {
-        self.key(&format!("providers/{}.tar.zst", hash::name(h1)))
-    }
-
     fn local_record(&self, name: &str) -> Option<Record> {
         document::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
     }
@@ -112,26 +110,6 @@ impl ProviderStore {
         let mut used = self.turn.lock().await;
         used.pins.insert(address.to_owned(), pin.clone());
         self.look_for(address, pin, engine).await
-    }
-
-    /// Starts fetching what the last job for `purpose` used, before the source says what this one needs.
-    pub fn fetch_ahead(&self, purpose: &str) -> AbortOnDropHandle<()> {
-        let (this, name) = (self.clone(), Self::hint_name(purpose));
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            if this.disk.path(&name).exists() {
-                return;
-            }
-            let Ok(Some(LockFile { pins })) = this.store.read(&this.key(&name)).await else { return };
-            for (address, pin) in pins {
-                let _turn = this.turn.lock().await;
-                // Only a guess: if it matters, the job asks again and reports the failure.
-                let _ = this.look_for(&address, &pin, EngineKind::default()).await;
-            }
-        }))
-    }
-
-    fn hint_name(purpose: &str) -> String {
-        format!("hints/{}.json", digest::short(purpose))
     }
 
     async fn look_for(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
@@ -168,7 +146,7 @@ impl ProviderStore {
                 None => self.download(address, &name, &record).await?,
             };
             if let Some(dir) = dir {
-                files::publish(&self.disk.path(&name), &document::encode(&record)?)?;
+                self.write_record(&name, &record)?;
                 return Ok(Some(package(&record.h1, dir)));
             }
         }
@@ -196,26 +174,6 @@ impl ProviderStore {
             Ok(Some((Record { h1, zh: [[hash::zh(&packed)?].into()].into(), ..Record::default() }, dir)))
         })
         .await
-    }
-
-    async fn download(&self, address: &str, name: &str, record: &Record) -> Result<Option<PathBuf>> {
-        self.log.say(format!("fetching {address} from the store"));
-        let (this, wanted) = (self.clone(), record.clone());
-        let fetched = blocking(move || {
-            let archive = this.store.reader(&this.archive_key(&wanted.h1), wanted.stored_size)?;
-            this.disk.add(wanted.size, |dir| Ok(tar::Archive::new(zstd::Decoder::new(archive)?).unpack(dir)?))
-        });
-        match fetched.await {
-            Ok((h1, dir)) if h1 == record.h1 => Ok(Some(dir)),
-            Err(error) if error.code == crate::error::Code::DiskFull => Err(error),
-            _ => {
-                self.log.say(format!("the stored copy of {address} is damaged; fetching it anew"));
-                // Without its record it counts as absent, and the next upload replaces it.
-                let _ = self.store.delete(&self.key(name)).await;
-                let _ = fs_err::remove_file(self.disk.path(name));
-                Ok(None)
-            }
-        }
     }
 
     /// Takes over a package that Terraform has installed at `installed`, against `committed` if
@@ -253,6 +211,10 @@ impl ProviderStore {
         Ok(Package { address: address.to_owned(), version: written.version.clone(), h1, dir })
     }
 
+    fn write_record(&self, name: &str, record: &Record) -> Result<()> {
+        Ok(files::publish(&self.disk.path(name), &document::encode(record)?)?)
+    }
+
     /// Remembers a package, and stores it while the job goes on.
     fn keep(&self, name: &str, mut record: Record, dir: &Path, has_local_origin: bool) -> Result<()> {
         if let Some(known) = self.local_record(name).filter(|known| known.h1 == record.h1) {
@@ -261,7 +223,7 @@ impl ProviderStore {
                 return Ok(());
             }
         }
-        files::publish(&self.disk.path(name), &document::encode(&record)?)?;
+        self.write_record(name, &record)?;
         let mut uploads = self.uploads.lock();
         // A copy from one local folder to another saves nothing.
         if (has_local_origin && matches!(self.store, Store::Folder(_))) || uploads.contains_key(name) {
@@ -275,24 +237,6 @@ impl ProviderStore {
         });
         uploads.insert(name.to_owned(), AbortOnDropHandle::new(upload));
         Ok(())
-    }
-
-    async fn upload(&self, name: &str, mut record: Record, dir: PathBuf) -> Result<()> {
-        let stored = self.stored_record(name).await.filter(|stored| stored.h1 == record.h1);
-        match &stored {
-            Some(stored) => record = Record { zh: &stored.zh | &record.zh, ..stored.clone() },
-            None => {
-                let scratch = self.disk.path("");
-                let (archive, size) = blocking(move || compress(&dir, &scratch)).await?;
-                self.store.put(&self.archive_key(&record.h1), Body::File(archive.path())).await?;
-                (record.size, record.stored_size) = (size, archive.as_file().metadata()?.len());
-            }
-        }
-        // The record goes last: whoever reads it finds the archive.
-        if stored.as_ref() != Some(&record) {
-            self.store.write(&self.key(name), &record).await?;
-        }
-        Ok(files::publish(&self.disk.path(name), &document::encode(&record)?)?)
     }
 
     /// Links every package on local disk into `view`, for Terraform to use in place of a download.
@@ -320,27 +264,8 @@ impl ProviderStore {
 
     /// Waits for the uploads: Lambda freezes whatever still runs after the answer.
     pub async fn settle(&self, purpose: &str) {
-        let (name, used) = (Self::hint_name(purpose), self.turn.lock().await.clone());
-        if let Ok(hint) = document::encode(&used)
-            && fs_err::read(self.disk.path(&name)).ok().as_ref() != Some(&hint)
-            && (used.pins.is_empty() || self.store.put(&self.key(&name), Body::Bytes(&hint)).await.is_ok())
-        {
-            let _ = files::publish(&self.disk.path(&name), &hint);
-        }
+        self.leave_hint(purpose).await;
         let uploads = std::mem::take(&mut *self.uploads.lock());
         futures_util::future::join_all(uploads.into_values()).await;
     }
-}
-
-fn compress(dir: &Path, scratch: &Path) -> Result<(tempfile::NamedTempFile, u64)> {
-    let archive = tempfile::NamedTempFile::new_in(scratch)?;
-    let mut tar = tar::Builder::new(zstd::Encoder::new(archive.as_file(), 1)?);
-    tar.mode(tar::HeaderMode::Deterministic);
-    let (dir, mut size) = (fs_err::canonicalize(dir)?, 0);
-    for file in files::under(&dir)? {
-        size += fs_err::metadata(&file)?.len();
-        tar.append_path_with_name(&file, file.strip_prefix(&dir).map_err(Error::internal)?)?;
-    }
-    tar.into_inner()?.finish()?;
-    Ok((archive, size))
 }

@@ -1,12 +1,12 @@
 //! `tfrelay publish`: a validated module under a version that never changes.
 
-use std::{io::Read, path::Path};
+mod gitlab;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use percent_encoding::utf8_percent_encode;
+use std::path::Path;
+
 use serde::Serialize;
 
-use super::args::PublishArgs;
+use super::{args::PublishArgs, locate::existing};
 use crate::{
     aws::s3::Bucket,
     digest,
@@ -21,7 +21,6 @@ use crate::{
         unpack::{Origin, unpack},
     },
     task::blocking,
-    text::URL_UNRESERVED,
 };
 
 #[derive(Serialize)]
@@ -54,13 +53,11 @@ pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result
         return Err(Code::InvalidRequest
             .error(format!("{name:?} cannot name a module"), "Use letters, digits, hyphens and underscores."));
     }
-    if !args.dir.is_dir() {
-        return Err(Code::DirNotFound.error(format!("there is no folder {}", args.dir.display()), "Correct the path."));
-    }
+    let dir = existing(&args.dir, Code::DirNotFound)?;
     // What is validated is the archive, so a file that the module needs cannot be missing from it.
     let scratch = tempfile::tempdir()?;
     let (zip, tree) = (scratch.path().join("module.zip"), scratch.path().join("module"));
-    pack(&args.dir, Contents::Module, &[], &zip)?;
+    pack(&dir, Contents::Module, &[], &zip)?;
     unpack(&zip, &tree, Origin::Source)?;
     job.execute(Order { source: Some(Source::Folder(tree.clone())), ..validate.into() }).await?;
 
@@ -70,7 +67,7 @@ pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result
         Some(place) => to_s3(job, place, &args.name, &version, &archive).await?,
         None if args.to.eq_ignore_ascii_case("gitlab") => {
             let (module, version) = (format!("{}/{}", args.name, args.system), version.clone());
-            blocking(move || to_gitlab(&module, &version, &archive)).await?
+            blocking(move || gitlab::upload(&module, &version, &archive)).await?
         }
         None => {
             return Err(Code::InvalidRequest
@@ -112,72 +109,4 @@ async fn to_s3(job: &Job, place: &str, name: &str, version: &str, archive: &[u8]
         None => format!("s3::https://{bucket_name}.s3.{region}.amazonaws.com/{key}"),
     };
     Ok((source, existing))
-}
-
-/// <https://docs.gitlab.com/api/packages/terraform-modules/>
-fn to_gitlab(module: &str, version: &str, archive: &[u8]) -> Result<(String, Option<String>)> {
-    let needed = |name: &str| {
-        variable(name).ok_or_else(|| {
-            Code::InvalidSettings.error(
-                format!("{name} is not set"),
-                "Run this in a GitLab job, or set CI_API_V4_URL, CI_PROJECT_ID and GITLAB_TOKEN.",
-            )
-        })
-    };
-    let (api, project) = (needed("CI_API_V4_URL")?, needed("CI_PROJECT_ID")?);
-    let (header, token) = variable("GITLAB_TOKEN").map_or_else(
-        || needed("CI_JOB_TOKEN").map(|token| ("JOB-TOKEN", token)),
-        |token| Ok(("PRIVATE-TOKEN", token)),
-    )?;
-    let encoded = |text| utf8_percent_encode(text, URL_UNRESERVED);
-    let url = format!(
-        "{}/projects/{}/packages/terraform/modules/{module}/{}",
-        api.trim_end_matches('/'),
-        encoded(&project),
-        encoded(version)
-    );
-
-    let trust = ureq::tls::TlsConfig::builder().root_certs(ureq::tls::RootCerts::PlatformVerifier).build();
-    let config = ureq::Agent::config_builder()
-        .tls_config(trust)
-        .http_status_as_error(false)
-        .timeout_global(Some(std::time::Duration::from_secs(300)));
-    let client: ureq::Agent = config.build().into();
-    let failed = |what: String| {
-        Code::PublishFailed.error(
-            format!("GitLab, at {url}: {what}"),
-            "Check the project, and that the token may write its package registry.",
-        )
-    };
-
-    // A group may allow duplicates, so GitLab's own refusal cannot be relied on.
-    let login = STANDARD.encode(format!("gitlab-ci-token:{token}"));
-    let mut found = client
-        .get(&url)
-        .header("Authorization", format!("Basic {login}"))
-        .call()
-        .map_err(|error| failed(error.to_string()))?;
-    let existing = match found.status().as_u16() {
-        200 => {
-            let mut bytes = Vec::new();
-            found.body_mut().as_reader().read_to_end(&mut bytes)?;
-            Some(digest::of_bytes(bytes))
-        }
-        404 => {
-            let mut sent = client
-                .put(format!("{url}/file"))
-                .header(header, &token)
-                .send(archive)
-                .map_err(|error| failed(error.to_string()))?;
-            if !sent.status().is_success() {
-                let words = sent.body_mut().read_to_string().unwrap_or_default();
-                return Err(failed(format!("the upload got {}: {}", sent.status(), crate::text::shorten(&words, 500))));
-            }
-            None
-        }
-        _ => return Err(failed(format!("looking for the version got {}", found.status()))),
-    };
-    let [host, group] = [("CI_SERVER_HOST", "HOST"), ("CI_PROJECT_ROOT_NAMESPACE", "GROUP")]
-        .map(|(name, blank)| variable(name).unwrap_or(blank.into()));
-    Ok((format!("{host}/{group}/{module}"), existing))
 }

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Context, state::Outputs, terragrunt::Wrapper};
+use super::from_top;
 use crate::{
-    error::{Code, Error, Result},
-    files,
-    request::relative_path,
+    error::{Code, Result},
+    terraform::state::Outputs,
 };
 
 #[derive(Deserialize)]
-struct Dependency {
+pub(super) struct Dependency {
     config_path: String,
     enabled: Option<bool>,
     skip: Option<bool>,
@@ -26,36 +25,11 @@ struct Dependency {
 #[derive(Default)]
 pub struct Mocks(BTreeMap<String, Dependency>);
 
-/// Asking Terragrunt costs half a second a unit, which most trees can be spared.
-pub fn are_mentioned(cx: &Context) -> Result<bool> {
-    let mentions =
-        |file: &std::path::PathBuf| files::read_text(file).is_ok_and(|content| content.contains("mock_outputs"));
-    Ok(files::under(&cx.tree)?
-        .iter()
-        .filter(|file| file.extension().is_some_and(|ending| ending == "hcl"))
-        .any(mentions))
-}
-
 impl Mocks {
-    pub async fn of(cx: &Context, unit: &str, upstream: &BTreeMap<String, Outputs>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Rendered {
-            dependency: Option<BTreeMap<String, Dependency>>,
-        }
-        let mut wrapper = Wrapper::start(cx, unit, &["render", "--json"], upstream).await?;
-        while let Some(call) = wrapper.next(None).await? {
-            call.finish(true).await;
-        }
-        let rendered: Rendered = serde_json::from_slice(&wrapper.printed)
-            .map_err(|_| Error::internal("terragrunt render printed no configuration"))?;
-        let top = format!("{}/", cx.tree.display());
-        let name = |path: &str| {
-            path.strip_prefix(&top).map_or_else(|| relative_path(unit, path), |inside| relative_path(".", inside))
-        };
-        let dependencies = rendered.dependency.into_iter().flat_map(BTreeMap::into_values);
+    pub(super) fn of(tree: &std::path::Path, unit: &str, dependencies: impl Iterator<Item = Dependency>) -> Self {
         // With `skip_outputs`, the mocks are the values that the user means.
         let read = dependencies.filter(|found| found.enabled != Some(false) && found.skip != Some(true));
-        Ok(Self(read.filter_map(|found| Some((name(&found.config_path)?, found))).collect()))
+        Self(read.filter_map(|found| Some((from_top(tree, unit, &found.config_path)?, found))).collect())
     }
 
     pub fn value(&self, upstream: &str, output: &str) -> Option<&Value> {

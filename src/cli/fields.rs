@@ -1,0 +1,139 @@
+//! The request that a command's flags spell.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    args::{Action, GuardArgs, InputArgs, SourceArgs},
+    locate,
+};
+use crate::{
+    error::{Code, Result},
+    files,
+    request::Request,
+    terraform::parse_hcl,
+};
+
+/// The request, and the folder that is its source.
+pub fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
+    let (mut fields, mut folder) = (action.fields()?, None);
+    let uses_last_applied = |args: &SourceArgs| {
+        matches!(action, Action::Drift { .. }) && args.stack.is_some() && args.dir().is_none() && args.source.is_none()
+    };
+    if let Some(args) = action.source().filter(|args| !uses_last_applied(args)) {
+        let located = locate::locate(args)?;
+        fields.extend([
+            ("dir".to_owned(), json!(located.dir)),
+            ("source".to_owned(), json!(args.source.as_ref().filter(|_| located.folder.is_none()))),
+        ]);
+        folder = located.folder;
+    }
+    Ok((Request::parse(&Value::Object(fields).to_string())?, folder))
+}
+
+impl Action {
+    fn source(&self) -> Option<&SourceArgs> {
+        match self {
+            Self::Plan { source, .. } | Self::Drift { source, .. } | Self::Validate { source } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The request's fields, but for where the source is. Flags that were not given are left out.
+    fn fields(&self) -> Result<Map<String, Value>> {
+        let parts = match self {
+            Self::Plan { source, inputs, replace, destroy, deferred, guards } => {
+                let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
+                vec![own, source.fields()?, inputs.fields(source)?, guards.fields()]
+            }
+            Self::Apply { run, digest, role_arn, runner, guards } => {
+                vec![
+                    json!({"command": "apply", "run_id": run.id(), "digest": digest, "role_arn": role_arn, "runner": runner}),
+                    guards.fields(),
+                ]
+            }
+            Self::Drift { source, inputs, ignore, scheduled_time } => {
+                vec![
+                    json!({"command": "drift", "ignore": ignore, "scheduled_time": scheduled_time}),
+                    source.fields()?,
+                    inputs.fields(source)?,
+                ]
+            }
+            Self::Validate { source } => vec![json!({"command": "validate"}), source.fields()?],
+            Self::Status { run, stack } => vec![json!({"command": "status", "run_id": run.id(), "stack": stack})],
+            Self::Show { run, .. } => vec![json!({"command": "status", "run_id": run.id()})],
+            Self::Unlock { lock_id, run_id, stack, role_arn } => {
+                vec![
+                    json!({"command": "unlock", "lock_id": lock_id, "run_id": run_id, "stack": stack, "role_arn": role_arn}),
+                ]
+            }
+            Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
+            Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
+            Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
+        };
+        let is_given = |value: &Value| ![Value::Null, json!([]), json!({})].contains(value);
+        Ok(parts
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .filter(|(_, value)| is_given(value))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect())
+    }
+}
+
+impl SourceArgs {
+    fn fields(&self) -> Result<Value> {
+        Ok(
+            json!({"stack": self.stack, "engine": self.engine, "lockfile": self.lockfile, "env": pairs("env", &self.env)?, "secrets": pairs("secret", &self.secret)?}),
+        )
+    }
+}
+
+impl InputArgs {
+    fn fields(&self, source: &SourceArgs) -> Result<Value> {
+        Ok(
+            json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
+            "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
+        )
+    }
+}
+
+impl GuardArgs {
+    fn fields(&self) -> Value {
+        json!({"protect": self.protect, "max_destroy": self.max_destroy})
+    }
+}
+
+fn pairs(flag: &str, given: &[String]) -> Result<Map<String, Value>> {
+    let pair = |text: &String| text.split_once('=').map(|(name, value)| (name.to_owned(), value.into()));
+    given.iter().map(pair).collect::<Option<_>>().ok_or_else(|| {
+        Code::InvalidRequest
+            .error(format!("a value of --{flag} has no ="), format!("Write --{flag} NAME=VALUE, once for each name."))
+    })
+}
+
+/// As in Terraform, each is a setting or a file of them, and the later one wins.
+fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, Value>> {
+    let top = source.source.as_deref().filter(|place| !place.starts_with("s3://")).unwrap_or_default();
+    let dir = Path::new(top).join(source.dir().cloned().unwrap_or_default());
+    let mut settings = Map::new();
+    for item in given {
+        if let Some((name, value)) = item.split_once('=') {
+            settings.insert(name.to_owned(), value.into());
+            continue;
+        }
+        let file = dir.join(item);
+        let invalid = |why: &str| {
+            Code::InvalidRequest.error(
+                format!("--backend-config names the file {}, which {why}", file.display()),
+                "Give NAME=VALUE, or a file of `name = value` lines, relative to DIR.",
+            )
+        };
+        let content = files::read_text(&file).map_err(|_| invalid("cannot be read"))?;
+        let Some(Value::Object(found)) = parse_hcl(&file, &content) else { return Err(invalid("does not parse")) };
+        settings.extend(found);
+    }
+    Ok(settings)
+}

@@ -1,0 +1,52 @@
+//! Printing a run.
+
+use super::args::Global;
+use super::terminal;
+use super::terminal::print;
+use crate::{
+    error::{Code, Result},
+    outcome::{NONE, Status},
+    run::{Answer, Job},
+    store::layout,
+};
+use serde_json::json;
+use std::process::ExitCode;
+
+pub async fn answer(job: &Job, global: &Global, Answer { outcome, details }: &Answer) -> Result<()> {
+    if global.json {
+        details.iter().for_each(|line| eprintln!("{line}"));
+        print(format!("{:#}\n", json!(outcome)));
+        return Ok(());
+    }
+    if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::NeedsApproval | Status::Drifted)
+        && outcome.run_id != NONE
+    {
+        print(terminal::changes(&job.summary(&outcome.run_id).await?));
+    }
+    print(terminal::result(outcome, details));
+    Ok(())
+}
+
+pub async fn run(job: &Job, run_id: &str, open: bool, file: Option<&str>) -> Result<ExitCode> {
+    let summary = job.summary(run_id).await?;
+    let read = async |name: &str| {
+        job.store.get(&layout::report(run_id, name)).await.map(|found| found.map(|(bytes, _)| bytes))
+    };
+    if open {
+        let link = &summary.outcome.report_url;
+        open::that_detached(link).map_err(|error| {
+            Code::IoError.error(format!("no browser could be opened: {error}"), format!("Open {link} yourself."))
+        })?;
+    } else if let Some(name) = file {
+        print(read(name).await?.ok_or_else(|| {
+            Code::RunNotFound.error(format!("run {run_id} has no {name}"), "An apply writes apply.txt when it ends.")
+        })?);
+    } else {
+        print(read("plan.txt").await?.unwrap_or_default());
+        match read("apply.txt").await? {
+            Some(applied) => print([b"\n", &applied[..]].concat()),
+            None => print(format!("\n{}", terminal::result(&summary.outcome, &[]))),
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,39 @@
+//! For the benchmark: every format from a plan's JSON, with no store and no Terraform.
+
+use crate::{
+    change::{
+        Plan,
+        graph::Dependencies,
+        warnings::{self},
+    },
+    error::Result,
+    outcome::{NONE, Outcome, Status},
+    redact::Secrets,
+    report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
+    store::document,
+};
+use jiff::Timestamp;
+
+/// Returns their total size.
+pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<usize> {
+    let secrets = Secrets::default();
+    let (plan, graph) =
+        (Plan::parse(&fs_err::read(json)?, &secrets)?, Dependencies::from_dot(&fs_err::read_to_string(dot)?));
+    let (created, engine) = (Timestamp::now(), "terraform");
+    let heading = Heading {
+        is_drift: false,
+        run_id: NONE,
+        digest: NONE,
+        stack: None,
+        dir: ".",
+        revision: None,
+        engine,
+        created,
+        expires: None,
+        refusal: None,
+    };
+    let unit = UnitPlan { name: ".", depends_on: &[], deferred: None, plan: &plan, graph: &graph };
+    let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
+    let summary = document::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
+    Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
+}

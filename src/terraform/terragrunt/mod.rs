@@ -1,0 +1,81 @@
+//! Real Terragrunt, with this binary as its engine.
+
+mod discover;
+mod mocks;
+mod rendered;
+pub mod shim;
+mod wrapper;
+
+pub use discover::{dependency_cycle, discover};
+pub use mocks::Mocks;
+pub use rendered::{Mentions, Rendered};
+pub(super) use wrapper::{Handover, Wrapper};
+
+use std::path::Path;
+
+use tokio::process::Command;
+
+use crate::{
+    error::{Code, Error, Result},
+    files,
+    request::{EngineKind, relative_path},
+    terraform::{
+        Context, config, git,
+        process::Finished,
+        root::{PROFILE_HINT, out_of_time},
+    },
+};
+
+const CONFIG: &str = "terragrunt.hcl";
+
+pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
+    dir.join(CONFIG).is_file()
+        || (!config::has_terraform_files(dir, engine)
+            && files::under(dir).is_ok_and(|files| files.iter().any(|file| file.ends_with(CONFIG))))
+}
+
+/// The unit that a working folder belongs to.
+pub fn unit_of(dir: &Path) -> &Path {
+    dir.ancestors().find(|dir| dir.ends_with(".terragrunt-cache")).and_then(Path::parent).unwrap_or(dir)
+}
+
+/// A path that Terragrunt printed, absolute or relative to `base`, as seen from the top of the source.
+fn from_top(tree: &Path, base: &str, path: &str) -> Option<String> {
+    match Path::new(path).strip_prefix(tree) {
+        Ok(inside) => relative_path(".", &inside.to_string_lossy()),
+        Err(_) => relative_path(base, path),
+    }
+}
+
+pub(super) async fn command(cx: &Context, dir: &Path) -> Result<Command> {
+    // `get_repo_root()` asks git, and a source zip has no repository.
+    let repository = cx.tree.join(".git");
+    if !repository.join("HEAD").exists() {
+        ["objects", "refs"].iter().try_for_each(|part| fs_err::create_dir_all(repository.join(part)))?;
+        fs_err::write(repository.join("HEAD"), "ref: refs/heads/main\n")?;
+    }
+    let mut command = Command::new(cx.tools.terragrunt().await?);
+    command.current_dir(dir).env_clear().envs(&cx.env).env_remove("TG_DOWNLOAD_DIR").env_remove("TG_PROVIDER_CACHE");
+    let switches = [
+        "TG_NON_INTERACTIVE",
+        "TG_NO_COLOR",
+        "TG_TF_FORWARD_STDOUT",
+        "TG_NO_AUTO_PROVIDER_CACHE_DIR",
+        "TG_NO_AUTO_APPROVE",
+        "TG_NO_TIPS",
+    ];
+    command.envs(switches.map(|name| (name, "true"))).env("TG_LOG_LEVEL", "error").env("TG_LOG_FORMAT", "bare");
+    Ok(command)
+}
+
+fn failure(finished: &Finished) -> Error {
+    if finished.interrupted {
+        return out_of_time("terragrunt");
+    }
+    let words = finished.stderr.trim();
+    let hint = words.contains("shared config profile").then(|| PROFILE_HINT.to_owned()).or_else(|| git::hint(words));
+    Code::TerragruntFailed.error(
+        format!("terragrunt failed ({}):\n{words}", finished.status),
+        hint.unwrap_or_else(|| "Correct the Terragrunt configuration or the hook that it names.".into()),
+    )
+}
