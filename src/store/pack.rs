@@ -21,7 +21,7 @@ pub enum Contents {
     Source,
     /// As `Source`, and less what must never be published: state and variable values.
     Module,
-    /// A planned tree, less the providers.
+    /// A planned tree, less the providers and where this machine keeps them.
     Bundle,
 }
 
@@ -34,7 +34,7 @@ impl Contents {
         let dropped = match self {
             Self::Source => working_file(),
             Self::Module => working_file() || private(),
-            Self::Bundle => path.ends_with(".terraform/providers"),
+            Self::Bundle => path.ends_with(".terraform/providers") || path.ends_with(".terraform/plugin_path"),
         };
         !dropped && name != ".git" && !left_out.iter().any(|other| other == path)
     }

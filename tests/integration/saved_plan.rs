@@ -78,7 +78,7 @@ fn the_bundle_carries_the_tree_as_plan_left_it_to_the_same_path() {
     let bundle = world.bundle(&plan);
     assert!(
         bundle.0.contains_key("src/.terraform.lock.hcl")
-            && bundle.0.keys().all(|name| !name.contains("terraform-provider"))
+            && bundle.0.keys().all(|name| !name.contains("terraform-provider") && !name.ends_with("plugin_path"))
     );
 
     let elsewhere = world.path("another-work-dir");

@@ -97,7 +97,7 @@ fn a_tree_is_deployed_changed_checked_and_destroyed() {
     let removed = world.plan(&sandbox, &without_c, request).ok();
     assert_eq!(
         (text(&removed["status"]), world.warning_codes(&removed)),
-        ("no_changes", vec!["removed_unit".to_owned()])
+        ("no_changes", ["runs_code", "removed_unit"].map(String::from).into())
     );
 
     applied_in_order(&world);
