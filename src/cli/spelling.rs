@@ -2,7 +2,10 @@
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, error::ErrorKind};
+use clap::{
+    CommandFactory, Parser,
+    error::{ContextKind, ErrorKind},
+};
 
 use super::args::Cli;
 
@@ -17,6 +20,19 @@ const NOT_TAKEN: &[(&str, &str)] = &[
     ("lock", "a plan never takes the lock, and an apply always does"),
     ("refresh-only", "`tfrelay drift` shows what has changed outside Terraform"),
     ("upgrade", "the committed lock file decides. Run `terraform init -upgrade`, and commit it"),
+];
+
+/// The same for Terraform's commands.
+const NO_SUCH_COMMAND: &[(&str, &str)] = &[
+    ("destroy", "use `tfrelay plan --destroy`, then `tfrelay apply`"),
+    ("init", "`tfrelay plan` does that itself"),
+    ("fmt", "`tfrelay validate` checks the formatting, and `terraform fmt` mends it"),
+    ("import", "write an `import` block, then plan and apply"),
+    ("refresh", "`tfrelay drift` shows what has changed outside Terraform"),
+    ("output", "`terraform output` reads the same state"),
+    ("state", "`terraform state` works on the same state"),
+    ("force-unlock", "use `tfrelay unlock`"),
+    ("version", "use `tfrelay --version`"),
 ];
 
 /// Takes `-flag` for `--flag`, and a command in any letter case.
@@ -39,5 +55,13 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
         }
         Ok(arg)
     };
-    Cli::try_parse_from(args.map(respell).collect::<Result<Vec<OsString>, _>>()?)
+    Cli::try_parse_from(args.map(respell).collect::<Result<Vec<OsString>, _>>()?).map_err(with_counterpart)
+}
+
+fn with_counterpart(error: clap::Error) -> clap::Error {
+    let typed = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).unwrap_or_default();
+    match NO_SUCH_COMMAND.iter().find(|(name, _)| typed.eq_ignore_ascii_case(name)) {
+        Some((name, instead)) => clap::Error::raw(error.kind(), format!("there is no `tfrelay {name}`: {instead}\n")),
+        None => error,
+    }
 }

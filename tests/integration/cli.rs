@@ -85,6 +85,7 @@ fn errors_name_the_cause_and_the_next_step() {
     assert_has(fail(&mut world.cli("project", &["plan", "--destory"])), &["--destroy"]);
     assert_has(fail(&mut world.cli("project", &["plan", "-tagret=a.b"])), &["--target"]);
     assert_has(fail(&mut world.cli("project", &["apply", "-auto-approve"])), &["--run-id and --digest"]);
+    assert_has(fail(&mut world.cli("project", &["destroy"])), &["tfrelay plan --destroy"]);
     let failed = world.cli("project", &["plan", "nowhere", "--json"]).output().unwrap();
     assert_eq!(json_of(&failed.stdout.into())["errorType"], "dir_not_found");
     assert_has(succeed(&mut world.cli("", &["completions", "bash"])), &["--var-file"]);
