@@ -1,8 +1,9 @@
 //! Printing a run.
 
-use super::args::Global;
-use super::terminal;
-use super::terminal::print;
+use super::{
+    args::Global,
+    terminal::{self, print},
+};
 use crate::{
     error::{Code, Result},
     outcome::{NONE, Status},

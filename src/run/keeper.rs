@@ -1,7 +1,10 @@
 //! Owning a journal: claiming it, writing it as it changes, and giving it back.
 
-use super::journal::{Journal, Phase, UnitLog};
-use super::{Job, budget::Budget};
+use super::{
+    Job,
+    budget::Budget,
+    journal::{Journal, Phase, UnitLog},
+};
 use crate::{
     error::{Code, Result},
     store::{Store, layout},

@@ -1,9 +1,9 @@
 //! Fetching what the last job of its kind used, before the source says what this one needs.
 
 use super::ProviderStore;
-use crate::provider::lock_file::LockFile;
 use crate::{
     digest, files,
+    provider::lock_file::LockFile,
     request::EngineKind,
     store::{Body, document},
 };

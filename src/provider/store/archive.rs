@@ -1,10 +1,10 @@
 //! A provider's copy in the store: one compressed archive, and a record that points to it.
 
 use super::{ProviderStore, Record};
-use crate::provider::hash;
 use crate::{
-    error::{Error, Result},
+    error::{Code, Error, Result},
     files,
+    provider::hash,
     store::Body,
     task::blocking,
 };
@@ -26,7 +26,7 @@ impl ProviderStore {
         });
         match fetched.await {
             Ok((h1, dir)) if h1 == record.h1 => Ok(Some(dir)),
-            Err(error) if error.code == crate::error::Code::DiskFull => Err(error),
+            Err(error) if error.code == Code::DiskFull => Err(error),
             _ => {
                 self.log.say(format!("the stored copy of {address} is damaged; fetching it anew"));
                 // Without its record it counts as absent, and the next upload replaces it.
