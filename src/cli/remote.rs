@@ -21,7 +21,7 @@ pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option
         job.log.say(format!("uploading {}", folder.display()));
         let zip = tempfile::NamedTempFile::new()?;
         Source::Folder(folder).fetch(job, zip.path()).await?;
-        let key = layout::uploaded_source(&digest::of_file(zip.path())?);
+        let key = layout::uploaded_source(&digest::of_file_off_thread(zip.path()).await?);
         job.store.put(&key, Body::File(zip.path())).await?;
         request.source = Some(job.store.location(&key));
     }

@@ -27,19 +27,12 @@ pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Value> {
 
     let condition = record["requestContext"]["condition"].as_str().unwrap_or("no reason given");
     let message = record["responsePayload"]["errorMessage"].as_str().unwrap_or_default();
-    let mut cause =
-        format!("the function ended without answering ({condition}). {}", crate::text::shorten(message, 500));
+    let cause = format!("the function ended without answering ({condition}). {}", crate::text::shorten(message, 500));
     // The job is failed whether or not the store can say more.
     let looking = left_behind(invocation, &job_id, JobData::deserialize(&event["data"]).ok());
-    cause.extend(
-        tokio::time::timeout(invocation.time_left() / 2, looking)
-            .await
-            .ok()
-            .flatten()
-            .map(|account| format!("\n{account}")),
-    );
+    let account = tokio::time::timeout(invocation.time_left() / 2, looking).await.ok().flatten();
     let fix = "If memory ran out, give the function more. Retry the action: an apply does not run its plan again, but frees its lock and writes import blocks for what the state lacks.";
-    report(invocation, &job_id, Err(Code::Killed.error(cause, fix))).await
+    report(invocation, &job_id, Err(Code::Killed.error(cause, fix).noting(account))).await
 }
 
 async fn taken_by(invocation: &Invocation, request_id: &str) -> Result<Option<String>> {

@@ -118,8 +118,11 @@ fn command_named(word: &str) -> Result<Command> {
 fn not_json(input: &str, error: &serde_json::Error) -> Error {
     let single_quotes =
         (input.contains('\'') && !input.contains('"')).then_some("Replace the single quotes with double ones.");
-    let error = invalid(format!("the request is not JSON: {error}"));
-    lenient::slip(input).or(single_quotes).map_or(error.clone(), |fix| error.code.error(error.cause, fix))
+    let cause = format!("the request is not JSON: {error}");
+    match lenient::slip(input).or(single_quotes) {
+        Some(fix) => Code::InvalidRequest.error(cause, fix),
+        None => invalid(cause),
+    }
 }
 
 fn invalid(cause: impl Into<String>) -> Error {

@@ -1,11 +1,7 @@
 //! For the benchmark: every format from a plan's JSON, with no store and no Terraform.
 
 use crate::{
-    change::{
-        Plan,
-        graph::Dependencies,
-        warnings::{self},
-    },
+    change::{Plan, graph::Dependencies, warnings},
     error::Result,
     outcome::{NONE, Outcome, Status},
     redact::Secrets,

@@ -1,4 +1,4 @@
-//! A folder as a reproducible zip.
+//! A folder as a reproducible zip or tar.
 
 use std::{
     io::{self, BufWriter, Write},
@@ -91,6 +91,18 @@ pub fn zip_of(files: &[(&str, Vec<u8>)]) -> Result<Vec<u8>> {
         zip.write_all(bytes)?;
     }
     Ok(zip.finish().map_err(zip_error)?.into_inner())
+}
+
+/// Writes every file below `root` as a tar, and returns their total size. The same files always give the same bytes.
+pub fn write_tar(root: &Path, to: impl Write) -> Result<u64> {
+    let (mut tar, mut size) = (tar::Builder::new(to), 0);
+    tar.mode(tar::HeaderMode::Deterministic);
+    for file in files::under(root)? {
+        size += fs_err::metadata(&file)?.len();
+        tar.append_path_with_name(&file, file.strip_prefix(root).map_err(Error::internal)?)?;
+    }
+    tar.finish()?;
+    Ok(size)
 }
 
 fn options(name: &str) -> SimpleFileOptions {

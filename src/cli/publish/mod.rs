@@ -10,14 +10,13 @@ use super::{args::PublishArgs, locate::existing};
 use crate::{
     aws::s3::Bucket,
     digest,
-    error::{Code, Error, Result},
-    files,
+    error::{Code, Result},
     request::Request,
     run::{Job, Order, source::Source},
     settings::variable,
     store::{
         Body, Condition,
-        pack::{Contents, pack},
+        pack::{Contents, pack, write_tar},
         unpack::{Origin, unpack},
     },
     task::blocking,
@@ -85,12 +84,9 @@ pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result
 
 /// The same bytes for the same files. Links become copies, which every consumer can unpack.
 fn tar_gz(tree: &Path) -> Result<Vec<u8>> {
-    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
-    tar.mode(tar::HeaderMode::Deterministic);
-    for file in files::under(tree)? {
-        tar.append_path_with_name(&file, file.strip_prefix(tree).map_err(Error::internal)?)?;
-    }
-    Ok(tar.into_inner()?.finish()?)
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    write_tar(tree, &mut packed)?;
+    Ok(packed.finish()?)
 }
 
 /// The module's source, and the hash of what that version held before.

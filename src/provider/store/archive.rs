@@ -2,10 +2,9 @@
 
 use super::{ProviderStore, Record};
 use crate::{
-    error::{Code, Error, Result},
-    files,
+    error::{Code, Result},
     provider::hash,
-    store::Body,
+    store::{Body, pack::write_tar},
     task::blocking,
 };
 use std::path::{Path, PathBuf};
@@ -58,13 +57,8 @@ impl ProviderStore {
 
 fn compress(dir: &Path, scratch: &Path) -> Result<(tempfile::NamedTempFile, u64)> {
     let archive = tempfile::NamedTempFile::new_in(scratch)?;
-    let mut tar = tar::Builder::new(zstd::Encoder::new(archive.as_file(), 1)?);
-    tar.mode(tar::HeaderMode::Deterministic);
-    let (dir, mut size) = (fs_err::canonicalize(dir)?, 0);
-    for file in files::under(&dir)? {
-        size += fs_err::metadata(&file)?.len();
-        tar.append_path_with_name(&file, file.strip_prefix(&dir).map_err(Error::internal)?)?;
-    }
-    tar.into_inner()?.finish()?;
+    let mut packed = zstd::Encoder::new(archive.as_file(), 1)?;
+    let size = write_tar(&fs_err::canonicalize(dir)?, &mut packed)?;
+    packed.finish()?;
     Ok((archive, size))
 }

@@ -4,8 +4,8 @@ use super::{Applying, damage::Damage, lock::unreadable_lock};
 use crate::{
     change::{Action, Plan},
     error::{Code, Error, Result},
-    run::Host,
     run::{
+        Host,
         journal::{Step, UnitLog, UnitState},
         manifest::Unit,
     },
@@ -68,12 +68,12 @@ impl Applying<'_> {
             &Finished { interrupted: false, stdout: Vec::new(), stderr: finished.stderr.clone(), ..*finished },
         );
         let age = jiff::Timestamp::now().duration_since(self.approved.manifest.created).as_mins();
-        error.cause += &format!("\nFinished: {}.", text::list(damage.finished.iter().map(|step| &step.address), NAMED));
         if age >= 5 {
             error.fix +=
                 &format!(" The plan was {age} minutes old; any short-lived token that it read may have expired.");
         }
-        Err(error.noting(lock_note))
+        let done = text::list(damage.finished.iter().map(|step| &step.address), NAMED);
+        Err(error.noting(format!("Finished: {done}.")).noting(lock_note))
     }
 
     /// An earlier invocation died or ran out of time with Terraform at work. The plan is never started again.

@@ -4,10 +4,7 @@ use super::{CONFIG, command, failure};
 use crate::{
     error::{Code, Error, Result},
     request::relative_path,
-    terraform::{
-        Context,
-        process::{self},
-    },
+    terraform::{Context, process},
 };
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
