@@ -4,7 +4,7 @@ use std::{io, process::ExitStatus, time::Duration};
 
 use nix::{
     errno::Errno,
-    sys::signal::{Signal, kill, killpg},
+    sys::signal::{SigHandler, Signal, kill, killpg, signal},
     unistd::Pid,
 };
 use tokio::{
@@ -26,11 +26,14 @@ pub struct Group {
 impl Group {
     pub async fn spawn(command: &mut Command) -> io::Result<Self> {
         command.process_group(0);
-        #[cfg(target_os = "linux")]
-        // SAFETY: prctl is a bare system call, which is safe between fork and exec.
+        // SAFETY: both are bare system calls, which are safe between fork and exec.
         unsafe {
             command.pre_exec(|| {
+                // A shell's background job ignores SIGINT. A child that inherited that would
+                // miss a drain that came before it had set its own handler.
+                signal(Signal::SIGINT, SigHandler::SigDfl)?;
                 // Some sandboxes forbid it; those end all their processes together anyway.
+                #[cfg(target_os = "linux")]
                 let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
                 Ok(())
             });

@@ -99,3 +99,26 @@ pub async fn run_by_line(mut command: Command, brakes: &Brakes, mut on_line: imp
         interrupted,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use nix::sys::signal::{SigHandler, Signal, signal};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_drain_ends_a_child_that_would_inherit_an_ignored_sigint() {
+        let mut command = Command::new("sleep");
+        command.arg("20");
+        // SAFETY: `signal` is safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigIgn).map(drop)?));
+        }
+        let brakes = Brakes::default();
+        brakes.drain.cancel();
+        let finished = run(command, &brakes).await.unwrap();
+        assert_eq!((finished.status.signal(), finished.interrupted), (Some(Signal::SIGINT as i32), true));
+    }
+}
