@@ -87,7 +87,7 @@ fn errors_name_the_cause_and_the_next_step() {
     assert_has(fail(&mut world.cli("project", &["apply", "-auto-approve"])), &["--run-id and --digest"]);
     assert_has(fail(&mut world.cli("project", &["destroy"])), &["tfrelay plan --destroy"]);
     let failed = world.cli("project", &["plan", "nowhere", "--json"]).output().unwrap();
-    assert_eq!(json_of(&failed.stdout.into())["errorType"], "dir_not_found");
+    assert_eq!(json_of(&failed.stdout)["errorType"], "dir_not_found");
     assert_has(succeed(&mut world.cli("", &["completions", "bash"])), &["--var-file"]);
     assert_has(succeed(&mut world.cli("", &["--help"])), &["Examples:"]);
     assert!(world.take_calls().is_empty());

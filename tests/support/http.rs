@@ -81,6 +81,6 @@ pub fn header<'a>(request: &'a Request, name: &str) -> &'a str {
     request.headers().get(name).map_or("", |value| value.to_str().unwrap())
 }
 
-pub fn json_of(body: &Bytes) -> Value {
+pub fn json_of(body: &[u8]) -> Value {
     serde_json::from_slice(body).unwrap_or_default()
 }

@@ -199,6 +199,12 @@ impl World {
         )
     }
 
+    /// Null if the run has none.
+    pub fn journal(&self, result: &Value) -> Value {
+        let found = self.aws.get(&format!("{}/private/journal/{}.json", self.store, text(&result["run_id"])));
+        found.map(|bytes| super::http::json_of(&bytes)).unwrap_or_default()
+    }
+
     pub fn summary(&self, result: &Value) -> Value {
         serde_json::from_str(&self.report(result, "summary.json")).unwrap()
     }
