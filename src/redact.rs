@@ -1,6 +1,10 @@
 //! Known secrets, and text from which they have been removed.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    sync::Arc,
+};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{
@@ -9,7 +13,7 @@ use base64::{
 };
 use parking_lot::Mutex;
 use percent_encoding::utf8_percent_encode;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::text::URL_UNRESERVED;
@@ -32,6 +36,11 @@ impl Clean {
     /// A run id, a digest or a unit's path. Programs compare these, and none is made from a value.
     pub fn identifier(name: &str) -> Self {
         Self(name.to_owned())
+    }
+
+    /// Text from a summary, which was redacted before it was stored.
+    pub fn published(text: &str) -> Self {
+        Self(text.to_owned()).printable()
     }
 
     /// Cutting comes after masking, or half of a secret would be left.
@@ -116,24 +125,53 @@ impl Secrets {
 pub struct Redactor {
     forms: AhoCorasick,
     short: HashSet<String>,
+    masked: Option<Mutex<Masked>>,
+}
+
+/// What a redactor has masked. That is enough to mask the same texts again in the same way, and it
+/// holds no secret that is not in those texts already.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Masked {
+    parts: BTreeSet<String>,
+    short_values: BTreeSet<String>,
+}
+
+impl From<&Masked> for Redactor {
+    fn from(masked: &Masked) -> Self {
+        let parts = masked.parts.iter().map(String::as_str).filter(|part| part.chars().count() >= SHORTEST);
+        Self::searching(parts, masked.short_values.iter())
+    }
 }
 
 impl Redactor {
     fn new(secrets: &HashSet<String>) -> Self {
         let (long, short): (Vec<_>, Vec<_>) = secrets.iter().partition(|secret| secret.chars().count() >= SHORTEST);
         let forms: HashSet<String> = long.into_iter().flat_map(|secret| forms(secret)).collect();
+        Self::searching(forms.iter().flat_map(|form| pieces(form)), short.into_iter())
+    }
+
+    fn searching<'a>(parts: impl Iterator<Item = &'a str>, short: impl Iterator<Item = &'a String>) -> Self {
         let forms = AhoCorasick::builder()
             .kind(Some(AhoCorasickKind::ContiguousNFA))
             .dense_depth(1)
-            .build(forms.iter().flat_map(|form| pieces(form)))
+            .build(parts)
             .expect("the secrets of one job fit an automaton");
-        Self { forms, short: short.into_iter().cloned().collect() }
+        Self { forms, short: short.cloned().collect(), masked: None }
+    }
+
+    /// What `work` returns, and what it had masked.
+    pub fn recording<T>(&self, work: impl FnOnce(&Self) -> T) -> (T, Masked) {
+        let recorder = Self { forms: self.forms.clone(), short: self.short.clone(), masked: Some(Mutex::default()) };
+        (work(&recorder), recorder.masked.unwrap_or_default().into_inner())
     }
 
     pub fn text(&self, text: &str) -> Clean {
         // Overlapping matches are merged, so that one secret cannot shield the rest of another.
         let mut spans: Vec<(usize, usize)> = Vec::new();
         for found in self.forms.find_overlapping_iter(text) {
+            if let Some(masked) = &self.masked {
+                masked.lock().parts.insert(text[found.range()].to_owned());
+            }
             let mut start = found.start();
             while let Some((earlier, _)) = spans.pop_if(|(_, end)| *end >= start) {
                 start = start.min(earlier);
@@ -151,7 +189,13 @@ impl Redactor {
 
     /// A whole value, which is masked even when it is a very short secret.
     pub fn value(&self, value: &str) -> Clean {
-        if self.short.contains(value) { MASK.into() } else { self.text(value) }
+        if !self.short.contains(value) {
+            return self.text(value);
+        }
+        if let Some(masked) = &self.masked {
+            masked.lock().short_values.insert(value.to_owned());
+        }
+        MASK.into()
     }
 
     /// Only the keys of an address come from values. The rest is source code, and stays readable.
@@ -163,7 +207,7 @@ impl Redactor {
     pub fn json(&self, value: &Value) -> Value {
         match value {
             Value::String(text) => Value::String(self.value(text).0),
-            Value::Number(number) if self.forms.is_match(number.as_str()) => MASK.into(),
+            Value::Number(number) if self.text(number.as_str()).0 != number.as_str() => MASK.into(),
             Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
             Value::Object(map) => map.iter().map(|(key, item)| (self.text(key).0, self.json(item))).collect(),
             other => other.clone(),
@@ -247,6 +291,18 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::text::seeded())]
+
+        #[test]
+        fn what_was_masked_is_enough_to_mask_the_same_again(
+            secrets in prop::collection::vec("[ab1é]{1,6}", 0..6), texts in prop::collection::vec("[ab1é]{0,14}", 0..6),
+        ) {
+            let mask_all = |redactor: &Redactor| texts.iter().map(|text| redactor.value(text)).collect::<Vec<_>>();
+            let known = knowing(&secrets.iter().map(String::as_str).collect::<Vec<_>>());
+            let (first, masked) = known.redactor().recording(mask_all);
+            prop_assert_eq!(first, mask_all(&Redactor::from(&masked)));
+            let mut recorded = masked.parts.iter().chain(&masked.short_values);
+            prop_assert!(recorded.all(|part| texts.iter().any(|text| text.contains(part))));
+        }
 
         #[test]
         fn no_form_of_a_secret_survives(

@@ -27,7 +27,6 @@ use crate::{
 pub struct Heading<'a> {
     pub is_drift: bool,
     pub run_id: &'a str,
-    pub digest: &'a str,
     pub stack: Option<&'a str>,
     pub dir: &'a str,
     pub revision: Option<&'a str>,
@@ -56,7 +55,7 @@ pub struct Report {
     has_changes: bool,
     counts: Counts,
     tally: BTreeMap<Action, usize>,
-    warnings: Vec<(&'static str, Clean)>,
+    warnings: Vec<(WarningCode, Clean)>,
     units: Vec<Unit>,
     unit_order: Option<Drawing>,
 }
@@ -95,13 +94,11 @@ impl Report {
         ];
         let mut facts: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some((name, clean(&value?)))).collect();
         facts.push(("Run", Clean::identifier(heading.run_id)));
-        facts.extend((heading.digest != crate::outcome::NONE).then(|| ("Digest", Clean::identifier(heading.digest))));
 
         let actions = || plans.iter().flat_map(|unit| &unit.plan.changes).map(|change| change.action);
         let mut tally = BTreeMap::new();
         actions().for_each(|action| *tally.entry(action).or_default() += 1);
-        let mut warnings: Vec<(WarningCode, Clean)> =
-            warnings.iter().map(|warning| (warning.code, clean(&warning.message))).collect();
+        let mut warnings: Vec<_> = warnings.iter().map(|warning| (warning.code, clean(&warning.message))).collect();
         warnings.sort_by_key(|(code, _)| *code);
         let mut numbers = 0..;
         Self {
@@ -112,10 +109,24 @@ impl Report {
             has_changes: plans.iter().any(|unit| unit.plan.has_changes() || unit.deferred.is_some()),
             counts: Counts::of(actions()),
             tally,
-            warnings: warnings.into_iter().map(|(code, message)| (code.into(), message)).collect(),
+            warnings,
             units: plans.iter().map(|unit| Unit::new(unit, &mut numbers, redactor)).collect(),
             unit_order: graph::of_units(plans, redactor),
         }
+    }
+
+    /// Apart from the heading, since the bundle is packed after the report is redacted.
+    pub fn add_digest(&mut self, digest: &str) {
+        self.facts.push(("Digest", Clean::identifier(digest)));
+    }
+
+    /// Takes over the warnings that cannot be worked out again from the bundle.
+    pub fn add_external_warnings(&mut self, published: &summary::Summary) {
+        for code in [WarningCode::PolicyWarning, WarningCode::RemovedUnit] {
+            let notices = published.warnings.iter().filter(|notice| notice.code == code.to_string());
+            self.warnings.extend(notices.map(|notice| (code, Clean::published(&notice.message))));
+        }
+        self.warnings.sort_by_key(|(code, _)| *code);
     }
 
     fn changes(&self) -> impl Iterator<Item = (&Unit, &Change)> {

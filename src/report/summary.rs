@@ -6,11 +6,10 @@ use super::{Report, line};
 use crate::{
     change::Action,
     outcome::{Outcome, Status},
-    redact::{Clean, MASK},
-    text,
+    redact::Clean,
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -21,14 +20,14 @@ pub struct Summary {
     pub warnings: Vec<Notice>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub unit: String,
     pub address: String,
     pub action: Action,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub code: String,
     pub message: String,
@@ -70,19 +69,8 @@ impl Summary {
             warnings: report
                 .warnings
                 .iter()
-                .map(|(code, message)| Notice { code: (*code).into(), message: message.to_string() })
+                .map(|(code, message)| Notice { code: code.to_string(), message: message.to_string() })
                 .collect(),
         }
-    }
-
-    /// Whether these are the published changes, in the plan's order. A masked part stands for anything.
-    pub fn lists<'a>(&self, changes: impl Iterator<Item = (&'a str, &'a str, Action)>) -> bool {
-        let mut published = self.changes.iter();
-        let mut changes = changes;
-        changes.all(|(unit, address, action)| {
-            published.next().is_some_and(|entry| {
-                entry.unit == unit && entry.action == action && text::matches(&entry.address, MASK, address)
-            })
-        }) && published.next().is_none()
     }
 }

@@ -17,7 +17,6 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
     let heading = Heading {
         is_drift: false,
         run_id: "r",
-        digest: "d",
         stack: None,
         dir: ".",
         revision: None,
@@ -30,7 +29,7 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
     let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
     let summary = Summary::of(&report, Outcome::bare(Status::Planned, "-"), None);
     assert!(summary.outcome.summary.chars().count() < 400 && !summary.outcome.summary.contains(['\n', '"']));
-    assert!(summary.lists(plan.changes.iter().map(|change| (".", change.address.as_str(), change.action))));
+    assert!(summary.changes.iter().map(|entry| entry.action).eq(plan.changes.iter().map(|change| change.action)));
     [html::render(&report).unwrap(), markdown::render(&report, "link"), json!(summary).to_string()]
 }
 

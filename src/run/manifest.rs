@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Code, Result},
+    redact::Masked,
     request::Request,
     store::{document, unpack::read_entry},
     terraform::state::Revision,
@@ -33,6 +34,8 @@ pub struct Manifest {
     pub terragrunt: bool,
     /// In dependency order.
     pub units: Vec<Unit>,
+    /// What the reports mask, so that apply can render them again. Release 0.1.0 did not record it.
+    pub masked: Option<Masked>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -19,7 +19,6 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
     let heading = Heading {
         is_drift: false,
         run_id: NONE,
-        digest: NONE,
         stack: None,
         dir: ".",
         revision: None,

@@ -41,19 +41,46 @@ fn a_stale_expired_or_altered_plan_is_refused() {
         format!("{}/reports/{run_id}/summary.json", world.store),
     );
     let other_tree = Files::of_zip(&world.aws.get(&bundle).unwrap()).with("src/extra.tf", "").zip();
-    for (key, altered) in
-        [(&bundle, other_tree), (&summary, world.aws.read(&summary).replace(".current", ".harmless").into_bytes())]
-    {
-        let original = world.aws.get(key).unwrap();
-        world.aws.put(key, altered);
-        sandbox.invoke(&apply).failure("plan_altered");
-        world.aws.put(key, original);
+    let page = |name: &str, old: &str, new: &str| {
+        let key = summary.replace("summary.json", name);
+        (world.aws.read(&key).replace(old, new).into_bytes(), key, name.to_owned())
+    };
+    for (altered, key, named) in [
+        (other_tree, bundle, "bundle".into()),
+        page("summary.json", ".current", ".harmless"),
+        page("summary.json", ".current", ".(sensitive)"),
+        page("summary.json", "1 to add", "Nothing much"),
+        page("summary.json", "s3.console.aws.amazon.com", "elsewhere.invalid"),
+        page("report.html", ".current", ".harmless"),
+        page("summary.md", ".current", ".harmless"),
+    ] {
+        let original = world.aws.get(&key).unwrap();
+        world.aws.put(&key, altered);
+        assert_has(sandbox.invoke(&apply).failure("plan_altered"), &[&named]);
+        world.aws.delete(&key);
+        assert!(matches!(sandbox.invoke(&apply), Ending::Failed(..)), "{named} is missing");
+        world.aws.put(&key, original);
     }
     assert!(world.names_in_state().is_empty());
 
     sandbox.invoke(&apply).ok();
     assert_has(sandbox.invoke(&World::apply_of(&withdrawn)).failure("stale_plan"), &["Plan and approve again"]);
     assert_eq!(world.names_in_state(), ["current"]);
+}
+
+#[test]
+fn a_report_is_rendered_again_without_the_secrets_and_policies_that_plan_had() {
+    let world = World::new();
+    let policy = "package main\nwarn contains \"think twice\" if true\n";
+    world.aws.put(&format!("{}/policies/p.rego", world.store), policy);
+    let planner =
+        world.sandbox(&[("TF_VAR_DB_PASSWORD", "known-only-to-the-plan"), ("OTHER_TOKEN", "in-no-plan-and-no-bundle")]);
+    let main = "variable \"DB_PASSWORD\" {}\nresource \"terraform_data\" \"a\" { input = \"is ${var.DB_PASSWORD}\" }";
+    let plan = world.plan(&planner, &world.root(main), json!({})).ok();
+    assert_has(world.report(&plan, "report.html"), &["is (sensitive)", "think twice"]);
+    assert!(!world.bundle(&plan).text("manifest.json").contains("in-no-plan"));
+    world.aws.delete(&format!("{}/policies/p.rego", world.store));
+    assert_eq!(world.cold_sandbox(&[]).invoke(&World::apply_of(&plan)).ok()["status"], "applied");
 }
 
 #[test]

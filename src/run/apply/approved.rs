@@ -15,6 +15,7 @@ use crate::{
         Host, Run,
         journal::Journal,
         manifest::{Manifest, Unit},
+        plan::{Planned, Purpose},
         stage::Stage,
     },
     store::layout,
@@ -87,16 +88,16 @@ impl Approved {
             ));
         }
 
-        let mut planned = Request { role_arn: request.role_arn.clone(), ..manifest.request.clone() };
-        planned.tighten(&request.protect, request.max_destroy);
-        let stage = Stage::from_bundle(run, &bundle, &manifest, planned).await?;
-        let plans = manifest.units.iter().map(|unit| stage.plan_of(unit)).collect::<Result<Vec<_>>>()?;
-        let changes = manifest.units.iter().zip(&plans).flat_map(|(unit, plan)| {
-            plan.changes.iter().map(|change| (unit.name.as_str(), change.address.as_str(), change.action))
-        });
-        if !summary.lists(changes) {
-            return Err(altered("the plan's changes differ from the published summary"));
+        let mut request_now = Request { role_arn: request.role_arn.clone(), ..manifest.request.clone() };
+        request_now.tighten(&request.protect, request.max_destroy);
+        let stage = Stage::from_bundle(run, &bundle, &manifest, request_now).await?;
+        let planned = Planned::read(&stage, manifest, Purpose::Approval)?;
+        if !journal.is_committed()
+            && let Some(page) = planned.altered_page(job, summary).await?
+        {
+            return Err(altered(&format!("the published {page} is not what the saved plan renders to")));
         }
+        let Planned { manifest, plans, .. } = planned;
         guards::check(&stage.cx.request, manifest.unit_names().zip(&plans))?;
         Ok(Self { bundle, manifest, stage, plans })
     }

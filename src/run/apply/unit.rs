@@ -114,11 +114,7 @@ impl Applying<'_> {
         let read_again = async {
             let Some(saved) = saved else { return Ok(()) };
             let shown = Plan::parse(&root.show(&file).await?, cx.log.secrets())?;
-            if (&shown.changes, &shown.outputs) == (&saved.changes, &saved.outputs) {
-                Ok(())
-            } else {
-                Err(altered("the plan file differs from the plan that was reported"))
-            }
+            if shown == *saved { Ok(()) } else { Err(altered("the plan file differs from the plan that was reported")) }
         };
         let (state, (), lock) = tokio::try_join!(root.pull_state(&cx.brakes), read_again, async {
             Ok(backend.lock(&cx.aws).await.ok().flatten())

@@ -28,7 +28,7 @@ pub enum Purpose {
 }
 
 pub struct Planned {
-    pub(super) manifest: Manifest,
+    pub manifest: Manifest,
     pub(super) purpose: Purpose,
     /// One for each of the manifest's units.
     pub plans: Vec<Plan>,
@@ -38,13 +38,8 @@ pub struct Planned {
 }
 
 impl Planned {
-    pub(super) async fn judge(
-        job: &Job,
-        stage: &Stage,
-        manifest: Manifest,
-        policies: &Policies,
-        purpose: Purpose,
-    ) -> Result<Self> {
+    /// With the warnings that follow from the stage's files alone.
+    pub fn read(stage: &Stage, manifest: Manifest, purpose: Purpose) -> Result<Self> {
         let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
         for unit in &manifest.units {
             let mut plan = stage.plan_of(unit)?;
@@ -57,16 +52,9 @@ impl Planned {
                 (Readiness::Unseen { why }, _) => {
                     own.push(WarningCode::DeferredUnit.says(format!("No preview could be made: {why}")))
                 }
-                _ => {
-                    own = [
-                        warnings::of(&plan, &graph),
-                        policies.evaluate(&stage.unit_file(&unit.name, "plan.json")).await?,
-                    ]
-                    .concat()
-                }
+                _ => own = warnings::of(&plan, &graph),
             }
-            let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
-            found.extend(own.into_iter().map(|warning| warning.code.says(place.clone() + &warning.message)));
+            found.extend(in_unit(&manifest, unit, own));
             plans.push(plan);
             graphs.push(graph);
         }
@@ -76,14 +64,31 @@ impl Planned {
                     .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
             );
         }
-        let mut refusal = None;
-        if purpose == Purpose::Approval {
-            found.extend(hooks(&manifest.units).into_iter().chain(removed_units(job, &manifest).await?));
-            refusal =
-                guards::check(request, manifest.unit_names().zip(&plans)).err().or_else(|| policies::denial(&found));
-        }
-        Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal })
+        found.extend(hooks(&manifest.units).filter(|_| purpose == Purpose::Approval));
+        Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal: None })
     }
+
+    /// Adds what the policies, the guards and the stack's last apply have to say.
+    pub(super) async fn judge(mut self, job: &Job, stage: &Stage, policies: &Policies) -> Result<Self> {
+        if self.purpose == Purpose::Drift {
+            return Ok(self);
+        }
+        let manifest = &self.manifest;
+        for unit in manifest.units.iter().filter(|unit| !matches!(unit.readiness, Readiness::Unseen { .. })) {
+            let findings = policies.evaluate(&stage.unit_file(&unit.name, "plan.json")).await?;
+            self.warnings.extend(in_unit(manifest, unit, findings));
+        }
+        self.warnings.extend(removed_units(job, manifest).await?);
+        self.refusal = guards::check(&manifest.request, manifest.unit_names().zip(&self.plans))
+            .err()
+            .or_else(|| policies::denial(&self.warnings));
+        Ok(self)
+    }
+}
+
+fn in_unit(manifest: &Manifest, unit: &Unit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {
+    let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
+    warnings.into_iter().map(move |warning| warning.code.says(place.clone() + &warning.message))
 }
 
 fn hooks(units: &[Unit]) -> Option<Warning> {

@@ -2,6 +2,7 @@
 
 mod claim;
 mod judge;
+mod pages;
 mod publish;
 pub(super) mod units;
 pub(super) mod upstream;
@@ -120,6 +121,8 @@ pub(super) async fn plan_stage(
         request: request.clone(),
         terragrunt: stage.terragrunt,
         units: planning.units,
+        masked: None,
     };
-    Ok(Progress::Complete(Box::new(Planned::judge(job, stage, manifest, &policies?, purpose).await?)))
+    let planned = Planned::read(stage, manifest, purpose)?.judge(job, stage, &policies?).await?;
+    Ok(Progress::Complete(Box::new(planned)))
 }
