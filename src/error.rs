@@ -50,6 +50,7 @@ pub enum Code {
     PlanAltered,
     PlanExpired,
     StalePlan,
+    UnapprovedChanges,
     StateLocked,
     UnlockRefused,
     ApplyFailed,

@@ -80,6 +80,9 @@ pub enum Action {
         /// The plan's digest, from the report that was approved
         #[arg(long, value_name = "SHA256")]
         digest: Option<String>,
+        /// What was believed when approval was decided on; if false, a plan with changes fails
+        #[arg(long, value_name = "BOOL")]
+        has_changes: Option<String>,
         /// A role for Terraform to assume
         #[arg(long, value_name = "ARN")]
         role_arn: Option<String>,

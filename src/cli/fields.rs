@@ -47,9 +47,9 @@ impl Action {
                 let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
                 vec![own, source.fields()?, inputs.fields(source)?, guards.fields()]
             }
-            Self::Apply { run, digest, role_arn, runner, guards } => {
+            Self::Apply { run, digest, has_changes, role_arn, runner, guards } => {
                 vec![
-                    json!({"command": "apply", "run_id": run.id(), "digest": digest, "role_arn": role_arn, "runner": runner}),
+                    json!({"command": "apply", "run_id": run.id(), "digest": digest, "has_changes": has_changes, "role_arn": role_arn, "runner": runner}),
                     guards.fields(),
                 ]
             }

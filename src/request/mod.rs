@@ -85,6 +85,9 @@ with_shared_fields! {
         pub run_id: Option<String>,
         /// The SHA-256 of that plan's bundle.
         pub digest: Option<String>,
+        /// Apply: what the pipeline believed when it decided on approval. If false, a plan with changes fails.
+        #[serde(deserialize_with = "lenient::flag")]
+        pub has_changes: Option<bool>,
         /// Unlock: the id of the state lock.
         pub lock_id: Option<String>,
         /// Drift: when the schedule fired. A repeat of the same time gets the first answer.

@@ -16,7 +16,7 @@ impl Command {
     fn fields(self) -> Vec<&'static str> {
         match self {
             Self::Plan => [SOURCE, INPUTS, GUARDS, &["replace", "destroy", "deferred"]].concat(),
-            Self::Apply => [&["run_id", "digest", "role_arn", "runner"], GUARDS].concat(),
+            Self::Apply => [&["run_id", "digest", "has_changes", "role_arn", "runner"], GUARDS].concat(),
             Self::Drift => [SOURCE, INPUTS, &["ignore", "scheduled_time"]].concat(),
             Self::Validate => SOURCE.to_vec(),
             Self::Status => vec!["run_id", "stack"],

@@ -46,6 +46,9 @@ pub struct Journal {
     pub deaths: u32,
     pub units: BTreeMap<String, UnitLog>,
     pub handover: Option<Handover>,
+    /// The plan changes nothing. It needed no approval, so its programs may never be started.
+    #[serde(default)]
+    pub no_changes: bool,
 }
 
 /// An apply that was given to CodeBuild.

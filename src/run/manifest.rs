@@ -22,6 +22,8 @@ pub const NAME: &str = "manifest.json";
 pub struct Manifest {
     pub run_id: String,
     pub from_pipeline: bool,
+    /// Before any state was read. Release 0.1.0 did not record it.
+    pub started: Option<Timestamp>,
     pub created: Timestamp,
     pub expires: Timestamp,
     pub revision: Option<String>,

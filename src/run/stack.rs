@@ -23,9 +23,34 @@ pub struct StackRecord {
     pub targeted: bool,
     pub destroyed: bool,
     pub units: Vec<String>,
+    /// The plan changed nothing, so its apply only wrote this record.
+    #[serde(default)]
+    no_changes: bool,
+    /// With `no_changes`, the last run that did start Terraform.
+    changed_by: Option<String>,
 }
 
 impl StackRecord {
+    fn starting(manifest: &Manifest) -> Self {
+        Self {
+            run_id: manifest.run_id.clone(),
+            started: Timestamp::now(),
+            targeted: !items(&manifest.request.targets).is_empty(),
+            units: manifest.units.iter().map(|unit| unit.name.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The last run whose apply started Terraform.
+    pub fn last_changing_run(&self) -> Option<&String> {
+        if self.no_changes { self.changed_by.as_ref() } else { Some(&self.run_id) }
+    }
+
+    /// The key of this run's bundle.
+    pub fn source(&self, stack: &str) -> String {
+        if self.no_changes { layout::unchanged_stack_source(stack) } else { layout::stack_source(stack) }
+    }
+
     pub async fn read(job: &Job, stack: &str) -> Result<Option<Self>> {
         job.store.read(&layout::stack(stack)).await
     }
@@ -48,15 +73,36 @@ impl StackRecord {
 /// Before anything changes, so that a check never compares with the wrong source unawares.
 pub async fn record_start(job: &Job, manifest: &Manifest, bundle: &Path) -> Result<()> {
     let Some(stack) = &manifest.request.stack else { return Ok(()) };
-    let record = StackRecord {
-        run_id: manifest.run_id.clone(),
-        started: Timestamp::now(),
-        targeted: !items(&manifest.request.targets).is_empty(),
-        units: manifest.units.iter().map(|unit| unit.name.clone()).collect(),
-        ..StackRecord::default()
-    };
     job.store.put(&layout::stack_source(stack), Body::File(bundle)).await?;
-    job.store.write(&layout::stack(stack), &record).await
+    job.store.write(&layout::stack(stack), &StackRecord::starting(manifest)).await
+}
+
+/// No Terraform reads the state for such a plan, so the stack's last apply tells whether it is stale.
+pub async fn record_no_changes(job: &Job, manifest: &Manifest, bundle: &Path) -> Result<()> {
+    let Some(stack) = &manifest.request.stack else { return Ok(()) };
+    let (key, planned) = (layout::stack(stack), manifest.started.unwrap_or(manifest.created));
+    loop {
+        let (last, version) = job.store.read_versioned::<StackRecord>(&key).await?.unzip();
+        let changed_by = last.as_ref().and_then(StackRecord::last_changing_run).cloned();
+        if let Some(run_id) = &changed_by
+            && let Some(journal) = job.store.read::<Journal>(&layout::journal(run_id)).await?
+            && (journal.updated > planned || journal.is_under_way())
+        {
+            return Err(stale_plan(&format!("run {run_id} has changed {stack}"), planned));
+        }
+        let record = StackRecord { no_changes: true, changed_by, ..StackRecord::starting(manifest) };
+        job.store.put(&record.source(stack), Body::File(bundle)).await?;
+        if job.store.swap(&key, &record, version.as_deref()).await?.is_some() {
+            return Ok(());
+        }
+    }
+}
+
+pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
+    Code::StalePlan.error(
+        format!("{what_changed} since the plan was made at {planned:.0}, so nothing was applied"),
+        "Plan and approve again. In a pipeline, release the change again.",
+    )
 }
 
 pub async fn record_end(job: &Job, manifest: &Manifest, result: &Result<Outcome>) -> Result<()> {

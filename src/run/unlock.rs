@@ -41,7 +41,7 @@ pub(super) async fn unlock(run: &Run<'_>, request: &Request) -> Result<Outcome> 
     let (run_id, key) = match (&request.run_id, &request.stack) {
         (Some(run_id), _) => (run_id.clone(), layout::bundle(run_id)),
         (None, Some(stack)) => match StackRecord::read(job, stack).await? {
-            Some(record) => (record.run_id, layout::stack_source(stack)),
+            Some(record) => (record.last_changing_run().unwrap_or(&record.run_id).clone(), layout::stack_source(stack)),
             None => return Err(stack::unknown(job, stack).await),
         },
         (None, None) => return Err(invalid()),
@@ -53,6 +53,12 @@ pub(super) async fn unlock(run: &Run<'_>, request: &Request) -> Result<Outcome> 
             .error(format!("run {run_id} was never applied"), "Name the run that left the lock, or the stack."));
     }
     let journal = journal.unwrap_or_default();
+    if journal.no_changes {
+        return Err(Code::UnlockRefused.error(
+            format!("run {run_id} had no changes, so it took no lock and its code may not be approved"),
+            "Name a run that applied changes, or use `terraform force-unlock`.",
+        ));
+    }
     if journal.is_under_way() {
         return Err(Code::UnlockRefused
             .error(format!("run {run_id} may still be applying"), "Wait until `status` shows that it has ended."));

@@ -11,6 +11,7 @@ mod docs;
 mod drift;
 mod examples;
 mod infra;
+mod no_changes;
 mod other_ci;
 mod package;
 mod pipeline;

@@ -29,7 +29,8 @@ pub struct Approved {
     pub plans: Vec<Plan>,
 }
 
-pub fn check_summary(summary: &Summary, digest: &str) -> Result<()> {
+/// [`Approved::open`] then shows that the summary is true to the bundle.
+pub fn check_summary(summary: &Summary, digest: &str, believed_to_change: Option<bool>) -> Result<()> {
     let run_id = &summary.outcome.run_id;
     if matches!(summary.outcome.status, Status::Clean | Status::Drifted) {
         return Err(Code::NotAppliable.error(
@@ -45,6 +46,12 @@ pub fn check_summary(summary: &Summary, digest: &str) -> Result<()> {
         return Err(Code::DigestMismatch.error(
             format!("run {run_id} does not have the digest {}", crate::text::shorten(digest, 100)),
             "Give the digest from the report that was approved. If it is that one, the store was altered: plan again.",
+        ));
+    }
+    if believed_to_change == Some(false) && summary.outcome.has_changes {
+        return Err(Code::UnapprovedChanges.error(
+            format!("has_changes is false, but run {run_id} has changes, so nothing was applied: {}", summary.outcome.summary),
+            "In a pipeline, code that ran during the plan gave the false answer: review the commit. Otherwise have the plan approved, and apply it with has_changes true.",
         ));
     }
     Ok(())
@@ -100,6 +107,11 @@ impl Approved {
         let Planned { manifest, plans, .. } = planned;
         guards::check(&stage.cx.request, manifest.unit_names().zip(&plans))?;
         Ok(Self { bundle, manifest, stage, plans })
+    }
+
+    /// Such a plan may have skipped its approval.
+    pub fn has_no_changes(&self) -> bool {
+        !self.manifest.units.iter().any(Unit::is_deferred) && !self.plans.iter().any(Plan::has_changes)
     }
 
     pub fn unit(&self, name: &str) -> Option<(&Unit, &Plan)> {

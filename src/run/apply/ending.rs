@@ -69,11 +69,7 @@ impl Applying<'_> {
         let is_exact = self.approved.manifest.units.iter().all(|unit| !unit.is_deferred());
         let (add, change, destroy) =
             if is_exact { (add, change, destroy) } else { (steps("create"), steps("update"), steps("delete")) };
-        let line = if summary.outcome.has_changes {
-            format!("Applied: {destroy} destroyed, {add} added, {change} changed.")
-        } else {
-            "Applied: there was nothing to change.".into()
-        };
+        let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed.");
         Ok(Outcome { add, change, destroy, has_destroys: destroy > 0, ..summary.outcome.with(Status::Applied, &line) })
     }
 

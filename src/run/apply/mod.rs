@@ -6,6 +6,7 @@ mod codebuild;
 pub(super) mod damage;
 mod ending;
 mod lock;
+mod no_changes;
 mod outputs;
 mod rescue;
 mod steps;
@@ -66,12 +67,12 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
     let key = layout::journal(run_id);
     let (summary, mut found) = tokio::try_join!(job.summary(run_id), job.store.read_versioned::<Journal>(&key))?;
     job.note_stack(summary.stack.as_deref());
-    approved::check_summary(&summary, digest)?;
+    approved::check_summary(&summary, digest, request.has_changes)?;
 
     let (mut approved, mut watched) = (None, 0);
     loop {
         let (journal, version) = found.unzip();
-        let journal = journal.unwrap_or_else(|| Journal { run_id: run_id.clone(), ..Journal::default() });
+        let mut journal = journal.unwrap_or_else(|| Journal { run_id: run_id.clone(), ..Journal::default() });
         match turn(job, &journal).await? {
             Turn::Answer(result) => {
                 return result.map(|outcome| Answer { outcome, details: ending::details(job, &journal) });
@@ -99,6 +100,7 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
                         opened => approved.insert(opened?),
                     },
                 };
+                journal.no_changes = approved.has_no_changes() && !journal.is_committed();
                 if let Some(keeper) = Keeper::claim(job, journal, version.as_deref()).await? {
                     // The next invocation reads the journal, and names whatever this one leaves behind.
                     if keeper.read(|journal| journal.deaths) < MOST_DEATHS {
@@ -162,6 +164,9 @@ impl Applying<'_> {
         let units = &self.approved.manifest.units;
         self.keeper
             .edit(|journal| units.iter().for_each(|unit| _ = journal.units.entry(unit.name.clone()).or_default()));
+        if self.keeper.read(|journal| journal.no_changes) {
+            return self.record_no_changes(summary).await;
+        }
         let killed: Vec<_> = units.iter().filter(|unit| self.keeper.unit(&unit.name).state.is_unaccounted()).collect();
         for unit in &killed {
             let error = self.after_kill(unit).await;

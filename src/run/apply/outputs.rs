@@ -10,7 +10,7 @@ use crate::{
         plan::upstream::{self, Offer},
     },
     store::layout,
-    terraform::state::{Outputs, State},
+    terraform::state::Outputs,
 };
 use std::collections::BTreeMap;
 
@@ -41,16 +41,13 @@ impl Applying<'_> {
         Ok(outputs)
     }
 
-    pub(super) async fn record_outputs(&self, name: &str, state: State) -> Result<()> {
+    pub(super) async fn record_outputs(&self, name: &str, outputs: Outputs) -> Result<()> {
         let redactor = self.job.log.secrets().redactor();
-        let public = state.outputs.iter().filter(|(_, output)| !output.sensitive);
+        let public = outputs.iter().filter(|(_, output)| !output.sensitive);
         let public =
             public.map(|(name, output)| (name.clone(), redactor.json(&parse_bounded(&output.value)))).collect();
         if self.approved.manifest.units.iter().any(|unit| unit.depends_on.iter().any(|other| other == name)) {
-            self.job
-                .store
-                .write(&outputs_key(&self.approved.manifest.run_id, name), &Offer::settled(state.outputs))
-                .await?;
+            self.job.store.write(&outputs_key(&self.approved.manifest.run_id, name), &Offer::settled(outputs)).await?;
         }
         self.keeper.edit_unit(name, |log| log.outputs = public);
         Ok(())

@@ -12,6 +12,7 @@ use crate::{
         manifest::{Basis, Readiness, Unit},
         plan::units::{PLAN_FILE, plan_into_files},
         policies::{self, Policies},
+        stack,
     },
     terraform::{
         self, Root,
@@ -121,13 +122,7 @@ impl Applying<'_> {
         })?;
         self.refuse_open_rescue(&backend, &state).await?;
         if state.revision != basis.revision {
-            return Err(Code::StalePlan.error(
-                format!(
-                    "the state has changed since the plan was made at {:.0}, so nothing was applied",
-                    self.approved.manifest.created
-                ),
-                "Plan and approve again. In a pipeline, release the change again.",
-            ));
+            return Err(stack::stale_plan("the state has changed", self.approved.manifest.created));
         }
         if let Some(lock) = lock {
             return Err(Code::StateLocked.error(
@@ -156,7 +151,7 @@ impl Applying<'_> {
         let recorded = self
             .job
             .budget
-            .briefly(async { self.record_outputs(&unit.name, root.pull_state(&Brakes::none()).await?).await })
+            .briefly(async { self.record_outputs(&unit.name, root.pull_state(&Brakes::none()).await?.outputs).await })
             .await;
         Ok(recorded.map_or(UnitState::Paused, |()| UnitState::Applied))
     }
@@ -165,7 +160,7 @@ impl Applying<'_> {
         if self.keeper.read(Journal::has_started) {
             Ok(())
         } else {
-            crate::run::stack::record_start(self.job, &self.approved.manifest, &self.approved.bundle).await
+            stack::record_start(self.job, &self.approved.manifest, &self.approved.bundle).await
         }
     }
 }

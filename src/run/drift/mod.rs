@@ -18,7 +18,6 @@ use crate::{
     error::{Code, Result},
     outcome::{Outcome, Status},
     request::Request,
-    store::layout,
     task::catching,
 };
 
@@ -87,7 +86,7 @@ async fn check_stack(run: &Run<'_>, order: &Order, stack: &str, has_source: bool
 
 async fn look(run: &Run<'_>, order: &Order, applied: Option<(&str, &StackRecord)>) -> Result<Finding> {
     let (mut stage, revision) = match applied {
-        Some((stack, _)) => last_applied(run, &order.request, stack).await?,
+        Some((stack, record)) => last_applied(run, &order.request, stack, record).await?,
         None => (Stage::from_source(run, order).await?, order.revision.clone()),
     };
     let request = &mut stage.cx.request;
@@ -112,9 +111,14 @@ async fn look(run: &Run<'_>, order: &Order, applied: Option<(&str, &StackRecord)
 }
 
 /// The last applied tree and request. Fields of `request` override the stored ones.
-async fn last_applied(run: &Run<'_>, request: &Request, stack: &str) -> Result<(Stage, Option<String>)> {
+async fn last_applied(
+    run: &Run<'_>,
+    request: &Request,
+    stack: &str,
+    record: &StackRecord,
+) -> Result<(Stage, Option<String>)> {
     let zip = run.scratch.path("source.zip");
-    if !run.job.store.download(&layout::stack_source(stack), &zip).await? {
+    if !run.job.store.download(&record.source(stack), &zip).await? {
         return Err(stack::unknown(run.job, stack).await);
     }
     let manifest = Manifest::of_bundle(&zip)?;

@@ -113,6 +113,7 @@ pub(super) async fn plan_stage(
     let manifest = Manifest {
         run_id: identity.run_id.to_owned(),
         from_pipeline: identity.from_pipeline,
+        started: planning.started,
         created,
         expires: created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
         revision: identity.revision,

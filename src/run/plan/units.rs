@@ -39,10 +39,13 @@ pub struct Planning {
     pub left: usize,
     /// Whether this invocation planned any.
     pub advanced: bool,
+    /// When the first unit was begun, perhaps by an earlier invocation.
+    pub started: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Finished {
+    /// When its planning began.
     at: Timestamp,
     unit: Unit,
 }
@@ -77,11 +80,9 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
             return false;
         }
         job.log.say(format!("planning {name}"));
+        let at = Timestamp::now();
         let result = planner.plan(name, &needs[name]).await.and_then(|unit| {
-            Ok(files::publish(
-                &stage.unit_file(name, "unit.json"),
-                &document::encode(&Finished { at: Timestamp::now(), unit })?,
-            )?)
+            Ok(files::publish(&stage.unit_file(name, "unit.json"), &document::encode(&Finished { at, unit })?)?)
         });
         advanced.set(advanced.get() || result.is_ok());
         result.map_err(|error| failures.borrow_mut().push(stage.in_unit(name, error))).is_ok()
@@ -91,8 +92,9 @@ pub async fn plan_all(job: &Job, stage: &Stage, request: &Request, purpose: Purp
     {
         return Err(error);
     }
-    let units: Vec<Unit> = sorted.iter().filter_map(|name| Some(finished(name)?.unit)).collect();
-    Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get() })
+    let (starts, units): (Vec<_>, Vec<_>) =
+        sorted.iter().filter_map(|name| finished(name)).map(|done| (done.at, done.unit)).unzip();
+    Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get(), started: starts.into_iter().min() })
 }
 
 struct Planner<'a> {
