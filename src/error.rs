@@ -51,6 +51,7 @@ pub enum Code {
     PlanExpired,
     StalePlan,
     UnapprovedChanges,
+    Superseded,
     StateLocked,
     UnlockRefused,
     ApplyFailed,

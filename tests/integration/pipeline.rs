@@ -37,6 +37,19 @@ fn plan_and_apply_give_every_variable_and_their_artifacts() {
 }
 
 #[test]
+fn a_finished_apply_is_repeated_in_a_pipeline_only_until_its_stack_moves_on() {
+    let world = World::new();
+    let (sandbox, request) = (world.sandbox(&[]), json!({"stack": "s"}));
+    let plan = world.action(&sandbox, json!({"command": "plan", "stack": "s"}), &world.artifact(world.root(ONE).zip()));
+    let apply = || world.action(&sandbox, json!("apply"), &plan.output);
+    assert_eq!(apply().variables(), apply().variables());
+    let later = world.deploy(&sandbox, &world.root(""), request.clone());
+    assert_has(apply().failure("superseded"), &[text(&later["run_id"]), "--source-revisions"]);
+    world.deploy(&sandbox, &world.root(ONE), request);
+    assert_eq!(sandbox.invoke(&World::apply_of(&later)).ok(), later, "an invoke only asks how that run ended");
+}
+
+#[test]
 fn duplicate_deliveries_of_a_plan_converge() {
     let world = World::new();
     let event = world.open_job(&world.lambda_action(&json!("plan"), &world.artifact(world.root(ONE).zip())));

@@ -24,6 +24,7 @@ use super::{
     keeper::Keeper,
     order::{self, Needs},
     policies::Policies,
+    stack::StackRecord,
 };
 use crate::{
     error::{Code, Result},
@@ -75,6 +76,9 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
         let mut journal = journal.unwrap_or_else(|| Journal { run_id: run_id.clone(), ..Journal::default() });
         match turn(job, &journal).await? {
             Turn::Answer(result) => {
+                if result.is_ok() && job.host == Host::Pipeline {
+                    refuse_rollback(job, &summary).await?;
+                }
                 return result.map(|outcome| Answer { outcome, details: ending::details(job, &journal) });
             }
             Turn::Wait(why) => {
@@ -126,6 +130,19 @@ pub(super) async fn apply(run: &Run<'_>, request: &Request) -> Result<Answer> {
         }
         found = job.store.read_versioned(&key).await?;
     }
+}
+
+/// A stage rollback repeats an earlier execution's apply. Its old answer would pass for a rollback that happened.
+async fn refuse_rollback(job: &Job, summary: &Summary) -> Result<()> {
+    let (Some(stack), run_id) = (&summary.stack, &summary.outcome.run_id) else { return Ok(()) };
+    let Some(last) = StackRecord::read(job, stack).await?.filter(|last| last.run_id != *run_id) else { return Ok(()) };
+    Err(Code::Superseded.error(
+        format!(
+            "run {run_id} has been applied already, and {stack} has applied run {} since. A plan applies once, so nothing was rolled back",
+            last.run_id
+        ),
+        "Release the earlier commit, so that it is planned and approved: revert to it, or run `aws codepipeline start-pipeline-execution --name PIPELINE --source-revisions actionName=Source,revisionType=COMMIT_ID,revisionValue=COMMIT`. For an S3 source, the type is S3_OBJECT_VERSION_ID.",
+    ))
 }
 
 async fn turn(job: &Job, journal: &Journal) -> Result<Turn> {
