@@ -45,6 +45,11 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
+/// Whether one slip of the hand, or letter case, is all that tells the two apart.
+pub fn is_typo_of(name: &str, other: &str) -> bool {
+    strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase()) <= 1
+}
+
 /// Whether `text` is `pattern` with anything in the place of each `wildcard`.
 pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
     let Some((first, others)) = pattern.split_once(wildcard) else {

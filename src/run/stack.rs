@@ -124,14 +124,17 @@ pub async fn record_end(job: &Job, manifest: &Manifest, result: &Result<Outcome>
     tokio::try_join!(record, index::update(job, stack, |row| row.apply = Some(cell.clone()))).map(drop)
 }
 
+pub async fn names(job: &Job) -> Result<Vec<String>> {
+    let name = |key: &String| Some(key.strip_prefix(layout::STACKS)?.strip_suffix("/stack.json")?.to_owned());
+    Ok(job.store.list(layout::STACKS).await?.iter().filter_map(name).collect())
+}
+
 /// For a stack with no record.
 pub async fn unknown(job: &Job, stack: &str) -> Error {
-    let keys = match job.store.list(layout::STACKS).await {
-        Ok(keys) => keys,
+    let known = match names(job).await {
+        Ok(known) => known,
         Err(error) => return error,
     };
-    let known: Vec<_> =
-        keys.iter().filter_map(|key| key.strip_prefix(layout::STACKS)?.strip_suffix("/stack.json")).collect();
     let fix = "Apply it first with that stack name, or give a source.";
     if known.is_empty() {
         return Code::NeverApplied.error(format!("the stack `{stack}` has never been applied, nor has any other"), fix);

@@ -151,11 +151,21 @@ fn stacks_that_are_unknown_partial_or_destroyed_say_so() {
     let world = World::new();
     let (sandbox, files) =
         (world.sandbox(&[]), world.root("resource \"terraform_data\" \"a\" {}\nresource \"terraform_data\" \"b\" {}"));
-    assert_has(sandbox.invoke(&check("s")).failure("never_applied"), &["Apply it first", "source"]);
+    assert_eq!(sandbox.invoke(&check("s")).ok()["status"], "skipped");
+    assert_has(
+        sandbox.invoke(&json!({"command": "status", "stack": "s"})).failure("never_applied"),
+        &["Apply it first"],
+    );
     assert_eq!(sandbox.invoke(&json!({"command": "drift", "source": world.source(&files)})).ok()["add"], 2);
 
     world.deploy(&sandbox, &files, json!({"stack": "s", "targets": "terraform_data.a"}));
-    assert_has(sandbox.invoke(&check("typo")).failure("unknown_stack"), &["the known stacks are s"]);
+    assert_has(sandbox.invoke(&check("ss")).failure("unknown_stack"), &["the known stacks are s"]);
+    for other in [check("prod"), json!({"command": "drift", "stack": "ss", "scheduled_time": "2030-01-01T00:00:00Z"})] {
+        assert_has(
+            text(&sandbox.invoke(&other).ok()["summary"]),
+            &["Skipped", "never been applied. Stacks that have: s."],
+        );
+    }
     let partial = sandbox.invoke(&check("s")).ok();
     assert_eq!((&partial["add"], world.warning_codes(&partial)), (&json!(1), vec!["partial_apply".to_owned()]));
     world.deploy(&sandbox, &files, json!({"stack": "s", "destroy": true}));

@@ -5,7 +5,7 @@ mod watch;
 pub(super) use watch::Watch;
 
 use super::{
-    Order, Run,
+    Job, Order, Run,
     manifest::Manifest,
     plan::{self, Identity, Progress, Purpose},
     source::Source,
@@ -19,6 +19,7 @@ use crate::{
     outcome::{Outcome, Status},
     request::Request,
     task::catching,
+    text,
 };
 
 /// A check's result, and what tells this drift from another.
@@ -49,8 +50,7 @@ pub(super) async fn check(run: &Run<'_>, order: Order) -> Result<Outcome> {
     }
 
     let found = catching(check_stack(run, &order, stack, has_source)).await.map_err(|error| job.masked(error));
-    let is_a_slip = scheduled.is_none()
-        && found.as_ref().is_err_and(|error| matches!(error.code, Code::UnknownStack | Code::NeverApplied));
+    let is_a_slip = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
     let is_no_verdict =
         found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
     if is_a_slip || is_no_verdict {
@@ -75,13 +75,23 @@ async fn check_stack(run: &Run<'_>, order: &Order, stack: &str, has_source: bool
             )
             .into());
         }
-        None if !has_source => return Err(stack::unknown(job, stack).await),
+        None if !has_source => return never_applied(job, &order.request, stack).await.map(Finding::from),
         _ => {}
     }
     let finding = look(run, order, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
     // An apply that began meanwhile makes half-made changes look like drift.
     let run_id = |record: &Option<StackRecord>| record.as_ref().map(|record| record.run_id.clone());
     if run_id(&StackRecord::read(job, stack).await?) == run_id(&record) { finding } else { Ok(skipped()) }
+}
+
+/// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
+async fn never_applied(job: &Job, request: &Request, stack: &str) -> Result<Outcome> {
+    let known = stack::names(job).await?;
+    if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
+        return Err(stack::unknown(job, stack).await);
+    }
+    let line = format!("Skipped: {stack} has never been applied. Stacks that have: {}.", text::list(known, 10));
+    Ok(Outcome::bare(Status::Skipped, &line))
 }
 
 async fn look(run: &Run<'_>, order: &Order, applied: Option<(&str, &StackRecord)>) -> Result<Finding> {
