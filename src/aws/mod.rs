@@ -16,7 +16,7 @@ use aws_config::{
     BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain, retry::RetryConfig, timeout::TimeoutConfig,
 };
 use aws_sdk_s3::{
-    config::{Credentials, SharedCredentialsProvider, http::HttpResponse},
+    config::{ProvideCredentials, SharedCredentialsProvider, http::HttpResponse},
     error::{ProvideErrorMetadata, SdkError},
 };
 use futures_util::FutureExt;
@@ -53,7 +53,7 @@ impl Aws {
         self.config().await.region().map(ToString::to_string).unwrap_or_default()
     }
 
-    pub async fn acting_as(&self, who: &str, credentials: Credentials) -> Self {
+    pub async fn acting_as(&self, who: &str, credentials: impl ProvideCredentials + 'static) -> Self {
         let config = self.config().await.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials));
         // A cache shared between identities would keep every job's credentials.
         let config = config.identity_cache(aws_config::identity::IdentityCache::no_cache());

@@ -14,7 +14,14 @@ pub async fn assume(aws: &Aws, role_arn: &str, session: &str) -> Result<Credenti
     match call.send().boxed().await {
         Ok(answer) => {
             let keys = answer.credentials.ok_or_else(|| Error::internal("AssumeRole returned no credentials"))?;
-            Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "role_arn"))
+            let expiry = keys.expiration.try_into().ok();
+            Ok(Credentials::new(
+                keys.access_key_id,
+                keys.secret_access_key,
+                Some(keys.session_token),
+                expiry,
+                "role_arn",
+            ))
         }
         Err(error) => Err(aws.failure("sts:AssumeRole", role_arn, &error).await),
     }

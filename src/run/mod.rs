@@ -38,6 +38,10 @@ use crate::{
     settings::Settings,
     store::{Store, layout},
     task::catching,
+    terraform::{
+        environment::{self, Env, Place},
+        role::Renewal,
+    },
 };
 
 /// Where a job runs and who started it, as far as the rules differ.
@@ -48,6 +52,12 @@ pub enum Host {
     CommandLine,
     /// The CodeBuild project that an apply was handed to.
     Build,
+}
+
+impl Host {
+    fn is_lambda(self) -> bool {
+        matches!(self, Self::Pipeline | Self::Invoke)
+    }
 }
 
 /// One invocation's surroundings.
@@ -84,8 +94,22 @@ pub struct Answer {
 /// A job at work, with what lasts only as long as it does.
 struct Run<'a> {
     job: &'a Job,
+    command: Command,
     scratch: work_dir::Scratch,
     providers: ProviderStore,
+}
+
+impl Run<'_> {
+    async fn environment(&self, request: &Request) -> Result<(Env, Aws, Option<Renewal>)> {
+        let (job, tmp, home) = (self.job, self.scratch.tmp(), self.scratch.path("home"));
+        let place = Place {
+            job_id: &job.id,
+            tmp: &tmp,
+            home: (job.host != Host::CommandLine).then_some(&home),
+            may_outlast_keys: self.command == Command::Apply && !job.host.is_lambda(),
+        };
+        environment::build(request, &place, &job.aws, &job.log).await
+    }
 }
 
 impl From<Request> for Order {
@@ -145,7 +169,7 @@ impl Job {
         let mirror = self.settings.provider_mirror.clone();
         let providers =
             ProviderStore::new(&self.settings.work_dir, &self.store, layout::Side::of(command), mirror, &self.log);
-        let run = Run { job: self, scratch, providers };
+        let run = Run { job: self, command, scratch, providers };
 
         let purpose = serde_json::json!([order.request.stack, order.request.dir, order.request.role_arn]).to_string();
         let ahead = run.providers.fetch_ahead(&purpose);

@@ -23,7 +23,7 @@ use crate::{
     },
     task::blocking,
     terraform::{
-        self, Context, environment,
+        self, Context,
         session::Target,
         state::Outputs,
         terragrunt::{self, Mentions},
@@ -87,10 +87,7 @@ impl Stage {
         terragrunt: bool,
     ) -> Result<Self> {
         let job = run.job;
-        let (tmp, home) = (run.scratch.tmp(), run.scratch.path("home"));
-        let place =
-            environment::Place { job_id: &job.id, tmp: &tmp, home: (job.host != Host::CommandLine).then_some(&home) };
-        let (env, aws) = environment::build(&request, &place, &job.aws, job.log.secrets()).await?;
+        let (env, aws, role_renewal) = run.environment(&request).await?;
         let tools = Tools::new(&job.store, job.settings.work_dir.join("cache/programs"));
         let cx = Context {
             settings: job.settings.clone(),
@@ -98,9 +95,10 @@ impl Stage {
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
             state_home,
-            tmp,
+            tmp: run.scratch.tmp(),
             env,
             aws,
+            _role_renewal: role_renewal,
             tools,
             providers: run.providers.clone(),
             brakes: job.budget.brakes.clone(),

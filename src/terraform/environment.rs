@@ -4,11 +4,16 @@ use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
 use futures_util::future::try_join_all;
 
-use super::{git, tools};
+use super::{
+    git,
+    role::{self, Renewal},
+    tools,
+};
 use crate::{
     aws::{self, Aws},
     child::JOB_MARK,
     error::Result,
+    log::Log,
     redact::Secrets,
     request::{Request, entries},
 };
@@ -25,10 +30,13 @@ pub struct Place<'a> {
     pub tmp: &'a Path,
     /// In Lambda a home of the job's own, so that no `~/.gitconfig` or cache reaches the next job.
     pub home: Option<&'a Path>,
+    /// The job may take longer than an assumed role's hour.
+    pub may_outlast_keys: bool,
 }
 
 /// The environment for Terraform, and the AWS identity that it holds.
-pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, secrets: &Secrets) -> Result<(Env, Aws)> {
+pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -> Result<(Env, Aws, Option<Renewal>)> {
+    let secrets = log.secrets();
     let passes = |name: &str| {
         !LAMBDA_ONLY.contains(&name) && (!Request::steers_terraform(name) || DEPLOYERS_OWN.contains(&name))
     };
@@ -44,27 +52,10 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, secrets: &Se
     }
     learn_credentials(&env, secrets);
 
-    let mut identity = aws.clone();
-    if let Some(role) = &request.role_arn {
-        let keys = aws::roles::assume(aws, role, place.job_id).await?;
-        env.retain(|name, _| {
-            !["AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ACCESS_KEY", "AWS_SECRET_KEY"]
-                .iter()
-                .any(|other| name == other)
-        });
-        if get(&env, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").is_some() && get(&env, "AWS_ACCESS_KEY_ID").is_none() {
-            // A build may outlast the hour that a chained session has, so Terraform renews its own.
-            let config = place.tmp.join("aws-config");
-            fs_err::write(&config, format!("[default]\nrole_arn = {role}\ncredential_source = EcsContainer\n"))?;
-            set(&mut env, "AWS_CONFIG_FILE", config);
-        } else {
-            set(&mut env, "AWS_ACCESS_KEY_ID", keys.access_key_id());
-            set(&mut env, "AWS_SECRET_ACCESS_KEY", keys.secret_access_key());
-            set(&mut env, "AWS_SESSION_TOKEN", keys.session_token().unwrap_or_default());
-        }
-        learn_credentials(&env, secrets);
-        identity = aws.acting_as(role, keys).await;
-    }
+    let (identity, renewal) = match &request.role_arn {
+        Some(role_arn) => role::assume(&mut env, role_arn, place, aws, log).await?,
+        None => (aws.clone(), None),
+    };
 
     set(&mut env, JOB_MARK, place.job_id);
     set(&mut env, "TMPDIR", place.tmp);
@@ -78,7 +69,7 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, secrets: &Se
     let path = tools::bundled_dirs().into_iter().chain(std::env::split_paths(&inherited));
     set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
     git::configure(&mut env, secrets, place.home.is_some());
-    Ok((env, identity))
+    Ok((env, identity, renewal))
 }
 
 pub fn set(env: &mut Env, name: &str, value: impl Into<OsString>) {

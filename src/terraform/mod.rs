@@ -9,6 +9,7 @@ pub mod format;
 mod git;
 mod init;
 pub mod process;
+pub mod role;
 mod root;
 pub mod session;
 pub mod state;
@@ -39,6 +40,7 @@ pub struct Context {
     pub env: environment::Env,
     /// The identity that Terraform has.
     pub aws: Aws,
+    pub _role_renewal: Option<role::Renewal>,
     pub tools: tools::Tools,
     pub providers: ProviderStore,
     pub brakes: process::Brakes,

@@ -19,5 +19,6 @@ mod providers;
 mod recovery;
 mod released;
 mod report;
+mod roles;
 mod saved_plan;
 mod terragrunt;

@@ -53,6 +53,8 @@ pub enum Fault {
     Hang(Duration),
     /// The call takes effect after this long.
     Delay(Duration),
+    /// The session that `AssumeRole` gives lasts this many seconds.
+    ShortSession(u32),
 }
 
 type Faults = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
@@ -126,6 +128,12 @@ impl Cloud {
             }
             Some(Fault::Delay(duration)) => {
                 std::thread::sleep(duration);
+                self.serve(&call, &target, request)
+            }
+            Some(Fault::ShortSession(seconds)) => {
+                let mut request =
+                    request.map(|form| [&form[..], format!("&DurationSeconds={seconds}").as_bytes()].concat().into());
+                request.headers_mut().remove("content-length");
                 self.serve(&call, &target, request)
             }
             Some(Fault::Hang(duration)) => {

@@ -5,7 +5,6 @@ use crate::{
     change::{Action, Plan},
     error::{Code, Error, Result},
     run::{
-        Host,
         journal::{Step, UnitLog, UnitState},
         manifest::Unit,
     },
@@ -51,7 +50,7 @@ impl Applying<'_> {
         // Terraform dies of SIGINT only before it has set its handler, and so before it has begun.
         let was_killed = finished.status.signal().is_some_and(|signal| signal != Signal::SIGINT as i32);
         if was_killed || lost {
-            let has_next_invocation = finished.interrupted && matches!(self.job.host, Host::Pipeline | Host::Invoke);
+            let has_next_invocation = finished.interrupted && self.job.host.is_lambda();
             if has_next_invocation && (state.is_none() || lock_note.is_some()) {
                 return Ok(UnitState::Stopped);
             }
