@@ -9,15 +9,23 @@ use futures_util::FutureExt;
 use super::Aws;
 use crate::error::{Error, Result};
 
-/// Starts the project for a run and returns the build's id. The run's id is all that the build
-/// is told: it reads the rest from the journal.
-pub async fn start(aws: &Aws, project: &str, run_id: &str, token: &str) -> Result<String> {
+pub struct Build {
+    pub id: String,
+    /// The timeout that holds. An account's limit can make it shorter than the project's.
+    pub timeout_minutes: Option<u32>,
+}
+
+/// Starts the project for a run. The run's id is all that the build is told: it reads the rest from the journal.
+pub async fn start(aws: &Aws, project: &str, run_id: &str, token: &str) -> Result<Build> {
     let run = EnvironmentVariable::builder().name("TFRELAY_RUN_ID").value(run_id).build().map_err(Error::internal)?;
     let call = Client::new(aws.config().await).start_build().project_name(project).idempotency_token(token);
     match call.environment_variables_override(run).send().boxed().await {
-        Ok(answer) => {
-            answer.build_value.and_then(|build| build.id).ok_or_else(|| Error::internal("StartBuild returned no id"))
-        }
+        Ok(answer) => answer
+            .build_value
+            .and_then(|build| {
+                Some(Build { id: build.id?, timeout_minutes: build.timeout_in_minutes.map(i32::unsigned_abs) })
+            })
+            .ok_or_else(|| Error::internal("StartBuild returned no id")),
         Err(error) => Err(aws.failure("codebuild:StartBuild", project, &error).await),
     }
 }

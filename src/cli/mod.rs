@@ -90,7 +90,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
         })?;
     }
     let host = if matches!(action, Action::Resume { .. }) { Host::Build } else { Host::CommandLine };
-    let job = new_job(host, global, progress.log()).await?;
+    let mut job = new_job(host, global, progress.log()).await?;
     let (mut request, folder) = fields::request_of(action)?;
     let last_run = layout::last_run(&digest::short(std::env::current_dir()?.as_os_str().as_encoded_bytes()));
     let names_no_run = request.run_id.is_none()
@@ -109,7 +109,14 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
         Action::Show { open, file, .. } => {
             return show::run(&job, &run_id, *open, file.as_deref().or(global.json.then_some("summary.json"))).await;
         }
-        Action::Resume { .. } => request = handed_over_request(&job, &run_id).await?,
+        Action::Resume { .. } => {
+            let (handed_over, allowed) = handed_over_request(&job, &run_id).await?;
+            request = handed_over;
+            if let Some(limit) = allowed.into_iter().chain(global.time_limit.map(|limit| limit.unsigned_abs())).min() {
+                job.log.say(format!("this build has {} minutes to apply in", limit.as_secs() / 60));
+                job.budget = Budget::limited(Brakes::default(), limit, None);
+            }
+        }
         Action::Apply { .. } if request.digest.is_none() => {
             let summary = job.summary(&run_id).await?;
             terminal::confirm(&summary)?;

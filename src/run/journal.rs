@@ -58,6 +58,8 @@ pub struct Handover {
     pub token: String,
     pub at: Timestamp,
     pub build_id: Option<String>,
+    /// As `StartBuild` answered.
+    pub timeout_minutes: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -12,14 +12,14 @@ pub fn set_up_codebuild(world: &World) {
         .replace("\"$TIME_LIMIT\"", "1h");
     let template = world.function(&binary(), &[]);
     let env: Vec<_> = template.get_envs().map(|(name, value)| (name.to_owned(), value.unwrap().to_owned())).collect();
-    let endpoint = world.endpoint.clone();
+    let (endpoint, log) = (world.endpoint.clone(), world.path("build.log"));
     *world.cloud.project.lock().unwrap() = Some(Box::new(move || {
         let mut command = guards::guarded(binary(), &endpoint);
         command
             .envs(env.clone())
             .args(line.split(' '))
             .stdout(std::process::Stdio::null())
-            .stderr(std::process::Stdio::null());
+            .stderr(std::fs::File::create(&log).unwrap());
         command
     }));
 }
@@ -43,6 +43,7 @@ fn codebuild_is_started_once_and_watched_through_continuations() {
     assert_eq!((text(&apply.variables()["status"]), apply.jobs > 1), ("applied", true));
     assert_eq!((world.cloud.builds.lock().unwrap().len(), world.history()), (1, created(2)));
     assert!(!sandbox.log().contains("create started"), "the function itself applied nothing");
+    assert_has(std::fs::read_to_string(world.path("build.log")).unwrap(), &["has 40 minutes to apply in"]);
 }
 
 #[test]

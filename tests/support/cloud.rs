@@ -19,6 +19,8 @@ use super::{
 
 /// Holds the caches of every test that uses the AWS provider, so that it is stored once.
 pub const SHARED_CACHE: &str = "shared-cache";
+/// Whatever timeout the project has.
+const NEW_ACCOUNTS_BUILD_MINUTES: u32 = 45;
 
 #[derive(Debug, Clone)]
 pub struct Call {
@@ -189,6 +191,6 @@ impl Cloud {
         let variables =
             variables.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap()));
         builds.entry(id.clone()).or_insert_with(|| command().envs(variables).spawn().unwrap());
-        respond_json(200, &json!({"build": {"id": id}}))
+        respond_json(200, &json!({"build": {"id": id, "timeoutInMinutes": NEW_ACCOUNTS_BUILD_MINUTES}}))
     }
 }

@@ -14,13 +14,15 @@ use crate::{
     request::{Request, Runner},
     run::{
         Host, Job,
-        journal::{Handover, Journal},
+        journal::{Handover, Journal, Phase},
     },
     store::layout,
 };
 
 /// CodeBuild remembers an idempotency token for five minutes.
 const TOKEN_LASTS: Duration = Duration::from_secs(240);
+/// What a build's timeout may have lost before tfrelay starts in it.
+const BUILD_SET_UP: Duration = Duration::from_secs(300);
 
 impl Applying<'_> {
     pub(super) async fn hand_over_if_due(&self, request: &Request, summary: &Summary) -> Result<Option<Outcome>> {
@@ -47,6 +49,7 @@ impl Applying<'_> {
             token: crate::run::new_id(),
             at: Timestamp::now(),
             build_id: None,
+            timeout_minutes: None,
         });
         if handover.at + TOKEN_LASTS < Timestamp::now() {
             return Err(Code::CodebuildFailed
@@ -57,19 +60,31 @@ impl Applying<'_> {
         self.keeper.write().await?;
         let started = aws::codebuild::start(&self.job.aws, project, &summary.outcome.run_id, &handover.token).await;
         self.keeper.edit(|journal| {
-            journal.handover = started.as_ref().ok().map(|id| Handover { build_id: Some(id.clone()), ..handover })
+            journal.handover = started.as_ref().ok().map(|build| Handover {
+                build_id: Some(build.id.clone()),
+                timeout_minutes: build.timeout_minutes,
+                ..handover
+            })
         });
-        Ok(Some(summary.outcome.with(Status::InProgress, &format!("Handed to CodeBuild, as {}.", started?))))
+        Ok(Some(summary.outcome.with(Status::InProgress, &format!("Handed to CodeBuild, as {}.", started?.id))))
     }
 }
 
-/// What a build is to do. It is told nothing but the run's id, so starting a build approves nothing.
-pub async fn handed_over_request(job: &Job, run_id: &str) -> Result<Request> {
-    let journal: Option<Journal> = job.store.read(&layout::journal(run_id)).await?;
-    journal.and_then(|journal| journal.handover).map(|handover| handover.request).ok_or_else(|| {
-        Code::NotAppliable.error(
-            format!("run {run_id} was not handed to CodeBuild"),
-            r#"Apply it through the apply function, with "runner": "codebuild"."#,
-        )
-    })
+/// What a build is to do, and how long it has. It is told nothing but the run's id, so starting a build approves nothing.
+pub async fn handed_over_request(job: &Job, run_id: &str) -> Result<(Request, Option<Duration>)> {
+    loop {
+        let Some(Journal { handover: Some(handover), phase, .. }) = job.store.read(&layout::journal(run_id)).await?
+        else {
+            return Err(Code::NotAppliable.error(
+                format!("run {run_id} was not handed to CodeBuild"),
+                r#"Apply it through the apply function, with "runner": "codebuild"."#,
+            ));
+        };
+        // The build can start before the function has put CodeBuild's answer on record.
+        let is_coming = handover.build_id.is_none() && matches!(phase, Phase::Running(owner) if owner.may_be_alive());
+        if !is_coming || !job.budget.pause(Duration::from_millis(250)).await {
+            let timeout = handover.timeout_minutes.map(|minutes| Duration::from_mins(minutes.into()));
+            return Ok((handover.request, timeout.map(|timeout| timeout - BUILD_SET_UP.min(timeout / 2))));
+        }
+    }
 }
