@@ -1,7 +1,9 @@
 //! Calls a deployed tfrelay function.
 
+use std::time::Duration;
+
 use aws_config::retry::RetryConfig;
-use aws_sdk_lambda::{Client, config::Builder, primitives::Blob};
+use aws_sdk_lambda::{Client, config::Builder, error::ProvideErrorMetadata, primitives::Blob};
 use futures_util::FutureExt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,17 +11,35 @@ use serde_json::Value;
 use super::Aws;
 use crate::{
     error::{Code, Error, Result},
+    log::Log,
     outcome::Outcome,
 };
 
-/// Invokes once: a retry would start the work a second time.
-pub async fn invoke(aws: &Aws, function: &str, request: &Value) -> Result<Outcome> {
+/// Lambda takes about a minute to make an inactive function's network interfaces again.
+const ACTIVATION_TRIES: u32 = 100;
+const ACTIVATION_PAUSE: Duration = Duration::from_secs(3);
+
+/// Runs the function once: a retry would start the work a second time.
+pub async fn invoke(aws: &Aws, function: &str, request: &Value, log: &Log) -> Result<Outcome> {
     let client = Client::from_conf(Builder::from(aws.config().await).retry_config(RetryConfig::disabled()).build());
-    let answer =
+    let mut tries = 0;
+    let answer = loop {
+        tries += 1;
         match client.invoke().function_name(function).payload(Blob::new(request.to_string())).send().boxed().await {
-            Ok(answer) => answer,
+            Ok(answer) => break answer,
+            // Neither has started anything.
+            Err(error)
+                if matches!(error.code(), Some("ResourceNotReadyException" | "ResourceConflictException"))
+                    && tries < ACTIVATION_TRIES =>
+            {
+                if tries == 1 {
+                    log.say(format!("{function} is not active; waiting for Lambda to restore it"));
+                }
+                tokio::time::sleep(ACTIVATION_PAUSE).await;
+            }
             Err(error) => return Err(aws.failure("lambda:InvokeFunction", function, &error).await),
-        };
+        }
+    };
     let payload: Value =
         answer.payload().and_then(|blob| serde_json::from_slice(blob.as_ref()).ok()).unwrap_or_default();
     if answer.function_error().is_none() {

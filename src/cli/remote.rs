@@ -27,7 +27,7 @@ pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option
     }
     job.log.say(format!("invoking {name}; it goes on even if you leave"));
     loop {
-        let outcome = function::invoke(&job.aws, name, &request.to_json().into()).await?;
+        let outcome = function::invoke(&job.aws, name, &request.to_json().into(), &job.log).await?;
         if outcome.status != Status::InProgress || request.command == Some(Command::Status) {
             return Ok(outcome.into());
         }

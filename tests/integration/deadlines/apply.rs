@@ -183,6 +183,9 @@ fn a_deployed_function_is_invoked_once_per_step_and_followed() {
     let lambda = Server::start(move |request| match request.uri().path().split('/').collect::<Vec<_>>()[3..] {
         [_, "configuration"] => respond_json(200, &json!({"Environment": {"Variables": {"TFRELAY_BUCKET": bucket}}})),
         ["flaky", _] => respond_json(500, &json!({"n": refused.fetch_add(1, std::sync::atomic::Ordering::SeqCst)})),
+        ["idle", _] if refused.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 1 => {
+            respond_json(502, &json!({"__type": "ResourceNotReadyException"}))
+        }
         _ => match function.invoke(&json_of(request.body())) {
             Ending::Failed(code, message) => {
                 let body = json!({"errorType": code, "errorMessage": message}).to_string();
@@ -198,7 +201,7 @@ fn a_deployed_function_is_invoked_once_per_step_and_followed() {
     };
     fail(&mut remote("flaky", &["plan"]));
     assert_eq!(refusals.load(std::sync::atomic::Ordering::SeqCst), 1);
-    assert_has(fail(&mut remote("f", &["plan", "--var", "none=1"])), &["error[unknown_variable]"]);
+    assert_has(fail(&mut remote("idle", &["plan", "--var", "none=1"])), &["is not active", "error[unknown_variable]"]);
     let plan: Value = serde_json::from_str(&succeed(&mut remote("f", &["plan"]))).unwrap();
     assert_has(
         succeed(&mut remote("f", &["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])])),
