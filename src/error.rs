@@ -67,6 +67,7 @@ pub enum Code {
     PublishFailed,
     Cancelled,
     UnsupportedFormat,
+    NotReady,
     AccessDenied,
     AwsError,
     DiskFull,

@@ -55,9 +55,14 @@ pub fn walk_error(error: ignore::Error) -> Error {
 }
 
 pub fn free_bytes(dir: &Path) -> u64 {
-    #[allow(clippy::useless_conversion, reason = "the field types differ between platforms")]
-    nix::sys::statvfs::statvfs(dir)
-        .map_or(u64::MAX, |disk| u64::from(disk.blocks_available()) * u64::from(disk.fragment_size()))
+    free_and_total_bytes(dir).map_or(u64::MAX, |(free, _)| free)
+}
+
+#[allow(clippy::useless_conversion, reason = "the field types differ between platforms")]
+pub fn free_and_total_bytes(dir: &Path) -> io::Result<(u64, u64)> {
+    let disk = nix::sys::statvfs::statvfs(dir)?;
+    let bytes = |blocks| u64::from(blocks) * u64::from(disk.fragment_size());
+    Ok((bytes(disk.blocks_available()), bytes(disk.blocks())))
 }
 
 /// Makes sure that `path` is a folder that only this user can enter.

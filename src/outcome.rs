@@ -21,6 +21,7 @@ pub enum Status {
     Skipped,
     Valid,
     Unlocked,
+    Ready,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,22 @@ pub struct Outcome {
     pub destroy: usize,
     pub summary: String,
     pub report_url: String,
+}
+
+/// An outcome as an invoke and `--json` give it.
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// What does not fit the one line.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, details: Vec::new() }
+    }
 }
 
 impl Outcome {

@@ -52,7 +52,8 @@ impl Settings {
     }
 
     pub fn check_allowed(&self, command: Command) -> Result<()> {
-        if self.allow.contains(&command) {
+        // Doctor only looks, and is what tells of a wrong setting.
+        if self.allow.contains(&command) || command == Command::Doctor {
             return Ok(());
         }
         let allowed = crate::text::list(self.allow.iter().map(|command| command.as_str()), 9);

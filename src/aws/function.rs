@@ -12,7 +12,7 @@ use super::Aws;
 use crate::{
     error::{Code, Error, Result},
     log::Log,
-    outcome::Outcome,
+    outcome::Answer,
 };
 
 /// Lambda takes about a minute to make an inactive function's network interfaces again.
@@ -20,7 +20,7 @@ const ACTIVATION_TRIES: u32 = 100;
 const ACTIVATION_PAUSE: Duration = Duration::from_secs(3);
 
 /// Runs the function once: a retry would start the work a second time.
-pub async fn invoke(aws: &Aws, function: &str, request: &Value, log: &Log) -> Result<Outcome> {
+pub async fn invoke(aws: &Aws, function: &str, request: &Value, log: &Log) -> Result<Answer> {
     let client = Client::from_conf(Builder::from(aws.config().await).retry_config(RetryConfig::disabled()).build());
     let mut tries = 0;
     let answer = loop {
@@ -43,7 +43,7 @@ pub async fn invoke(aws: &Aws, function: &str, request: &Value, log: &Log) -> Re
     let payload: Value =
         answer.payload().and_then(|blob| serde_json::from_slice(blob.as_ref()).ok()).unwrap_or_default();
     if answer.function_error().is_none() {
-        return serde_json::from_value(payload).map_err(|error| {
+        return serde_json::from_str(&payload.to_string()).map_err(|error| {
             Code::UnsupportedFormat
                 .error(format!("{function} did not return a tfrelay result: {error}"), "Check the function's name.")
         });

@@ -26,3 +26,13 @@ pub async fn publish(aws: &Aws, topic: &str, subject: &str, body: &str, attribut
         Err(error) => Err(aws.failure("sns:Publish", topic, &error).await),
     }
 }
+
+/// How many subscriptions are confirmed.
+pub async fn subscribers(aws: &Aws, topic: &str) -> Result<usize> {
+    match Client::new(aws.config().await).get_topic_attributes().topic_arn(topic).send().boxed().await {
+        Ok(answer) => {
+            Ok(answer.attributes.and_then(|found| found.get("SubscriptionsConfirmed")?.parse().ok()).unwrap_or(0))
+        }
+        Err(error) => Err(aws.failure("sns:GetTopicAttributes", topic, &error).await),
+    }
+}

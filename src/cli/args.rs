@@ -143,6 +143,21 @@ pub enum Action {
         #[arg(long, value_name = "ARN")]
         role_arn: Option<String>,
     },
+    /// Check that this machine, or with --function a deployment, is ready to plan and apply
+    Doctor {
+        /// The engine that must start [default: either]
+        #[arg(long)]
+        engine: Option<String>,
+        /// A role that must be in reach
+        #[arg(long, value_name = "ARN")]
+        role_arn: Option<String>,
+        /// A secret that must be in reach: ssm:NAME or secretsmanager:ID[#KEY]
+        #[arg(long, value_name = "NAME=REFERENCE")]
+        secret: Vec<String>,
+        /// Keep trying this long while permissions are wrong, since IAM takes time to spread
+        #[arg(long, value_name = "N")]
+        wait_seconds: Option<usize>,
+    },
     /// Validate a module and publish it under a version
     Publish(PublishArgs),
     /// Print the JSON Schema of the request or of tfrelay.toml

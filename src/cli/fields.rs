@@ -68,6 +68,9 @@ impl Action {
                     json!({"command": "unlock", "lock_id": lock_id, "run_id": run_id, "stack": stack, "role_arn": role_arn}),
                 ]
             }
+            Self::Doctor { engine, role_arn, secret, wait_seconds } => vec![
+                json!({"command": "doctor", "engine": engine, "role_arn": role_arn, "secrets": pairs("secret", secret)?, "wait_seconds": wait_seconds}),
+            ],
             Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
             Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
             Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),

@@ -27,10 +27,10 @@ pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option
     }
     job.log.say(format!("invoking {name}; it goes on even if you leave"));
     loop {
-        let outcome = function::invoke(&job.aws, name, &request.to_json().into(), &job.log).await?;
-        if outcome.status != Status::InProgress || request.command == Some(Command::Status) {
-            return Ok(outcome.into());
+        let answer = function::invoke(&job.aws, name, &request.to_json().into(), &job.log).await?;
+        if answer.outcome.status != Status::InProgress || request.command == Some(Command::Status) {
+            return Ok(answer);
         }
-        job.log.say(&outcome.summary);
+        job.log.say(&answer.outcome.summary);
     }
 }

@@ -13,10 +13,10 @@ use crate::{
 use serde_json::json;
 use std::process::ExitCode;
 
-pub async fn answer(job: &Job, global: &Global, Answer { outcome, details }: &Answer) -> Result<()> {
+pub async fn answer(job: &Job, global: &Global, answer @ Answer { outcome, details }: &Answer) -> Result<()> {
     if global.json {
         details.iter().for_each(|line| eprintln!("{line}"));
-        print(format!("{:#}\n", json!(outcome)));
+        print(format!("{:#}\n", json!(answer)));
         return Ok(());
     }
     if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::NeedsApproval | Status::Drifted)

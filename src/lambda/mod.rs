@@ -74,13 +74,7 @@ impl Invocation {
         } else if event.get("detail-type").is_some() {
             worker::handle(self, &event).await
         } else {
-            let Answer { outcome, details } =
-                self.execute(&self.job(Host::Invoke)?, Request::parse(payload)?.into()).await?;
-            let mut result = json!(outcome);
-            if !details.is_empty() {
-                result["details"] = json!(details);
-            }
-            Ok(result)
+            Ok(json!(self.execute(&self.job(Host::Invoke)?, Request::parse(payload)?.into()).await?))
         }
     }
 

@@ -92,6 +92,9 @@ with_shared_fields! {
         pub lock_id: Option<String>,
         /// Drift: when the schedule fired. A repeat of the same time gets the first answer.
         pub scheduled_time: Option<String>,
+        /// Doctor: how long to try again while permissions are not as they should be, since IAM takes time to spread.
+        #[serde(deserialize_with = "lenient::number")]
+        pub wait_seconds: Option<usize>,
     }
 }
 

@@ -21,6 +21,7 @@ impl Command {
             Self::Validate => SOURCE.to_vec(),
             Self::Status => vec!["run_id", "stack"],
             Self::Unlock => vec!["lock_id", "run_id", "stack", "role_arn"],
+            Self::Doctor => vec!["engine", "role_arn", "secrets", "wait_seconds"],
         }
     }
 }

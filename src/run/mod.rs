@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod budget;
+mod doctor;
 mod drift;
 mod index;
 mod journal;
@@ -27,6 +28,7 @@ pub use render::render_offline;
 use source::Source;
 pub use status::after_kill;
 
+pub use crate::outcome::Answer;
 use crate::{
     aws::Aws,
     error::{Code, Error, Result},
@@ -41,6 +43,7 @@ use crate::{
     terraform::{
         environment::{self, Env, Place},
         role::Renewal,
+        tools::Tools,
     },
 };
 
@@ -85,12 +88,6 @@ pub struct Order {
     pub run_id: Option<String>,
 }
 
-pub struct Answer {
-    pub outcome: Outcome,
-    /// What does not fit the one line.
-    pub details: Vec<String>,
-}
-
 /// A job at work, with what lasts only as long as it does.
 struct Run<'a> {
     job: &'a Job,
@@ -99,7 +96,15 @@ struct Run<'a> {
     providers: ProviderStore,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(job: &'a Job, command: Command) -> Result<Self> {
+        let Settings { work_dir, provider_mirror, .. } = &job.settings;
+        let scratch = work_dir::Scratch::new(work_dir)?;
+        let providers =
+            ProviderStore::new(work_dir, &job.store, layout::Side::of(command), provider_mirror.clone(), &job.log);
+        Ok(Self { job, command, scratch, providers })
+    }
+
     async fn environment(&self, request: &Request) -> Result<(Env, Aws, Option<Renewal>)> {
         let (job, tmp, home) = (self.job, self.scratch.tmp(), self.scratch.path("home"));
         let place = Place {
@@ -115,12 +120,6 @@ impl Run<'_> {
 impl From<Request> for Order {
     fn from(request: Request) -> Self {
         Self { request, source: None, revision: None, run_id: None }
-    }
-}
-
-impl From<Outcome> for Answer {
-    fn from(outcome: Outcome) -> Self {
-        Self { outcome, details: Vec::new() }
     }
 }
 
@@ -162,14 +161,12 @@ impl Job {
     async fn dispatch(&self, order: Order) -> Result<Answer> {
         let command = order.request.command()?;
         self.note_stack(order.request.stack.as_deref());
-        if command == Command::Status {
-            return status::show(self, &order.request).await;
+        match command {
+            Command::Status => return status::show(self, &order.request).await,
+            Command::Doctor => return Box::pin(doctor::examine(self, &order.request)).await,
+            _ => {}
         }
-        let scratch = work_dir::Scratch::new(&self.settings.work_dir)?;
-        let mirror = self.settings.provider_mirror.clone();
-        let providers =
-            ProviderStore::new(&self.settings.work_dir, &self.store, layout::Side::of(command), mirror, &self.log);
-        let run = Run { job: self, command, scratch, providers };
+        let run = Run::new(self, command)?;
 
         let purpose = serde_json::json!([order.request.stack, order.request.dir, order.request.role_arn]).to_string();
         let ahead = run.providers.fetch_ahead(&purpose);
@@ -178,11 +175,17 @@ impl Job {
             Command::Apply => Box::pin(apply::apply(&run, &order.request)).await,
             Command::Drift => Box::pin(drift::check(&run, order)).await.map(Answer::from),
             Command::Validate => validate::validate(&run, order).await.map(Answer::from),
-            Command::Unlock | Command::Status => unlock::unlock(&run, &order.request).await.map(Answer::from),
+            Command::Unlock | Command::Status | Command::Doctor => {
+                unlock::unlock(&run, &order.request).await.map(Answer::from)
+            }
         };
         drop(ahead);
         self.budget.brakes.stop.run_until_cancelled(run.providers.settle(&purpose)).await;
         result
+    }
+
+    fn tools(&self) -> Tools {
+        Tools::new(&self.store, self.settings.work_dir.join("cache/programs"))
     }
 
     fn note_stack(&self, stack: Option<&str>) {

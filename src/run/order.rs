@@ -58,16 +58,16 @@ pub async fn each(needs: &Needs, at_once: usize, work: impl AsyncFn(&str) -> boo
 
 /// As many units as the memory holds, and no more than the cores keep busy.
 pub fn at_once(job: &Job) -> usize {
-    let megabytes = crate::settings::variable("AWS_LAMBDA_FUNCTION_MEMORY_SIZE")
-        .and_then(|size| size.parse().ok())
-        .or_else(available_megabytes);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     job.settings
         .parallel_units
-        .map_or_else(|| (megabytes.unwrap_or(4096) / MEGABYTES_PER_UNIT).clamp(1, 2 * cores), usize::from)
+        .map_or_else(|| (memory_megabytes().unwrap_or(4096) / MEGABYTES_PER_UNIT).clamp(1, 2 * cores), usize::from)
 }
 
-fn available_megabytes() -> Option<usize> {
+pub fn memory_megabytes() -> Option<usize> {
+    if let Some(size) = crate::settings::variable("AWS_LAMBDA_FUNCTION_MEMORY_SIZE") {
+        return size.parse().ok();
+    }
     let memory = fs_err::read_to_string("/proc/meminfo").ok()?;
     Some(memory.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse::<usize>().ok()? >> 10)
 }

@@ -27,7 +27,6 @@ use crate::{
         session::Target,
         state::Outputs,
         terragrunt::{self, Mentions},
-        tools::Tools,
     },
     text,
 };
@@ -88,7 +87,6 @@ impl Stage {
     ) -> Result<Self> {
         let job = run.job;
         let (env, aws, role_renewal) = run.environment(&request).await?;
-        let tools = Tools::new(&job.store, job.settings.work_dir.join("cache/programs"));
         let cx = Context {
             settings: job.settings.clone(),
             request,
@@ -99,7 +97,7 @@ impl Stage {
             env,
             aws,
             _role_renewal: role_renewal,
-            tools,
+            tools: job.tools(),
             providers: run.providers.clone(),
             brakes: job.budget.brakes.clone(),
             log: job.log.clone(),

@@ -6,6 +6,7 @@ pub const INDEX_PAGE: &str = "reports/index.html";
 pub const INDEX_ROWS: &str = "reports/index.json";
 pub const STACKS: &str = "private/stacks/";
 pub const POLICIES: &str = "policies/";
+pub const DEPLOYMENT: &str = "package/deployment.json";
 
 /// Which of the two functions does the work. Neither trusts what the other has cached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +19,7 @@ impl Side {
     pub fn of(command: Command) -> Self {
         match command {
             Command::Apply | Command::Unlock => Self::Apply,
-            Command::Plan | Command::Drift | Command::Validate | Command::Status => Self::Plan,
+            Command::Plan | Command::Drift | Command::Validate | Command::Status | Command::Doctor => Self::Plan,
         }
     }
 

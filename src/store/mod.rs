@@ -33,12 +33,16 @@ impl Store {
     }
 
     /// The new version, or `None` if the condition did not hold.
+    pub async fn try_put(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+        match self {
+            Self::Bucket(bucket) => bucket.put(key, body, condition).await,
+            Self::Folder(folder) => folder.put(key, body, condition),
+        }
+    }
+
+    /// As [`Self::try_put`], but finding the same bytes there counts as having written them.
     pub async fn put_if(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
-        let written = match self {
-            Self::Bucket(bucket) => bucket.put(key, body, condition).await?,
-            Self::Folder(folder) => folder.put(key, body, condition)?,
-        };
-        match (written, body) {
+        match (self.try_put(key, body, condition).await?, body) {
             // When the reply to a write is lost, its retry is refused because of that very write.
             (None, Body::Bytes(ours)) => {
                 Ok(self.get(key).await?.filter(|(found, _)| found == ours).map(|(_, version)| version))

@@ -8,6 +8,7 @@ mod cli;
 mod codebuild;
 mod deadlines;
 mod docs;
+mod doctor;
 mod drift;
 mod examples;
 mod infra;

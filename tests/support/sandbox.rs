@@ -85,11 +85,15 @@ impl Sandbox {
         let (mark, output) =
             (uuid::Uuid::new_v4().to_string(), std::fs::File::options().create(true).append(true).open(&log).unwrap());
         command.env("AWS_LAMBDA_RUNTIME_API", format!("127.0.0.1:{}", api.port)).env("SANDBOX_MARK", &mark);
-        command.envs([
+        for (name, default) in [
             ("AWS_LAMBDA_FUNCTION_NAME", "tfrelay"),
             ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "4096"),
             ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST"),
-        ]);
+        ] {
+            if command.get_envs().all(|(given, _)| given != name) {
+                command.env(name, default);
+            }
+        }
         let process = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap().into();
         Self {
             timeout: Duration::from_secs(900),
