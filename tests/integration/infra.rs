@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, io::Write, process::Stdio};
 use crate::{
     codebuild::set_up_codebuild,
     drift::Inbox,
-    pipeline::started_event,
+    jobs::started_event,
     support::{
         cloud::{Call, Fault},
         guards::{repository, succeed, tool},

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    pipeline::schedule_event,
+    jobs::schedule_event,
     support::{
         cloud::Fault,
         guards::{fail, succeed},

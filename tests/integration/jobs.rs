@@ -1,4 +1,4 @@
-//! The pipeline door: both kinds of action, and an answer for every job.
+//! Single pipeline jobs: both kinds of action, and an answer for every job.
 
 use crate::support::{cloud::Fault, *};
 
