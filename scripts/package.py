@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 LAMBDA_LIMIT = 250_000_000
+ELF_MACHINES = {62: "x86_64", 183: "arm64"}
 GIT_FILES = [
     "bin/git",
     "libexec/git-core/git-remote-https",
@@ -80,6 +81,19 @@ def crate_licences() -> bytes:
     return "".join(f"=== {', '.join(crates)} ===\n\n{text}\n\n" for text, crates in crates_by_text.items()).encode()
 
 
+def architecture_file(files: Files) -> Files:
+    """An entry that sorts first, where the runner module can read its name without unzipping."""
+    machines = {
+        name: int.from_bytes(content[18:20], "little") for name, content in files.items() if content[:4] == b"\x7fELF"
+    }
+    architecture = ELF_MACHINES.get(machines.get("bootstrap", 0))
+    if architecture is None:
+        sys.exit("The bootstrap is not a Linux program for x86_64 or arm64.")
+    if others := [name for name, machine in machines.items() if machine != machines["bootstrap"]]:
+        sys.exit(f"The bootstrap is for {architecture}, and {', '.join(others)} for another processor.")
+    return {f"architecture/{architecture}": b""}
+
+
 def write(files: Files, output: Path) -> None:
     size = sum(map(len, files.values()))
     if size > LAMBDA_LIMIT:
@@ -96,4 +110,5 @@ def write(files: Files, output: Path) -> None:
 if __name__ == "__main__":
     bootstrap, engine, git_prefix, output = (Path(arg).absolute() for arg in sys.argv[1:])
     own = {"bootstrap": bootstrap.read_bytes(), "licenses/tfrelay-and-its-crates.txt": crate_licences()}
-    write(own | engine_files(engine) | git_files(git_prefix.resolve()), output)
+    files = own | engine_files(engine) | git_files(git_prefix.resolve())
+    write(files | architecture_file(files), output)
