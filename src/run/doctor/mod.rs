@@ -27,6 +27,7 @@ pub(super) async fn examine(job: &Job, request: &Request) -> Result<Answer> {
     let (started, sides) = (Instant::now(), sides(job));
     let wait = Duration::from_secs(request.wait_seconds.unwrap_or(0) as u64);
     let mut checks = if sides.is_empty() { Vec::new() } else { machine::checks(job, request).await };
+    let mut has_waited = false;
     loop {
         let (store, account) = tokio::join!(store::checks(job, &sides), account::checks(job, request, &sides));
         let may_be_spreading = |(_, found): &Check| {
@@ -39,7 +40,9 @@ pub(super) async fn examine(job: &Job, request: &Request) -> Result<Answer> {
             checks.extend(store.into_iter().chain(account));
             return verdict(checks);
         }
-        job.log.say("some permissions are not as they should be; trying again, since IAM takes time to spread");
+        if !std::mem::replace(&mut has_waited, true) {
+            job.log.say("some permissions are not as they should be; trying again, since IAM takes time to spread");
+        }
     }
 }
 
