@@ -13,9 +13,9 @@ locals {
   # Keys of the store, by side.
   write_once = ["private/bundles/*", "reports/*/summary.json", "reports/*/summary.md", "reports/*/report.html", "reports/*/plan.txt"]
   reads = {
-    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "cache/plan/*", "tools/*", "policies/*", "sources/*"]
+    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "cache/plan/*", "tools/*", "policies/*", "sources/*", "package/deployment.json"]
     apply   = ["reports/*", "private/bundles/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "cache/apply/*", "tools/*", "policies/*", "package/*"]
-    failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*"]
+    failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*", "package/deployment.json"]
   }
   writes = {
     plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*"]
@@ -55,13 +55,19 @@ locals {
   project = "${local.arn}:codebuild:${local.place}:project/${var.name}-apply"
   statements = { for role, side in local.side : role => concat(local.store_statements[side], [
     # Without it, a missing key reads as a denial.
-    ["Allow", ["s3:ListBucket", "s3:GetBucketLocation"], [local.store], null],
+    ["Allow", ["s3:ListBucket", "s3:GetBucketLocation", "s3:GetBucketAcl"], [local.store], null],
     ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this[role].arn}:*"], null],
     ["Allow", ["kms:Decrypt", "kms:GenerateDataKey"], var.kms_key_arn[*], null],
-    ["Allow", ["sts:AssumeRole"], lookup(var.assumable_role_arns, side, []), null],
+    ["Allow", ["sts:AssumeRole"], side == "failure" ? [] : local.assumable[side], null],
     ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], side == "failure" ? [] : var.secret_arns, null],
-    ["Allow", ["sns:Publish"], role == "plan" ? [aws_sns_topic.this.arn] : [], null],
+    ["Allow", ["sns:Publish", "sns:GetTopicAttributes"], role == "plan" ? [aws_sns_topic.this.arn] : [], null],
 
+    # What refreshing a secret and reading encrypted state need, and ReadOnlyAccess lacks.
+    ["Allow", ["secretsmanager:GetSecretValue"], role == "plan" && var.plan_reads_secrets ? ["*"] : [], null],
+    ["Allow", ["kms:Decrypt"], role == "plan" && var.plan_reads_secrets ? ["*"] : [], { Null = { "kms:ViaService" = "false" } }],
+
+    # Approving is for people, and broad policies such as PowerUserAccess allow it.
+    ["Deny", ["codepipeline:PutApprovalResult"], ["*"], null],
     # The job calls take no resource.
     ["Allow", ["codepipeline:PutJobFailureResult", "codepipeline:GetJobDetails"], role == "build" ? [] : ["*"], null],
     ["Allow", ["codepipeline:PutJobSuccessResult", "codepipeline:AcknowledgeJob"], contains(keys(local.commands), role) ? ["*"] : [], null],
@@ -84,8 +90,14 @@ locals {
     "DescribeNetworkInterfaces", "DescribeSubnets", "DescribeSecurityGroups", "DescribeVpcs", "DescribeDhcpOptions",
   ])
 
+  # Named after the runner, so that one policy covers the approvals of its pipelines and no others.
+  approval_action = "Approve-${var.name}"
   reviewer_statements = [
-    ["Allow", ["s3:GetObject"], ["${local.store}/reports/*"], null],
+    ["Allow", ["codepipeline:ListPipelines"], ["*"], null],
+    ["Allow", formatlist("codepipeline:%s", ["GetPipeline", "GetPipelineState", "GetPipelineExecution", "ListPipelineExecutions", "ListActionExecutions"]), ["${local.arn}:codepipeline:${local.place}:*"], null],
+    ["Allow", ["codepipeline:PutApprovalResult"], ["${local.arn}:codepipeline:${local.place}:*/*/${local.approval_action}"], null],
+    ["Allow", ["sns:Subscribe"], [aws_sns_topic.this.arn], null],
+    ["Allow", ["s3:GetObject", "s3:GetObjectVersion"], ["${local.store}/reports/*"], null],
     ["Allow", ["s3:ListBucket"], [local.store], { StringLike = { "s3:prefix" = "reports/*" } }],
     ["Allow", ["kms:Decrypt"], var.kms_key_arn[*], { StringLike = { "kms:EncryptionContext:aws:s3:arn" = "${local.store}/reports/*" } }],
   ]
@@ -130,7 +142,12 @@ resource "aws_iam_role_policy_attachment" "this" {
 
 resource "aws_iam_policy" "reviewer" {
   name        = "${var.name}-reviewer"
-  description = "Reads tfrelay's reports, and nothing else."
+  description = "Hears of tfrelay's approvals, reads their reports, and answers them."
   policy      = local.documents.reviewer
   tags        = var.tags
+
+  # A new description replaces a policy, which fails while anybody holds it.
+  lifecycle {
+    ignore_changes = [description]
+  }
 }

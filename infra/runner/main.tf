@@ -30,19 +30,21 @@ resource "aws_lambda_function" "this" {
   role          = aws_iam_role.this[each.key].arn
   runtime       = "provided.al2023"
   handler       = "bootstrap"
-  architectures = [var.architecture]
+  architectures = [local.architecture]
   s3_bucket     = aws_s3_object.package.bucket
   s3_key        = aws_s3_object.package.key
-  memory_size   = var.sizing.memory
-  timeout       = var.sizing.timeout
+  memory_size   = local.sizing.memory
+  timeout       = local.sizing.timeout
+  layers        = var.layers
   tags          = var.tags
 
   ephemeral_storage {
-    size = var.sizing.storage
+    size = local.sizing.storage
   }
 
   environment {
     variables = merge(
+      var.environment_variables,
       { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = each.value },
       each.key == "plan" ? { TFRELAY_TOPIC_ARN = aws_sns_topic.this.arn } : {},
       each.key == "apply" && var.codebuild != null ? { TFRELAY_CODEBUILD_PROJECT = aws_codebuild_project.this[0].name } : {},
@@ -68,7 +70,7 @@ resource "aws_lambda_function" "failure" {
   role          = aws_iam_role.this["failure"].arn
   runtime       = "provided.al2023"
   handler       = "bootstrap"
-  architectures = [var.architecture]
+  architectures = [local.architecture]
   s3_bucket     = aws_s3_object.package.bucket
   s3_key        = aws_s3_object.package.key
   memory_size   = 256
@@ -102,7 +104,7 @@ resource "aws_codebuild_project" "this" {
 
   name          = "${var.name}-apply"
   service_role  = aws_iam_role.this["build"].arn
-  build_timeout = var.codebuild.timeout_minutes
+  build_timeout = local.codebuild.timeout_minutes
   tags          = var.tags
 
   source {
@@ -116,13 +118,13 @@ resource "aws_codebuild_project" "this" {
   }
 
   environment {
-    type         = var.architecture == "arm64" ? "ARM_CONTAINER" : "LINUX_CONTAINER"
-    image        = var.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0"
-    compute_type = var.codebuild.compute_type
+    type         = local.architecture == "arm64" ? "ARM_CONTAINER" : "LINUX_CONTAINER"
+    image        = local.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0"
+    compute_type = local.codebuild.compute_type
 
     dynamic "environment_variable" {
       # The apply drains before CodeBuild would kill it.
-      for_each = { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${var.codebuild.timeout_minutes - 5}m" }
+      for_each = merge(var.environment_variables, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
 
       content {
         name  = environment_variable.key

@@ -16,6 +16,7 @@ locals {
 
 resource "aws_s3_bucket" "this" {
   bucket_prefix = "${var.name}-"
+  force_destroy = var.force_destroy
   tags          = var.tags
 }
 
@@ -53,13 +54,23 @@ resource "aws_s3_bucket_policy" "this" {
   bucket = aws_s3_bucket_public_access_block.this.bucket
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [{
-      Effect    = "Deny"
-      Principal = "*"
-      Action    = "s3:*"
-      Resource  = [local.store, "${local.store}/*"]
-      Condition = { Bool = { "aws:SecureTransport" = "false" } }
-    }]
+    Statement = [
+      {
+        Effect    = "Deny"
+        Principal = "*"
+        Action    = "s3:*"
+        Resource  = [local.store, "${local.store}/*"]
+        Condition = { Bool = { "aws:SecureTransport" = "false" } }
+      },
+      # Bundles hold secrets, and AWS's ReadOnlyAccess reads every bucket that does not say no.
+      {
+        Effect    = "Deny"
+        Principal = "*"
+        Action    = "s3:GetObject*"
+        Resource  = "${local.store}/private/*"
+        Condition = { ArnNotLike = { "aws:PrincipalArn" = concat(values(aws_iam_role.this)[*].arn, var.store_admin_arns) } }
+      },
+    ]
   })
 }
 
@@ -99,11 +110,17 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
   }
 }
 
+# Objects have no tags: S3 allows them 10, which `tags` and the provider's default_tags can exceed.
 resource "aws_s3_object" "package" {
   bucket = aws_s3_bucket_server_side_encryption_configuration.this.bucket
   key    = "package/${filesha256(var.package)}.zip"
   source = var.package
-  tags   = var.tags
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
 }
 
 resource "aws_s3_object" "tool" {
@@ -113,7 +130,12 @@ resource "aws_s3_object" "tool" {
   key         = "tools/${each.key}/${dirname(each.key)}"
   source      = each.value
   source_hash = filesha256(each.value)
-  tags        = var.tags
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
 }
 
 resource "aws_s3_object" "tool_hash" {
@@ -122,7 +144,12 @@ resource "aws_s3_object" "tool_hash" {
   bucket  = each.value.bucket
   key     = "${each.value.key}.sha256"
   content = each.value.source_hash
-  tags    = var.tags
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
 }
 
 resource "aws_s3_object" "policy" {
@@ -131,5 +158,10 @@ resource "aws_s3_object" "policy" {
   bucket  = aws_s3_object.package.bucket
   key     = "policies/${each.key}"
   content = file("${var.policy_dir}/${each.key}")
-  tags    = var.tags
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
 }

@@ -19,13 +19,18 @@ variable "package" {
 }
 
 variable "architecture" {
-  description = "The processor that the package was built for."
+  description = "The processor. A package from `make package` says which, so give it only for another one. The default is then x86_64."
   type        = string
-  default     = "x86_64"
+  default     = null
 
   validation {
-    condition     = contains(["x86_64", "arm64"], var.architecture)
+    condition     = contains(["x86_64", "arm64"], coalesce(var.architecture, "x86_64"))
     error_message = "The architecture must be x86_64 or arm64."
+  }
+
+  validation {
+    condition     = length(distinct(compact([var.architecture, local.package_architecture]))) < 2
+    error_message = "The package was built for ${coalesce(local.package_architecture, "another processor")}. Leave architecture out, or build the package on that other processor."
   }
 }
 
@@ -40,6 +45,12 @@ variable "plan_policy_arns" {
   }
 }
 
+variable "plan_reads_secrets" {
+  description = "Lets a plan read every secret in Secrets Manager, and decrypt through AWS's services, as a root with a secret or with KMS-encrypted state needs. Whoever commits can then read those too."
+  type        = bool
+  default     = false
+}
+
 variable "apply_policy_arns" {
   description = "What Terraform may change when it applies, state included."
   type        = list(string)
@@ -51,14 +62,31 @@ variable "apply_policy_arns" {
   }
 }
 
+# Inputs with optional keys are maps: an object type would drop a misspelt key without a word.
 variable "assumable_role_arns" {
-  description = "Roles that a request's role_arn may name, in this account or others."
-  type        = object({ plan = optional(list(string), []), apply = optional(list(string), []) })
+  description = "Roles that role_arn or a provider may assume, in this account or others: lists under `plan`, `apply` and `plan_and_apply`."
+  type        = map(list(string))
   default     = {}
 
   validation {
-    condition     = length(setintersection(var.assumable_role_arns.plan, var.assumable_role_arns.apply)) == 0
-    error_message = "A role that applies must not be one that the plan function can assume."
+    condition     = length(setsubtract(keys(merge(var.assumable_role_arns, {})), ["plan", "apply", "plan_and_apply"])) == 0
+    error_message = "The assumable_role_arns has no key ${join(" or ", setsubtract(keys(merge(var.assumable_role_arns, {})), ["plan", "apply", "plan_and_apply"]))}. Its keys are plan, apply and plan_and_apply."
+  }
+
+  validation {
+    condition     = length(try(setintersection(var.assumable_role_arns.plan, var.assumable_role_arns.apply), [])) == 0
+    error_message = "A role that applies must not be one that the plan function can assume, since unapproved code runs there. To accept that for a role, list it under plan_and_apply alone."
+  }
+}
+
+variable "store_admin_arns" {
+  description = "Roles and users that may read the store's private/, as in recovering a rescued state. They still need a policy of their own that allows it. `*` matches anything."
+  type        = list(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for arn in var.store_admin_arns : can(regex("^arn:[^:]+:iam::\\d+:(root$|role/|user/)", arn))])
+    error_message = "Each of store_admin_arns must be the ARN of a role or a user, not of a session."
   }
 }
 
@@ -96,30 +124,74 @@ variable "policy_dir" {
 }
 
 variable "codebuild" {
-  description = "Set to {} for a CodeBuild project that takes the applies that one invocation cannot hold."
-  type        = object({ timeout_minutes = optional(number, 480), compute_type = optional(string, "BUILD_GENERAL1_MEDIUM") })
+  description = "Set to {} for a CodeBuild project that takes the applies that one invocation cannot hold. Optional keys: `timeout_minutes` and `compute_type`."
+  type        = map(string)
   default     = null
 
   validation {
-    condition     = try(var.codebuild.timeout_minutes >= 20 && var.codebuild.timeout_minutes <= 1380, true)
+    condition     = length(setsubtract(keys(merge(var.codebuild, {})), ["timeout_minutes", "compute_type"])) == 0
+    error_message = "The codebuild has no key ${join(" or ", setsubtract(keys(merge(var.codebuild, {})), ["timeout_minutes", "compute_type"]))}. Its keys are timeout_minutes and compute_type."
+  }
+
+  validation {
+    condition     = try(var.codebuild.timeout_minutes >= 20 && var.codebuild.timeout_minutes <= 1380, try(var.codebuild.timeout_minutes, null) == null)
     error_message = "The build's timeout_minutes must be from 20 to 1380, since a pipeline action lasts a day at most."
   }
 }
 
 variable "sizing" {
-  description = "Each function's memory and temporary storage in MB, and its timeout in seconds. The defaults fit the AWS provider."
-  type        = object({ memory = optional(number, 3008), storage = optional(number, 10240), timeout = optional(number, 900) })
+  description = "Each function's `memory` and temporary `storage` in MB, and its `timeout` in seconds. The defaults fit the AWS provider."
+  type        = map(number)
   default     = {}
 
   validation {
-    condition     = var.sizing.memory >= 1024 && var.sizing.memory <= 10240 && var.sizing.storage >= 2048 && var.sizing.storage <= 10240
+    condition     = length(setsubtract(keys(merge(var.sizing, {})), ["memory", "storage", "timeout"])) == 0
+    error_message = "The sizing has no key ${join(" or ", setsubtract(keys(merge(var.sizing, {})), ["memory", "storage", "timeout"]))}. Its keys are memory, storage and timeout."
+  }
+
+  validation {
+    condition     = try(var.sizing.memory >= 1024 && var.sizing.memory <= 10240, true) && try(var.sizing.storage >= 2048 && var.sizing.storage <= 10240, true)
     error_message = "The memory must be from 1024 to 10240 MB and the storage from 2048 to 10240 MB."
   }
 
   validation {
-    condition     = var.sizing.timeout >= 60
+    condition     = try(var.sizing.timeout >= 60, true)
     error_message = "The timeout must be at least 60 seconds, of which a third is kept for draining."
   }
+}
+
+variable "layers" {
+  description = "Layer versions for the plan and apply functions. Programs in a layer's bin/ are on Terraform's PATH."
+  type        = list(string)
+  default     = []
+
+  validation {
+    condition     = length(var.layers) <= 5 && alltrue([for arn in var.layers : can(regex("^arn:[^:]+:lambda:.+:layer:[^:]+:\\d+$", arn))])
+    error_message = "Give at most 5 layers, each by an ARN that ends in its version."
+  }
+}
+
+variable "environment_variables" {
+  description = "For the plan and apply functions and the build, and so for Terraform. They are not secret."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition     = !anytrue([for name in keys(var.environment_variables) : can(regex(local.reserved_variables, name))])
+    error_message = "Lambda or this module sets ${join(" and ", [for name in keys(var.environment_variables) : name if can(regex(local.reserved_variables, name))])}. Remove it from environment_variables."
+  }
+}
+
+variable "run_doctor" {
+  description = "Whether `terraform apply` checks each function from the inside, and fails if one is not ready."
+  type        = bool
+  default     = true
+}
+
+variable "force_destroy" {
+  description = "Whether `terraform destroy` empties the store, with its reports and any rescued state."
+  type        = bool
+  default     = false
 }
 
 variable "retention_days" {
@@ -146,12 +218,17 @@ variable "kms_key_arn" {
 
 variable "vpc" {
   description = "Runs plans and applies in these subnets. They need a route to AWS's APIs and to wherever modules and providers come from."
-  type        = object({ id = string, subnet_ids = list(string), security_group_ids = list(string) })
+  type        = any
   default     = null
 
   validation {
-    condition     = try(length(var.vpc.subnet_ids) > 0 && length(var.vpc.security_group_ids) > 0, true)
-    error_message = "The vpc needs at least one subnet and one security group."
+    condition     = length(setsubtract(keys(merge(var.vpc, {})), ["id", "subnet_ids", "security_group_ids"])) == 0
+    error_message = "The vpc has no key ${join(" or ", setsubtract(keys(merge(var.vpc, {})), ["id", "subnet_ids", "security_group_ids"]))}. Its keys are id, subnet_ids and security_group_ids."
+  }
+
+  validation {
+    condition     = var.vpc == null || try(var.vpc.id != null && length(var.vpc.subnet_ids) > 0 && length(var.vpc.security_group_ids) > 0, false)
+    error_message = "The vpc needs its id, at least one of subnet_ids and one of security_group_ids."
   }
 }
 

@@ -34,6 +34,30 @@ run "every_option" {
     kms_key_arn = "arn:aws:kms:us-east-1:111122223333:key/k"
     vpc         = { id = "vpc-1", subnet_ids = ["subnet-1"], security_group_ids = ["sg-1"] }
     tools       = { "terragrunt/1.0.6" = "buildspec.yml" }
+
+    layers                = ["arn:aws:lambda:us-east-1:111122223333:layer:python:3"]
+    environment_variables = { TFRELAY_PLAN_LIFETIME = "72h" }
+    force_destroy         = true
+    sizing                = { memory = 4096, timeout = null }
+    assumable_role_arns   = { plan = ["reads"], plan_and_apply = ["both"] }
+  }
+
+  assert {
+    condition = alltrue([
+      for function in aws_lambda_function.this :
+      length(function.layers) == 1 && function.environment[0].variables["TFRELAY_PLAN_LIFETIME"] == "72h" && function.memory_size == 4096 && function.timeout == 900
+    ]) && contains(aws_codebuild_project.this[0].environment[0].environment_variable[*].name, "TFRELAY_PLAN_LIFETIME") && aws_s3_bucket.this.force_destroy
+    error_message = "An input does not reach its resource."
+  }
+
+  assert {
+    condition     = contains(local.assumable.plan, "both") && contains(local.assumable.apply, "both") && !contains(local.assumable.apply, "reads")
+    error_message = "A role is on the wrong side."
+  }
+
+  assert {
+    condition     = length(aws_cloudwatch_event_target.keep_active) == 2 && length(aws_lambda_permission.keep_active) == 2
+    error_message = "A function in a VPC would go inactive."
   }
 
   assert {
@@ -55,4 +79,43 @@ run "wrong_inputs" {
   }
 
   expect_failures = [var.name, var.plan_policy_arns, var.assumable_role_arns, var.sizing, var.tools, var.package]
+}
+
+run "misspelt_keys" {
+  command = plan
+
+  variables {
+    sizing                = { memroy = 4096 }
+    codebuild             = { timeout = 60 }
+    assumable_role_arns   = { plans = ["reads"] }
+    vpc                   = { id = "vpc-1", subnet_ids = ["subnet-1"], security_group_ids = ["sg-1"], ipv6 = true }
+    environment_variables = { AWS_REGION = "us-east-1" }
+  }
+
+  expect_failures = [var.sizing, var.codebuild, var.assumable_role_arns, var.vpc, var.environment_variables]
+}
+
+run "the_package_gives_the_architecture" {
+  command = plan
+
+  variables {
+    package   = "tests/arm64.zip"
+    codebuild = {}
+  }
+
+  assert {
+    condition     = alltrue([for function in local.functions : function.architectures[0] == "arm64"]) && aws_codebuild_project.this[0].environment[0].type == "ARM_CONTAINER"
+    error_message = "Something would run on the wrong processor."
+  }
+}
+
+run "another_architecture_than_the_packages" {
+  command = plan
+
+  variables {
+    package      = "tests/arm64.zip"
+    architecture = "x86_64"
+  }
+
+  expect_failures = [var.architecture]
 }

@@ -74,9 +74,13 @@ impl Applying<'_> {
 
     fn recovery(&self, key: &str) -> String {
         let (place, engine) = (self.job.store.location(key), self.approved.manifest.request.engine().program());
-        let copy = if place.starts_with("s3://") { "aws s3 cp" } else { "cp" };
+        let (copy, who) = if place.starts_with("s3://") {
+            ("aws s3 cp", " The runner module lets only its store_admin_arns read that copy.")
+        } else {
+            ("cp", "")
+        };
         format!(
-            "Once the backend works, run in the root module: `{copy} {place} errored.tfstate`, `{engine} force-unlock ID` if a lock is left, and `{engine} state push errored.tfstate`. Then plan again."
+            "Once the backend works, run in the root module: `{copy} {place} errored.tfstate`, `{engine} force-unlock ID` if a lock is left, and `{engine} state push errored.tfstate`. Then plan again.{who}"
         )
     }
 

@@ -1,0 +1,61 @@
+locals {
+  functions = merge(aws_lambda_function.this, { failure = aws_lambda_function.failure })
+}
+
+# What doctor checks besides the function's own settings.
+resource "aws_s3_object" "deployment" {
+  bucket  = aws_s3_object.package.bucket
+  key     = "package/deployment.json"
+  content = jsonencode({ format = 1, plan_role_arns = local.assumable.plan, apply_role_arns = local.assumable.apply, secret_arns = var.secret_arns })
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+}
+
+# A function that is not ready fails `terraform apply`, with the reason.
+resource "aws_lambda_invocation" "doctor" {
+  for_each = toset(var.run_doctor ? ["plan", "apply", "failure"] : [])
+
+  function_name = local.functions[each.key].function_name
+  input         = jsonencode({ command = "doctor", wait_seconds = 120 })
+
+  triggers = {
+    deployment = sha256(jsonencode([
+      aws_s3_object.package.key, aws_s3_object.deployment.content, aws_s3_bucket_policy.this.policy,
+      local.documents[each.key], local.managed_policies[each.key], var.permissions_boundary,
+      local.sizing, var.layers, var.environment_variables, var.vpc, var.kms_key_arn,
+    ]))
+  }
+
+  depends_on = [aws_iam_role_policy_attachment.this, aws_s3_object.tool_hash, aws_lambda_function_event_invoke_config.this]
+}
+
+# Lambda takes back the network interfaces of a function that is idle for two weeks, and its next call fails.
+resource "aws_cloudwatch_event_rule" "keep_active" {
+  count = var.vpc == null ? 0 : 1
+
+  name                = "${var.name}-keep-active"
+  schedule_expression = "rate(5 days)"
+  tags                = var.tags
+}
+
+resource "aws_cloudwatch_event_target" "keep_active" {
+  for_each = var.vpc == null ? {} : local.commands
+
+  rule  = aws_cloudwatch_event_rule.keep_active[0].name
+  arn   = aws_lambda_function.this[each.key].arn
+  input = jsonencode({ command = "doctor" })
+}
+
+resource "aws_lambda_permission" "keep_active" {
+  for_each = var.vpc == null ? {} : local.commands
+
+  statement_id  = "${var.name}-keep-active"
+  function_name = aws_lambda_function.this[each.key].function_name
+  action        = "lambda:InvokeFunction"
+  principal     = "events.amazonaws.com"
+  source_arn    = aws_cloudwatch_event_rule.keep_active[0].arn
+}
