@@ -1,7 +1,7 @@
 locals {
-  checked = { for env in var.environments : env.name => env if var.drift != null }
+  checked = { for env in local.environments : env.name => env if var.drift != null }
   alarms = { for pair in setproduct(keys(local.checked), ["failing", "stopped"]) : join("-", pair) => {
-    stack   = local.stacks[pair[0]]
+    stack   = local.checked[pair[0]].stack
     failing = pair[1] == "failing"
   } }
 }
@@ -10,7 +10,7 @@ resource "aws_scheduler_schedule" "drift" {
   for_each = local.checked
 
   name                = "${var.name}-${each.key}-drift"
-  schedule_expression = "rate(${var.drift.every_hours} hours)"
+  schedule_expression = "rate(${local.drift.every_hours} hours)"
 
   # Spreads the stacks out.
   flexible_time_window {
@@ -23,7 +23,7 @@ resource "aws_scheduler_schedule" "drift" {
     role_arn = aws_iam_role.this["drift"].arn
     # jsonencode escapes < and >, and Scheduler would not see its placeholder.
     input = replace(jsonencode({
-      for field, value in { command = "drift", stack = local.stacks[each.key], role_arn = each.value.plan_role_arn, ignore = var.drift.ignore, scheduled_time = "@TIME@" } :
+      for field, value in { command = "drift", stack = each.value.stack, role_arn = each.value.plan_role_arn, ignore = local.drift.ignore, scheduled_time = "@TIME@" } :
       field => value if value != null
     }), "@TIME@", "<aws.scheduler.scheduled-time>")
 
@@ -32,6 +32,9 @@ resource "aws_scheduler_schedule" "drift" {
       maximum_event_age_in_seconds = 900
     }
   }
+
+  # A new schedule fires at once.
+  depends_on = [time_sleep.iam]
 }
 
 resource "aws_cloudwatch_metric_alarm" "drift" {
@@ -43,11 +46,15 @@ resource "aws_cloudwatch_metric_alarm" "drift" {
   metric_name         = each.value.failing ? "Failures" : "Runs"
   dimensions          = { Command = "drift", Stack = each.value.stack }
   statistic           = "Sum"
-  period              = var.drift.every_hours * 3600
+  period              = local.drift.every_hours * 3600
   evaluation_periods  = each.value.failing ? 1 : 3
   comparison_operator = each.value.failing ? "GreaterThanOrEqualToThreshold" : "LessThanThreshold"
   threshold           = 1
-  treat_missing_data  = each.value.failing ? "ignore" : "breaching"
   alarm_actions       = [var.runner.topic_arn]
   tags                = var.tags
+
+  # Missing data as a breach would go off before the first check. An alarm begins without data, and
+  # acts only when it returns to that state.
+  treat_missing_data        = each.value.failing ? "ignore" : "missing"
+  insufficient_data_actions = each.value.failing ? [] : [var.runner.topic_arn]
 }

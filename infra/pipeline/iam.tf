@@ -1,18 +1,22 @@
 locals {
   artifacts  = [aws_s3_bucket.artifacts.arn, "${aws_s3_bucket.artifacts.arn}/*"]
-  codecommit = "${local.arn}:codecommit:${local.place}:${coalesce(var.repository.name, "none")}"
+  codecommit = "${local.arn}:codecommit:${local.place}:${coalesce(local.repository.name, "none")}"
+  # As in AWS's own role for a pipeline. An S3 source is copied with its tags.
+  s3_reads = formatlist("s3:%s", ["GetObject", "GetObjectVersion", "GetObjectTagging", "GetObjectVersionTagging", "GetBucketVersioning", "GetBucketAcl", "GetBucketLocation"])
   source_grant = {
-    S3                       = [["s3:GetObject", "s3:GetObjectVersion", "s3:GetBucketVersioning"], try(["${local.arn}:s3:::${var.repository.bucket}", "${local.arn}:s3:::${var.repository.bucket}/${var.repository.key}"], [])]
-    CodeCommit               = [["codecommit:GetBranch", "codecommit:GetCommit", "codecommit:GetRepository", "codecommit:UploadArchive", "codecommit:GetUploadArchiveStatus"], [local.codecommit]]
-    CodeStarSourceConnection = [["codeconnections:UseConnection", "codestar-connections:UseConnection"], [var.repository.connection_arn]]
+    S3                       = [local.s3_reads, try(["${local.arn}:s3:::${local.repository.bucket}", "${local.arn}:s3:::${local.repository.bucket}/${local.repository.key}"], [])]
+    CodeCommit               = [["codecommit:GetBranch", "codecommit:GetCommit", "codecommit:GetRepository", "codecommit:UploadArchive", "codecommit:GetUploadArchiveStatus", "codecommit:CancelUploadArchive"], [local.codecommit]]
+    CodeStarSourceConnection = [["codeconnections:UseConnection", "codestar-connections:UseConnection"], [local.repository.connection_arn]]
   }[local.source_kind]
 
   # Each is actions and their resources.
   grants = {
     pipeline = [
       local.source_grant,
-      [["s3:GetObject", "s3:GetObjectVersion", "s3:GetBucketVersioning", "s3:PutObject", "s3:PutObjectAcl"], local.artifacts],
-      [["kms:Decrypt", "kms:GenerateDataKey"], var.kms_key_arn[*]],
+      [concat(local.s3_reads, ["s3:PutObject", "s3:PutObjectAcl", "s3:PutObjectTagging"]), local.artifacts],
+      [["kms:Decrypt", "kms:GenerateDataKey"], concat(var.kms_key_arn[*], var.runner.kms_key_arn[*])],
+      [["sns:Publish"], [var.runner.topic_arn]],
+      [["lambda:ListFunctions"], local.custom ? [] : ["*"]],
       [["lambda:InvokeFunction"], local.custom ? [] : values(var.runner.functions)[*].arn],
     ]
     start = [[["codepipeline:StartPipelineExecution"], ["${local.arn}:codepipeline:${local.place}:${var.name}"]]]
@@ -46,4 +50,10 @@ resource "aws_iam_role_policy" "this" {
     Version   = "2012-10-17"
     Statement = [for grant in local.grants[each.key] : { Effect = "Allow", Action = grant[0], Resource = grant[1] } if length(grant[1]) > 0]
   })
+}
+
+# IAM takes seconds to spread, and the first run would be denied.
+resource "time_sleep" "iam" {
+  create_duration = "15s"
+  triggers        = { for name, policy in aws_iam_role_policy.this : name => policy.id }
 }

@@ -6,25 +6,62 @@ locals {
   arn    = "arn:${data.aws_partition.current.partition}"
   place  = "${data.aws_region.current.region}:${data.aws_caller_identity.current.account_id}"
   custom = var.action == "custom"
-  stacks = { for env in var.environments : env.name => coalesce(env.stack, env.name) }
 
-  source_kind = var.repository.bucket != null ? "S3" : can(regex("/", var.repository.name)) ? "CodeStarSourceConnection" : "CodeCommit"
+  source_kind = local.repository.bucket != null ? "S3" : can(regex("/", local.repository.name)) ? "CodeStarSourceConnection" : "CodeCommit"
   source_configuration = {
-    S3                       = { S3Bucket = var.repository.bucket, S3ObjectKey = var.repository.key, PollForSourceChanges = "false" }
-    CodeCommit               = { RepositoryName = var.repository.name, BranchName = var.repository.branch, PollForSourceChanges = "false", OutputArtifactFormat = "CODE_ZIP" }
-    CodeStarSourceConnection = { ConnectionArn = var.repository.connection_arn, FullRepositoryId = var.repository.name, BranchName = var.repository.branch, DetectChanges = tostring(var.start_on_commit), OutputArtifactFormat = "CODE_ZIP" }
+    S3                       = { S3Bucket = local.repository.bucket, S3ObjectKey = local.repository.key, PollForSourceChanges = "false" }
+    CodeCommit               = { RepositoryName = local.repository.name, BranchName = local.branch, PollForSourceChanges = "false", OutputArtifactFormat = "CODE_ZIP" }
+    CodeStarSourceConnection = { ConnectionArn = local.repository.connection_arn, FullRepositoryId = local.repository.name, BranchName = local.branch, DetectChanges = tostring(var.start_on_commit), OutputArtifactFormat = "CODE_ZIP" }
   }[local.source_kind]
 
-  requests = { for env in var.environments : env.name => {
-    plan  = merge({ stack = local.stacks[env.name], dir = env.dir, var_files = env.var_files, vars = env.vars, backend_config = env.backend_config, role_arn = env.plan_role_arn }, jsondecode(env.request))
-    apply = { digest = "#{plan_${env.name}.digest}", role_arn = env.apply_role_arn }
+  requests = { for env in local.environments : env.name => {
+    plan = merge({ for key in keys(local.plan_keys) : key => env[key] }, { stack = env.stack, role_arn = env.plan_role_arn }, env.request)
+    # The guards again, since code that runs at plan could pass them by. has_changes is the variable that can skip the approval.
+    apply = merge({
+      digest      = "#{plan_${env.name}.digest}"
+      has_changes = "#{plan_${env.name}.has_changes}"
+      role_arn    = env.apply_role_arn
+      protect     = env.protect
+      max_destroy = env.max_destroy
+    }, env.apply)
   } }
   parameters = { for name, requests in local.requests : name => { for command, fields in requests : command => jsonencode(
     { for field, value in merge(fields, { command = local.custom ? null : command }) : field => value if value != null }
   ) } }
 
-  # A condition skips a whole stage, so each step has its own. Apply always runs: it records the stack.
-  stages = flatten([for env in var.environments : [for step in ["plan", "approve", "apply"] : { env = env.name, step = step }]])
+  # CodePipeline locks and skips only whole stages. One stage keeps the next commit from planning
+  # before this one has applied. Three let the approval be skipped.
+  stages = flatten([for env in local.environments : (env.skip_approval_without_changes
+    ? [for step in ["plan", "approve", "apply"] : { name = "${title(step)}-${env.name}", env = env.name, steps = tolist([step]) }]
+    : [{ name = "Deploy-${env.name}", env = env.name, steps = tolist(["plan", "approve", "apply"]) }]
+  )])
+
+  actions = { for env in local.environments : env.name => merge(
+    { for step in ["plan", "apply"] : step => {
+      name     = title(step)
+      category = local.custom ? "Build" : "Invoke"
+      owner    = local.custom ? "Custom" : "AWS"
+      provider = local.custom ? "tfrelay" : "Lambda"
+      # A namespace may not have an artifact's name.
+      namespace = "${step}_${env.name}"
+      inputs    = [step == "plan" ? "source" : "plan-${env.name}"]
+      outputs   = ["${step}-${env.name}"]
+      configuration = (local.custom
+        ? tomap({ Command = step, Parameters = local.parameters[env.name][step] })
+        : tomap({ FunctionName = var.runner.functions[step].name, UserParameters = local.parameters[env.name][step] })
+      )
+    } },
+    { approve = {
+      name          = var.runner.approval_action
+      category      = "Approval"
+      owner         = "AWS"
+      provider      = "Manual"
+      namespace     = null
+      inputs        = []
+      outputs       = []
+      configuration = { CustomData = "#{plan_${env.name}.summary}", ExternalEntityLink = "#{plan_${env.name}.report_url}", NotificationArn = var.runner.topic_arn }
+    } },
+  ) }
 }
 
 resource "aws_codepipeline" "this" {
@@ -66,42 +103,27 @@ resource "aws_codepipeline" "this" {
     for_each = local.stages
 
     content {
-      name = "${title(stage.value.step)}-${stage.value.env}"
+      name = stage.value.name
 
       dynamic "action" {
-        for_each = stage.value.step == "approve" ? [] : [stage.value]
+        for_each = [for step in stage.value.steps : local.actions[stage.value.env][step]]
 
         content {
-          name             = title(action.value.step)
-          namespace        = "${action.value.step}_${action.value.env}"
-          category         = local.custom ? "Build" : "Invoke"
-          owner            = local.custom ? "Custom" : "AWS"
-          provider         = local.custom ? "tfrelay" : "Lambda"
+          name             = action.value.name
+          run_order        = action.key + 1
+          namespace        = action.value.namespace
+          category         = action.value.category
+          owner            = action.value.owner
+          provider         = action.value.provider
           version          = "1"
-          input_artifacts  = [action.value.step == "plan" ? "source" : "plan_${action.value.env}"]
-          output_artifacts = ["${action.value.step}_${action.value.env}"]
-          configuration = (local.custom
-            ? tomap({ Command = action.value.step, Parameters = local.parameters[action.value.env][action.value.step] })
-            : tomap({ FunctionName = var.runner.functions[action.value.step].name, UserParameters = local.parameters[action.value.env][action.value.step] })
-          )
-        }
-      }
-
-      dynamic "action" {
-        for_each = stage.value.step == "approve" ? [stage.value.env] : []
-
-        content {
-          name          = "Approve"
-          category      = "Approval"
-          owner         = "AWS"
-          provider      = "Manual"
-          version       = "1"
-          configuration = { CustomData = "#{plan_${action.value}.summary}", ExternalEntityLink = "#{plan_${action.value}.report_url}" }
+          input_artifacts  = action.value.inputs
+          output_artifacts = action.value.outputs
+          configuration    = action.value.configuration
         }
       }
 
       dynamic "before_entry" {
-        for_each = stage.value.step == "approve" ? [stage.value.env] : []
+        for_each = stage.value.steps[0] == "approve" ? [stage.value.env] : []
 
         content {
           condition {
@@ -126,11 +148,11 @@ resource "aws_codepipeline" "this" {
   }
 
   # A new pipeline starts at once.
-  depends_on = [aws_iam_role_policy.this, aws_codepipeline_custom_action_type.this]
+  depends_on = [time_sleep.iam, aws_s3_bucket_policy.artifacts, aws_codepipeline_custom_action_type.this, aws_cloudwatch_event_target.worker]
 
   lifecycle {
     precondition {
-      condition     = alltrue([for commands in values(local.parameters) : length(commands.plan) <= 1000])
+      condition     = alltrue([for commands in values(local.parameters) : max(length(commands.plan), length(commands.apply)) <= 1000])
       error_message = "An environment's request is over CodePipeline's 1,000 characters. Move its settings to tfrelay.toml in the source."
     }
   }

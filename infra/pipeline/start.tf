@@ -9,8 +9,8 @@ resource "aws_cloudwatch_event_rule" "start" {
   name = "${var.name}-start"
   tags = var.tags
   event_pattern = (local.source_kind == "S3"
-    ? jsonencode({ source = ["aws.s3"], detail-type = ["Object Created"], detail = { bucket = { name = [var.repository.bucket] }, object = { key = [var.repository.key] } } })
-    : jsonencode({ source = ["aws.codecommit"], resources = [local.codecommit], detail = { event = ["referenceCreated", "referenceUpdated"], referenceType = ["branch"], referenceName = [var.repository.branch] } })
+    ? jsonencode({ source = ["aws.s3"], detail-type = ["Object Created"], detail = { bucket = { name = [local.repository.bucket] }, object = { key = [local.repository.key] } } })
+    : jsonencode({ source = ["aws.codecommit"], resources = [local.codecommit], detail = { event = ["referenceCreated", "referenceUpdated"], referenceType = ["branch"], referenceName = [local.branch] } })
   )
 }
 

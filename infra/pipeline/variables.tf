@@ -10,43 +10,66 @@ variable "name" {
 
 variable "runner" {
   description = "The runner module."
-  type        = object({ functions = map(object({ name = string, arn = string })), topic_arn = string })
+  type = object({
+    functions       = map(object({ name = string, arn = string }))
+    topic_arn       = string
+    approval_action = optional(string, "Approve")
+    kms_key_arn     = optional(string)
+  })
 }
 
+# Inputs with optional keys are not objects: an object type would drop a misspelt key without a word.
 variable "repository" {
-  description = "The source: `connection_arn` and `name` (owner/repo), a CodeCommit repository's `name` alone, or `bucket` and `key` of a zip."
-  type = object({
-    connection_arn = optional(string)
-    name           = optional(string)
-    branch         = optional(string, "main")
-    bucket         = optional(string)
-    key            = optional(string)
-  })
+  description = "The source: `connection_arn` and `name` (owner/repo), a CodeCommit repository's `name` alone, or `bucket` and `key` of a zip. `branch` defaults to main."
+  type        = map(string)
 
   validation {
-    condition     = (var.repository.name == null) == (var.repository.bucket != null) && (var.repository.bucket == null) == (var.repository.key == null)
+    condition     = length(setsubtract(keys(merge(var.repository, {})), ["connection_arn", "name", "branch", "bucket", "key"])) == 0
+    error_message = "The repository has no key ${join(" or ", setsubtract(keys(merge(var.repository, {})), ["connection_arn", "name", "branch", "bucket", "key"]))}. Its keys are connection_arn, name, branch, bucket and key."
+  }
+
+  validation {
+    condition     = (try(var.repository.name, null) == null) == (try(var.repository.bucket, null) != null) && (try(var.repository.bucket, null) == null) == (try(var.repository.key, null) == null)
     error_message = "The repository needs either a name, or both a bucket and a key."
   }
 
   validation {
-    condition     = (var.repository.connection_arn != null) == can(regex("/", var.repository.name))
+    condition     = (try(var.repository.connection_arn, null) != null) == can(regex("/", var.repository.name))
     error_message = "A name such as owner/repo goes with a connection_arn, and a CodeCommit repository's name without one."
   }
 }
 
 variable "environments" {
-  description = "Promoted in this order. The name is also the stack's, unless `stack` gives another. `request` is JSON with any further fields of the plan request."
-  type = list(object({
-    name           = string
-    stack          = optional(string)
-    dir            = optional(string)
-    var_files      = optional(list(string))
-    vars           = optional(map(string))
-    backend_config = optional(map(string))
-    plan_role_arn  = optional(string)
-    apply_role_arn = optional(string)
-    request        = optional(string, "{}")
-  }))
+  description = "A list, promoted in its order. Each has a `name`, which is also the stack's unless `stack` gives another. docs/deploying.md has the other keys."
+  type        = any
+
+  validation {
+    condition     = can(concat(var.environments, [])) && try(alltrue([for env in var.environments : can(keys(env))]), false)
+    error_message = "The environments must be a list of objects, such as [{ name = \"prod\", dir = \"env/prod\" }]."
+  }
+
+  validation {
+    condition     = length(setsubtract(flatten([for env in var.environments : try(keys(env), [])]), keys(local.key_kinds))) == 0
+    error_message = "An environment has no key ${join(" or ", setsubtract(flatten([for env in var.environments : try(keys(env), [])]), keys(local.key_kinds)))}. Its keys are ${join(", ", keys(local.key_kinds))}."
+  }
+
+  validation {
+    condition     = length(setsubtract(flatten([for env in var.environments : try(keys(env.apply), [])]), local.apply_keys)) == 0
+    error_message = "An environment's apply has no key ${join(" or ", setsubtract(flatten([for env in var.environments : try(keys(env.apply), [])]), local.apply_keys))}. Its keys are ${join(", ", local.apply_keys)}."
+  }
+
+  validation {
+    condition = alltrue(flatten([for env in var.environments : [
+      for key, kind in local.key_kinds : {
+        string = can(tostring(env[key]))
+        number = can(tonumber(env[key]))
+        bool   = can(tobool(env[key]))
+        list   = can(tolist(env[key]))
+        map    = can(keys(env[key]))
+      }[kind] if try(env[key], null) != null
+    ]]))
+    error_message = "An environment has a value of the wrong kind. The kinds are: ${join(", ", [for key, kind in local.key_kinds : "${key} a ${kind}" if anytrue([for env in var.environments : can(env[key])])])}."
+  }
 
   validation {
     condition     = length(var.environments) >= 1 && length(var.environments) <= 16
@@ -54,12 +77,12 @@ variable "environments" {
   }
 
   validation {
-    condition     = alltrue([for env in var.environments : can(regex("^[A-Za-z0-9][A-Za-z0-9_-]{0,29}$", env.name))]) && length(distinct(var.environments[*].name)) == length(var.environments)
+    condition     = alltrue([for env in var.environments : can(regex("^[A-Za-z0-9][A-Za-z0-9_-]{0,29}$", env.name))]) && try(length(distinct(var.environments[*].name)) == length(var.environments), false)
     error_message = "Each environment needs a name of its own, of 1 to 30 letters, digits, hyphens and underscores."
   }
 
   validation {
-    condition     = alltrue([for env in var.environments : can(keys(jsondecode(env.request)))])
+    condition     = alltrue([for env in var.environments : try(env.request, null) == null || can(keys(jsondecode(env.request)))])
     error_message = "An environment's request must be a JSON object, such as jsonencode({ max_destroy = 0 })."
   }
 }
@@ -88,12 +111,17 @@ variable "start_on_commit" {
 }
 
 variable "drift" {
-  description = "Set to {} to check every environment for drift, with alarms."
-  type        = object({ every_hours = optional(number, 6), ignore = optional(list(string)) })
+  description = "Set to {} to check every environment for drift, with alarms. Optional keys: `every_hours` and `ignore`."
+  type        = any
   default     = null
 
   validation {
-    condition     = try(contains(range(1, 25), var.drift.every_hours), true)
+    condition     = length(setsubtract(keys(merge(var.drift, {})), ["every_hours", "ignore"])) == 0
+    error_message = "The drift has no key ${join(" or ", setsubtract(keys(merge(var.drift, {})), ["every_hours", "ignore"]))}. Its keys are every_hours and ignore."
+  }
+
+  validation {
+    condition     = try(contains(range(1, 25), tonumber(try(coalesce(var.drift.every_hours), 6))), false)
     error_message = "The drift check's every_hours must be a whole number from 1 to 24."
   }
 }

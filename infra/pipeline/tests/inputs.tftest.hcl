@@ -7,7 +7,7 @@ mock_provider "aws" {
 variables {
   name         = "infra"
   repository   = { connection_arn = "arn:aws:codeconnections:us-east-1:111122223333:connection/c", name = "acme/infra" }
-  environments = [{ name = "stg" }, { name = "prod", dir = "env/prod" }]
+  environments = [{ name = "stg" }, { name = "prod", dir = "env/prod", skip_approval_without_changes = true }]
   runner = {
     topic_arn = "arn:aws:sns:us-east-1:111122223333:infra"
     functions = {
@@ -21,12 +21,12 @@ run "environments_promote_in_order" {
   command = plan
 
   assert {
-    condition     = join(" ", aws_codepipeline.this.stage[*].name) == "Source Plan-stg Approve-stg Apply-stg Plan-prod Approve-prod Apply-prod"
+    condition     = join(" ", aws_codepipeline.this.stage[*].name) == "Source Deploy-stg Plan-prod Approve-prod Apply-prod"
     error_message = "The stages are out of order."
   }
 
   assert {
-    condition     = [for stage in aws_codepipeline.this.stage : stage.name if length(stage.before_entry) > 0] == ["Approve-stg", "Approve-prod"]
+    condition     = [for stage in aws_codepipeline.this.stage : stage.name if length(stage.before_entry) > 0] == ["Approve-prod"]
     error_message = "Only approvals may be skipped."
   }
 }
@@ -44,6 +44,67 @@ run "codecommit_with_the_custom_action_and_drift" {
     condition     = length(aws_cloudwatch_event_rule.start) == 1 && length(aws_cloudwatch_event_rule.worker) == 4 && length(aws_cloudwatch_metric_alarm.drift) == 4
     error_message = "A rule or an alarm is missing."
   }
+
+  assert {
+    condition     = !contains(values(aws_cloudwatch_metric_alarm.drift)[*].treat_missing_data, "breaching") && length(aws_cloudwatch_metric_alarm.drift["stg-stopped"].insufficient_data_actions) == 1
+    error_message = "An alarm would go off before the first check, or none when the checks stop."
+  }
+}
+
+run "an_environments_fields_reach_its_requests" {
+  command = plan
+
+  variables {
+    environments = [{
+      name      = "prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = 3, zones = ["a"] }
+      env       = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, apply = { runner = "codebuild" }
+      request   = jsonencode({ destroy = false })
+      var_files = null
+    }]
+  }
+
+  assert {
+    condition = [for action in aws_codepipeline.this.stage[1].action : jsondecode(action.configuration.UserParameters) if action.provider == "Lambda"] == [
+      {
+        command = "plan", stack = "prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
+        env     = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false
+      },
+      { command = "apply", digest = "#{plan_prod.digest}", has_changes = "#{plan_prod.has_changes}", protect = ["module.db"], max_destroy = 0, runner = "codebuild" },
+    ]
+    error_message = "A field was dropped or changed."
+  }
+}
+
+run "misspelt_keys" {
+  command = plan
+
+  variables {
+    repository   = { name = "infra", brnach = "release" }
+    environments = [{ name = "prod", protcet = ["module.db"] }]
+    drift        = { every = 1 }
+  }
+
+  expect_failures = [var.repository, var.environments, var.drift]
+}
+
+run "a_misspelt_key_of_apply" {
+  command = plan
+
+  variables {
+    environments = [{ name = "prod", apply = { has_changes = true } }]
+  }
+
+  expect_failures = [var.environments]
+}
+
+run "a_value_of_the_wrong_kind" {
+  command = plan
+
+  variables {
+    environments = [{ name = "prod", max_destroy = "none" }]
+  }
+
+  expect_failures = [var.environments]
 }
 
 run "wrong_inputs" {

@@ -1,0 +1,30 @@
+# The inputs, with their defaults filled in.
+locals {
+  repository = merge({ connection_arn = null, name = null, branch = null, bucket = null, key = null }, var.repository)
+  branch     = coalesce(local.repository.branch, "main")
+  drift      = { every_hours = try(coalesce(var.drift.every_hours), 6), ignore = try(var.drift.ignore, null) }
+
+  # An environment's keys by the kind of their value. The first group goes into the plan request as it is.
+  plan_keys = {
+    dir         = "string", workspace = "string", engine = "string", lockfile = "string", deferred = "string"
+    var_files   = "list", targets = "list", protect = "list"
+    vars        = "map", backend_config = "map", env = "map", secrets = "map"
+    max_destroy = "number"
+  }
+  key_kinds = merge(local.plan_keys, {
+    name  = "string", stack = "string", plan_role_arn = "string", apply_role_arn = "string", request = "string"
+    apply = "map", skip_approval_without_changes = "bool"
+  })
+  apply_keys = ["max_destroy", "protect", "runner"]
+
+  given_environments = [for env in var.environments : merge({ for key in keys(local.key_kinds) : key => null }, env)]
+  environments = [for env in local.given_environments : merge(env, {
+    name                          = tostring(env.name)
+    stack                         = tostring(coalesce(env.stack, env.name))
+    request                       = jsondecode(coalesce(env.request, "{}"))
+    skip_approval_without_changes = coalesce(tobool(env.skip_approval_without_changes), false)
+    # As Terraform's -var and -backend-config give them.
+    vars           = env.vars == null ? null : { for name, value in env.vars : name => try(tostring(value), value) }
+    backend_config = env.backend_config == null ? null : { for name, value in env.backend_config : name => try(tostring(value), value) }
+  })]
+}
