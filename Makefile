@@ -12,9 +12,12 @@ BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BOOTSTRAP := $(BUILT)/$(TARGET)/release/tfrelay
 CHAOS_SEEDS ?= 0..200
 
-demo: tools
+# Packages the debug build, which spares a release build's quarter of an hour.
+demo: tools $(TOOLS)/git/.done
 	cargo build --locked --bins --examples
-	TFRELAY_BINARY=$(BUILT)/debug/tfrelay cargo run --locked --quiet --example demo
+	strip -o $(BUILT)/debug/bootstrap $(BUILT)/debug/tfrelay
+	$(PYTHON) scripts/package.py $(BUILT)/debug/bootstrap $(ENGINE) $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
+	TFRELAY_BINARY=$(BUILT)/debug/tfrelay TFRELAY_PACKAGE=$(BUILT)/debug/tfrelay.zip cargo run --locked --quiet --example demo
 
 # Many tests mostly wait, so there is one more thread than a small machine has cores.
 test: tools package

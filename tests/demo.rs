@@ -1,40 +1,47 @@
-//! `make demo`: `examples/environments` through Source, Plan, Approval and Apply, all on loopback.
+//! `make demo`: deploys the README's HCL, and releases `examples/environments` through it, all on loopback.
 
 #[path = "support/mod.rs"]
 mod support;
 
-use support::{guards::repository, *};
+use support::{
+    deployment::Reviewer,
+    guards::{binary, repository, succeed},
+    *,
+};
 
 fn main() {
-    println!("Starting moto and the CodePipeline stand-in. Nothing here reaches AWS.");
-    let world = World::new();
+    println!("Starting moto, and the stand-ins for CodePipeline and Lambda. Nothing here reaches AWS.");
+    let deployment = Deployment::prepare();
+    let aws = &deployment.world.aws;
+    deployment.commit(&deployment.example_repository());
 
-    println!("\n== Source: examples/environments");
-    let files = Files::example("environments")
-        .with(&format!("terraform/env/stg/{LOCK_FILE}"), lock_file(&["aws"], "terraform"));
-    let source = world.artifact(files.zip());
+    println!("\n== terraform apply, of the README's two modules (about two minutes)");
+    let applied = deployment.apply();
+    println!("{}", applied.lines().find(|line| line.starts_with("Apply complete")).unwrap());
 
-    let request = json!({"command": "plan", "stack": "stg", "backend_config": {"bucket": world.states}});
-    println!("\n== Plan: {request}\n(A first run also puts the AWS provider into the store.)\n");
-    let plan = world.action(&world.sandbox(&[("TFRELAY_ALLOW", "plan")]), request, &source);
-    println!("{}", world.report(plan.variables(), "summary.md"));
-    let report = repository().join(".tools/demo-report.html");
-    std::fs::write(&report, world.report(plan.variables(), "report.html")).unwrap();
+    println!("\n== tfrelay doctor --function infra-plan");
+    print!("{}", succeed(deployment.command(binary()).args(["doctor", "--function", "infra-plan"])));
+    let reviewer = Reviewer::new(&deployment);
+    deployment.take_denials();
 
-    println!(
-        "== Approval: \"{}\"\nThe report that a reviewer would open: {}\nApproved.",
-        text(&plan.variables()["summary"]),
-        report.display()
-    );
+    println!("\nThe new pipeline has started. Each call of each role is judged by that role's policies.");
+    for environment in ["stg", "prod"] {
+        let review = reviewer.review(0);
+        let variable = |key: &str| &review.execution.variables[&format!("plan_{environment}.{key}")];
+        let (link, report) = (variable("report_url"), repository().join(format!(".tools/demo-{environment}.html")));
+        std::fs::write(&report, reviewer.open(link)).unwrap();
+        println!("\n== {} asks for approval: \"{}\"\n", review.stage, variable("summary"));
+        println!("{}", reviewer.open(&link.replace("report.html", "summary.md")));
+        println!("The report that the reviewer opens: {}\nApproved.", report.display());
+        review.answer("Approved");
+    }
+    let execution = deployment.wait_for_end(0).succeeded();
+    println!("\n== The execution succeeded\n{}", execution.steps.join("\n"));
+    assert_eq!(deployment.take_denials(), [""; 0]);
 
-    println!("\n== Apply, in a new sandbox with an empty disk");
-    let request = json!({"command": "apply", "digest": plan.variables()["digest"]});
-    let apply = world.action(&world.cold_sandbox(&[("TFRELAY_ALLOW", "apply")]), request, &plan.output);
-    println!("{}", world.report(apply.variables(), "apply.txt"));
-
-    println!("== What moto now holds");
-    let logs = world.aws.json("logs", "Logs_20140328.DescribeLogGroups", json!({}));
-    println!("topic      {}", world.aws.topics().join(", "));
-    println!("log group  {}", text(&logs["logGroups"][0]["logGroupName"]));
-    println!("parameter  /shop-stg/alerts-topic = {}", text(&world.aws.parameter("/shop-stg/alerts-topic")));
+    println!("\n== What moto now holds");
+    for environment in ["stg", "prod"] {
+        let name = format!("/shop-{environment}/alerts-topic");
+        println!("{name} = {}", text(&aws.parameter(&name)));
+    }
 }

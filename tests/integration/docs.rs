@@ -35,6 +35,7 @@ fn every_field_setting_warning_and_module_input_is_documented() {
             "docs/reports.md",
         ),
         (names_in("infra/runner/variables.tf", r#"variable "(\w+)""#), "docs/deploying.md"),
+        (names_in("infra/pipeline/inputs.tf", r#"(\w+) *= "(?:string|list|map|number|bool)""#), "docs/deploying.md"),
         (names_in("infra/pipeline/variables.tf", r#"variable "(\w+)""#), "docs/deploying.md"),
     ] {
         assert!(names.len() >= 10);

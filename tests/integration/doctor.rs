@@ -13,7 +13,7 @@ use crate::{
 fn a_sound_function_is_ready_with_a_line_a_check_and_leaves_nothing() {
     let world = World::new();
     world.aws.set_parameter("/token", "not-to-be-shown");
-    let (topic, role) = (Inbox::new(&world).topic, format!("arn:aws:iam::{}:role/r", world.aws.0));
+    let (topic, role) = (Inbox::new(&world).topic, format!("arn:aws:iam::{}:role/r", world.aws.id));
     let request = json!({"command": "doctor", "role_arn": role, "secrets": {"TOKEN": "ssm:/token"}});
     let result = world.sandbox(&[("TFRELAY_TOPIC_ARN", &topic)]).invoke(&request).ok();
     assert_eq!([&result["status"], &result["summary"]], ["ready", "Ready: 10 checks passed."]);
@@ -32,7 +32,7 @@ fn every_check_that_fails_is_named() {
         (call.operation == "AssumeRole" || call.is("PUT", "/private/drift/"))
             .then_some(Fault::Status(403, "AccessDenied"))
     });
-    let (path, topic) = (world.path_with(&[]), format!("arn:aws:sns:us-east-1:{}:missing", world.aws.0));
+    let (path, topic) = (world.path_with(&[]), format!("arn:aws:sns:us-east-1:{}:missing", world.aws.id));
     let settings = [
         ("TFRELAY_ALLOW", "plan"),
         ("PATH", &path),

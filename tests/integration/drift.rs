@@ -17,7 +17,7 @@ impl<'a> Inbox<'a> {
             "sns",
             &format!(
                 "Action=Subscribe&TopicArn={topic}&Protocol=sqs&Endpoint=arn:aws:sqs:us-east-1:{}:inbox",
-                world.aws.0
+                world.aws.id
             ),
         );
         Self { world, topic, queue }

@@ -118,7 +118,7 @@ fn a_denied_call_names_the_action_the_resource_and_the_role() {
     let message = world.plan(&world.sandbox(&[]), &world.root(ONE), json!({})).failure("access_denied");
     assert_has(
         message,
-        &["s3:PutObject", &format!("s3://{}/private/bundles/", world.store), &format!("arn:aws:sts::{}", world.aws.0)],
+        &["s3:PutObject", &format!("s3://{}/private/bundles/", world.store), &format!("arn:aws:sts::{}", world.aws.id)],
     );
 }
 

@@ -7,14 +7,10 @@ use std::{
 };
 
 use crate::support::{
-    guards::{repository, succeed, tool},
+    guards::{package, repository, succeed, tool},
     moto::python_server,
     *,
 };
-
-fn package() -> PathBuf {
-    Some(repository().join("dist/tfrelay.zip")).filter(|path| path.exists()).expect("`make package` builds it")
-}
 
 /// Cargo needs the user's own environment, and asks nobody for anything offline.
 fn cargo(args: &[&str]) -> Command {

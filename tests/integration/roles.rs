@@ -23,7 +23,7 @@ fn outlives_its_first_keys(world: &World, then: &str, apply: impl FnOnce(&Value,
     world.take_calls();
     world.inject(|call| (call.operation == "AssumeRole").then_some(Fault::ShortSession(SESSION_SECONDS)));
     let early = std::thread::scope(|scope| {
-        let applying = scope.spawn(|| apply(&plan, &format!("arn:aws:iam::{}:role/apply", world.aws.0)));
+        let applying = scope.spawn(|| apply(&plan, &format!("arn:aws:iam::{}:role/apply", world.aws.id)));
         wait_until(|| started.exists() || applying.is_finished());
         let (early, since) = (world.take_calls(), Instant::now());
         world.heal();

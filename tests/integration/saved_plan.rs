@@ -186,7 +186,7 @@ fn secrets_and_roles_are_taken_anew_at_apply() {
 
     world.aws.set_parameter("/pass", "after-rotation");
     let mut apply = World::apply_of(&plan);
-    apply["role_arn"] = json!(format!("arn:aws:iam::{}:role/apply", world.aws.0));
+    apply["role_arn"] = json!(format!("arn:aws:iam::{}:role/apply", world.aws.id));
     sandbox.invoke(&apply).ok();
     assert!(std::fs::read_to_string(seen).unwrap().starts_with("after-rotation again from-a-key ASIA"));
 }

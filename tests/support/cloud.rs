@@ -37,6 +37,31 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn of(request: &Request) -> Self {
+        let target = header(request, "x-amz-target");
+        let form = String::from_utf8_lossy(&request.body()[..request.body().len().min(100)]).into_owned();
+        let named = target
+            .rsplit_once('.')
+            .map(|(_, operation)| operation)
+            .or(form.strip_prefix("Action=").and_then(|rest| rest.split('&').next()));
+        let scope: Vec<_> = header(request, "authorization")
+            .split_once("Credential=")
+            .map_or("", |(_, rest)| rest)
+            .split('/')
+            .collect();
+        Self {
+            creates_only: request.headers().contains_key("if-none-match"),
+            access_key: scope[0].to_owned(),
+            service: scope.get(3).copied().unwrap_or_default().to_owned(),
+            operation: named.unwrap_or(request.method().as_str()).to_owned(),
+            path: request.uri().path().to_owned(),
+            query: request.uri().query().unwrap_or_default().to_owned(),
+            from_terraform: !header(request, "user-agent").contains("aws-sdk-rust"),
+            is_conditional: request.headers().contains_key("if-match")
+                || request.headers().contains_key("if-none-match"),
+        }
+    }
+
     pub fn is(&self, operation: &str, path_part: &str) -> bool {
         self.operation == operation && self.path.contains(path_part)
     }
@@ -90,28 +115,7 @@ impl Cloud {
         if request.uri().path().starts_with("/things") {
             return self.things.call(&request);
         }
-        let target = header(&request, "x-amz-target").to_owned();
-        let form = String::from_utf8_lossy(&request.body()[..request.body().len().min(100)]).into_owned();
-        let named = target
-            .rsplit_once('.')
-            .map(|(_, operation)| operation)
-            .or(form.strip_prefix("Action=").and_then(|rest| rest.split('&').next()));
-        let scope: Vec<_> = header(&request, "authorization")
-            .split_once("Credential=")
-            .map_or("", |(_, rest)| rest)
-            .split('/')
-            .collect();
-        let call = Call {
-            creates_only: request.headers().contains_key("if-none-match"),
-            access_key: scope[0].to_owned(),
-            service: scope.get(3).copied().unwrap_or_default().to_owned(),
-            operation: named.unwrap_or(request.method().as_str()).to_owned(),
-            path: request.uri().path().to_owned(),
-            query: request.uri().query().unwrap_or_default().to_owned(),
-            from_terraform: !header(&request, "user-agent").contains("aws-sdk-rust"),
-            is_conditional: request.headers().contains_key("if-match")
-                || request.headers().contains_key("if-none-match"),
-        };
+        let (call, target) = (Call::of(&request), header(&request, "x-amz-target").to_owned());
         self.calls.lock().unwrap().push(call.clone());
         let fault = self.faults.lock().unwrap().as_mut().and_then(|faults| faults(&call));
         let failure = |status, code: &str| {
@@ -148,12 +152,12 @@ impl Cloud {
     fn serve(&self, call: &Call, target: &str, mut request: Request) -> Response {
         let access_key = &call.access_key;
         let (bucket, key) = call.path[1..].split_once('/').unwrap_or_default();
-        if bucket.starts_with("artifacts-") != access_key.starts_with(KEY_PREFIX) {
+        if bucket.starts_with("artifacts-") && !access_key.starts_with(KEY_PREFIX) {
             return s3_error(403, "AccessDenied");
         }
-        if bucket.starts_with("artifacts-") {
+        if access_key.starts_with(KEY_PREFIX) {
             let (jobs, writes) = (self.jobs.lock().unwrap(), call.operation == "PUT");
-            let Some(job) = jobs.allows(access_key, key, writes) else { return s3_error(403, "AccessDenied") };
+            let Some(job) = jobs.allows(access_key, bucket, key, writes) else { return s3_error(403, "AccessDenied") };
             let encryption = ["x-amz-server-side-encryption", "x-amz-server-side-encryption-aws-kms-key-id"]
                 .map(|name| header(&request, name));
             if writes && encryption != ["aws:kms", job.data["encryptionKey"]["id"].as_str().unwrap_or_default()] {

@@ -56,6 +56,11 @@ impl Files {
         self
     }
 
+    /// Adds `others` in the folder `dir`.
+    pub fn with_folder(self, dir: &str, others: Self) -> Self {
+        others.0.into_iter().fold(self, |files, (name, content)| files.with(&format!("{dir}/{name}"), content))
+    }
+
     #[track_caller]
     pub fn replacing(self, name: &str, old: &str, new: &str) -> Self {
         let content = self.text(name);

@@ -23,6 +23,13 @@ pub fn binary() -> PathBuf {
         .expect("TFRELAY_BINARY")
 }
 
+/// The Lambda package.
+pub fn package() -> PathBuf {
+    let path = std::env::var_os("TFRELAY_PACKAGE").map_or_else(|| repository().join("dist/tfrelay.zip"), PathBuf::from);
+    assert!(path.exists(), "{} is missing; `make package` builds it", path.display());
+    path
+}
+
 pub fn guarded(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
     assert!(endpoint.starts_with("http://127.0.0.1:"));
     let path = format!("{}:{}", tool("conda/bin").display(), std::env::var("PATH").unwrap());

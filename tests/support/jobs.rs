@@ -76,11 +76,12 @@ impl Jobs {
     }
 
     /// Whether an artifact access key may touch the object now.
-    pub fn allows(&self, access_key: &str, object_key: &str, writes: bool) -> Option<&Job> {
+    pub fn allows(&self, access_key: &str, bucket: &str, object_key: &str, writes: bool) -> Option<&Job> {
         let [_, id, issue] = access_key.split('_').collect::<Vec<_>>()[..] else { return None };
         let job = self.all.get(id).filter(|job| !job.expired || issue != "1")?;
         let artifacts = job.data[if writes { "outputArtifacts" } else { "inputArtifacts" }].as_array()?;
-        artifacts.iter().any(|artifact| artifact["location"]["s3Location"]["objectKey"] == object_key).then_some(job)
+        let place = json!({"bucketName": bucket, "objectKey": object_key});
+        artifacts.iter().any(|artifact| artifact["location"]["s3Location"] == place).then_some(job)
     }
 }
 

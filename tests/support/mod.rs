@@ -5,6 +5,7 @@
 
 pub mod browser;
 pub mod cloud;
+pub mod deployment;
 pub mod fixtures;
 pub mod guards;
 pub mod http;
@@ -16,6 +17,7 @@ pub mod sandbox;
 pub mod things;
 pub mod world;
 
+pub use deployment::Deployment;
 pub use fixtures::*;
 pub use pipeline::Action;
 pub use sandbox::{Ending, Sandbox};

@@ -31,17 +31,37 @@ pub fn python_server(script: &str, args: &[&str]) -> (Child, u16) {
 static MOTO: LazyLock<(Child, u16)> = LazyLock::new(|| python_server("moto_server.py", &[]));
 
 #[derive(Clone)]
-pub struct Account(pub String);
+pub struct Account {
+    pub id: String,
+    access_key: String,
+    port: u16,
+}
 
 impl Account {
-    pub fn forward(&self, mut request: Request) -> Response {
-        request.headers_mut().insert("x-moto-account-id", self.0.parse().unwrap());
-        http::send(MOTO.1, request)
+    /// Straight to moto, where nothing is judged.
+    pub fn new(id: u64) -> Self {
+        Self { id: id.to_string(), access_key: "dummy".into(), port: MOTO.1 }
     }
 
-    fn call(&self, service: &str, mut request: Request, headers: &[(&'static str, &str)]) -> Response {
+    /// The same account as a session of a role, through the endpoint at `port`.
+    pub fn acting_as(&self, role_arn: &str, port: u16) -> Self {
+        let session = self.query("sts", &format!("Action=AssumeRole&RoleSessionName=session&RoleArn={role_arn}"));
+        Self { id: self.id.clone(), access_key: between(&session, "AccessKeyId").remove(0), port }
+    }
+
+    pub fn access_key(&self) -> &str {
+        &self.access_key
+    }
+
+    pub fn forward(&self, mut request: Request) -> Response {
+        request.headers_mut().insert("x-moto-account-id", self.id.parse().unwrap());
+        http::send(self.port, request)
+    }
+
+    pub fn call(&self, service: &str, mut request: Request, headers: &[(&'static str, &str)]) -> Response {
         let scope = format!(
-            "AWS4-HMAC-SHA256 Credential=dummy/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+            "AWS4-HMAC-SHA256 Credential={}/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0",
+            self.access_key
         );
         request.headers_mut().extend(
             headers
@@ -101,6 +121,11 @@ impl Account {
         String::from_utf8_lossy(reply.body()).into_owned()
     }
 
+    /// A `GET` from a REST service, such as Lambda.
+    pub fn describe(&self, service: &str, path: &str) -> Value {
+        http::json_of(self.call(service, http::request("GET", path, ""), &[]).body())
+    }
+
     pub fn parameter(&self, name: &str) -> Value {
         self.json("ssm", "AmazonSSM.GetParameter", serde_json::json!({"Name": name}))["Parameter"]["Value"].clone()
     }
@@ -116,6 +141,10 @@ impl Account {
     pub fn topics(&self) -> Vec<String> {
         between(&self.query("sns", "Action=ListTopics"), "TopicArn")
     }
+}
+
+pub fn encoded(text: impl ToString) -> String {
+    percent_encoding::utf8_percent_encode(&text.to_string(), percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
 pub fn between(xml: &str, tag: &str) -> Vec<String> {

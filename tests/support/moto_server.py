@@ -1,14 +1,70 @@
-"""Serves moto on a free loopback port, prints the port, and ends when stdin closes."""
+"""Serves moto on a free loopback port, prints the port, and ends when stdin closes.
 
+Beside moto's own API it keeps custom action types, which moto lacks, and answers two questions:
+`POST /_allows` whether a role may do one thing, and any request with the header `x-judge` whether AWS would take it.
+"""
+
+import json
 import logging
 import os
 import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from moto.server import ThreadedMotoServer
+import iam_rules
+import service_rules
+from moto.iam.access_control import PermissionResult
+from moto.iam.models import IAMBackend
+from moto.moto_server.threaded_moto_server import MotoRequestHandler
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from moto.s3.models import FakeBucket
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
-server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
-server.start()
-print(server.get_host_and_port()[1], flush=True)
+os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
+moto = DomainDispatcherApplication(create_backend_app)
+
+# Reading AWS's managed policies takes long, so every account shares the first one's.
+read_policies, shared_policies = IAMBackend._init_aws_policies, list[Any]()
+
+
+def managed_policies(backend: IAMBackend) -> Any:
+    if not shared_policies:
+        shared_policies.extend(read_policies(backend))
+    return shared_policies
+
+
+setattr(IAMBackend, "_init_aws_policies", managed_policies)  # noqa: B010
+# Moto reads a bucket's policy without its conditions. `iam_rules` judges it instead.
+setattr(FakeBucket, "get_permission", lambda *_: PermissionResult.NEUTRAL)  # noqa: B010
+
+
+def answer(request: Request) -> Response | None:
+    account = request.headers.get("x-moto-account-id", "")
+    if request.path == "/_allows":
+        asked = json.loads(request.data)
+        need = iam_rules.Need(asked["action"], asked["resource"], asked["context"] or {})
+        return Response(json.dumps(iam_rules.allows(account, asked["role"], need)))
+    if "x-judge" in request.headers:
+        return iam_rules.denial(account, request) or service_rules.refusal(account, request) or Response(status=204)
+    return service_rules.custom_action_types(account, request)
+
+
+def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    try:
+        handler: Any = answer(Request(environ)) or moto
+    except Exception:
+        handler = Response(traceback.format_exc(), 500)
+    reply: Iterable[bytes] = handler(environ, start_response)
+    return reply
+
+
+server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=MotoRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(server.server_port, flush=True)
 sys.stdin.read()
 os._exit(0)

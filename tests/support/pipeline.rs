@@ -52,7 +52,8 @@ impl World {
         let (id, offered) =
             (uuid::Uuid::new_v4().to_string(), data["actionConfiguration"]["configuration"].get("Command").is_some());
         let mut job = Job { data: data.clone(), offered, ..Job::default() };
-        let event = json!({"CodePipeline.job": {"id": id, "accountId": self.aws.0, "data": job.with_credentials(&id)}});
+        let event =
+            json!({"CodePipeline.job": {"id": id, "accountId": self.aws.id, "data": job.with_credentials(&id)}});
         self.cloud.jobs.lock().unwrap().all.insert(id, job);
         event
     }

@@ -52,13 +52,13 @@ impl World {
     /// For tests of the AWS provider, which is too large to store anew for each.
     pub fn sharing_cache() -> Self {
         let world = Self::build(true, Load::Busy);
-        Account("100000000000".into()).put(SHARED_CACHE, "");
+        Account::new(100_000_000_000).put(SHARED_CACHE, "");
         world
     }
 
     fn build(shares_cache: bool, load: Load) -> Self {
         let number = unique();
-        let aws = Account((100_000_000_000 + number).to_string());
+        let aws = Account::new(100_000_000_000 + number);
         let [store, states, artifacts] = ["store", "states", "artifacts"].map(|name| format!("{name}-{number}"));
         [&store, &states, &artifacts].into_iter().for_each(|bucket| aws.put(bucket, ""));
         let cloud = Cloud::new(aws.clone(), shares_cache);

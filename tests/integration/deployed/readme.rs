@@ -1,0 +1,114 @@
+//! The README's HCL, with nothing changed.
+
+use super::*;
+use crate::support::{
+    deployment::Reviewer,
+    guards::{binary, succeed},
+};
+
+#[test]
+fn the_readmes_deployment_works_the_first_time() {
+    let deployment = Deployment::prepare();
+    deployment.commit(&saying(&deployment, "first"));
+    deployment.apply();
+    let reviewer = Reviewer::new(&deployment);
+    deployment.take_denials();
+
+    the_first_release_is_approved_in_each_environment(&deployment, &reviewer);
+    a_reviewer_is_told_and_may_reject(&deployment, &reviewer);
+    a_release_without_changes_is_recorded(&deployment, &reviewer);
+    two_close_commits_both_deploy(&deployment, &reviewer);
+    a_rollback_plans_the_earlier_commit_and_asks(&deployment, &reviewer);
+    a_root_with_a_role_a_secret_and_encrypted_state_applies_and_plans_again(&deployment, &reviewer);
+    for function in ["infra-plan", "infra-apply", "infra-failure"] {
+        let shown = succeed(deployment.command(binary()).args(["doctor", "--function", function]));
+        assert_has(&shown, &["Ready: ", "pipeline: jobs can be answered"]);
+        assert_eq!(shown.contains("store refusals: s3://"), function != "infra-failure", "{shown}");
+    }
+    assert_nothing_denied(&deployment);
+    rights::hold_whatever_else_is_attached(&deployment, &reviewer);
+}
+
+fn the_first_release_is_approved_in_each_environment(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    reviewer.review(0).answer("Approved");
+    let prod = reviewer.review(0);
+    assert_eq!((prod.stage.as_str(), words(deployment)), ("Deploy-prod", [json!("first"), Value::Null]));
+    prod.answer("Approved");
+    let steps = deployment.wait_for_end(0).succeeded().steps;
+    assert_eq!(steps[..4], ["Source/Source", "Deploy-stg/Plan", "Deploy-stg/Approve-infra", "Deploy-stg/Apply"]);
+    assert_eq!(words(deployment), ["first", "first"]);
+}
+
+fn a_reviewer_is_told_and_may_reject(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    reviewer.mail();
+    let number = deployment.release(&saying(deployment, "unwanted"));
+    let review = reviewer.review(number);
+    let told = http::json_of(reviewer.mail()[0].as_bytes())["approval"].take();
+    assert_eq!(told["customData"], "1 to change, 1 output to change.");
+    assert_has(reviewer.open(text(&told["externalEntityLink"])), &["terraform_data.a", "unwanted"]);
+    review.answer("Rejected");
+    assert_eq!(deployment.wait_for_end(number).failure(), "Deploy-stg/Approve-infra: rejected");
+    assert_eq!(words(deployment), ["first", "first"]);
+}
+
+fn a_release_without_changes_is_recorded(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    let variables = reviewer.approve_all(deployment.release(&saying(deployment, "first"))).succeeded().variables;
+    assert_eq!(variables["apply_prod.summary"], "Applied: there was nothing to change.");
+    let status = succeed(deployment.command(binary()).args(["status", "--stack", "prod", "--function", "infra-plan"]));
+    assert_has(status, &[&variables["plan_prod.run_id"]]);
+}
+
+/// The second undoes the first, so a plan of it that is made too early finds nothing to do.
+fn two_close_commits_both_deploy(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    let [earlier, later] = ["second", "first"].map(|word| deployment.release(&saying(deployment, word)));
+    reviewer.review(earlier);
+    assert_eq!(
+        deployment.wait_for(later, |execution| execution.stage == 1 && execution.is_queued).steps,
+        ["Source/Source"]
+    );
+    reviewer.approve_all(earlier).succeeded();
+    assert_eq!(words(deployment), ["second", "second"]);
+    assert_eq!(reviewer.approve_all(later).succeeded().variables["plan_stg.has_changes"], "true");
+    assert_eq!(words(deployment), ["first", "first"]);
+}
+
+fn a_rollback_plans_the_earlier_commit_and_asks(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    let number = deployment.roll_back("Deploy-prod", deployment.executions().len() - 2);
+    reviewer.review(number).answer("Approved");
+    deployment.wait_for_end(number).succeeded();
+    assert_eq!(words(deployment), ["first", "second"]);
+}
+
+fn a_root_with_a_role_a_secret_and_encrypted_state_applies_and_plans_again(
+    deployment: &Deployment,
+    reviewer: &Reviewer<'_>,
+) {
+    let key = new_key(deployment);
+    let main = format!(
+        r#"resource "aws_iam_role" "service" {{
+          name = "service"
+          assume_role_policy = jsonencode({{
+            Version = "2012-10-17"
+            Statement = [{{ Effect = "Allow", Action = "sts:AssumeRole", Principal = {{ Service = "lambda.amazonaws.com" }} }}]
+          }})
+        }}
+        resource "aws_secretsmanager_secret" "password" {{
+          name = "password"
+          kms_key_id = "{key}"
+        }}
+        resource "aws_secretsmanager_secret_version" "password" {{
+          secret_id = aws_secretsmanager_secret.password.id
+          secret_string = "a-secret-value"
+        }}"#
+    );
+    let files = saying(deployment, "first")
+        .with("env/stg/aws.tf", main)
+        .with(&format!("env/stg/{LOCK_FILE}"), lock_file(&["aws"], "terraform"))
+        .replacing(
+            "env/stg/settings.tf",
+            "use_lockfile",
+            &format!("encrypt = true\nkms_key_id = \"{key}\"\nuse_lockfile"),
+        );
+    assert_eq!(reviewer.approve_all(deployment.release(&files)).succeeded().variables["apply_stg.add"], "3");
+    assert_eq!(reviewer.approve_all(deployment.release(&files)).succeeded().variables["plan_stg.status"], "no_changes");
+}

@@ -1,0 +1,77 @@
+//! What each role may not do, even with every permission attached to it.
+
+use super::*;
+use crate::support::deployment::Reviewer;
+
+pub fn hold_whatever_else_is_attached(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+    let [plan, apply] = ["plan", "apply"].map(|name| deployment.arn("iam", &format!("role/infra-{name}")));
+    let store = format!("arn:aws:s3:::{}", deployment.store());
+    let object = |key: &str| format!("{store}/{key}");
+    let approval = |name: &str| deployment.arn("codepipeline", &format!("infra/Deploy-prod/{name}"));
+    let refused = |role: &str, action: &str, resource: &str, context: Value| {
+        assert!(!deployment.allows(role, action, resource, context), "{role} may {action} on {resource}");
+    };
+
+    for (action, resource) in [
+        ("s3:PutObject", format!("arn:aws:s3:::{}/stg.tfstate", deployment.world.states)),
+        ("iam:PutRolePolicy", apply.clone()),
+        ("s3:PutBucketPolicy", store.clone()),
+        ("lambda:InvokeFunction", deployment.arn("lambda", "function:infra-apply")),
+        ("kms:Decrypt", deployment.arn("kms", "key/any")),
+    ] {
+        refused(&plan, action, &resource, json!({}));
+    }
+    refused(&reviewer.role_arn, "codepipeline:PutApprovalResult", &approval("Approve-another-runner"), json!({}));
+    refused(&reviewer.role_arn, "s3:ListBucket", &store, json!({"s3:prefix": "private/"}));
+
+    deployment.attach("infra-plan", ADMINISTRATOR);
+    let only_creates = json!({"s3:if-none-match": "*"});
+    for key in [
+        "private/journal/r.json",
+        "private/stacks/s/stack.json",
+        "private/rescue/r",
+        "cache/apply/x",
+        "reports/r/apply.txt",
+        "tools/t",
+        "policies/p.rego",
+        "package/p.zip",
+    ] {
+        refused(&plan, "s3:PutObject", &object(key), only_creates.clone());
+        refused(&plan, "s3:DeleteObject", &object(key), json!({}));
+    }
+    for key in [
+        "private/bundles/r.zip",
+        "reports/r/summary.json",
+        "reports/r/report.html",
+        "reports/r/summary.md",
+        "reports/r/plan.txt",
+    ] {
+        for action in ["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion"] {
+            refused(&plan, action, &object(key), json!({}));
+        }
+    }
+    refused(&plan, "s3:GetObject", &object("cache/apply/x"), json!({}));
+    refused(&apply, "s3:GetObject", &object("cache/plan/x"), json!({}));
+    for role in [&plan, &apply] {
+        refused(role, "codepipeline:PutApprovalResult", &approval("Approve-infra"), json!({}));
+    }
+
+    let [auditor, administrator] = [("auditor", READ_ONLY), ("administrator", ADMINISTRATOR)]
+        .map(|(name, policy)| deployment.add_role(name, policy));
+    for role in [&auditor, &administrator, &reviewer.role_arn] {
+        assert!(deployment.allows(role, "s3:GetObject", &object("reports/r/report.html"), json!({})));
+        for action in ["s3:GetObject", "s3:GetObjectVersion"] {
+            refused(role, action, &object("private/bundles/r.zip"), json!({}));
+        }
+    }
+}
+
+pub fn a_build_takes_no_overrides(deployment: &Deployment) {
+    deployment.attach("infra-apply", ADMINISTRATOR);
+    let (apply, project) =
+        (deployment.arn("iam", "role/infra-apply"), deployment.arn("codebuild", "project/infra-apply"));
+    let variables = "codebuild:environment.environmentVariables.name";
+    for context in [json!({"codebuild:source.buildspec": "true"}), json!({variables: ["TFRELAY_RUN_ID", "PATH"]})] {
+        assert!(!deployment.allows(&apply, "codebuild:StartBuild", &project, context));
+    }
+}

@@ -1,0 +1,142 @@
+//! Lambda: runs a deployed function from its own package, environment and role.
+
+use std::{collections::BTreeMap, os::unix::process::CommandExt, path::PathBuf, process::Command, sync::Mutex};
+
+use nix::libc;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use serde_json::{Value, json};
+
+use super::Deployment;
+use crate::support::{
+    Ending, Sandbox, World,
+    cloud::Call,
+    http::{Request, Response, header, json_of, respond, respond_json},
+    text,
+};
+
+/// All that the package may count on in `provided.al2023`, and what the tests' provisioners use.
+const BASE_PROGRAMS: &[&str] = &["sh", "sed", "basename", "uname", "chmod", "cat", "sleep", "touch"];
+
+#[derive(Default)]
+pub struct Functions {
+    /// Each function's package, as `bucket/key`.
+    packages: Mutex<BTreeMap<String, String>>,
+    unpacking: Mutex<()>,
+    /// Idle sandboxes, by the package and the configuration that they started with.
+    idle: Mutex<BTreeMap<String, Vec<Sandbox>>>,
+}
+
+impl Deployment {
+    pub fn function(&self, name: &str) -> Value {
+        self.world.aws.describe("lambda", &format!("/2015-03-31/functions/{name}/configuration"))
+    }
+
+    pub(super) fn serve_lambda(&self, call: &Call, request: &Request) -> Option<Response> {
+        let (body, path) =
+            (json_of(request.body()), percent_encoding::percent_decode_str(&call.path).decode_utf8_lossy());
+        let name =
+            path.split('/').nth(3).or(body["FunctionName"].as_str()).unwrap_or_default().rsplit(':').next().unwrap();
+        let code = body.get("Code").unwrap_or(&body);
+        if let Some((bucket, key)) = code["S3Bucket"].as_str().zip(code["S3Key"].as_str()) {
+            self.functions.packages.lock().unwrap().insert(name.to_owned(), format!("{bucket}/{key}"));
+        }
+        if !path.ends_with("/invocations") {
+            return None;
+        }
+        if header(request, "x-amz-invocation-type") == "Event" {
+            self.invoke_async(name, body.clone());
+            return Some(respond(202, ""));
+        }
+        let (kind, message) = match self.invoke(name, &body).0 {
+            Ending::Returned(result) => return Some(respond_json(200, &result)),
+            Ending::Failed(kind, message) => (kind, message),
+            Ending::Killed => ("Runtime.ExitError".into(), "Runtime exited".into()),
+        };
+        let mut reply = respond_json(200, &json!({"errorType": kind, "errorMessage": message}));
+        reply.headers_mut().insert("x-amz-function-error", "Unhandled".parse().unwrap());
+        Some(reply)
+    }
+
+    /// An invocation that fails goes to the function's destination, if its role may invoke that.
+    pub(super) fn invoke_async(&self, name: &str, event: Value) {
+        let (this, name) = (self.this.upgrade().unwrap(), name.to_owned());
+        std::thread::spawn(move || {
+            let (ending, failure_record) = this.invoke(&name, &event);
+            if matches!(ending, Ending::Returned(_)) {
+                return;
+            }
+            let config =
+                this.world.aws.describe("lambda", &format!("/2019-09-25/functions/{name}/event-invoke-config"));
+            assert_eq!(config["MaximumRetryAttempts"], 0, "the stand-in does not retry");
+            if let Some(arn) = config["DestinationConfig"]["OnFailure"]["Destination"].as_str()
+                && this.allows(text(&this.function(&name)["Role"]), "lambda:InvokeFunction", arn, json!({}))
+            {
+                this.invoke_async(arn.rsplit(':').next().unwrap(), failure_record);
+            }
+        });
+    }
+
+    /// Also returns what a failure destination would get. Making the file `kill` kills the sandbox.
+    fn invoke(&self, name: &str, event: &Value) -> (Ending, Value) {
+        let (config, package) = (self.function(name), self.functions.packages.lock().unwrap()[name].clone());
+        let version =
+            json!([name, package, config["Environment"], config["MemorySize"], config["Timeout"]]).to_string();
+        let warm = self.functions.idle.lock().unwrap().get_mut(&version).and_then(Vec::pop);
+        let sandbox = warm.unwrap_or_else(|| self.start_sandbox(&config, &package));
+        let ending = sandbox.invoke_until(event, || std::fs::remove_file(self.world.path("kill")).is_ok());
+        let failure_record = World::failure_record(&sandbox, event);
+        if ending != Ending::Killed {
+            self.functions.idle.lock().unwrap().entry(version).or_default().push(sandbox);
+        }
+        (ending, failure_record)
+    }
+
+    fn start_sandbox(&self, config: &Value, package: &str) -> Sandbox {
+        let processor = if config["Architectures"][0] == "arm64" { "aarch64" } else { "x86_64" };
+        assert_eq!((text(&config["Runtime"]), processor), ("provided.al2023", std::env::consts::ARCH));
+        let task = self.unpacked(package);
+        let mut command = self.compute(task.join("bootstrap"), "lambda", text(&config["Role"]));
+        let variables = config["Environment"]["Variables"].as_object().unwrap();
+        command
+            .current_dir(&task)
+            .env("LAMBDA_TASK_ROOT", &task)
+            .env("AWS_LAMBDA_FUNCTION_NAME", text(&config["FunctionName"]))
+            .env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", config["MemorySize"].to_string())
+            .envs(variables.iter().map(|(name, value)| (name, text(value))));
+        refuse_system_calls(&mut command);
+        self.world.start(command).with_timeout(config["Timeout"].as_f64().unwrap())
+    }
+
+    /// A program as `service` starts it: with the role's keys, no home, and none of this machine's tools.
+    pub(super) fn compute(&self, program: PathBuf, service: &str, role_arn: &str) -> Command {
+        let mut command = self.command(program);
+        command
+            .env_remove("HOME")
+            .env("PATH", self.world.path_with(BASE_PROGRAMS))
+            .env("AWS_ACCESS_KEY_ID", self.service_session(service, role_arn).access_key());
+        command
+    }
+
+    pub(super) fn unpacked(&self, package: &str) -> PathBuf {
+        let (_turn, dir) =
+            (self.functions.unpacking.lock().unwrap(), self.world.path(&package.replace(['/', '.'], "-")));
+        if !dir.exists() {
+            let zip = std::io::Cursor::new(self.world.aws.get(package).unwrap());
+            zip::ZipArchive::new(zip).unwrap().extract(&dir).unwrap();
+        }
+        dir
+    }
+}
+
+/// Lambda's own filter is reported to refuse these.
+fn refuse_system_calls(command: &mut Command) {
+    let calls = [libc::SYS_prctl, libc::SYS_fallocate, libc::SYS_mincore].map(|call| (call, Vec::new()));
+    let (refusal, processor) =
+        (SeccompAction::Errno(libc::EPERM.cast_unsigned()), std::env::consts::ARCH.try_into().unwrap());
+    let filter: BpfProgram =
+        SeccompFilter::new(calls.into(), SeccompAction::Allow, refusal, processor).unwrap().try_into().unwrap();
+    // SAFETY: applying a compiled filter is two bare system calls.
+    unsafe {
+        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| std::io::Error::last_os_error()))
+    };
+}

@@ -1,0 +1,57 @@
+"""What AWS refuses of a deployment and moto accepts."""
+
+import json
+from collections import defaultdict
+from typing import Any
+from urllib.parse import parse_qsl
+
+import pipeline_rules
+from iam_rules import operation, signer
+from werkzeug import Request, Response
+
+MOST_OBJECT_TAGS = 10
+MOST_ENVIRONMENT_BYTES = 4096
+MOST_INLINE_POLICY_CHARACTERS = 10_240
+
+action_types: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+
+
+def reply(document: dict[str, Any], status: int = 200) -> Response:
+    return Response(json.dumps(document), status, content_type="application/x-amz-json-1.1")
+
+
+def refusal(account: str, request: Request) -> Response | None:
+    service = signer(request)[1]
+    if service == "s3" and len(parse_qsl(request.headers.get("x-amz-tagging", ""))) > MOST_OBJECT_TAGS:
+        return Response("<Error><Code>BadRequest</Code><Message>An object takes 10 tags</Message></Error>", 400)
+    if service == "iam" and request.form.get("Action") == "PutRolePolicy":
+        if len("".join(request.form["PolicyDocument"].split())) > MOST_INLINE_POLICY_CHARACTERS:
+            return Response("<ErrorResponse><Error><Code>LimitExceeded</Code></Error></ErrorResponse>", 409)
+    if service == "lambda" and request.path.endswith(("/functions", "/configuration")) and request.data:
+        if len(json.dumps(json.loads(request.data).get("Environment"))) > MOST_ENVIRONMENT_BYTES:
+            return reply({"__type": "InvalidParameterValueException", "message": "The environment exceeds 4 KB"}, 400)
+    if operation(request) in ("CreatePipeline", "UpdatePipeline"):
+        if faults := pipeline_rules.faults(operation(request), json.loads(request.data), action_types[account]):
+            return reply({"__type": "InvalidStructureException", "message": "; ".join(faults)}, 400)
+    return None
+
+
+def custom_action_types(account: str, request: Request) -> Response | None:
+    """Reads the body only of a request that it answers, since moto reads the others."""
+    known, name = action_types[account], operation(request)
+    if name == "CreateCustomActionType":
+        given = json.loads(request.data)
+        if faults := list(pipeline_rules.shape_faults(pipeline_rules.input_shape(name), given, name)):
+            return reply({"__type": "ValidationException", "message": "; ".join(faults)}, 400)
+        known.append(
+            {
+                "id": {"owner": "Custom"} | {key: given[key] for key in ["category", "provider", "version"]},
+                "actionConfigurationProperties": given.get("configurationProperties", []),
+                "inputArtifactDetails": given["inputArtifactDetails"],
+                "outputArtifactDetails": given["outputArtifactDetails"],
+            }
+        )
+        return reply({"actionType": known[-1]})
+    if name == "ListActionTypes":
+        return reply({"actionTypes": known})
+    return None
