@@ -13,7 +13,7 @@ shellcheck .ci/run scripts/*.sh
 "$tools/venv/bin/ruff" check --line-length 120 scripts tests
 "$tools/venv/bin/ruff" format --check --line-length 120 scripts tests
 "$tools/venv/bin/mypy" --strict --follow-untyped-imports scripts tests/support
-if command -v node >/dev/null; then node --check src/report/templates/report.js; fi
+if command -v node >/dev/null; then node --check crates/core/src/report/templates/report.js; fi
 
 terraform fmt -check -recursive infra examples
 terragrunt hcl fmt --check --working-dir examples/terragrunt --log-level error

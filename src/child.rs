@@ -116,8 +116,6 @@ mod tests {
     use crate::redact::Secrets;
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn a_secret_split_between_reads_or_by_the_cap_is_masked(filler in 0usize..200, split in 0usize..900) {
             let output = format!("{}SECRET-VALUE-XYZ{}", "some words ".repeat(filler), " more".repeat(filler));

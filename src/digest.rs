@@ -6,18 +6,10 @@ use std::{
     path::Path,
 };
 
-use aws_lc_rs::digest::{Context, SHA256, digest};
+use aws_lc_rs::digest::{Context, SHA256};
+pub use tfrelay_core::digest::{of_bytes, short};
 
 use crate::{error::Result, files, task::blocking};
-
-pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(digest(&SHA256, bytes.as_ref()))
-}
-
-/// A name for something that only needs to differ from its neighbours.
-pub fn short(bytes: impl AsRef<[u8]>) -> String {
-    of_bytes(bytes)[..16].to_owned()
-}
 
 pub fn of_file(path: &Path) -> io::Result<String> {
     let mut file = BufReader::with_capacity(1 << 18, fs_err::File::open(path)?);

@@ -76,3 +76,14 @@ pub fn private_dir(path: &Path) -> Result<()> {
     }
     Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(0o700))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_to_a_full_device_is_disk_full() {
+        let error = Error::from(fs_err::write("/dev/full", "x").unwrap_err());
+        assert_eq!(error.code, Code::DiskFull);
+    }
+}

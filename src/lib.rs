@@ -4,27 +4,23 @@
 //! formats, all described in `docs/`. The library exists to hold the binary's code.
 
 mod aws;
-mod change;
 mod child;
 mod cli;
 mod digest;
-mod error;
 mod files;
 mod lambda;
 mod log;
-mod outcome;
+mod policy;
 mod provider;
-mod redact;
-mod report;
-mod request;
 mod run;
 mod settings;
 mod store;
 mod task;
 mod terraform;
-mod text;
 
 use std::process::ExitCode;
+
+use tfrelay_core::{change, error, outcome, redact, report, request, text};
 
 /// Runs whichever door the arguments and the environment call for.
 pub fn main() -> ExitCode {

@@ -114,8 +114,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn any_bytes_frame_and_cut_safely(message in any::<Vec<u8>>()) {
             prop_assert_eq!(unframe(&frame(&message)).unwrap(), &message);

@@ -90,8 +90,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn a_unit_runs_if_and_only_after_all_it_needs_succeeded(edges in prop::collection::vec((0..8u8, 0..8u8), 0..12), failing in 0..8u8, at_once in 1..4usize) {
             let mut needs: Needs = (0..8).map(|unit: u8| (unit.to_string(), BTreeSet::new())).collect();

@@ -7,12 +7,10 @@ use std::{
 
 use super::{Job, stage::Stage};
 use crate::{
-    change::{
-        policy::{self, Policy},
-        warnings::{Warning, WarningCode},
-    },
+    change::warnings::{Warning, WarningCode},
     error::{Code, Error, Result},
     files,
+    policy::{self, Policy},
     store::layout,
     task::blocking,
     text,

@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
 
 use regorus::{Engine, Value, utils::limits::ExecutionTimerConfig};
 
-use super::warnings::{Warning, WarningCode};
-use crate::error::{Code, Error, Result};
+use crate::{
+    change::warnings::{Warning, WarningCode},
+    error::{Code, Error, Result},
+};
 
 /// A file's name and content.
 pub type Policy = (String, String);

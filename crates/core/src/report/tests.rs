@@ -84,7 +84,7 @@ fn huge_values_and_huge_plans_are_cut_with_a_note() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, ..crate::text::seeded() })]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn no_planted_secret_survives(

@@ -1,11 +1,10 @@
-//! What a plan changes. Nothing here does I/O.
+//! What a plan changes.
 
 pub mod drift;
 pub mod graph;
 pub mod guards;
 mod missing_dependency;
 mod parse;
-pub mod policy;
 pub mod value;
 pub mod warnings;
 pub mod within;

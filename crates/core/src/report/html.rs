@@ -2,6 +2,7 @@
 
 use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
+use sha2::{Digest, Sha256};
 
 use super::{Report, line};
 use crate::error::{Error, Result};
@@ -28,7 +29,7 @@ pub fn render(report: &Report) -> Result<String> {
         true => "update",
         false => "create",
     };
-    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, SCRIPT.as_bytes());
+    let hash = Sha256::digest(SCRIPT);
     let unfolded = report.tally.values().sum::<usize>() <= FEW;
     Page { report, counts: line::counts(report), tone, unfolded, script: SCRIPT, script_hash: STANDARD.encode(hash) }
         .render()

@@ -169,8 +169,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn what_is_left_passes_and_any_addition_does_not(
             rows in prop::collection::vec((prop::sample::select(&["create", "update", "delete,create"][..]), 0..5, any::<bool>()), 1..8),

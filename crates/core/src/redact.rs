@@ -290,8 +290,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn what_was_masked_is_enough_to_mask_the_same_again(
             secrets in prop::collection::vec("[ab1é]{1,6}", 0..6), texts in prop::collection::vec("[ab1é]{0,14}", 0..6),

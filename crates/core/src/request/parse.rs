@@ -198,8 +198,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
-
         #[test]
         fn an_accepted_dir_stays_inside_and_reads_back_the_same(dir in "[a./\\\\ ]{0,12}") {
             if let Ok(request) = Request::parse(&json!({"command": "plan", "dir": dir}).to_string()) {

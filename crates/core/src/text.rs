@@ -61,16 +61,6 @@ pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
         .is_some_and(|rest| rest.ends_with(last))
 }
 
-/// Property tests take a fixed seed, so that a failure repeats.
-#[cfg(test)]
-pub fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -78,8 +68,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(seeded())]
-
         #[test]
         fn shortened_text_fits_and_says_so(text in "\\PC{0,300}", limit in 40usize..400) {
             let short = shorten(&text, limit);

@@ -151,15 +151,9 @@ mod tests {
 
     #[test]
     fn the_runbook_covers_every_code() {
-        let runbook = fs_err::read_to_string("docs/runbook.md").unwrap();
+        let runbook = include_str!("../../../docs/runbook.md");
         let missing: Vec<_> =
             Code::iter().map(Code::as_str).filter(|code| !runbook.contains(&format!("| `{code}` |"))).collect();
         assert_eq!(missing, [""; 0]);
-    }
-
-    #[test]
-    fn a_write_to_a_full_device_is_disk_full() {
-        let error = Error::from(fs_err::write("/dev/full", "x").unwrap_err());
-        assert_eq!(error.code, Code::DiskFull);
     }
 }

@@ -1,0 +1,15 @@
+//! Everything that tfrelay decides, with no files, network, clock or randomness.
+//!
+//! Only the `tfrelay` binary is meant to use this crate, and any release may change it.
+
+// The order of a hash table is random.
+#![deny(clippy::iter_over_hash_type, clippy::print_stdout, clippy::print_stderr)]
+
+pub mod change;
+pub mod digest;
+pub mod error;
+pub mod outcome;
+pub mod redact;
+pub mod report;
+pub mod request;
+pub mod text;
