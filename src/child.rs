@@ -96,7 +96,7 @@ pub async fn read_capped(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>, l
 }
 
 /// Kills processes that left their group, such as a provisioner's daemon.
-pub fn sweep(job_id: &str) {
+pub fn kill_leftovers(job_id: &str) {
     let mark = format!("{JOB_MARK}={job_id}");
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(id) = entry.file_name().to_str().and_then(|name| name.parse().ok())

@@ -48,6 +48,6 @@ pub fn remembered(memory: &Path, file: &Path, value: impl FnOnce() -> io::Result
         return Ok(known);
     }
     let value = value()?;
-    files::publish(&path, value.as_bytes())?;
+    files::write_atomic(&path, value.as_bytes())?;
     Ok(value)
 }

@@ -18,7 +18,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// Writes by rename, so that no reader sees half of it.
-pub fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let dir = path.parent().unwrap_or(Path::new("."));
     fs_err::create_dir_all(dir)?;
     let mut staged = tempfile::NamedTempFile::new_in(dir)?;

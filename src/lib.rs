@@ -6,13 +6,13 @@
 mod aws;
 mod child;
 mod cli;
+mod commands;
 mod digest;
 mod files;
 mod lambda;
 mod log;
 mod policy;
 mod provider;
-mod run;
 mod settings;
 mod store;
 mod task;
@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use tfrelay_core::{change, error, outcome, redact, report, request, text};
 
-/// Runs whichever door the arguments and the environment call for.
+/// Runs whichever entry point the arguments and the environment call for.
 pub fn main() -> ExitCode {
     if let Some(code) = terraform::terragrunt::shim::run_if_called() {
         return code;

@@ -93,7 +93,7 @@ impl From<types::JobData> for JobData {
     }
 }
 
-pub struct Offer {
+pub struct PolledJob {
     pub id: String,
     pub nonce: String,
     pub data: JobData,
@@ -157,7 +157,7 @@ impl Pipeline {
     }
 
     /// The custom action's waiting jobs for one command.
-    pub async fn poll(&self, command: &str) -> Result<Vec<Offer>> {
+    pub async fn poll(&self, command: &str) -> Result<Vec<PolledJob>> {
         let action = ActionTypeId::builder()
             .category(ActionCategory::Build)
             .owner(ActionOwner::Custom)
@@ -168,19 +168,20 @@ impl Pipeline {
             self.client.poll_for_jobs().action_type_id(action.build().map_err(Error::internal)?).max_batch_size(5);
         match call.set_query_param(Some(query.into_iter().collect())).send().boxed().await {
             Ok(answer) => {
-                let offer = |job: types::Job| Some(Offer { id: job.id?, nonce: job.nonce?, data: job.data?.into() });
-                Ok(answer.jobs.into_iter().flatten().filter_map(offer).collect())
+                let polled =
+                    |job: types::Job| Some(PolledJob { id: job.id?, nonce: job.nonce?, data: job.data?.into() });
+                Ok(answer.jobs.into_iter().flatten().filter_map(polled).collect())
             }
             Err(error) => Err(self.aws.failure("codepipeline:PollForJobs", "Custom/Build/tfrelay/1", &error).await),
         }
     }
 
     /// Whether the job is now this worker's.
-    pub async fn acknowledge(&self, offer: &Offer) -> Result<bool> {
-        match self.client.acknowledge_job().job_id(&offer.id).nonce(&offer.nonce).send().boxed().await {
+    pub async fn acknowledge(&self, polled: &PolledJob) -> Result<bool> {
+        match self.client.acknowledge_job().job_id(&polled.id).nonce(&polled.nonce).send().boxed().await {
             Ok(answer) => Ok(answer.status == Some(JobStatus::InProgress)),
             Err(error) if matches!(error.code(), Some("InvalidNonceException" | "JobNotFoundException")) => Ok(false),
-            Err(error) => Err(self.aws.failure("codepipeline:AcknowledgeJob", &offer.id, &error).await),
+            Err(error) => Err(self.aws.failure("codepipeline:AcknowledgeJob", &polled.id, &error).await),
         }
     }
 }

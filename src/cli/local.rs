@@ -1,19 +1,19 @@
 //! Running a request in this process.
 
 use crate::{
+    commands::{Answer, Job, JobInput, source::Source},
     error::Result,
     outcome::Status,
     request::{Command, Request},
-    run::{Answer, Job, Order, source::Source},
 };
 use std::path::PathBuf;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub async fn execute(job: &Job, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
-    brake_on_signals(job)?;
+    shut_down_on_signals(job)?;
     loop {
         let answer =
-            job.execute(Order { source: folder.clone().map(Source::Folder), ..request.clone().into() }).await?;
+            job.execute(JobInput { source: folder.clone().map(Source::Folder), ..request.clone().into() }).await?;
         if answer.outcome.status != Status::InProgress || request.command == Some(Command::Status) {
             return Ok(answer);
         }
@@ -24,20 +24,20 @@ pub async fn execute(job: &Job, request: Request, folder: Option<PathBuf>) -> Re
     }
 }
 
-/// Each Ctrl-C applies the next brake.
-fn brake_on_signals(job: &Job) -> Result<()> {
-    let (brakes, log) = (job.budget.brakes.clone(), job.log.clone());
+/// Each Ctrl-C sends the next shutdown signal.
+fn shut_down_on_signals(job: &Job) -> Result<()> {
+    let (shutdown, log) = (job.budget.shutdown.clone(), job.log.clone());
     let (mut interrupt, mut terminate, mut hangup) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     tokio::spawn(async move {
-        for (brake, words) in [
-            (brakes.drain, "draining: what is in flight finishes, and nothing new starts. Ctrl-C again cancels it."),
-            (brakes.stop, "cancelling what is in flight. Ctrl-C again kills Terraform, which may lose state."),
-            (brakes.kill, "killing Terraform"),
+        for (step, words) in [
+            (shutdown.drain, "draining: what is in flight finishes, and nothing new starts. Ctrl-C again cancels it."),
+            (shutdown.stop, "cancelling what is in flight. Ctrl-C again kills Terraform, which may lose state."),
+            (shutdown.kill, "killing Terraform"),
         ] {
             tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} _ = hangup.recv() => {} }
             log.say(words);
-            brake.cancel();
+            step.cancel();
         }
         interrupt.recv().await;
         std::process::exit(1);

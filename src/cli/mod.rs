@@ -1,4 +1,4 @@
-//! The command-line door.
+//! The command-line entry point.
 
 mod args;
 mod fields;
@@ -21,15 +21,15 @@ use terminal::{Progress, print};
 
 use crate::{
     aws::{Aws, function, s3::Bucket},
+    commands::{Caller, Job, budget::TimeBudget, handed_over_request},
     digest,
     error::{Code, Result},
     log::Log,
     outcome::Status,
     request::{Command, json_schema},
-    run::{Host, Job, budget::Budget, handed_over_request},
     settings::Settings,
     store::{Folder, Store, layout},
-    terraform::process::Brakes,
+    terraform::process::ShutdownSignals,
 };
 
 /// The last run that was planned from one folder.
@@ -56,7 +56,7 @@ pub fn main() -> ExitCode {
             print(format!("{:#}\n", json_schema(*of)));
             Ok(ExitCode::SUCCESS)
         }
-        Action::Render { plan_json, graph } => crate::run::render_offline(plan_json, graph).map(|size| {
+        Action::Render { plan_json, graph } => crate::commands::render_offline(plan_json, graph).map(|size| {
             print(format!("{size}\n"));
             ExitCode::SUCCESS
         }),
@@ -89,8 +89,8 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
             Code::DirNotFound.error(format!("cannot change to {}: {error}", dir.display()), "Correct the path.")
         })?;
     }
-    let host = if matches!(action, Action::Resume { .. }) { Host::Build } else { Host::CommandLine };
-    let mut job = new_job(host, global, progress.log()).await?;
+    let caller = if matches!(action, Action::Resume { .. }) { Caller::Build } else { Caller::CommandLine };
+    let mut job = new_job(caller, global, progress.log()).await?;
     let (mut request, folder) = fields::request_of(action)?;
     let last_run = layout::last_run(&digest::short(std::env::current_dir()?.as_os_str().as_encoded_bytes()));
     let names_no_run = request.run_id.is_none()
@@ -114,7 +114,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
             request = handed_over;
             if let Some(limit) = allowed.into_iter().chain(global.time_limit.map(|limit| limit.unsigned_abs())).min() {
                 job.log.say(format!("this build has {} minutes to apply in", limit.as_secs() / 60));
-                job.budget = Budget::limited(Brakes::default(), limit, None);
+                job.budget = TimeBudget::limited(ShutdownSignals::default(), limit, None);
             }
         }
         Action::Apply { .. } if request.digest.is_none() => {
@@ -150,7 +150,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
     })
 }
 
-async fn new_job(host: Host, global: &Global, log: Log) -> Result<Job> {
+async fn new_job(caller: Caller, global: &Global, log: Log) -> Result<Job> {
     let (settings, aws) = (Settings::from_env()?, Aws::default());
     let in_bucket = |name: &str| Store::Bucket(Bucket::new(&aws, name.trim_end_matches('/')));
     let store = match (global.store.as_deref(), &settings.bucket, &global.function) {
@@ -168,8 +168,8 @@ async fn new_job(host: Host, global: &Global, log: Log) -> Result<Job> {
         }
     };
     let budget = match global.time_limit {
-        Some(limit) => Budget::limited(Brakes::default(), limit.unsigned_abs(), None),
-        None => Budget::unlimited(Brakes::default()),
+        Some(limit) => TimeBudget::limited(ShutdownSignals::default(), limit.unsigned_abs(), None),
+        None => TimeBudget::unlimited(ShutdownSignals::default()),
     };
-    Ok(Job::new(host, settings, store, aws, log, budget))
+    Ok(Job::new(caller, settings, store, aws, log, budget))
 }

@@ -2,11 +2,11 @@
 
 use crate::{
     aws::function,
+    commands::{Answer, Job, source::Source},
     digest,
     error::{Code, Result},
     outcome::Status,
     request::{Command, Request},
-    run::{Answer, Job, source::Source},
     store::{Body, Store, layout},
 };
 use std::path::PathBuf;

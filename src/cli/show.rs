@@ -5,9 +5,9 @@ use super::{
     terminal::{self, print},
 };
 use crate::{
+    commands::{Answer, Job},
     error::{Code, Result},
     outcome::{NONE, Status},
-    run::{Answer, Job},
     store::layout,
 };
 use serde_json::json;

@@ -6,22 +6,22 @@ use serde_json::{Value, json};
 use super::{
     Invocation,
     job::{PipelineJob, report},
-    worker::Taken,
+    worker::WorkerJob,
 };
 use crate::{
     aws::pipeline::{JobData, Pipeline},
+    commands::{Caller, after_kill},
     error::{Code, Result},
     request::Command,
-    run::{Host, after_kill},
     settings::Settings,
-    store::layout::Side,
+    store::layout::FunctionKind,
 };
 
 pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Value> {
     let event = &record["requestPayload"]["CodePipeline.job"];
     let job_id = match event["id"].as_str() {
         Some(id) => Some(id.to_owned()),
-        None => taken_by(invocation, record["requestContext"]["requestId"].as_str().unwrap_or_default()).await?,
+        None => job_of_worker(invocation, record["requestContext"]["requestId"].as_str().unwrap_or_default()).await?,
     };
     let Some(job_id) = job_id else { return Ok(json!({"jobs": 0})) };
 
@@ -35,10 +35,10 @@ pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Value> {
     report(invocation, &job_id, Err(Code::Killed.error(cause, fix).noting(account))).await
 }
 
-async fn taken_by(invocation: &Invocation, request_id: &str) -> Result<Option<String>> {
+async fn job_of_worker(invocation: &Invocation, request_id: &str) -> Result<Option<String>> {
     let store = invocation.store(&Settings::from_env()?)?;
-    for side in [Side::Apply, Side::Plan] {
-        if let Some(Taken { job_id }) = store.read(&side.worker(request_id)).await? {
+    for side in [FunctionKind::Apply, FunctionKind::Plan] {
+        if let Some(WorkerJob { job_id }) = store.read(&side.worker(request_id)).await? {
             return Ok(Some(job_id));
         }
     }
@@ -48,7 +48,7 @@ async fn taken_by(invocation: &Invocation, request_id: &str) -> Result<Option<St
 async fn left_behind(invocation: &Invocation, id: &str, delivered: Option<JobData>) -> Option<String> {
     // The delivered credentials may have expired by now.
     let data = Pipeline::new(&invocation.aws).await.details(id).await.ok().or(delivered)?;
-    let (killed, job) = (PipelineJob { invocation, id, data }, invocation.job(Host::Pipeline).ok()?);
+    let (killed, job) = (PipelineJob { invocation, id, data }, invocation.job(Caller::Pipeline).ok()?);
     killed.request().ok().filter(|request| request.command == Some(Command::Apply))?;
-    after_kill(&job.store, &killed.ticket(&job).await.ok()?.run_id).await
+    after_kill(&job.store, &killed.plan_reference(&job).await.ok()?.run_id).await
 }

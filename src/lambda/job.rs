@@ -13,22 +13,22 @@ use crate::{
         pipeline::{Artifact, JobData, Pipeline},
         s3::Bucket,
     },
+    commands::{Caller, Job, JobInput, source::Source},
     error::{Code, Error, Result},
     files,
     outcome::{NONE, Outcome, Status},
     request::{Command, Request},
-    run::{Host, Job, Order, source::Source},
     store::{Body, Condition, document, layout, pack::zip_of, unpack::read_entry},
     task::catching,
 };
 
-const TICKET: &str = "tfrelay.json";
+const PLAN_REFERENCE_FILE: &str = "tfrelay.json";
 /// Artifact credentials last about a quarter of an hour.
 const RENEW_AFTER: Duration = Duration::from_secs(300);
 
 /// Names a plan, in plan's output artifact and in a continuation token.
 #[derive(Serialize, Deserialize)]
-pub struct Ticket {
+pub struct PlanReference {
     pub run_id: String,
     digest: String,
 }
@@ -78,7 +78,9 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
     let mut wait = Duration::from_millis(200);
     loop {
         let sent = match &result {
-            Ok(outcome) => pipeline.succeed(job_id, outcome, &String::from_utf8_lossy(&Ticket::of(outcome)?)).await,
+            Ok(outcome) => {
+                pipeline.succeed(job_id, outcome, &String::from_utf8_lossy(&PlanReference::of(outcome)?)).await
+            }
             Err(error) => pipeline.fail(job_id, error).await,
         };
         match sent {
@@ -95,7 +97,7 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
     }
 }
 
-impl Ticket {
+impl PlanReference {
     fn of(outcome: &Outcome) -> Result<Vec<u8>> {
         document::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
     }
@@ -119,7 +121,7 @@ impl PipelineJob<'_> {
         let started = Instant::now();
         // Tests cannot make a correct program panic from outside.
         assert!(!cfg!(debug_assertions) || std::env::var_os("TFRELAY_TEST_PANIC").is_none());
-        let (request, job) = (self.request()?, self.invocation.job(Host::Pipeline)?);
+        let (request, job) = (self.request()?, self.invocation.job(Caller::Pipeline)?);
         let command = request.command()?;
         job.settings.check_allowed(command)?;
         if request.source.is_some() && !self.data.input_artifacts.is_empty() {
@@ -129,10 +131,10 @@ impl PipelineJob<'_> {
             ));
         }
 
-        let mut order = Order::from(request);
+        let mut input = JobInput::from(request);
         if command == Command::Apply {
-            let Ticket { run_id, digest } = self.ticket(&job).await?;
-            let asked = &mut order.request;
+            let PlanReference { run_id, digest } = self.plan_reference(&job).await?;
+            let asked = &mut input.request;
             if asked.run_id.as_ref().is_some_and(|given| *given != run_id)
                 || asked.digest.as_ref().is_some_and(|given| *given != digest)
             {
@@ -142,32 +144,32 @@ impl PipelineJob<'_> {
                 ));
             }
             (asked.run_id, asked.digest) = (Some(run_id), Some(digest));
-            order.request = order.request.checked()?;
+            input.request = input.request.checked()?;
         } else if let Some(artifact) = self.data.input_artifacts.first() {
-            (order.source, order.revision) = (Some(self.source(artifact).await), artifact.revision.clone());
+            (input.source, input.revision) = (Some(self.source(artifact).await), artifact.revision.clone());
         }
         // A continuation is a new job of the same run.
-        order.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |ticket| ticket.run_id));
+        input.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
 
-        let outcome = self.invocation.execute(&job, order).await?.outcome;
+        let outcome = self.invocation.execute(&job, input).await?.outcome;
         if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
             && !self.data.output_artifacts.is_empty()
         {
-            job.budget.briefly(self.write_artifacts(&job, command, &outcome, started)).await?;
+            job.budget.with_cleanup_timeout(self.write_artifacts(&job, command, &outcome, started)).await?;
         }
         Ok(outcome)
     }
 
-    fn token(&self) -> Option<Ticket> {
-        document::decode::<Ticket>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
+    fn token(&self) -> Option<PlanReference> {
+        document::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
             .ok()
-            .filter(|ticket| ticket.run_id != NONE)
+            .filter(|plan_reference| plan_reference.run_id != NONE)
     }
 
     /// Which plan to apply.
-    pub async fn ticket(&self, job: &Job) -> Result<Ticket> {
-        if let Some(ticket) = self.token() {
-            return Ok(ticket);
+    pub async fn plan_reference(&self, job: &Job) -> Result<PlanReference> {
+        if let Some(plan_reference) = self.token() {
+            return Ok(plan_reference);
         }
         let no_plan = || {
             Code::InvalidRequest.error(
@@ -179,8 +181,8 @@ impl PipelineJob<'_> {
         let zip = tempfile::NamedTempFile::new_in(&job.settings.work_dir)?;
         for artifact in &self.data.input_artifacts {
             self.source(artifact).await.fetch(job, zip.path()).await?;
-            if let Some(bytes) = read_entry(zip.path(), TICKET)? {
-                return document::decode(TICKET, &bytes);
+            if let Some(bytes) = read_entry(zip.path(), PLAN_REFERENCE_FILE)? {
+                return document::decode(PLAN_REFERENCE_FILE, &bytes);
             }
         }
         Err(no_plan())
@@ -211,7 +213,7 @@ impl PipelineJob<'_> {
     }
 
     async fn write_artifacts(&self, job: &Job, command: Command, outcome: &Outcome, started: Instant) -> Result<()> {
-        let mut files = vec![(TICKET, Ticket::of(outcome)?)];
+        let mut files = vec![(PLAN_REFERENCE_FILE, PlanReference::of(outcome)?)];
         if command == Command::Apply {
             files = vec![(
                 "outputs.json",

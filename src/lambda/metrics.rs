@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::{
+    commands::{Answer, Job},
     error::Result,
     outcome::{NONE, Status},
     request::Command,
-    run::{Answer, Job},
 };
 
 pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Duration) {
@@ -24,7 +24,7 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         Ok(outcome) if outcome.status == Status::Clean => values.push(("DriftedResources", "Count", 0)),
         Ok(outcome) if outcome.status == Status::Drifted => {
             // The result counts a replace twice, and the summary once.
-            let drifted = job.budget.briefly(job.summary(&outcome.run_id)).await;
+            let drifted = job.budget.with_cleanup_timeout(job.summary(&outcome.run_id)).await;
             values.extend(drifted.ok().map(|summary| ("DriftedResources", "Count", summary.changes.len())));
         }
         Ok(outcome) if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::Applied) => {

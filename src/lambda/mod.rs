@@ -1,4 +1,4 @@
-//! The Lambda door: tells events apart, and sees that each is answered.
+//! The Lambda entry point: tells events apart, and sees that each is answered.
 
 mod failure;
 mod job;
@@ -13,14 +13,14 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     aws::{Aws, s3::Bucket},
+    commands::{Answer, Caller, Job, JobInput, budget::TimeBudget},
     error::{Code, Result},
     log::Log,
     request::Request,
-    run::{Answer, Host, Job, Order, budget::Budget},
     settings::Settings,
     store::Store,
     task::catching,
-    terraform::process::Brakes,
+    terraform::process::ShutdownSignals,
 };
 
 /// CodePipeline fails a job that is silent for 20 minutes, counted from before it reaches us.
@@ -74,7 +74,7 @@ impl Invocation {
         } else if event.get("detail-type").is_some() {
             worker::handle(self, &event).await
         } else {
-            Ok(json!(self.execute(&self.job(Host::Invoke)?, Request::parse(payload)?.into()).await?))
+            Ok(json!(self.execute(&self.job(Caller::Invoke)?, Request::parse(payload)?.into()).await?))
         }
     }
 
@@ -90,17 +90,19 @@ impl Invocation {
         self.deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default()
     }
 
-    fn job(&self, host: Host) -> Result<Job> {
+    fn job(&self, caller: Caller) -> Result<Job> {
         let settings = Settings::from_env()?;
-        let total = if host == Host::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
-        let (store, budget) = (self.store(&settings)?, Budget::limited(Brakes::default(), total, Some(self.deadline)));
-        Ok(Job::new(host, settings, store, self.aws.clone(), self.log.clone(), budget))
+        let total =
+            if caller == Caller::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
+        let (store, budget) =
+            (self.store(&settings)?, TimeBudget::limited(ShutdownSignals::default(), total, Some(self.deadline)));
+        Ok(Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget))
     }
 
-    async fn execute(&self, job: &Job, order: Order) -> Result<Answer> {
-        let (command, started) = (order.request.command()?, std::time::Instant::now());
+    async fn execute(&self, job: &Job, input: JobInput) -> Result<Answer> {
+        let (command, started) = (input.request.command()?, std::time::Instant::now());
         job.settings.check_allowed(command)?;
-        let result = job.execute(order).await;
+        let result = job.execute(input).await;
         if let Ok(answer) = &result {
             self.log.say(format!("{} {}: {}", command.as_str(), answer.outcome.run_id, answer.outcome.summary));
         }

@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Invocation, job::PipelineJob};
-use crate::{aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings, store::layout::Side};
+use crate::{
+    aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings, store::layout::FunctionKind,
+};
 
 /// An action's event can come before its job can be polled. After these, the schedule finds it.
 const POLLS_AFTER_EVENT: u32 = 5;
 
 /// Tells the failure handler which job an invocation had, since the event does not.
 #[derive(Serialize, Deserialize)]
-pub struct Taken {
+pub struct WorkerJob {
     pub job_id: String,
 }
 
@@ -25,17 +27,20 @@ pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Value> {
     for poll in 0..polls {
         tokio::time::sleep(Duration::from_millis(500) * poll).await;
         for command in commands.into_iter().filter(|command| settings.allow.contains(command)) {
-            for offer in pipeline.poll(command.as_str()).await? {
-                if !pipeline.acknowledge(&offer).await? {
+            for polled in pipeline.poll(command.as_str()).await? {
+                if !pipeline.acknowledge(&polled).await? {
                     continue;
                 }
                 if let Err(error) = store
-                    .write(&Side::of(command).worker(&invocation.request_id), &Taken { job_id: offer.id.clone() })
+                    .write(
+                        &FunctionKind::of(command).worker(&invocation.request_id),
+                        &WorkerJob { job_id: polled.id.clone() },
+                    )
                     .await
                 {
-                    return super::job::report(invocation, &offer.id, Err(error)).await;
+                    return super::job::report(invocation, &polled.id, Err(error)).await;
                 }
-                return PipelineJob { invocation, id: &offer.id, data: offer.data }.run().await;
+                return PipelineJob { invocation, id: &polled.id, data: polled.data }.run().await;
             }
         }
     }

@@ -81,7 +81,7 @@ impl Disk {
     /// Remembers where a package lies that Terraform only linked to, such as in a mirror of its own.
     pub fn add_in_place(&self, link: &Path) -> Result<(String, PathBuf)> {
         let (h1, dir) = (self.h1(link)?, fs_err::canonicalize(link)?);
-        files::publish(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
+        files::write_atomic(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
         Ok((h1, dir))
     }
 
@@ -138,7 +138,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let disk = Disk::new(root.path().into());
         let (h1, dir) = add(&disk, "good");
-        files::publish(&dir.join("terraform-provider-x"), b"evil").unwrap();
+        files::write_atomic(&dir.join("terraform-provider-x"), b"evil").unwrap();
         assert_eq!(disk.find(&h1).unwrap(), None);
         assert!(!dir.exists());
     }

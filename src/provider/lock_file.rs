@@ -67,7 +67,7 @@ impl LockFile {
         };
         let body: hcl::Body = self.pins.iter().map(block).collect();
         // By rename: the file may be a link to one that other root modules share.
-        Ok(files::publish(&dir.join(NAME), hcl::to_string(&body).map_err(Error::internal)?.as_bytes())?)
+        Ok(files::write_atomic(&dir.join(NAME), hcl::to_string(&body).map_err(Error::internal)?.as_bytes())?)
     }
 }
 

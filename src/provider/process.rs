@@ -36,18 +36,18 @@ pub struct Launch {
     pub program: PathBuf,
     pub dir: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
-    pub voices: Arc<Mutex<Vec<Arc<Mutex<Voice>>>>>,
+    pub stderr_texts: Arc<Mutex<Vec<Arc<Mutex<ProviderStderr>>>>>,
 }
 
 /// What one process has said outside its log, and how it ended if it did so by itself.
 #[derive(Clone)]
-pub struct Voice {
+pub struct ProviderStderr {
     address: String,
     pub said: String,
     pub ending: Option<String>,
 }
 
-impl std::fmt::Display for Voice {
+impl std::fmt::Display for ProviderStderr {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let ending = self.ending.as_ref().map_or("is still running".into(), |status| format!("ended with {status}"));
         write!(f, "The provider {} {ending}. It said:\n{}", self.address, self.said)
@@ -80,9 +80,10 @@ impl Process {
         let pipes = group.child.stdout.take().zip(group.child.stderr.take());
         let (stdout, stderr) = pipes.ok_or_else(|| Error::internal("a provider has no pipes"))?;
 
-        let voice = Arc::new(Mutex::new(Voice { address: launch.address.clone(), said: String::new(), ending: None }));
-        launch.voices.lock().push(voice.clone());
-        let (heard, ended) = (voice.clone(), CancellationToken::new());
+        let stderr_text =
+            Arc::new(Mutex::new(ProviderStderr { address: launch.address.clone(), said: String::new(), ending: None }));
+        launch.stderr_texts.lock().push(stderr_text.clone());
+        let (heard, ended) = (stderr_text.clone(), CancellationToken::new());
         let on_end = ended.clone().drop_guard();
         let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
             let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard));
@@ -97,7 +98,7 @@ impl Process {
         else {
             let _ = timeout(Duration::from_secs(1), ended.cancelled()).await;
             let how = if answered { "gave no usable handshake" } else { "did not start in time" };
-            return Err(failed(&launch.address, &format!("it {how}. {}{line}", voice.lock())));
+            return Err(failed(&launch.address, &format!("it {how}. {}{line}", stderr_text.lock())));
         };
         tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
 
@@ -152,14 +153,14 @@ impl Process {
 }
 
 /// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.
-async fn listen(stderr: ChildStderr, voice: &Mutex<Voice>) {
+async fn listen(stderr: ChildStderr, stderr_text: &Mutex<ProviderStderr>) {
     const KEPT: usize = 32 << 10;
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
         let is_log = line.starts_with("{\"")
             || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].iter().any(|level| line.contains(level));
-        let said = &mut voice.lock().said;
+        let said = &mut stderr_text.lock().said;
         if !is_log && said.len() < KEPT {
             said.extend([&line, "\n"]);
         }

@@ -80,8 +80,13 @@ impl Relay {
         variant: &str,
         release_stop: CancellationToken,
     ) -> Result<Self> {
-        let launch =
-            Launch { address: String::new(), program: "".into(), dir: dir.to_owned(), env, voices: Arc::default() };
+        let launch = Launch {
+            address: String::new(),
+            program: "".into(),
+            dir: dir.to_owned(),
+            env,
+            stderr_texts: Arc::default(),
+        };
         Ok(Self {
             launch,
             sockets: tempfile::Builder::new().prefix("r").tempdir_in(tmp)?,
@@ -146,15 +151,16 @@ impl Relay {
     }
 
     /// The words of each provider that has ended by itself or said anything, and whether any has ended.
-    pub fn last_words(&self) -> (String, bool) {
-        let voices: Vec<_> = self.launch.voices.lock().iter().map(|voice| voice.lock().clone()).collect();
-        let heard = voices
+    pub fn stderr_and_crashed(&self) -> (String, bool) {
+        let stderr_texts: Vec<_> =
+            self.launch.stderr_texts.lock().iter().map(|stderr_text| stderr_text.lock().clone()).collect();
+        let heard = stderr_texts
             .iter()
-            .filter(|voice| voice.ending.is_some() || !voice.said.is_empty())
-            .map(|voice| format!("\n{voice}"));
+            .filter(|stderr_text| stderr_text.ending.is_some() || !stderr_text.said.is_empty())
+            .map(|stderr_text| format!("\n{stderr_text}"));
         (
             heard.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
-            voices.iter().any(|voice| voice.ending.is_some()),
+            stderr_texts.iter().any(|stderr_text| stderr_text.ending.is_some()),
         )
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     files,
     log::Log,
-    store::{Body, Store, layout::Side},
+    store::{Body, Store, layout::FunctionKind},
 };
 
 pub struct Schemas {
@@ -60,12 +60,12 @@ impl Schemas {
 pub struct SchemaCache {
     dir: PathBuf,
     store: Store,
-    side: Side,
+    side: FunctionKind,
     log: Log,
 }
 
 impl SchemaCache {
-    pub(super) fn new(dir: PathBuf, store: &Store, side: Side, log: &Log) -> Self {
+    pub(super) fn new(dir: PathBuf, store: &Store, side: FunctionKind, log: &Log) -> Self {
         Self { dir, store: store.clone(), side, log: log.clone() }
     }
 
@@ -82,13 +82,13 @@ impl SchemaCache {
         }
         let (packed, _) = self.store.get(&key).await.ok()??;
         let schemas = Schemas::decode(&packed)?;
-        let _ = files::publish(&path, &packed);
+        let _ = files::write_atomic(&path, &packed);
         Some(schemas)
     }
 
     pub(super) async fn put(&self, name: &str, schemas: &Schemas) -> Result<()> {
         let ((path, key), packed) = (self.places(name), schemas.encode()?);
-        files::publish(&path, &packed)?;
+        files::write_atomic(&path, &packed)?;
         if let Err(error) = self.store.put(&key, Body::Bytes(&packed)).await {
             self.log.say(format!("a schema was not stored, and will be read again: {}", error.cause));
         }

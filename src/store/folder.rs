@@ -48,8 +48,8 @@ impl Folder {
             }
         };
         // Makes the check and the rename one step, among processes too.
-        let turn = fs_err::File::open(dir)?.into_file();
-        turn.lock()?;
+        let dir_lock = fs_err::File::open(dir)?.into_file();
+        dir_lock.lock()?;
         let holds = match condition {
             Condition::Always => true,
             Condition::Absent => !path.exists(),
@@ -58,7 +58,7 @@ impl Folder {
         if holds {
             staged.persist(&path).map_err(io::Error::from)?;
         }
-        turn.unlock()?;
+        dir_lock.unlock()?;
         Ok(holds.then_some(version))
     }
 

@@ -10,12 +10,12 @@ pub const DEPLOYMENT: &str = "package/deployment.json";
 
 /// Which of the two functions does the work. Neither trusts what the other has cached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum FunctionKind {
     Plan,
     Apply,
 }
 
-impl Side {
+impl FunctionKind {
     pub fn of(command: Command) -> Self {
         match command {
             Command::Apply | Command::Unlock => Self::Apply,

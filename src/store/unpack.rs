@@ -267,7 +267,7 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             let at = |name: &str| dir.path().join(name);
             for (name, (bytes, executable)) in &files {
-                files::publish(&at("one").join(name), bytes).unwrap();
+                files::write_atomic(&at("one").join(name), bytes).unwrap();
                 let mode = std::fs::Permissions::from_mode(if *executable { 0o700 } else { 0o600 });
                 fs_err::set_permissions(at("one").join(name), mode).unwrap();
             }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     Root,
     events::{Diagnostic, Event},
-    process::{self, Brakes, Finished},
+    process::{self, Finished, ShutdownSignals},
     state::State,
 };
 use crate::{
@@ -38,7 +38,7 @@ impl Root<'_> {
     /// Tells the relay the types in use: those of the configuration, and `others`.
     pub fn set_types(&self, others: impl IntoIterator<Item = String>) {
         if let Some(relay) = &self.relay {
-            relay.set_types(Some(self.words.iter().cloned().chain(others).collect()));
+            relay.set_types(Some(self.identifiers.iter().cloned().chain(others).collect()));
         }
     }
 
@@ -57,11 +57,11 @@ impl Root<'_> {
     pub async fn plan(&self, request: &Request, out: &Path) -> Result<Planned> {
         let args =
             [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &plan_args(request, out)].concat();
-        let plan = || process::run(self.command(&args), &self.cx.brakes);
+        let plan = || process::run(self.command(&args), &self.cx.shutdown);
         // Types that only the state holds are learnt while the plan starts up.
         self.relay.iter().for_each(|relay| relay.set_types(None));
         let pull = async {
-            let state = self.pull_state(&self.cx.brakes).await;
+            let state = self.pull_state(&self.cx.shutdown).await;
             self.set_types(state.iter().flat_map(|state| state.types.clone()));
             state
         };
@@ -99,9 +99,13 @@ impl Root<'_> {
             .await
     }
 
-    pub async fn pull_state(&self, brakes: &Brakes) -> Result<State> {
+    pub async fn pull_state(&self, shutdown: &ShutdownSignals) -> Result<State> {
         let json = self
-            .output_under(brakes, &self.with_static_variables(&["state", "pull", "-no-color"], None), Code::InitFailed)
+            .output_under(
+                shutdown,
+                &self.with_static_variables(&["state", "pull", "-no-color"], None),
+                Code::InitFailed,
+            )
             .await?;
         State::parse(&json, self.cx.log.secrets())
     }
@@ -130,14 +134,14 @@ impl Root<'_> {
             // Such as the state that Terraform prints when it can save it nowhere.
             Err(_) => {}
         };
-        let finished = process::run_by_line(command, &self.cx.brakes, on_line).await?;
+        let finished = process::run_by_line(command, &self.cx.shutdown, on_line).await?;
         Ok(Finished { stderr: errors.concat() + &finished.stderr, ..finished })
     }
 
     pub async fn push_state(&self, file: &Path) -> Result<()> {
         let args = ["state", "push", "-no-color", "-lock=false"];
         self.output_under(
-            &Brakes::none(),
+            &ShutdownSignals::none(),
             &self.with_static_variables(&args, Some(&file.to_string_lossy())),
             Code::StateNotSaved,
         )
@@ -147,7 +151,7 @@ impl Root<'_> {
 
     pub async fn force_unlock(&self, lock_id: &str) -> Result<()> {
         let args = self.with_static_variables(&["force-unlock", "-no-color", "-force"], Some(lock_id));
-        self.output_under(&Brakes::none(), &args, Code::StateLocked).await.map(drop)
+        self.output_under(&ShutdownSignals::none(), &args, Code::StateLocked).await.map(drop)
     }
 
     /// The errors that `validate` finds.
@@ -156,7 +160,7 @@ impl Root<'_> {
         struct Verdict {
             diagnostics: Vec<Diagnostic>,
         }
-        let finished = process::run(self.command(["validate", "-json"]), &self.cx.brakes).await?;
+        let finished = process::run(self.command(["validate", "-json"]), &self.cx.shutdown).await?;
         let verdict: Verdict = serde_json::from_slice(&finished.stdout)
             .map_err(|_| self.failure(Code::ValidationFailed, "validate", &finished))?;
         Ok(verdict.diagnostics.into_iter().filter(Diagnostic::is_error).collect())

@@ -33,7 +33,7 @@ pub struct Module {
     pub variables: BTreeMap<String, Variable>,
     pub outputs: Vec<String>,
     /// Every word in the files: a superset of the types in use, however they are mentioned.
-    pub words: HashSet<String>,
+    pub identifiers: HashSet<String>,
 }
 
 fn code_files(dir: &Path, engine: EngineKind) -> Vec<PathBuf> {
@@ -75,10 +75,11 @@ impl Module {
         let (mut sources, mut constraints) = (BTreeMap::new(), Vec::new());
         for file in code_files(dir, engine) {
             let content = files::read_text(&file)?;
-            let words: HashSet<&str> =
+            let identifiers: HashSet<&str> =
                 content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
-            let declares = ["terraform", "variable", "provider", "output"].iter().any(|word| words.contains(word));
-            module.words.extend(words.into_iter().filter(|word| word.len() < 200).map(str::to_owned));
+            let declares =
+                ["terraform", "variable", "provider", "output"].iter().any(|word| identifiers.contains(word));
+            module.identifiers.extend(identifiers.into_iter().filter(|word| word.len() < 200).map(str::to_owned));
             refuse_flattened_link(&file, &content)?;
             if !declares {
                 continue;

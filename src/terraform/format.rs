@@ -39,7 +39,7 @@ pub async fn unformatted(cx: &Context, with_terragrunt: bool) -> Result<Vec<Stri
 
 async fn rewrite(cx: &Context, mut command: Command, args: &[&str]) -> Result<()> {
     command.args(args);
-    match process::run(command, &cx.brakes).await? {
+    match process::run(command, &cx.shutdown).await? {
         finished if finished.status.success() => Ok(()),
         finished if finished.interrupted => Err(out_of_time("fmt")),
         finished => Err(Code::ValidationFailed.error(

@@ -61,9 +61,9 @@ impl Root<'_> {
 
         let children = Module::read_children(&self.dir, self.engine.kind)?;
         if self.attachments().is_some()
-            && let Some(doubt) = self.doubt(&children, &packages)
+            && let Some(why_no_relay) = self.why_no_relay(&children, &packages)
         {
-            self.cx.log.say(format!("running providers direct: {doubt}"));
+            self.cx.log.say(format!("running providers direct: {why_no_relay}"));
             self.relay = None;
             for package in packages.values() {
                 self.provide(package, 0).await?;
@@ -72,8 +72,11 @@ impl Root<'_> {
                 self.init(&args, &packages, &committed).await?;
             }
         }
-        self.words =
-            children.into_iter().flat_map(|module| module.words).chain(self.module.words.iter().cloned()).collect();
+        self.identifiers = children
+            .into_iter()
+            .flat_map(|module| module.identifiers)
+            .chain(self.module.identifiers.iter().cloned())
+            .collect();
         self.adopt_installed(&committed, &mut packages, ahead).await?;
         self.set_types([]);
 
@@ -111,7 +114,7 @@ impl Root<'_> {
             &self.cx.tmp,
             self.cx.providers.schemas(),
             &variant,
-            self.cx.brakes.stop.clone(),
+            self.cx.shutdown.stop.clone(),
         )
         .map(Some)
     }
@@ -120,7 +123,7 @@ impl Root<'_> {
     async fn provide(&mut self, package: &Package, ahead: usize) -> Result<()> {
         let installed = self.dir.join(".terraform/providers");
         if let Some(relay) = &mut self.relay {
-            let served = self.cx.brakes.drain.run_until_cancelled(relay.serve(package, ahead)).await;
+            let served = self.cx.shutdown.drain.run_until_cancelled(relay.serve(package, ahead)).await;
             if served.ok_or_else(|| self.out_of_time(&format!("starting {}", package.address)))?? {
                 // Terraform hashes whatever is installed, even a provider that it reattaches to.
                 let _ = fs_err::remove_dir_all(installed.join(&package.address));
@@ -173,7 +176,7 @@ impl Root<'_> {
             if !in_workspace {
                 command.env_remove("TF_WORKSPACE");
             }
-            process::run(command, &self.cx.brakes).await
+            process::run(command, &self.cx.shutdown).await
         };
         let mut finished = run(true).await?;
         // Init refuses a workspace that does not exist yet; the first apply creates it.
@@ -184,7 +187,7 @@ impl Root<'_> {
     }
 
     /// Terraform does not check a reattached provider's version, so the relay must be sure of it.
-    fn doubt(&self, children: &[Module], packages: &BTreeMap<String, Package>) -> Option<String> {
+    fn why_no_relay(&self, children: &[Module], packages: &BTreeMap<String, Package>) -> Option<String> {
         let modules = || children.iter().chain([&self.module]);
         if modules().any(|module| !module.understood) {
             return Some("a module's required providers could not be read".into());

@@ -43,6 +43,6 @@ pub struct Context {
     pub _role_renewal: Option<role::Renewal>,
     pub tools: tools::Tools,
     pub providers: ProviderStore,
-    pub brakes: process::Brakes,
+    pub shutdown: process::ShutdownSignals,
     pub log: Log,
 }

@@ -20,7 +20,7 @@ const STDERR_KEPT: usize = 4 << 20;
 
 /// Applied in this order, by the time budget or by Ctrl-C.
 #[derive(Clone, Default)]
-pub struct Brakes {
+pub struct ShutdownSignals {
     /// One SIGINT: nothing new starts.
     pub drain: CancellationToken,
     /// Providers hear `Stop`, and cancel their calls.
@@ -28,7 +28,7 @@ pub struct Brakes {
     pub kill: CancellationToken,
 }
 
-impl Brakes {
+impl ShutdownSignals {
     /// For the short commands that tidy up after a drain.
     pub fn none() -> Self {
         Self::default()
@@ -42,15 +42,19 @@ pub struct Finished {
     pub interrupted: bool,
 }
 
-pub async fn run(command: Command, brakes: &Brakes) -> Result<Finished> {
+pub async fn run(command: Command, shutdown: &ShutdownSignals) -> Result<Finished> {
     let mut stdout = Vec::new();
     let keep = |line: Vec<u8>| if stdout.is_empty() { stdout = line } else { stdout.extend(line) };
-    let finished = run_by_line(command, brakes, keep).await?;
+    let finished = run_by_line(command, shutdown, keep).await?;
     Ok(Finished { stdout, ..finished })
 }
 
 /// Hands over each whole line of stdout as it comes.
-pub async fn run_by_line(mut command: Command, brakes: &Brakes, mut on_line: impl FnMut(Vec<u8>)) -> Result<Finished> {
+pub async fn run_by_line(
+    mut command: Command,
+    shutdown: &ShutdownSignals,
+    mut on_line: impl FnMut(Vec<u8>),
+) -> Result<Finished> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::spawn(&mut command).await?;
     let pipes = group.child.stdout.take().zip(group.child.stderr.take());
@@ -79,11 +83,11 @@ pub async fn run_by_line(mut command: Command, brakes: &Brakes, mut on_line: imp
             tokio::select! {
                 status = group.wait() => return status,
                 // Exactly once: a second SIGINT loses the resource in flight.
-                () = brakes.drain.cancelled(), if !interrupted => {
+                () = shutdown.drain.cancelled(), if !interrupted => {
                     interrupted = true;
                     group.interrupt();
                 }
-                () = brakes.kill.cancelled() => {
+                () = shutdown.kill.cancelled() => {
                     interrupted = true;
                     group.kill();
                     return group.wait().await;
@@ -116,9 +120,9 @@ mod tests {
         unsafe {
             command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigIgn).map(drop)?));
         }
-        let brakes = Brakes::default();
-        brakes.drain.cancel();
-        let finished = run(command, &brakes).await.unwrap();
+        let shutdown = ShutdownSignals::default();
+        shutdown.drain.cancel();
+        let finished = run(command, &shutdown).await.unwrap();
         assert_eq!((finished.status.signal(), finished.interrupted), (Some(Signal::SIGINT as i32), true));
     }
 }

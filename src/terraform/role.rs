@@ -115,7 +115,7 @@ fn write_keys(keys: &Credentials, file: &Path) -> Result<SystemTime> {
         "SessionToken": keys.session_token(),
         "Expiration": format!("{expiration:.0}"),
     });
-    files::publish(file, document.to_string().as_bytes())?;
+    files::write_atomic(file, document.to_string().as_bytes())?;
     Ok(now + life / 2)
 }
 

@@ -37,8 +37,8 @@ pub struct Root<'a> {
     pub(super) relay: Option<Relay>,
     /// Links to providers on local disk, laid out as a mirror.
     pub(super) view: tempfile::TempDir,
-    /// The words of every module, known after `init`.
-    pub(super) words: HashSet<String>,
+    /// The identifiers of every module, known after `init`.
+    pub(super) identifiers: HashSet<String>,
     /// Some provider is Terraform's own child, so an interrupt cancels its calls.
     pub has_direct_providers: bool,
 }
@@ -65,7 +65,7 @@ impl<'a> Root<'a> {
         if let Some(workspace) = &cx.request.workspace {
             environment::set(&mut env, "TF_WORKSPACE", workspace);
         }
-        let (dir, extra_args, words) = (dir.to_owned(), Vec::new(), HashSet::new());
+        let (dir, extra_args, identifiers) = (dir.to_owned(), Vec::new(), HashSet::new());
         Ok(Self {
             cx,
             dir,
@@ -77,7 +77,7 @@ impl<'a> Root<'a> {
             variables: None,
             relay: None,
             view: tempfile::tempdir_in(&cx.tmp)?,
-            words,
+            identifiers,
             has_direct_providers: false,
         })
     }
@@ -103,11 +103,16 @@ impl<'a> Root<'a> {
 
     /// Runs a command that is safe to interrupt, and returns what it printed.
     pub(super) async fn output(&self, args: &[&str], code: Code) -> Result<Vec<u8>> {
-        self.output_under(&self.cx.brakes, args, code).await
+        self.output_under(&self.cx.shutdown, args, code).await
     }
 
-    pub(super) async fn output_under(&self, brakes: &process::Brakes, args: &[&str], code: Code) -> Result<Vec<u8>> {
-        let finished = process::run(self.command(args), brakes).await?;
+    pub(super) async fn output_under(
+        &self,
+        shutdown: &process::ShutdownSignals,
+        args: &[&str],
+        code: Code,
+    ) -> Result<Vec<u8>> {
+        let finished = process::run(self.command(args), shutdown).await?;
         if finished.status.success() { Ok(finished.stdout) } else { Err(self.failure(code, args[0], &finished)) }
     }
 
@@ -118,24 +123,24 @@ impl<'a> Root<'a> {
             return self.out_of_time(&what);
         }
         let (providers_said, crashed) =
-            self.relay.as_ref().map(Relay::last_words).filter(|(_, crashed)| *crashed).unwrap_or_default();
-        let words = hide_quoted_values(&finished.stderr) + &providers_said;
+            self.relay.as_ref().map(Relay::stderr_and_crashed).filter(|(_, crashed)| *crashed).unwrap_or_default();
+        let stderr = hide_quoted_values(&finished.stderr) + &providers_said;
         if files::free_bytes(&self.dir) < 1 << 20 {
-            return disk_full(format!("{what} failed:\n{}", words.trim()));
+            return disk_full(format!("{what} failed:\n{}", stderr.trim()));
         }
         let code = if !crashed || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
-        code.error(format!("{what} failed ({}):\n{}", finished.status, words.trim()), self.hint(code, &words))
+        code.error(format!("{what} failed ({}):\n{}", finished.status, stderr.trim()), self.hint(code, &stderr))
     }
 
     /// A provider that hangs may have said why.
     pub(super) fn out_of_time(&self, what: &str) -> Error {
         let mut error = out_of_time(what);
-        error.cause.extend(self.relay.iter().map(|relay| relay.last_words().0));
+        error.cause.extend(self.relay.iter().map(|relay| relay.stderr_and_crashed().0));
         error
     }
 
-    fn hint(&self, code: Code, words: &str) -> String {
-        let flat = words.split_whitespace().collect::<Vec<_>>().join(" ");
+    fn hint(&self, code: Code, stderr: &str) -> String {
+        let flat = stderr.split_whitespace().collect::<Vec<_>>().join(" ");
         let lock_command = crate::provider::lock_file::lock_command(self.engine.kind);
         match code {
             _ if flat.contains("shared config profile") => PROFILE_HINT.into(),

@@ -6,7 +6,7 @@ use super::{
     Context, Root,
     init::Setup,
     state::Outputs,
-    terragrunt::{Handover, Wrapper},
+    terragrunt::{EngineCall, Wrapper},
     variables::Variables,
 };
 use crate::error::{Code, Result};
@@ -35,7 +35,7 @@ pub struct Target<'a> {
 
 pub struct Session<'a> {
     pub root: Root<'a>,
-    waiting: Option<(Wrapper<'a>, Handover)>,
+    waiting: Option<(Wrapper<'a>, EngineCall)>,
 }
 
 impl Purpose {

@@ -28,7 +28,7 @@ pub struct Engine {
 pub struct Tools {
     store: Store,
     cache: PathBuf,
-    turn: tokio::sync::Mutex<()>,
+    install_lock: tokio::sync::Mutex<()>,
 }
 
 pub fn package_dir() -> Option<PathBuf> {
@@ -55,12 +55,12 @@ fn installed(name: &str) -> impl Iterator<Item = PathBuf> {
 
 impl Tools {
     pub fn new(store: &Store, cache: PathBuf) -> Self {
-        Self { store: store.clone(), cache, turn: tokio::sync::Mutex::default() }
+        Self { store: store.clone(), cache, install_lock: tokio::sync::Mutex::default() }
     }
 
     /// The first engine that meets every constraint. One that cannot be read is left to the engine.
     pub async fn engine(&self, kind: EngineKind, constraints: &[String]) -> Result<Engine> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.install_lock.lock().await;
         let suits = |version: &Version| constraints.iter().all(|wanted| satisfies(version, wanted) != Some(false));
         let (name, mut seen) = (kind.program(), Vec::new());
         for program in installed(name) {
@@ -84,7 +84,7 @@ impl Tools {
 
     pub async fn terragrunt(&self) -> Result<PathBuf> {
         const NAME: &str = "terragrunt";
-        let _turn = self.turn.lock().await;
+        let _guard = self.install_lock.lock().await;
         if let Some(program) = installed(NAME).next() {
             return Ok(program);
         }

@@ -1,4 +1,4 @@
-//! The result that goes back out through every door.
+//! The result that goes back out through every entry point.
 
 use std::collections::BTreeMap;
 

@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::{args::PublishArgs, locate::existing};
 use crate::{
     aws::s3::Bucket,
+    commands::{Job, JobInput, source::Source},
     digest,
     error::{Code, Result},
     request::Request,
-    run::{Job, Order, source::Source},
     settings::variable,
     store::{
         Body, Condition,
@@ -58,7 +58,7 @@ pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result
     let (zip, tree) = (scratch.path().join("module.zip"), scratch.path().join("module"));
     pack(&dir, Contents::Module, &[], &zip)?;
     unpack(&zip, &tree, Origin::Source)?;
-    job.execute(Order { source: Some(Source::Folder(tree.clone())), ..validate.into() }).await?;
+    job.execute(JobInput { source: Some(Source::Folder(tree.clone())), ..validate.into() }).await?;
 
     let archive = tar_gz(&tree)?;
     let sha256 = digest::of_bytes(&archive);

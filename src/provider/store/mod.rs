@@ -1,7 +1,7 @@
 //! Finds a pinned provider: on local disk, in the mirror, or in the store.
 
-mod ahead;
 mod archive;
+mod prefetch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +29,7 @@ use crate::{
     request::EngineKind,
     store::{
         Store, document,
-        layout::Side,
+        layout::FunctionKind,
         unpack::{Origin, unpack},
     },
     task::blocking,
@@ -56,17 +56,17 @@ impl Record {
 pub struct ProviderStore {
     disk: Disk,
     store: Store,
-    side: Side,
+    side: FunctionKind,
     mirror: Option<PathBuf>,
     log: Log,
     uploads: Arc<Mutex<BTreeMap<String, AbortOnDropHandle<()>>>>,
     /// Units of one job take turns, so that a provider is fetched and hashed once.
     /// It guards the pins that the job has used.
-    turn: Arc<tokio::sync::Mutex<LockFile>>,
+    install_lock: Arc<tokio::sync::Mutex<LockFile>>,
 }
 
 impl ProviderStore {
-    pub fn new(work_dir: &Path, store: &Store, side: Side, mirror: Option<PathBuf>, log: &Log) -> Self {
+    pub fn new(work_dir: &Path, store: &Store, side: FunctionKind, mirror: Option<PathBuf>, log: &Log) -> Self {
         let disk = Disk::new(work_dir.join(side.cache()));
         disk.keep_headroom();
         Self {
@@ -76,7 +76,7 @@ impl ProviderStore {
             mirror,
             log: log.clone(),
             uploads: Arc::default(),
-            turn: Arc::default(),
+            install_lock: Arc::default(),
         }
     }
 
@@ -107,7 +107,7 @@ impl ProviderStore {
 
     /// The package that `pin` vouches for, or `None` if Terraform has to fetch it.
     pub async fn find(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
-        let mut used = self.turn.lock().await;
+        let mut used = self.install_lock.lock().await;
         used.pins.insert(address.to_owned(), pin.clone());
         self.look_for(address, pin, engine).await
     }
@@ -186,7 +186,7 @@ impl ProviderStore {
         written: &Pin,
         engine: EngineKind,
     ) -> Result<Package> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.install_lock.lock().await;
         // A link leads into an unpacked mirror or cache, where Terraform cannot check a `zh:`.
         let linked = installed.is_symlink();
         let (disk, from) = (self.disk.clone(), installed.to_owned());
@@ -212,7 +212,7 @@ impl ProviderStore {
     }
 
     fn write_record(&self, name: &str, record: &Record) -> Result<()> {
-        Ok(files::publish(&self.disk.path(name), &document::encode(record)?)?)
+        Ok(files::write_atomic(&self.disk.path(name), &document::encode(record)?)?)
     }
 
     /// Remembers a package, and stores it while the job goes on.
@@ -263,8 +263,8 @@ impl ProviderStore {
     }
 
     /// Waits for the uploads: Lambda freezes whatever still runs after the answer.
-    pub async fn settle(&self, purpose: &str) {
-        self.leave_hint(purpose).await;
+    pub async fn finish_uploads(&self, purpose: &str) {
+        self.record_for_prefetch(purpose).await;
         let uploads = std::mem::take(&mut *self.uploads.lock());
         futures_util::future::join_all(uploads.into_values()).await;
     }

@@ -27,7 +27,7 @@ pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>
     let find = async |only: &str, flags: &[&str]| {
         let mut find = command(cx, &cx.tree.join(dir)).await?;
         find.args(["find", "--json"]).args(flags).args((!only.is_empty()).then(|| format!("--filter=./{only}")));
-        let finished = process::run(find, &cx.brakes).await?;
+        let finished = process::run(find, &cx.shutdown).await?;
         serde_json::from_slice::<Vec<Found>>(&finished.stdout)
             .ok()
             .filter(|_| finished.status.success())

@@ -8,8 +8,8 @@ mod wrapper;
 
 pub use discover::{dependency_cycle, discover};
 pub use mocks::Mocks;
-pub use rendered::{Mentions, Rendered};
-pub(super) use wrapper::{Handover, Wrapper};
+pub use rendered::{Rendered, UsedFeatures};
+pub(super) use wrapper::{EngineCall, Wrapper};
 
 use std::path::Path;
 
@@ -72,10 +72,10 @@ fn failure(finished: &Finished) -> Error {
     if finished.interrupted {
         return out_of_time("terragrunt");
     }
-    let words = finished.stderr.trim();
-    let hint = words.contains("shared config profile").then(|| PROFILE_HINT.to_owned()).or_else(|| git::hint(words));
+    let stderr = finished.stderr.trim();
+    let hint = stderr.contains("shared config profile").then(|| PROFILE_HINT.to_owned()).or_else(|| git::hint(stderr));
     Code::TerragruntFailed.error(
-        format!("terragrunt failed ({}):\n{words}", finished.status),
+        format!("terragrunt failed ({}):\n{stderr}", finished.status),
         hint.unwrap_or_else(|| "Correct the Terragrunt configuration or the hook that it names.".into()),
     )
 }

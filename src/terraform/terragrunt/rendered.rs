@@ -13,12 +13,12 @@ use crate::{
 
 /// Asking costs half a second a unit, which a tree that mentions neither is spared.
 #[derive(Default)]
-pub struct Mentions {
+pub struct UsedFeatures {
     pub mocks: bool,
     pub hooks: bool,
 }
 
-impl Mentions {
+impl UsedFeatures {
     pub fn under(tree: &Path) -> Result<Self> {
         let mut found = Self::default();
         for file in files::under(tree)?.iter().filter(|file| file.extension().is_some_and(|ending| ending == "hcl")) {

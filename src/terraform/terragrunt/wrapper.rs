@@ -11,7 +11,7 @@ use crate::{
     terraform::{
         Context,
         environment::{self, Env},
-        process::{self, Brakes, Finished},
+        process::{self, Finished, ShutdownSignals},
         state::Outputs,
         tools::Engine,
     },
@@ -24,7 +24,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 /// A call of the engine that Terragrunt is waiting on.
-pub struct Handover {
+pub struct EngineCall {
     pub command: String,
     pub args: Vec<String>,
     pub dir: PathBuf,
@@ -32,7 +32,7 @@ pub struct Handover {
     stream: UnixStream,
 }
 
-impl Handover {
+impl EngineCall {
     pub async fn finish(self, success: bool) {
         send(self.stream, &Answer::Exit { code: u8::from(!success), stdout: String::new() }).await;
     }
@@ -77,8 +77,8 @@ impl<'a> Wrapper<'a> {
         let path = format!("{}:{}", shim.path().display(), environment::get(&cx.env, "PATH").unwrap_or_default());
         run.env("TG_TF_PATH", program).env(shim::SOCKET_VARIABLE, socket).env("PATH", path).args(args);
         // Terragrunt gets no SIGINT: it waits for Terraform's drain, and then runs its hooks.
-        let brakes = Brakes { kill: cx.brakes.kill.clone(), ..Brakes::none() };
-        let running = AbortOnDropHandle::new(tokio::spawn(async move { process::run(run, &brakes).await }));
+        let shutdown = ShutdownSignals { kill: cx.shutdown.kill.clone(), ..ShutdownSignals::none() };
+        let running = AbortOnDropHandle::new(tokio::spawn(async move { process::run(run, &shutdown).await }));
         let command = args.iter().skip_while(|arg| **arg != "--").nth(1).copied().unwrap_or_default().to_owned();
         Ok(Self { cx, unit, command, printed: Vec::new(), engine, outputs, listener, running, _shim: shim })
     }
@@ -86,7 +86,7 @@ impl<'a> Wrapper<'a> {
     /// The unit's next `init` or main command (Terragrunt spells `apply -destroy` as `destroy`),
     /// or `None` once Terragrunt has succeeded.
     /// `attachments` lets hooks use the relay.
-    pub async fn next(&mut self, attachments: Option<String>) -> Result<Option<Handover>> {
+    pub async fn next(&mut self, attachments: Option<String>) -> Result<Option<EngineCall>> {
         loop {
             let mut stream = tokio::select! {
                 accepted = self.listener.accept() => accepted?.0,
@@ -113,7 +113,7 @@ impl<'a> Wrapper<'a> {
             {
                 env.remove(&std::ffi::OsString::from(shim::SOCKET_VARIABLE));
                 environment::set(&mut env, "PATH", environment::get(&self.cx.env, "PATH").unwrap_or_default());
-                return Ok(Some(Handover { command, args: args.split_off(1), dir, env, stream }));
+                return Ok(Some(EngineCall { command, args: args.split_off(1), dir, env, stream }));
             }
             let other = owner.strip_prefix(&self.cx.tree).ok().filter(|_| owner != self.unit && !from_hook);
             let other = other.map(|name| name.to_string_lossy().into_owned());
@@ -137,7 +137,7 @@ impl<'a> Wrapper<'a> {
                         .clone()
                         .filter(|_| other.is_none())
                         .map(|value| ("TF_REATTACH_PROVIDERS".to_owned(), value));
-                    Answer::Run { program: self.engine.program.clone(), args, env: relay.into_iter().collect() }
+                    Answer::JobContext { program: self.engine.program.clone(), args, env: relay.into_iter().collect() }
                 }
             };
             send(stream, &answer).await;

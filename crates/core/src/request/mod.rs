@@ -1,4 +1,4 @@
-//! The request: one JSON object, whichever door it comes through.
+//! The request: one JSON object, whichever entry point it comes through.
 
 mod check;
 mod choices;

@@ -32,7 +32,7 @@ impl Request {
         Self::parse_for(None, input)
     }
 
-    /// As [`Self::parse`], for a door that is given the command apart from the rest.
+    /// As [`Self::parse`], for a entry point that is given the command apart from the rest.
     pub fn parse_for(command: Option<&str>, input: &str) -> Result<Self> {
         let input = input.trim_start_matches('\u{feff}').trim();
         let mut request = if input.chars().all(|letter| letter.is_ascii_alphabetic()) {

@@ -1,0 +1,86 @@
+//! Whether the roles, the secrets, the topic and CodePipeline are in reach.
+
+use futures_util::future::join_all;
+use serde::Deserialize;
+
+use super::Check;
+use crate::{
+    aws::{self, pipeline::Pipeline},
+    commands::{Job, new_id},
+    error::{Code, Result},
+    outcome::{Outcome, Status},
+    request::{Request, entries},
+    store::layout::{self, FunctionKind},
+    text,
+};
+
+/// What the runner module was told. It is in the store, since a function's environment holds only 4 KB.
+#[derive(Default, Deserialize)]
+struct Deployment {
+    plan_role_arns: Vec<String>,
+    apply_role_arns: Vec<String>,
+    secret_arns: Vec<String>,
+}
+
+pub async fn checks(job: &Job, request: &Request, sides: &[FunctionKind]) -> Vec<Check> {
+    let mut checks = Vec::new();
+    // What a function's role reaches says nothing of a person's.
+    let found = if job.caller.is_lambda() { job.store.read::<Deployment>(layout::DEPLOYMENT).await } else { Ok(None) };
+    match &found {
+        Ok(Some(_)) => checks.push(("pipeline".into(), answers_jobs(job, !sides.is_empty()).await)),
+        Ok(None) => {}
+        Err(error) => checks.push(("deployment".into(), Err(error.clone()))),
+    }
+    let deployment = found.ok().flatten().filter(|_| !sides.is_empty()).unwrap_or_default();
+
+    let of_side = |side: &FunctionKind| {
+        if *side == FunctionKind::Plan { &deployment.plan_role_arns } else { &deployment.apply_role_arns }
+    };
+    let roles = sides.iter().flat_map(of_side).chain(&request.role_arn);
+    checks.extend(join_all(roles.map(async |arn| (format!("role {arn}"), role(job, arn).await))).await);
+    let secrets = deployment.secret_arns.iter();
+    checks.extend(join_all(secrets.map(async |arn| (format!("secret {arn}"), secret(job, arn).await))).await);
+    for (name, reference) in entries(&request.secrets) {
+        checks.push((format!("secret {name}"), read_secret(&job.aws, name, reference).await));
+    }
+    if let Some(topic) = &job.settings.topic_arn {
+        let found = aws::sns::subscribers(&job.aws, topic).await;
+        checks.push(("topic".into(), found.map(|count| format!("{topic} has {}", text::count(count, "subscriber")))));
+    }
+    checks
+}
+
+const PATTERN: &str = "not checked, since it is a pattern";
+
+async fn role(job: &Job, arn: &str) -> Result<String> {
+    if arn.contains(['*', '?']) {
+        return Ok(PATTERN.into());
+    }
+    aws::roles::assume(&job.aws, arn, "doctor").await.map(|_| "can be assumed".into())
+}
+
+async fn secret(job: &Job, arn: &str) -> Result<String> {
+    // Secrets Manager adds six characters to a name, and finds the secret without them.
+    let arn = arn.trim_end_matches("-??????");
+    match arn.split(':').collect::<Vec<_>>()[..] {
+        _ if arn.contains(['*', '?']) => Ok(PATTERN.into()),
+        [_, _, service @ ("ssm" | "secretsmanager"), region, ..] => {
+            read_secret(&job.aws.aimed_at(Some(region), None).await, "secret_arns", &format!("{service}:{arn}")).await
+        }
+        _ => Ok("a key, which reading its secrets checks".into()),
+    }
+}
+
+async fn read_secret(aws: &aws::Aws, name: &str, reference: &str) -> Result<String> {
+    aws::secrets::fetch(aws, name, reference).await.map(|_| "can be read".into())
+}
+
+/// Answers a job that does not exist. CodePipeline says so only to a caller that may answer.
+async fn answers_jobs(job: &Job, may_succeed: bool) -> Result<String> {
+    let (pipeline, id) = (Pipeline::new(&job.aws).await, new_id());
+    pipeline.fail(&id, &Code::NotReady.error("a check by doctor", "Nothing.")).await?;
+    if may_succeed {
+        pipeline.succeed(&id, &Outcome::bare(Status::Ready, "A check by doctor."), "").await?;
+    }
+    Ok("jobs can be answered".into())
+}

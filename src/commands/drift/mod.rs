@@ -1,0 +1,144 @@
+//! `drift`: what an apply of the last applied source would change now.
+
+mod record;
+
+pub(super) use record::DriftRecord;
+
+use super::{
+    Job, JobContext, JobInput,
+    checkout::Checkout,
+    manifest::Manifest,
+    plan::{self, Progress, Purpose, RunIdentity},
+    source::Source,
+    stack::{self, StackRecord},
+};
+use crate::{
+    change::{Plan, warnings::WarningCode},
+    digest,
+    error::{Code, Result},
+    outcome::{Outcome, Status},
+    request::Request,
+    task::catching,
+    text,
+};
+
+/// A check's result, and what tells this drift from another.
+struct Finding {
+    outcome: Outcome,
+    fingerprint: String,
+}
+
+impl From<Outcome> for Finding {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, fingerprint: String::new() }
+    }
+}
+
+pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
+    let job = context.job;
+    let has_source = Source::of(job, &input)?.is_some();
+    let Some(stack) = &input.request.stack else {
+        if !has_source {
+            return Err(Code::InvalidRequest
+                .error("drift needs a stack or a source", "Name a stack that has been applied, or give a source."));
+        }
+        return Ok(plan_for_drift(context, &input, None).await?.outcome);
+    };
+    let scheduled = input.request.scheduled_time.as_deref();
+    if let Some(outcome) = DriftRecord::answer_to(job, stack, scheduled).await? {
+        return Ok(outcome);
+    }
+
+    let found = catching(check_stack(context, &input, stack, has_source)).await.map_err(|error| job.masked(error));
+    let is_typo = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
+    let is_no_verdict =
+        found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
+    if is_typo || is_no_verdict {
+        return found.map(|found| found.outcome);
+    }
+    let fingerprint = found.as_ref().map(|found| found.fingerprint.clone()).unwrap_or_default();
+    let result = found.map(|found| found.outcome);
+    let recorded = record::update(job, stack, &result, &fingerprint, scheduled).await;
+    result.and_then(|outcome| recorded.map(|()| outcome))
+}
+
+async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, has_source: bool) -> Result<Finding> {
+    let job = context.job;
+    let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
+    let record = StackRecord::read(job, stack).await?;
+    match &record {
+        Some(record) if record.is_being_applied(job).await? => return Ok(skipped()),
+        Some(record) if record.destroyed && !has_source => {
+            return Ok(Outcome::bare(
+                Status::Clean,
+                &format!("No drift: {stack} was destroyed, by run {}.", record.run_id),
+            )
+            .into());
+        }
+        None if !has_source => return never_applied(job, &input.request, stack).await.map(Finding::from),
+        _ => {}
+    }
+    let finding =
+        plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
+    // An apply that began meanwhile makes half-made changes look like drift.
+    let run_id = |record: &Option<StackRecord>| record.as_ref().map(|record| record.run_id.clone());
+    if run_id(&StackRecord::read(job, stack).await?) == run_id(&record) { finding } else { Ok(skipped()) }
+}
+
+/// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
+async fn never_applied(job: &Job, request: &Request, stack: &str) -> Result<Outcome> {
+    let known = stack::names(job).await?;
+    if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
+        return Err(stack::unknown(job, stack).await);
+    }
+    let line = format!("Skipped: {stack} has never been applied. Stacks that have: {}.", text::list(known, 10));
+    Ok(Outcome::bare(Status::Skipped, &line))
+}
+
+async fn plan_for_drift(
+    context: &JobContext<'_>,
+    input: &JobInput,
+    applied: Option<(&str, &StackRecord)>,
+) -> Result<Finding> {
+    let (mut checkout, revision) = match applied {
+        Some((stack, record)) => last_applied(context, &input.request, stack, record).await?,
+        None => (Checkout::from_source(context, input).await?, input.revision.clone()),
+    };
+    let request = &mut checkout.cx.request;
+    (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
+    let request = &checkout.cx.request;
+
+    let progress = if checkout.terragrunt { Some(plan::progress_key(context, request).await?) } else { None };
+    let identity = RunIdentity { run_id: &super::new_id(), from_pipeline: false, revision };
+    let mut planned =
+        match plan::plan_checkout(context, &checkout, request, identity, progress.as_deref(), Purpose::Drift).await? {
+            Progress::Complete(planned) => planned,
+            Progress::Partial(outcome) => return Ok(outcome.into()),
+        };
+    if let Some(shortfall) = applied.and_then(|(_, record)| record.shortfall()) {
+        planned.warnings.push(
+            WarningCode::PartialApply
+                .says(format!("The last apply {shortfall}, so some of this may never have been applied.")),
+        );
+    }
+    let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
+    Ok(Finding { outcome: planned.publish(context, &checkout).await?, fingerprint })
+}
+
+/// The last applied tree and request. Fields of `request` override the stored ones.
+async fn last_applied(
+    context: &JobContext<'_>,
+    request: &Request,
+    stack: &str,
+    record: &StackRecord,
+) -> Result<(Checkout, Option<String>)> {
+    let zip = context.scratch.path("source.zip");
+    if !context.job.store.download(&record.source(stack), &zip).await? {
+        return Err(stack::unknown(context.job, stack).await);
+    }
+    let manifest = Manifest::of_bundle(&zip)?;
+    let stored = Request { targets: None, ..manifest.request.clone() };
+    let checkout = Checkout::from_bundle(context, &zip, &manifest, request.clone().over(&stored)).await?;
+    checkout.forget_plans()?;
+    Ok((checkout, manifest.revision))
+}

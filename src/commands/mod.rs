@@ -1,0 +1,221 @@
+//! Plan, apply, drift and the rest. Nothing here knows which entry point a request came through.
+
+mod apply;
+pub mod budget;
+mod checkout;
+mod doctor;
+mod drift;
+mod index;
+mod journal;
+mod keeper;
+mod manifest;
+mod order;
+mod plan;
+mod policies;
+mod render;
+pub mod source;
+mod stack;
+mod status;
+mod unlock;
+mod validate;
+mod work_dir;
+
+use std::sync::OnceLock;
+
+pub use apply::handed_over_request;
+use budget::TimeBudget;
+pub use render::render_offline;
+use source::Source;
+pub use status::after_kill;
+
+pub use crate::outcome::Answer;
+use crate::{
+    aws::Aws,
+    error::{Code, Error, Result},
+    log::Log,
+    outcome::Outcome,
+    provider::store::ProviderStore,
+    report::summary::Summary,
+    request::{Command, Request},
+    settings::Settings,
+    store::{Store, layout},
+    task::catching,
+    terraform::{
+        environment::{self, Env, Place},
+        role::Renewal,
+        tools::Tools,
+    },
+};
+
+/// Where a job runs and who started it, as far as the rules differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Pipeline,
+    Invoke,
+    CommandLine,
+    /// The CodeBuild project that an apply was handed to.
+    Build,
+}
+
+impl Caller {
+    fn is_lambda(self) -> bool {
+        matches!(self, Self::Pipeline | Self::Invoke)
+    }
+}
+
+/// One invocation's surroundings.
+pub struct Job {
+    /// Differs for every invocation, even of a duplicate delivery.
+    pub id: String,
+    pub caller: Caller,
+    pub settings: Settings,
+    pub store: Store,
+    pub aws: Aws,
+    pub log: Log,
+    pub budget: TimeBudget,
+    /// The stack that the job turned out to be about.
+    pub stack: OnceLock<String>,
+    /// What to answer if time runs out, once a later invocation can do better than a bare failure.
+    fallback: OnceLock<Outcome>,
+}
+
+pub struct JobInput {
+    pub request: Request,
+    /// In place of the request's `source`.
+    pub source: Option<Source>,
+    pub revision: Option<String>,
+    /// For a plan that may be delivered twice: the id that both must give it.
+    pub run_id: Option<String>,
+}
+
+/// A job at work, with what lasts only as long as it does.
+struct JobContext<'a> {
+    job: &'a Job,
+    command: Command,
+    scratch: work_dir::ScratchDir,
+    providers: ProviderStore,
+}
+
+impl<'a> JobContext<'a> {
+    fn new(job: &'a Job, command: Command) -> Result<Self> {
+        let Settings { work_dir, provider_mirror, .. } = &job.settings;
+        let scratch = work_dir::ScratchDir::new(work_dir)?;
+        let providers = ProviderStore::new(
+            work_dir,
+            &job.store,
+            layout::FunctionKind::of(command),
+            provider_mirror.clone(),
+            &job.log,
+        );
+        Ok(Self { job, command, scratch, providers })
+    }
+
+    async fn environment(&self, request: &Request) -> Result<(Env, Aws, Option<Renewal>)> {
+        let (job, tmp, home) = (self.job, self.scratch.tmp(), self.scratch.path("home"));
+        let place = Place {
+            job_id: &job.id,
+            tmp: &tmp,
+            home: (job.caller != Caller::CommandLine).then_some(&home),
+            may_outlast_keys: self.command == Command::Apply && !job.caller.is_lambda(),
+        };
+        environment::build(request, &place, &job.aws, &job.log).await
+    }
+}
+
+impl From<Request> for JobInput {
+    fn from(request: Request) -> Self {
+        Self { request, source: None, revision: None, run_id: None }
+    }
+}
+
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+impl Job {
+    pub fn new(caller: Caller, settings: Settings, store: Store, aws: Aws, log: Log, budget: TimeBudget) -> Self {
+        Self {
+            id: new_id(),
+            caller,
+            settings,
+            store,
+            aws,
+            log,
+            budget,
+            stack: OnceLock::new(),
+            fallback: OnceLock::new(),
+        }
+    }
+
+    /// Always comes back before the deadline, and with no known secret in what it returns.
+    pub async fn execute(&self, input: JobInput) -> Result<Answer> {
+        let result = self.budget.until_deadline(catching(Box::pin(self.dispatch(input)))).await.unwrap_or_else(|| {
+            self.fallback.get().cloned().map(Answer::from).ok_or_else(|| {
+                Code::TimedOut.error(
+                    "time ran out while tfrelay was waiting for AWS or the disk",
+                    "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
+                )
+            })
+        });
+        if self.caller != Caller::CommandLine {
+            crate::child::kill_leftovers(&self.id);
+        }
+        result.map_err(|error| self.masked(error))
+    }
+
+    async fn dispatch(&self, input: JobInput) -> Result<Answer> {
+        let command = input.request.command()?;
+        self.note_stack(input.request.stack.as_deref());
+        match command {
+            Command::Status => return status::show(self, &input.request).await,
+            Command::Doctor => return Box::pin(doctor::check(self, &input.request)).await,
+            _ => {}
+        }
+        let context = JobContext::new(self, command)?;
+
+        let purpose = serde_json::json!([input.request.stack, input.request.dir, input.request.role_arn]).to_string();
+        let ahead = context.providers.prefetch(&purpose);
+        let result = match command {
+            Command::Plan => Box::pin(plan::plan(&context, input)).await.map(Answer::from),
+            Command::Apply => Box::pin(apply::apply(&context, &input.request)).await,
+            Command::Drift => Box::pin(drift::check(&context, input)).await.map(Answer::from),
+            Command::Validate => validate::validate(&context, input).await.map(Answer::from),
+            Command::Unlock | Command::Status | Command::Doctor => {
+                unlock::unlock(&context, &input.request).await.map(Answer::from)
+            }
+        };
+        drop(ahead);
+        self.budget.shutdown.stop.run_until_cancelled(context.providers.finish_uploads(&purpose)).await;
+        result
+    }
+
+    fn tools(&self) -> Tools {
+        Tools::new(&self.store, self.settings.work_dir.join("cache/programs"))
+    }
+
+    fn note_stack(&self, stack: Option<&str>) {
+        if let Some(stack) = stack {
+            self.stack.get_or_init(|| stack.to_owned());
+        }
+    }
+
+    fn masked(&self, error: Error) -> Error {
+        // The fix is tfrelay's own words, with keys and ids that must stay usable.
+        Error { cause: crate::text::shorten(&self.log.secrets().mask(&error.cause), 100_000), ..error }
+    }
+
+    pub async fn summary(&self, run_id: &str) -> Result<Summary> {
+        self.store.read(&layout::summary(run_id)).await?.ok_or_else(|| {
+            Code::RunNotFound.error(
+                format!("there is no run {run_id} in {}", self.store.location("")),
+                "Check the run id, and that plan and apply use the same store. A plan that has been cleared away must be made again.",
+            )
+        })
+    }
+
+    /// The outputs that an apply left, without the sensitive ones.
+    pub async fn outputs(&self, run_id: &str) -> Result<serde_json::Value> {
+        let journal: Option<journal::Journal> = self.store.read(&layout::journal(run_id)).await?;
+        Ok(journal.map_or_else(|| serde_json::json!({}), |journal| journal.public_outputs()))
+    }
+}

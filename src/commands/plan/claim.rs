@@ -1,0 +1,52 @@
+//! One plan for a job, however often the job is delivered.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    commands::{Job, journal::Phase},
+    error::{Code, Result},
+    outcome::{Outcome, Status},
+    store::layout,
+    task::catching,
+};
+
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    phase: Phase,
+}
+
+pub async fn once(job: &Job, run_id: &str, work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    let key = layout::plan_claim(run_id);
+    let ours = Claim { phase: Phase::Running(job.budget.owner(&job.id)) };
+    let mut version = None;
+    while job.store.swap(&key, &ours, version.as_deref()).await?.is_none() {
+        version = loop {
+            let Some((Claim { phase }, version)) = job.store.read_versioned(&key).await? else { break None };
+            match phase {
+                Phase::Open => break Some(version),
+                Phase::Succeeded(outcome) => return Ok(outcome),
+                Phase::Failed(error) => return Err(error),
+                Phase::Running(owner) if !owner.may_be_alive() => {
+                    return Err(Code::Interrupted
+                        .error("the function was killed while it planned; nothing was changed", "Retry the action."));
+                }
+                Phase::Running(_) if job.budget.pause(Duration::from_millis(300)).await => {}
+                Phase::Running(_) => {
+                    return Ok(Outcome {
+                        run_id: run_id.to_owned(),
+                        ..Outcome::bare(Status::InProgress, "Another delivery of this job is planning.")
+                    });
+                }
+            }
+        };
+    }
+    let result = catching(work).await.map_err(|error| job.masked(error));
+    if let Err(error) =
+        job.budget.with_cleanup_timeout(job.store.write(&key, &Claim { phase: Phase::after(&result) })).await
+    {
+        job.log.say(format!("the answer was not recorded for duplicate deliveries: {}", error.cause));
+    }
+    result
+}

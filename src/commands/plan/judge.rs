@@ -1,0 +1,117 @@
+//! Judging a finished plan: its warnings, and whether a guard or a policy refuses it.
+
+use crate::{
+    change::{
+        Plan,
+        graph::Dependencies,
+        guards,
+        warnings::{self, Warning, WarningCode},
+    },
+    commands::{
+        Job,
+        checkout::Checkout,
+        manifest::{Manifest, PlanKind, Unit},
+        policies::{self, Policies},
+        stack::StackRecord,
+    },
+    error::{Error, Result},
+    request::items,
+    store::layout,
+    text,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Approval,
+    /// There is no bundle, so the plan can never be applied.
+    Drift,
+}
+
+pub struct Planned {
+    pub manifest: Manifest,
+    pub(super) purpose: Purpose,
+    /// One for each of the manifest's units.
+    pub plans: Vec<Plan>,
+    pub(super) graphs: Vec<Dependencies>,
+    pub warnings: Vec<Warning>,
+    pub(super) refusal: Option<Error>,
+}
+
+impl Planned {
+    /// With the warnings that follow from the stage's files alone.
+    pub fn read(checkout: &Checkout, manifest: Manifest, purpose: Purpose) -> Result<Self> {
+        let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
+        for unit in &manifest.units {
+            let mut plan = checkout.plan_of(unit)?;
+            let graph = Dependencies::from_dot(
+                &fs_err::read_to_string(checkout.unit_file(&unit.name, "graph.dot")).unwrap_or_default(),
+            );
+            let mut own = Vec::new();
+            match (&unit.plan_kind, purpose) {
+                (_, Purpose::Drift) => plan.keep_drift(items(&request.ignore)),
+                (PlanKind::Unseen { why }, _) => {
+                    own.push(WarningCode::DeferredUnit.says(format!("No preview could be made: {why}")))
+                }
+                _ => own = warnings::of(&plan, &graph),
+            }
+            found.extend(in_unit(&manifest, unit, own));
+            plans.push(plan);
+            graphs.push(graph);
+        }
+        if !items(&request.targets).is_empty() {
+            found.push(
+                WarningCode::PartialPlan
+                    .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
+            );
+        }
+        found.extend(hooks(&manifest.units).filter(|_| purpose == Purpose::Approval));
+        Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal: None })
+    }
+
+    /// Adds what the policies, the guards and the stack's last apply have to say.
+    pub(super) async fn judge(mut self, job: &Job, checkout: &Checkout, policies: &Policies) -> Result<Self> {
+        if self.purpose == Purpose::Drift {
+            return Ok(self);
+        }
+        let manifest = &self.manifest;
+        for unit in manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
+            let findings = policies.evaluate(&checkout.unit_file(&unit.name, "plan.json")).await?;
+            self.warnings.extend(in_unit(manifest, unit, findings));
+        }
+        self.warnings.extend(removed_units(job, manifest).await?);
+        self.refusal = guards::check(&manifest.request, manifest.unit_names().zip(&self.plans))
+            .err()
+            .or_else(|| policies::denial(&self.warnings));
+        Ok(self)
+    }
+}
+
+fn in_unit(manifest: &Manifest, unit: &Unit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {
+    let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
+    warnings.into_iter().map(move |warning| warning.code.says(place.clone() + &warning.message))
+}
+
+fn hooks(units: &[Unit]) -> Option<Warning> {
+    let names: std::collections::BTreeSet<_> = units.iter().flat_map(|unit| &unit.hooks).collect();
+    let places = units.iter().filter(|unit| !unit.hooks.is_empty()).map(|unit| &unit.name);
+    (!names.is_empty()).then(|| {
+        WarningCode::RunsCode.says(format!(
+            "Terragrunt hooks run commands, perhaps as the apply role, in {}: {}.",
+            text::list(places, 10),
+            text::list(names, 10)
+        ))
+    })
+}
+
+async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>> {
+    let Some(stack) = manifest.request.stack.as_ref().filter(|_| manifest.terragrunt) else { return Ok(None) };
+    let applied = job.store.read::<StackRecord>(&layout::stack(stack)).await?.filter(|record| !record.destroyed);
+    let is_gone = |name: &String| manifest.units.iter().all(|unit| unit.name != *name);
+    let gone: Vec<_> = applied.into_iter().flat_map(|record| record.units).filter(is_gone).collect();
+    Ok((!gone.is_empty()).then(|| {
+        WarningCode::RemovedUnit.says(format!(
+            "The last apply had {}, which this run lacks. Its resources stay; destroy a unit before removing it.",
+            text::list(gone, 20)
+        ))
+    }))
+}

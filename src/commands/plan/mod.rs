@@ -1,0 +1,131 @@
+//! `plan`: from a source to a bundle and its reports.
+
+mod claim;
+mod judge;
+mod pages;
+mod publish;
+pub(super) mod units;
+pub(super) mod upstream;
+
+use jiff::Timestamp;
+pub(super) use judge::{Planned, Purpose};
+
+use super::{
+    Caller, JobContext, JobInput,
+    checkout::{Checkout, unpack_off_thread},
+    manifest::Manifest,
+    policies::Policies,
+};
+use crate::{
+    digest,
+    error::Result,
+    outcome::{Outcome, Status},
+    request::Request,
+    store::{Body, layout, unpack::Origin},
+    terraform::out_of_time,
+};
+
+pub(super) async fn plan(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
+    match &input.run_id {
+        Some(run_id) => claim::once(context.job, run_id, plan_as(context, &input, run_id)).await,
+        None => plan_as(context, &input, &super::new_id()).await,
+    }
+}
+
+async fn plan_as(context: &JobContext<'_>, input: &JobInput, run_id: &str) -> Result<Outcome> {
+    let checkout = Checkout::from_source(context, input).await?;
+    let progress = match (&input.run_id, checkout.terragrunt) {
+        (_, false) => None,
+        (Some(run_id), true) => Some(layout::plan_progress(run_id)),
+        (None, true) => Some(progress_key(context, &checkout.cx.request).await?),
+    };
+    fs_err::remove_file(context.scratch.path("source.zip"))?;
+    let identity =
+        RunIdentity { run_id, from_pipeline: context.job.caller == Caller::Pipeline, revision: input.revision.clone() };
+    plan_checkout(context, &checkout, &checkout.cx.request, identity, progress.as_deref(), Purpose::Approval)
+        .await?
+        .publish(context, &checkout)
+        .await
+}
+
+/// A caller continues by repeating its request, so the request and the source name the progress.
+pub(super) async fn progress_key(context: &JobContext<'_>, request: &Request) -> Result<String> {
+    let source = digest::of_file_off_thread(&context.scratch.path("source.zip")).await?;
+    Ok(layout::plan_progress(&digest::short(serde_json::json!([request, source]).to_string())))
+}
+
+pub(super) struct RunIdentity<'a> {
+    pub run_id: &'a str,
+    pub from_pipeline: bool,
+    pub revision: Option<String>,
+}
+
+pub(super) enum Progress {
+    Complete(Box<Planned>),
+    Partial(Outcome),
+}
+
+impl Progress {
+    pub async fn publish(self, context: &JobContext<'_>, checkout: &Checkout) -> Result<Outcome> {
+        match self {
+            Self::Complete(planned) => planned.publish(context, checkout).await,
+            Self::Partial(outcome) => Ok(outcome),
+        }
+    }
+}
+
+/// Plans every unit. With a `progress` key, units planned earlier are kept, and running out of time is no failure.
+pub(super) async fn plan_checkout(
+    context: &JobContext<'_>,
+    checkout: &Checkout,
+    request: &Request,
+    identity: RunIdentity<'_>,
+    progress: Option<&str>,
+    purpose: Purpose,
+) -> Result<Progress> {
+    let (job, zip) = (context.job, context.scratch.path("progress.zip"));
+    let resumed = match progress {
+        Some(key) => job.store.download(key, &zip).await?,
+        None => false,
+    };
+    if resumed {
+        checkout.folder.empty()?;
+        unpack_off_thread(&zip, &checkout.folder.path, Origin::Bundle).await?;
+    }
+    let (planning, policies) =
+        tokio::join!(units::plan_all(job, checkout, request, purpose), Policies::load(job, checkout));
+    if let Some(key) = progress {
+        if let Some(planning) = planning.as_ref().ok().filter(|planning| planning.left > 0 && planning.advanced) {
+            checkout.pack(&zip).await?;
+            job.store.put(key, Body::File(&zip)).await?;
+            let (done, left) = (planning.units.len(), planning.left);
+            let outcome =
+                Outcome::bare(Status::InProgress, &format!("Planned {done} of {} units so far.", done + left));
+            return Ok(Progress::Partial(Outcome { run_id: identity.run_id.to_owned(), ..outcome }));
+        }
+        if resumed {
+            job.store.delete(key).await?;
+        }
+    }
+    let planning = planning?;
+    if planning.left > 0 {
+        return Err(out_of_time("the plan"));
+    }
+    let created = Timestamp::now();
+    let manifest = Manifest {
+        run_id: identity.run_id.to_owned(),
+        from_pipeline: identity.from_pipeline,
+        started: planning.started,
+        created,
+        expires: created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
+        revision: identity.revision,
+        path: checkout.folder.path.clone(),
+        state_home: checkout.cx.state_home.clone(),
+        request: request.clone(),
+        terragrunt: checkout.terragrunt,
+        units: planning.units,
+        masked: None,
+    };
+    let planned = Planned::read(checkout, manifest, purpose)?.judge(job, checkout, &policies?).await?;
+    Ok(Progress::Complete(Box::new(planned)))
+}

@@ -1,0 +1,118 @@
+//! What reviewers are shown of a plan. Plan publishes it, and apply renders it again to compare.
+
+use super::{Planned, Purpose};
+use crate::{
+    commands::{
+        Job,
+        manifest::{Manifest, PlanKind, Unit},
+    },
+    error::Result,
+    outcome::{NONE, Outcome, Status},
+    redact::Redactor,
+    report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
+    request::Deferred,
+    store::layout,
+    text,
+};
+
+pub(super) struct Pages {
+    pub summary: Summary,
+    /// By file name.
+    pub texts: [(&'static str, String); 2],
+}
+
+impl Planned {
+    /// A refused plan leaves its reports and no bundle.
+    pub(super) fn has_bundle(&self) -> bool {
+        self.purpose == Purpose::Approval && self.refusal.is_none()
+    }
+
+    pub(super) fn pages(&self, mut report: Report, digest: Option<&str>, report_url: &str) -> Result<Pages> {
+        digest.inspect(|digest| report.add_digest(digest));
+        let base = Outcome {
+            run_id: self.manifest.run_id.clone(),
+            digest: digest.unwrap_or(NONE).to_owned(),
+            report_url: report_url.to_owned(),
+            ..Outcome::bare(Status::Planned, NONE)
+        };
+        Ok(Pages {
+            summary: Summary::of(&report, base, self.manifest.request.stack.as_deref()),
+            texts: [("report.html", html::render(&report)?), ("summary.md", markdown::render(&report, report_url))],
+        })
+    }
+
+    /// The first published file that is not what this plan renders to.
+    pub async fn altered_page(&self, job: &Job, published: &Summary) -> Result<Option<&'static str>> {
+        let Manifest { run_id, masked, .. } = &self.manifest;
+        let mut report = match masked {
+            Some(masked) => self.report(&masked.into()),
+            None => self.report(&job.log.secrets().redactor()),
+        };
+        report.add_external_warnings(published);
+        let Outcome { digest, report_url, .. } = &published.outcome;
+        let Pages { summary, texts } = self.pages(report, Some(digest), report_url)?;
+        if summary != *published || !is_like(report_url, &job.store.link("").await, run_id) {
+            return Ok(Some("summary.json"));
+        }
+        let read = async |name| job.store.get(&layout::report(run_id, name)).await;
+        let stored = <[_; 2]>::from(tokio::try_join!(read(texts[0].0), read(texts[1].0))?);
+        // Release 0.1.0 applied a run without its pages, and a page that is not there misleads nobody.
+        let is_altered = |page: &String, found: Option<_>| found.map_or(masked.is_some(), |(bytes, _)| bytes != *page);
+        Ok(texts.iter().zip(stored).find_map(|((name, page), found)| is_altered(page, found).then_some(*name)))
+    }
+
+    pub(super) fn report(&self, redactor: &Redactor) -> Report {
+        let Manifest { request, units, .. } = &self.manifest;
+        let versions: std::collections::BTreeSet<_> =
+            units.iter().filter_map(|unit| unit.engine_version.as_ref()).collect();
+        let engine = format!("{} {}", request.engine().program(), text::list(versions, 5));
+        let is_drift = self.purpose == Purpose::Drift;
+        let heading = Heading {
+            is_drift,
+            run_id: &self.manifest.run_id,
+            stack: request.stack.as_deref(),
+            dir: request.dir(),
+            revision: self.manifest.revision.as_deref(),
+            engine: &engine,
+            created: self.manifest.created,
+            expires: Some(self.manifest.expires).filter(|_| self.has_bundle()),
+            refusal: self.refusal.as_ref().map(|error| error.cause.as_str()),
+        };
+        let rule = request.deferred.unwrap_or_default();
+        let shown = units.iter().zip(&self.plans).zip(&self.graphs);
+        let shown = shown.map(|((unit, plan), graph)| UnitPlan {
+            name: &unit.name,
+            depends_on: &unit.depends_on,
+            deferred: deferral(unit, rule),
+            plan,
+            graph,
+        });
+        Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings, redactor)
+    }
+}
+
+fn deferral(unit: &Unit, rule: Deferred) -> Option<&'static str> {
+    Some(match (&unit.plan_kind, rule) {
+        (PlanKind::Saved(_), _) => return None,
+        (PlanKind::Previewed { .. }, Deferred::WithinPreview) => {
+            "A preview. It is planned again after its upstream applies, and goes on only if that plan is within this preview (within_preview)."
+        }
+        (PlanKind::Previewed { .. }, Deferred::NonDestructive) => {
+            "A preview. It is planned again after its upstream applies, and may then also create and update what is not shown here (non_destructive)."
+        }
+        (PlanKind::Unseen { .. }, Deferred::WithinPreview) => {
+            "No preview. It is planned after its upstream applies, and any change then needs a new approval (within_preview)."
+        }
+        (PlanKind::Unseen { .. }, Deferred::NonDestructive) => {
+            "No preview. It is planned after its upstream applies, and may then create and update, unseen (non_destructive)."
+        }
+    })
+}
+
+/// Whether `link` leads to the run's report in a store of this kind. It need not be this very
+/// store: a CI job may have moved the folder.
+fn is_like(link: &str, store_link: &str, run_id: &str) -> bool {
+    link.split('/').take(3).eq(store_link.split('/').take(3))
+        && link.replace("%2F", "/").ends_with(&layout::report(run_id, "report.html"))
+        && link.chars().all(|letter| letter.is_ascii_graphic() && !"<>#".contains(letter))
+}

@@ -1,0 +1,205 @@
+//! Planning each unit of a run. Results lie in the stage's folder, so that a later invocation can go on.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Purpose,
+    upstream::{self, UpstreamOutputs},
+};
+use crate::{
+    commands::{
+        Job,
+        checkout::Checkout,
+        manifest::{BaseState, PlanKind, Unit},
+        order,
+    },
+    error::{Code, Result},
+    files,
+    request::Request,
+    store::document,
+    terraform::{
+        session::{self, Session, Target},
+        state::State,
+        terragrunt::Rendered,
+    },
+};
+
+pub const PLAN_FILE: &str = "plan.tfplan";
+
+pub struct Planning {
+    /// In dependency order.
+    pub units: Vec<Unit>,
+    /// How many there was no time for.
+    pub left: usize,
+    /// Whether this invocation planned any.
+    pub advanced: bool,
+    /// When the first unit was begun, perhaps by an earlier invocation.
+    pub started: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Finished {
+    /// When its planning began.
+    at: Timestamp,
+    unit: Unit,
+}
+
+pub async fn plan_all(job: &Job, checkout: &Checkout, request: &Request, purpose: Purpose) -> Result<Planning> {
+    let needs = checkout.units().await?;
+    let sorted = order::sorted(&needs)?;
+    let finished = |name: &str| {
+        document::decode::<Finished>(name, &fs_err::read(checkout.unit_file(name, "unit.json")).ok()?).ok()
+    };
+    // A caller goes on at once or has given up, but a scheduled check goes on only at its next firing.
+    let kept_for = jiff::SignedDuration::from_hours(if purpose == Purpose::Drift { 7 * 24 } else { 3 });
+    if sorted.iter().filter_map(|name| finished(name)).any(|earlier| earlier.at + kept_for < Timestamp::now()) {
+        checkout.forget_plans()?;
+    }
+    for name in needs.values().flatten().filter(|name| !needs.contains_key(*name)).collect::<BTreeSet<_>>() {
+        UpstreamOutputs::current(upstream::read_outside(checkout, name).await?).save(checkout, name)?;
+    }
+
+    // A destroy and a drift check look at what exists, so no unit waits for another's new outputs.
+    let planner = Planner {
+        checkout,
+        request,
+        looks_ahead: purpose == Purpose::Approval && !request.destroys(),
+        lists_hooks: purpose == Purpose::Approval && checkout.used_features.hooks,
+    };
+    let (failures, advanced) = (RefCell::new(Vec::new()), Cell::new(false));
+    let plan_one = async |name: &str| {
+        if finished(name).is_some() {
+            return true;
+        }
+        if job.budget.is_draining() || !failures.borrow().is_empty() {
+            return false;
+        }
+        job.log.say(format!("planning {name}"));
+        let at = Timestamp::now();
+        let result = planner.plan(name, &needs[name]).await.and_then(|unit| {
+            Ok(files::write_atomic(&checkout.unit_file(name, "unit.json"), &document::encode(&Finished { at, unit })?)?)
+        });
+        advanced.set(advanced.get() || result.is_ok());
+        result.map_err(|error| failures.borrow_mut().push(checkout.in_unit(name, error))).is_ok()
+    };
+    order::each(&needs, order::at_once(job), plan_one).await;
+    if let Some(error) = failures.into_inner().into_iter().find(|error| error.code != Code::TimedOut || !advanced.get())
+    {
+        return Err(error);
+    }
+    let (starts, units): (Vec<_>, Vec<_>) =
+        sorted.iter().filter_map(|name| finished(name)).map(|done| (done.at, done.unit)).unzip();
+    Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get(), started: starts.into_iter().min() })
+}
+
+struct Planner<'a> {
+    checkout: &'a Checkout,
+    request: &'a Request,
+    looks_ahead: bool,
+    lists_hooks: bool,
+}
+
+impl Planner<'_> {
+    async fn plan(&self, name: &str, needs: &BTreeSet<String>) -> Result<Unit> {
+        let checkout = self.checkout;
+        let upstream_outputs = needs
+            .iter()
+            .map(|other| Ok((other.clone(), UpstreamOutputs::load(checkout, other)?)))
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        let deferred = upstream_outputs.values().any(|planned_outputs| planned_outputs.unsettled);
+        let (mut rendered, may_use_mocks) = (Rendered::default(), checkout.used_features.mocks && !needs.is_empty());
+        if may_use_mocks || self.lists_hooks {
+            match Rendered::of(&checkout.cx, name, &upstream::outputs_of(&upstream_outputs)).await {
+                Ok(found) => rendered = found,
+                Err(error) if !deferred => return Err(error),
+                // Its preview fails too, and the report says so.
+                Err(_) => {}
+            }
+        }
+        let Rendered { mocks, hooks } = rendered;
+        let (outputs, stand_ins) = upstream::with_stand_ins(&upstream_outputs, &mocks)?;
+        if !deferred {
+            mocks.refuse_use(name, &outputs)?;
+        }
+
+        let mut unit = Unit {
+            name: name.to_owned(),
+            depends_on: needs.iter().cloned().collect(),
+            engine_version: None,
+            hooks,
+            plan_kind: PlanKind::Previewed { stand_ins },
+        };
+        let mut declared_outputs = Vec::new();
+        let target = checkout.target(name, None, &outputs);
+        let planned = plan_into_files(checkout, &target, self.request, |root| {
+            unit.engine_version = Some(root.engine.version.to_string());
+            declared_outputs = root.declared_outputs().to_vec();
+        });
+        let planned_outputs = match planned.await {
+            Ok(state) => {
+                if deferred {
+                    // A plan made on stand-ins must never be applied, so it is not kept.
+                    fs_err::remove_file(checkout.unit_file(name, PLAN_FILE))?;
+                } else {
+                    unit.plan_kind = PlanKind::Saved(BaseState::of(&state));
+                }
+                // Only a unit of a tree has dependents.
+                if self.looks_ahead && checkout.terragrunt {
+                    UpstreamOutputs::planned(&checkout.plan_of(&unit)?, state.outputs, deferred)?
+                } else {
+                    UpstreamOutputs::current(state.outputs)
+                }
+            }
+            Err(error) if deferred && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) => {
+                let _ = fs_err::remove_file(checkout.unit_file(name, PLAN_FILE));
+                unit.plan_kind =
+                    PlanKind::Unseen { why: crate::text::shorten(&checkout.cx.log.secrets().mask(&error.cause), 800) };
+                UpstreamOutputs::names_only(&declared_outputs)?
+            }
+            Err(error) => return Err(error),
+        };
+        planned_outputs.save(checkout, name)?;
+        Ok(unit)
+    }
+}
+
+impl BaseState {
+    pub fn of(state: &State) -> Self {
+        Self {
+            revision: state.revision.clone(),
+            types: state.types.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+        }
+    }
+}
+
+/// Writes the unit's plan, its JSON, its text and its graph, and returns the state that it starts from.
+pub async fn plan_into_files(
+    checkout: &Checkout,
+    target: &Target<'_>,
+    request: &Request,
+    opened: impl FnOnce(&crate::terraform::Root<'_>),
+) -> Result<State> {
+    let file = |name| checkout.unit_file(target.name, name);
+    fs_err::create_dir_all(file(""))?;
+    let session = Session::open(&checkout.cx, target, session::Purpose::Plan).await?;
+    opened(&session.root);
+    let planned = session.root.plan(request, &file(PLAN_FILE)).await;
+    session.close(planned.is_ok()).await?;
+    let planned = planned?;
+    // The text ends with advice to run `terraform apply` on a file that nobody will have.
+    let text = planned
+        .text
+        .rsplit_once("\n─────")
+        .filter(|(_, advice)| advice.contains(PLAN_FILE))
+        .map_or(planned.text.as_str(), |(text, _)| text);
+    fs_err::write(file("plan.txt"), checkout.cx.log.secrets().mask(text))?;
+    fs_err::write(file("plan.json"), planned.json)?;
+    fs_err::write(file("graph.dot"), planned.graph)?;
+    Ok(planned.state)
+}

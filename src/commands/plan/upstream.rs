@@ -1,0 +1,134 @@
+//! The outputs that a unit is given of the units it depends on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::to_raw_value};
+
+use crate::{
+    change::{Plan, value::Val},
+    commands::checkout::Checkout,
+    error::{Code, Error, Result},
+    files,
+    store::document,
+    terraform::{
+        session::{Purpose, Session},
+        state::{Output, Outputs},
+        terragrunt::Mocks,
+    },
+};
+
+/// Stands for an output that is not known yet. Short and plain, to pass providers' checks of names.
+pub const STAND_IN: &str = "tfrelayunknown";
+
+/// What a planned unit offers to those that depend on it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct UpstreamOutputs {
+    pub outputs: Outputs,
+    /// The outputs that are not known at all.
+    pub unknown: Vec<String>,
+    /// Whether they will differ once the unit is applied.
+    pub unsettled: bool,
+}
+
+impl UpstreamOutputs {
+    pub fn current(outputs: Outputs) -> Self {
+        Self { outputs, ..Self::default() }
+    }
+
+    /// The outputs as `plan` will leave them.
+    pub fn planned(plan: &Plan, mut outputs: Outputs, is_preview: bool) -> Result<Self> {
+        let mut unknown = Vec::new();
+        for change in plan.outputs.iter().filter(|change| change.action.is_some()) {
+            outputs.remove(&change.name);
+            if change.after != Val::Null {
+                outputs.insert(change.name.clone(), output(&change.after.to_json(&STAND_IN.into()))?);
+            }
+            unknown.extend((*change.after.unmarked() == Val::Unknown).then(|| change.name.clone()));
+        }
+        Ok(Self { outputs, unknown, unsettled: is_preview || plan.changes_outputs() })
+    }
+
+    /// For a unit that could not be planned: only its outputs' names are known.
+    pub fn names_only(names: &[String]) -> Result<Self> {
+        let outputs = names.iter().map(|name| Ok((name.clone(), output(&STAND_IN.into())?))).collect::<Result<_>>()?;
+        Ok(Self { outputs, unknown: names.to_vec(), unsettled: true })
+    }
+
+    pub fn save(&self, checkout: &Checkout, unit: &str) -> Result<()> {
+        Ok(files::write_atomic(&checkout.unit_file(unit, "offer.json"), &document::encode(self)?)?)
+    }
+
+    pub fn load(checkout: &Checkout, unit: &str) -> Result<Self> {
+        document::decode(unit, &fs_err::read(checkout.unit_file(unit, "offer.json"))?)
+    }
+}
+
+pub fn outputs_of(upstream_outputs: &BTreeMap<String, UpstreamOutputs>) -> BTreeMap<String, Outputs> {
+    upstream_outputs.iter().map(|(name, planned_outputs)| (name.clone(), planned_outputs.outputs.clone())).collect()
+}
+
+/// The outputs for a preview, and the texts that stand in for unknown ones. A user's mock stands
+/// in where there is one, since it has the right type and passes validation.
+pub fn with_stand_ins(
+    upstream_outputs: &BTreeMap<String, UpstreamOutputs>,
+    mocks: &Mocks,
+) -> Result<(BTreeMap<String, Outputs>, Vec<String>)> {
+    let (mut upstream, mut stand_ins) = (outputs_of(upstream_outputs), vec![STAND_IN.to_owned()]);
+    for (unit, outputs) in &mut upstream {
+        for (name, mock) in
+            upstream_outputs[unit].unknown.iter().filter_map(|name| Some((name, mocks.value(unit, name)?)))
+        {
+            outputs.insert(name.clone(), output(mock)?);
+            texts_in(mock, &mut stand_ins);
+        }
+    }
+    Ok((upstream, stand_ins))
+}
+
+fn texts_in(value: &Value, texts: &mut Vec<String>) {
+    match value {
+        // A very short one would be found everywhere, and leave nothing to compare.
+        Value::String(text) if text.len() >= 4 => texts.push(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| texts_in(item, texts)),
+        Value::Object(map) => map.values().for_each(|item| texts_in(item, texts)),
+        _ => {}
+    }
+}
+
+fn output(value: &Value) -> Result<Output> {
+    fn type_of(value: &Value) -> Value {
+        match value {
+            Value::Null | Value::String(_) => json!("string"),
+            Value::Bool(_) => json!("bool"),
+            Value::Number(_) => json!("number"),
+            Value::Array(items) => json!(["tuple", items.iter().map(type_of).collect::<Value>()]),
+            Value::Object(map) => {
+                json!(["object", map.iter().map(|(key, item)| (key.clone(), type_of(item))).collect::<Value>()])
+            }
+        }
+    }
+    Ok(Output {
+        sensitive: false,
+        kind: to_raw_value(&type_of(value)).map_err(Error::internal)?,
+        value: to_raw_value(value).map_err(Error::internal)?,
+    })
+}
+
+/// Reads the outputs of a unit outside the run, which is never applied.
+pub async fn read_outside(checkout: &Checkout, unit: &str) -> Result<Outputs> {
+    let not_applied = |why: &str| {
+        Code::DependencyNotApplied.error(
+            format!("{unit} is a dependency outside dir, and {why}"),
+            format!("Apply {unit} first, or widen dir to include it."),
+        )
+    };
+    if !checkout.cx.tree.join(unit).is_dir() {
+        return Err(not_applied("is not in the source"));
+    }
+    let none = BTreeMap::new();
+    let session = Session::open(&checkout.cx, &checkout.target(unit, None, &none), Purpose::ReadOutputs).await?;
+    let state = session.root.pull_state(&checkout.cx.shutdown).await?;
+    session.close(true).await?;
+    if state.revision == Default::default() { Err(not_applied("has no state")) } else { Ok(state.outputs) }
+}

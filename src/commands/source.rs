@@ -1,0 +1,61 @@
+//! Getting a source as a zip on local disk.
+
+use std::path::{Path, PathBuf};
+
+use super::{Job, JobInput};
+use crate::{
+    aws::s3::Bucket,
+    error::{Code, Result},
+    request::s3_location,
+    store::{
+        pack::{Contents, pack},
+        unpack::{MOST_ZIP_BYTES, too_large},
+    },
+    task::blocking,
+};
+
+#[derive(Clone)]
+pub enum Source {
+    Object { bucket: Bucket, key: String },
+    Folder(PathBuf),
+}
+
+impl Source {
+    pub(super) fn of(job: &Job, input: &JobInput) -> Result<Option<Self>> {
+        let named = input.request.source.as_deref().map(s3_location).transpose()?;
+        Ok(input
+            .source
+            .clone()
+            .or(named.map(|(bucket, key)| Self::Object { bucket: Bucket::new(&job.aws, bucket), key: key.to_owned() })))
+    }
+
+    /// A folder goes through a zip too, so that one set of checks holds for every source.
+    pub async fn fetch(&self, job: &Job, to: &Path) -> Result<()> {
+        match self {
+            Self::Object { bucket, key } => {
+                let admit = |size| {
+                    if size > MOST_ZIP_BYTES {
+                        Err(too_large(&format!("the zip has {} MiB", size >> 20)))
+                    } else {
+                        Ok(())
+                    }
+                };
+                if bucket.download(key, to, admit).await? {
+                    return Ok(());
+                }
+                Err(Code::SourceNotFound
+                    .error(format!("there is no {}", bucket.url(key)), "Upload the zip, or correct the source."))
+            }
+            Self::Folder(folder) => {
+                let ours = [job.settings.work_dir.clone(), job.store.location("").into()];
+                let left_out: Vec<_> = ours
+                    .into_iter()
+                    .chain(job.settings.provider_mirror.clone())
+                    .filter_map(|path| path.canonicalize().ok())
+                    .collect();
+                let (folder, to) = (folder.clone(), to.to_owned());
+                blocking(move || pack(&folder, Contents::Source, &left_out, &to)).await
+            }
+        }
+    }
+}
