@@ -31,7 +31,7 @@ fn every_field_setting_warning_and_module_input_is_documented() {
         (fields, "docs/request.md"),
         (names_in("src/settings.rs", "\"(TFRELAY_[A-Z_]+)\""), "docs/request.md"),
         (
-            names_in("src/change/warnings.rs", r"(?m)^    ([A-Z]\w+),$").iter().map(snake_case).collect(),
+            names_in("crates/core/src/change/warnings.rs", r"(?m)^    ([A-Z]\w+),$").iter().map(snake_case).collect(),
             "docs/reports.md",
         ),
         (names_in("infra/runner/variables.tf", r#"variable "(\w+)""#), "docs/deploying.md"),
@@ -70,7 +70,7 @@ fn the_docs_commands_run() {
         shell
             .current_dir(world.path("project"))
             .env("HOME", world.path("home"))
-            .env("PATH", world.path_with(&["tfrelay", "terraform", "jq", "bash"]));
+            .env("PATH", world.path_with(&["tfrelay", "terraform", "git", "jq", "bash"]));
         succeed(shell.args(["-euc", &format!("exec <<< yes; {command}")]));
     }
 }

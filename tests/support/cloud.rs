@@ -14,6 +14,7 @@ use super::{
     http::{Request, Response, header, json_of, respond, respond_json},
     jobs::{Jobs, KEY_PREFIX, refuse},
     moto::Account,
+    text,
     things::Things,
 };
 
@@ -190,7 +191,7 @@ impl Cloud {
         let Some(command) = project.as_ref().filter(|_| body.get("buildspecOverride").is_none()) else {
             return refuse("ResourceNotFoundException");
         };
-        let id = format!("project:{}", body["idempotencyToken"].as_str().unwrap());
+        let id = format!("{}:{}", text(&body["projectName"]), text(&body["idempotencyToken"]));
         let variables = body["environmentVariablesOverride"].as_array().unwrap().iter();
         let variables =
             variables.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap()));
