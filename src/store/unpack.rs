@@ -258,7 +258,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 40, ..crate::text::seeded() })]
+        #![proptest_config(ProptestConfig::with_cases(40))]
 
         #[test]
         fn a_tree_survives_packing_to_the_byte(

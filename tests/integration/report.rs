@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use crate::support::{browser::Browser, *};
+use crate::support::*;
 
 const BEFORE: &str = r#"
 resource "terraform_data" "edited" { input = { policy = jsonencode({ Action = ["s3:GetObject"], Effect = "Allow" }), size = 1, kept = "same" } }
@@ -208,35 +208,17 @@ fn the_pages_work_in_a_browser_and_load_nothing() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
     let plan = every_kind_of_change(&world, &sandbox, "terraform");
-    let browser = Browser::start(&world);
-    browser.open(world.report(&plan, "report.html"));
-    let visible = |selector: &str| {
-        browser.run(&format!(
-            "return [...document.querySelectorAll('{selector}')].filter(e => e.checkVisibility()).length"
-        ))
-    };
-    assert_eq!([visible("#changes .change"), visible("#changes svg")], [8, 1]);
-
-    browser.type_into("#search", "s3:*");
-    assert_eq!(visible("#changes .change"), 1);
-    browser.type_into("#search", &"\u{e003}".repeat(4));
-    browser.click("#tools [value=replace]");
-    assert_eq!(visible("#changes .change"), 6);
-    browser.click("#fold");
-    assert_eq!(visible("#changes .rows"), 0);
-    browser.click("#changes .change.update > summary");
-    assert_eq!(visible("#changes .rows"), 1);
-    assert_eq!(browser.run("return document.title"), "shop: Destroys 3 resources");
-    assert_eq!(browser.run("return [document.images.length, document.scripts.length]"), json!([0, 1]));
-    assert!(browser.fits_a_phone());
-
     sandbox.invoke(&World::apply_of(&plan)).ok();
-    browser.open(world.aws.read(&format!("{}/reports/index.html", world.store)));
-    assert_has(
-        text(&browser.run("return document.querySelector('tbody').innerText")),
-        &["shop", "applied", "report", "never"],
-    );
-    assert_eq!(browser.run("return document.links[0].href"), plan["report_url"]);
-    assert!(browser.fits_a_phone());
-    assert_eq!(browser.requests(), ["/page", "/page"]);
+    let pages = [world.report(&plan, "report.html"), world.aws.read(&format!("{}/reports/index.html", world.store))];
+    let (requested, requests) = std::sync::mpsc::channel();
+    let server = http::Server::start(move |request| {
+        requested.send(request.uri().path().to_owned()).unwrap();
+        let page = pages[usize::from(request.uri().path() == "/index")].clone();
+        hyper::Response::builder().header("content-type", "text/html").body(page.into()).unwrap()
+    });
+    let mut browser = world.command(guards::tool("venv/bin/python"));
+    browser.env("HOME", world.path("")).env("SE_OFFLINE", "true").env("SE_AVOID_STATS", "true");
+    browser.arg(guards::repository().join("tests/integration/pages_in_browser.py"));
+    guards::succeed(browser.args([&(server.url() + "/report"), &(server.url() + "/index"), text(&plan["report_url"])]));
+    assert_eq!(requests.try_iter().collect::<Vec<_>>(), ["/report", "/index"]);
 }

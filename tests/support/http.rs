@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use axum::{Router, body::Body, extract::DefaultBodyLimit, http::request::Parts, serve::ListenerExt};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, service::service_fn};
-use hyper_util::rt::TokioIo;
+use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tokio::{net::TcpStream, runtime::Runtime};
+use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
 
 pub type Request = hyper::Request<Bytes>;
@@ -15,34 +14,30 @@ pub type Response = hyper::Response<Bytes>;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
+/// As an extension of a response: the connection breaks half way through its body.
+#[derive(Clone)]
+pub struct CutShort;
+
 pub struct Server {
     pub port: u16,
-    _task: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Server {
     pub fn start(handle: impl Fn(Request) -> Response + Send + Sync + 'static) -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (port, handle) = (listener.local_addr().unwrap().port(), Arc::new(handle));
-        let service = service_fn(move |request: hyper::Request<Incoming>| {
-            let handle = handle.clone();
-            async move {
-                let (head, body) = request.into_parts();
-                let request = Request::from_parts(head, body.collect().await?.to_bytes());
-                Ok::<_, hyper::Error>(
-                    tokio::task::spawn_blocking(move || handle(request)).await.unwrap().map(Full::new),
-                )
+        let answer = async move |head: Parts, body: Bytes| {
+            let response = tokio::task::spawn_blocking(move || handle(Request::from_parts(head, body))).await.unwrap();
+            if response.extensions().get::<CutShort>().is_some() {
+                response.map(half)
+            } else {
+                response.map(Body::from)
             }
-        });
-        let task = RUNTIME.spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                stream.set_nodelay(true).unwrap();
-                tokio::spawn(
-                    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()),
-                );
-            }
-        });
-        Self { port, _task: AbortOnDropHandle::new(task) }
+        };
+        let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
+        let serve = axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), router);
+        Self { port, _task: AbortOnDropHandle::new(RUNTIME.spawn(serve.into_future())) }
     }
 
     pub fn url(&self) -> String {
@@ -50,19 +45,25 @@ impl Server {
     }
 }
 
-pub fn send(port: u16, mut request: Request) -> Response {
-    request.headers_mut().insert("host", format!("127.0.0.1:{port}").parse().unwrap());
-    request.headers_mut().remove("expect");
-    // A request that came as to a proxy has a whole URL.
-    *request.uri_mut() = request.uri().path_and_query().unwrap().clone().into();
-    RUNTIME.block_on(async {
-        let stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-        stream.set_nodelay(true).unwrap();
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
-        tokio::spawn(connection);
-        let (head, body) = sender.send_request(request.map(Full::new)).await.unwrap().into_parts();
-        Response::from_parts(head, body.collect().await.unwrap().to_bytes())
-    })
+fn half(body: Bytes) -> Body {
+    let break_off = async {
+        // Lets the server send what it has.
+        tokio::task::yield_now().await;
+        Err(std::io::Error::other("cut short"))
+    };
+    Body::from_stream(stream::iter([Ok(body.slice(..body.len() / 2))]).chain(stream::once(break_off)))
+}
+
+pub fn send(port: u16, request: Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    head.uri = format!("http://127.0.0.1:{port}{}", head.uri.path_and_query().unwrap()).parse().unwrap();
+    for name in ["host", "expect", "content-length", "transfer-encoding"] {
+        head.headers.remove(name);
+    }
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let agent = config.allow_non_standard_methods(true).build().new_agent();
+    let (head, mut body) = agent.run(hyper::Request::from_parts(head, &body[..])).unwrap().into_parts();
+    Response::from_parts(head, body.with_config().read_to_vec().unwrap().into())
 }
 
 pub fn request(method: &str, path: &str, body: impl Into<Bytes>) -> Request {

@@ -3,7 +3,6 @@
 // Each of the three uses a different part.
 #![allow(dead_code, unused_imports)]
 
-pub mod browser;
 pub mod cloud;
 pub mod deployment;
 pub mod fixtures;

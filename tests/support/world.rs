@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{
     Files, Sandbox,
     cloud::{Call, Cloud, Fault, SHARED_CACHE},
-    guards::{binary, guarded, tool},
+    guards::{binary, guarded, search_path, tool},
     http::Server,
     load::{Load, Turn},
     moto::Account,
@@ -95,8 +95,7 @@ impl World {
         let dir = self.path(&format!("bin-{}", unique()));
         std::fs::create_dir(&dir).unwrap();
         for name in programs {
-            let find =
-                || super::guards::succeed(self.command("sh").args(["-c", "command -v \"$0\"", name])).trim().into();
+            let find = || which::which_in(name, Some(search_path()), "/").unwrap();
             std::os::unix::fs::symlink(if *name == "tfrelay" { binary() } else { find() }, dir.join(name)).unwrap();
         }
         dir.display().to_string()
