@@ -1,5 +1,5 @@
 .DELETE_ON_ERROR:
-.PHONY: demo test lint package bench chaos tools
+.PHONY: demo test lint clippy package debug-package bench chaos sim tools
 
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
@@ -8,37 +8,48 @@ export PATH := $(TOOLS)/conda/bin:$(PATH)
 # The program that the package bundles: any `terraform` or `tofu` for Linux.
 ENGINE ?= $(TOOLS)/conda/bin/terraform
 TARGET := $(shell uname -m)-unknown-linux-gnu
-BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))
-BOOTSTRAP := $(BUILT)/$(TARGET)/release/tfrelay
+BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/$(TARGET)
 CHAOS_SEEDS ?= 0..200
+SIM_SEEDS ?= 0..1000000
 
-# Packages the debug build, which spares a release build's quarter of an hour.
-demo: tools $(TOOLS)/git/.done
-	cargo build --locked --bins --examples
-	strip -o $(BUILT)/debug/bootstrap $(BUILT)/debug/tfrelay
-	$(PYTHON) scripts/package.py $(BUILT)/debug/bootstrap $(ENGINE) $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
-	TFRELAY_BINARY=$(BUILT)/debug/tfrelay TFRELAY_PACKAGE=$(BUILT)/debug/tfrelay.zip cargo run --locked --quiet --example demo
+# Cargo, linking against glibc 2.34, which is Lambda's, whatever this machine has.
+CARGO := CARGO_ZIGBUILD_PYTHON_PATH=$(PYTHON) $(TOOLS)/venv/bin/cargo-zigbuild
+FOR_LAMBDA := --locked --target $(TARGET).2.34
 
-# Many tests mostly wait, so there is one more thread than a small machine has cores.
-test: tools package
+demo: tools debug-package
+	TFRELAY_BINARY=$(BUILT)/debug/tfrelay $(CARGO) run $(FOR_LAMBDA) --quiet --example demo
+
+# TESTS names some of them, such as TESTS=drift. Many mostly wait, so there is one more thread than a small machine has cores.
+test: tools debug-package
 	scripts/test-programs.sh
-	cargo test --locked -- --test-threads=3
+	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=3 $(TESTS)
 
-lint: tools
+lint: tools clippy
 	scripts/lint.sh
 
-# Linked against glibc 2.34, which is Lambda's, whatever this machine has.
+# Runs `cargo clippy`, and shares compiled C code and macros with the tests.
+clippy: $(TOOLS)/venv/.done
+	$(CARGO) clippy $(FOR_LAMBDA) --all-targets -- -D warnings
+
 package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
-	CARGO_ZIGBUILD_PYTHON_PATH=$(PYTHON) $(TOOLS)/venv/bin/cargo-zigbuild zigbuild --locked --release --target $(TARGET).2.34
-	$(PYTHON) scripts/package.py $(BOOTSTRAP) $(ENGINE) $(TOOLS)/git dist/tfrelay.zip
+	$(CARGO) zigbuild $(FOR_LAMBDA) --release
+	$(PYTHON) scripts/package.py $(BUILT)/release/tfrelay $(ENGINE) $(TOOLS)/git dist/tfrelay.zip
+
+# The same from the tests' own build, so that they compile nothing twice.
+debug-package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
+	$(CARGO) zigbuild $(FOR_LAMBDA) --bins --tests --examples
+	$(PYTHON) scripts/package.py $(BUILT)/debug/tfrelay $(ENGINE) $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
 
 # BENCH names some of the benchmarks, such as BENCH="plan report".
 bench: tools package
 	scripts/test-programs.sh
-	TFRELAY_BINARY=$(BOOTSTRAP) cargo test --locked --bench bench -- $(BENCH)
+	TFRELAY_BINARY=$(BUILT)/release/tfrelay $(CARGO) test $(FOR_LAMBDA) --package tfrelay --bench bench -- $(BENCH)
 
 chaos: tools
-	CHAOS_SEEDS=$(CHAOS_SEEDS) cargo test --locked --test integration seeded_applies -- --nocapture
+	CHAOS_SEEDS=$(CHAOS_SEEDS) $(CARGO) test $(FOR_LAMBDA) --test integration seeded_applies -- --nocapture
+
+sim:
+	SIM_SEEDS=$(SIM_SEEDS) cargo test --locked --release --package tfrelay-core --test simulation every_seed -- --nocapture
 
 tools: $(TOOLS)/mirror/.done
 

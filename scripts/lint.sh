@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
-# Every linter, and the Terraform modules' own tests. Run it as `make lint`.
+# Every linter but clippy, and the Terraform modules' own tests. Run it as `make lint`.
 set -euo pipefail
 tools=$PWD/.tools
 export CHECKPOINT_DISABLE=1 TF_CLI_CONFIG_FILE=$tools/terraformrc AWS_EC2_METADATA_DISABLED=true
 export AWS_ENDPOINT_URL=http://127.0.0.1:1 AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy AWS_REGION=us-east-1
 
 cargo fmt --check
-cargo clippy --locked --all-targets -- -D warnings
 cargo deny --locked --log-level error check licenses sources
 
 shellcheck .ci/run scripts/*.sh

@@ -23,18 +23,21 @@ pub fn binary() -> PathBuf {
         .expect("TFRELAY_BINARY")
 }
 
-/// The Lambda package.
+/// The Lambda package of [`binary`].
 pub fn package() -> PathBuf {
-    let path = std::env::var_os("TFRELAY_PACKAGE").map_or_else(|| repository().join("dist/tfrelay.zip"), PathBuf::from);
-    assert!(path.exists(), "{} is missing; `make package` builds it", path.display());
+    let path = std::env::var_os("TFRELAY_PACKAGE").map_or_else(|| binary().with_extension("zip"), PathBuf::from);
+    assert!(path.exists(), "{} is missing; `make test` builds it", path.display());
     path
+}
+
+pub fn search_path() -> String {
+    format!("{}:{}", tool("conda/bin").display(), std::env::var("PATH").unwrap())
 }
 
 pub fn guarded(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
     assert!(endpoint.starts_with("http://127.0.0.1:"));
-    let path = format!("{}:{}", tool("conda/bin").display(), std::env::var("PATH").unwrap());
     let mut command = Command::new(program);
-    command.env_clear().env("PATH", path).env("TF_CLI_CONFIG_FILE", tool("terraformrc")).envs([
+    command.env_clear().env("PATH", search_path()).env("TF_CLI_CONFIG_FILE", tool("terraformrc")).envs([
         ("AWS_ENDPOINT_URL", endpoint),
         ("AWS_ACCESS_KEY_ID", "dummy"),
         ("AWS_SECRET_ACCESS_KEY", "dummy"),
