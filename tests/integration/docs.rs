@@ -70,7 +70,7 @@ fn the_docs_commands_run() {
         shell
             .current_dir(world.path("project"))
             .env("HOME", world.path("home"))
-            .env("PATH", world.path_with(&["tfrelay", "terraform", "git", "jq", "bash"]));
+            .env("PATH", world.path_with(&["tfrelay", "terraform", "git", "sed", "basename", "uname", "jq", "bash"]));
         succeed(shell.args(["-euc", &format!("exec <<< yes; {command}")]));
     }
 }

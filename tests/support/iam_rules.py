@@ -110,7 +110,7 @@ def needs(account: str, service: str, request: Request) -> Iterator[Need]:
         secret = secretsmanager_backends[account][REGION].secrets.get(fields["SecretId"])
         if secret:
             need.resource = secret.arn
-            yield from key_needs(service, secret.kms_key_id, ["Decrypt"])
+            yield from key_needs(service, getattr(secret, "kms_key_id", None), ["Decrypt"])
     elif action == "sns:Publish":
         key = sns_backends[account][REGION].get_topic(need.resource).kms_master_key_id
         yield from key_needs(service, key, ["GenerateDataKey", "Decrypt"])

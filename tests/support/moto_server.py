@@ -18,8 +18,7 @@ import iam_rules
 import service_rules
 from moto.iam.access_control import PermissionResult
 from moto.iam.models import IAMBackend
-from moto.moto_server.threaded_moto_server import MotoRequestHandler
-from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from moto.s3.models import FakeBucket
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
@@ -57,7 +56,7 @@ def answer(request: Request) -> Response | None:
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
     try:
         handler: Any = answer(Request(environ)) or moto
-    except Exception:
+    except Exception:  # noqa: BLE001 - the test that made the call shows it
         handler = Response(traceback.format_exc(), 500)
     reply: Iterable[bytes] = handler(environ, start_response)
     return reply

@@ -41,7 +41,8 @@ AWS_ACTIONS = {
 
 @functools.cache
 def input_shape(operation: str) -> Any:
-    return botocore.session.get_session().get_service_model("codepipeline").operation_model(operation).input_shape
+    session = botocore.session.get_session()  # type: ignore[no-untyped-call]
+    return session.get_service_model("codepipeline").operation_model(operation).input_shape
 
 
 def faults(operation: str, request: Json, custom_types: list[Json]) -> list[str]:
@@ -115,9 +116,9 @@ def pipeline_faults(pipeline: Json) -> Iterator[str]:
         yield "the first stage has only source actions, and no other stage has any"
     has_conditions = any(stage.keys() & {"beforeEntry", "onSuccess", "onFailure"} for stage in stages)
     is_superseded = pipeline.get("executionMode", "SUPERSEDED") == "SUPERSEDED"
-    if pipeline.get("pipelineType") != "V2":
-        if has_conditions or not is_superseded or pipeline.get("variables") or pipeline.get("triggers"):
-            yield "conditions, variables, triggers and this execution mode need a V2 pipeline"
+    needs_v2 = has_conditions or not is_superseded or pipeline.get("variables") or pipeline.get("triggers")
+    if needs_v2 and pipeline.get("pipelineType") != "V2":
+        yield "conditions, variables, triggers and this execution mode need a V2 pipeline"
     outputs = [name for action in actions for name in artifacts(action, "output")]
     namespaces = [action["namespace"] for action in actions if "namespace" in action]
     yield from repeats("stage", (stage["name"] for stage in stages))

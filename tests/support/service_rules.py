@@ -24,15 +24,16 @@ def refusal(account: str, request: Request) -> Response | None:
     service = signer(request)[1]
     if service == "s3" and len(parse_qsl(request.headers.get("x-amz-tagging", ""))) > MOST_OBJECT_TAGS:
         return Response("<Error><Code>BadRequest</Code><Message>An object takes 10 tags</Message></Error>", 400)
-    if service == "iam" and request.form.get("Action") == "PutRolePolicy":
-        if len("".join(request.form["PolicyDocument"].split())) > MOST_INLINE_POLICY_CHARACTERS:
-            return Response("<ErrorResponse><Error><Code>LimitExceeded</Code></Error></ErrorResponse>", 409)
-    if service == "lambda" and request.path.endswith(("/functions", "/configuration")) and request.data:
-        if len(json.dumps(json.loads(request.data).get("Environment"))) > MOST_ENVIRONMENT_BYTES:
-            return reply({"__type": "InvalidParameterValueException", "message": "The environment exceeds 4 KB"}, 400)
-    if operation(request) in ("CreatePipeline", "UpdatePipeline"):
-        if faults := pipeline_rules.faults(operation(request), json.loads(request.data), action_types[account]):
-            return reply({"__type": "InvalidStructureException", "message": "; ".join(faults)}, 400)
+    is_inline_policy = service == "iam" and request.form.get("Action") == "PutRolePolicy"
+    if is_inline_policy and len("".join(request.form["PolicyDocument"].split())) > MOST_INLINE_POLICY_CHARACTERS:
+        return Response("<ErrorResponse><Error><Code>LimitExceeded</Code></Error></ErrorResponse>", 409)
+    is_function = service == "lambda" and request.path.endswith(("/functions", "/configuration")) and request.data
+    if is_function and len(json.dumps(json.loads(request.data).get("Environment"))) > MOST_ENVIRONMENT_BYTES:
+        return reply({"__type": "InvalidParameterValueException", "message": "The environment exceeds 4 KB"}, 400)
+    if operation(request) in ("CreatePipeline", "UpdatePipeline") and (
+        faults := pipeline_rules.faults(operation(request), json.loads(request.data), action_types[account])
+    ):
+        return reply({"__type": "InvalidStructureException", "message": "; ".join(faults)}, 400)
     return None
 
 
