@@ -36,7 +36,7 @@ pub fn of_file_remembered(path: &Path, memory: &Path) -> io::Result<String> {
 }
 
 /// Changes whenever the file does: unlike mtime, ctime cannot be set back.
-fn stamp(path: &Path) -> io::Result<String> {
+pub fn stamp(path: &Path) -> io::Result<String> {
     let file = fs_err::metadata(path)?;
     Ok(format!("{}:{}:{}:{}.{}", file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }

@@ -24,7 +24,7 @@ locals {
   }
   deletes = {
     plan    = ["private/jobs/progress/*", "cache/plan/*"]
-    apply   = ["private/rescue/open/*", "cache/apply/*"]
+    apply   = ["private/rescue/open/*", "private/stacks/*/*.zip", "cache/apply/*"]
     failure = []
   }
   # Denied outright, so that no attached policy can open them.

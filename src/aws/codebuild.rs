@@ -5,15 +5,10 @@ use aws_sdk_codebuild::{
     types::{EnvironmentVariable, StatusType},
 };
 use futures_util::FutureExt;
+use tfrelay_core::apply::Build;
 
 use super::Aws;
 use crate::error::{Error, Result};
-
-pub struct Build {
-    pub id: String,
-    /// The timeout that holds. An account's limit can make it shorter than the project's.
-    pub timeout_minutes: Option<u32>,
-}
 
 /// Starts the project for a run. The run's id is all that the build is told: it reads the rest from the journal.
 pub async fn start(aws: &Aws, project: &str, run_id: &str, token: &str) -> Result<Build> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_config::retry::RetryConfig;
+use aws_config::{retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_lambda::{Client, config::Builder, error::ProvideErrorMetadata, primitives::Blob};
 use futures_util::FutureExt;
 use serde::Deserialize;
@@ -21,7 +21,10 @@ const ACTIVATION_PAUSE: Duration = Duration::from_secs(3);
 
 /// Runs the function once: a retry would start the work a second time.
 pub async fn invoke(aws: &Aws, function: &str, request: &Value, log: &Log) -> Result<Answer> {
-    let client = Client::from_conf(Builder::from(aws.config().await).retry_config(RetryConfig::disabled()).build());
+    let config = Builder::from(aws.config().await).retry_config(RetryConfig::disabled());
+    let client = Client::from_conf(
+        config.timeout_config(TimeoutConfig::builder().disable_operation_attempt_timeout().build()).build(),
+    );
     let mut tries = 0;
     let answer = loop {
         tries += 1;

@@ -24,6 +24,9 @@ use tokio::sync::OnceCell;
 
 use crate::error::{Code, Error};
 
+/// A request with no answer after this long is sent again.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// One identity's access to AWS. Nothing is loaded until a call needs it.
 #[derive(Clone, Default)]
 pub struct Aws {
@@ -36,7 +39,9 @@ pub struct Aws {
 impl Aws {
     async fn config(&self) -> &SdkConfig {
         let load = || {
-            let timeouts = TimeoutConfig::builder().connect_timeout(Duration::from_secs(5));
+            let timeouts = TimeoutConfig::builder()
+                .connect_timeout(Duration::from_secs(5))
+                .operation_attempt_timeout(ATTEMPT_TIMEOUT);
             aws_config::defaults(BehaviorVersion::latest())
                 .region(RegionProviderChain::default_provider().or_else("us-east-1"))
                 .retry_config(

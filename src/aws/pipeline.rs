@@ -16,6 +16,7 @@ use super::Aws;
 use crate::{
     error::{Code, Error, Result},
     outcome::{NONE, Outcome, Status},
+    redact::Redacted,
     text::shorten,
 };
 
@@ -110,7 +111,7 @@ impl Pipeline {
     }
 
     /// Ends the job, or with `in_progress` asks for the next one. `token` is what that one carries.
-    pub async fn succeed(&self, job_id: &str, outcome: &Outcome, token: &str) -> Result<()> {
+    pub async fn succeed(&self, job_id: &str, outcome: &Redacted<Outcome>, token: &str) -> Result<()> {
         let run_id = Some(outcome.run_id.clone()).filter(|id| id != NONE);
         let details = ExecutionDetails::builder().summary(&outcome.summary).set_external_execution_id(run_id).build();
         let call = self.client.put_job_success_result().job_id(job_id).execution_details(details);
@@ -126,7 +127,7 @@ impl Pipeline {
         }
     }
 
-    pub async fn fail(&self, job_id: &str, failure: &Error) -> Result<()> {
+    pub async fn fail(&self, job_id: &str, failure: &Redacted<Error>) -> Result<()> {
         let kind = match failure.code {
             Code::InvalidRequest | Code::UnknownField | Code::InvalidSettings | Code::CommandNotAllowed => {
                 FailureType::ConfigurationError

@@ -2,12 +2,13 @@
 
 use std::{fs::File, path::Path, time::Duration};
 
+use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::{
     Client,
     config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation},
     error::ProvideErrorMetadata,
     operation::get_object::GetObjectOutput,
-    primitives::ByteStream,
+    primitives::{ByteStream, ByteStreamError},
     types::ServerSideEncryption,
 };
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use percent_encoding::utf8_percent_encode;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt, BufWriter};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Aws, causes, status};
+use super::{ATTEMPT_TIMEOUT, Aws, causes, status};
 use crate::{
     error::{Code, Error, Result},
     text::URL_UNRESERVED,
@@ -25,6 +26,13 @@ use crate::{
 const RANGES: u64 = 8;
 const RANGES_AT_ONCE: usize = 4;
 const SHORTEST_RANGE: u64 = 4 << 20;
+/// The SDK repeats a request, but not one whose body has begun to arrive.
+const BODY_ATTEMPTS: u32 = 4;
+
+/// Over a slow link, of 1 Mbit/s.
+pub fn time_to_send(bytes: u64) -> Duration {
+    Duration::from_secs(bytes >> 17)
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Condition<'a> {
@@ -97,32 +105,46 @@ impl Bucket {
         }
     }
 
-    fn broken(&self, key: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-        Code::AwsError.error(format!("reading {} broke off: {}", self.url(key), causes(error)), "Try again.")
+    /// Gives the object to `read`, and again if its body breaks off.
+    async fn read<T, Reading>(
+        &self,
+        key: &str,
+        range: Option<String>,
+        read: impl Fn(GetObjectOutput) -> Reading,
+    ) -> Result<Option<T>>
+    where
+        Reading: Future<Output = Result<std::result::Result<T, ByteStreamError>>>,
+    {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let Some(object) = self.open(key, range.clone()).await? else { return Ok(None) };
+            match read(object).await? {
+                Ok(whole) => return Ok(Some(whole)),
+                Err(_) if attempts < BODY_ATTEMPTS => {}
+                Err(error) => {
+                    let cause = format!("reading {} broke off {attempts} times: {}", self.url(key), causes(&error));
+                    return Err(Code::AwsError.error(cause, "Check the network path to S3, and try again."));
+                }
+            }
+        }
     }
 
     /// The object and its version.
     pub async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>> {
-        let Some(object) = self.open(key, None).await? else { return Ok(None) };
-        let body = object.body.collect().await.map_err(|error| self.broken(key, &error))?;
-        Ok(Some((body.into_bytes(), object.e_tag.unwrap_or_default())))
-    }
-
-    async fn write_body(&self, key: &str, mut body: ByteStream, file: File) -> Result<tokio::fs::File> {
-        let mut file = BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file));
-        while let Some(chunk) = body.try_next().await.map_err(|error| self.broken(key, &error))? {
-            file.write_all(&chunk).await?;
-        }
-        file.flush().await?;
-        Ok(file.into_inner())
+        let collect = |object: GetObjectOutput| async move {
+            Ok(object.body.collect().await.map(|body| (body.into_bytes(), object.e_tag.unwrap_or_default())))
+        };
+        self.read(key, None, collect).await
     }
 
     /// Streams the object to a file, once `admit` has accepted its size. `false` if there is none.
-    pub async fn download(&self, key: &str, to: &Path, admit: impl FnOnce(u64) -> Result<()>) -> Result<bool> {
-        let Some(object) = self.open(key, None).await? else { return Ok(false) };
-        admit(object.content_length.unwrap_or(0).cast_unsigned())?;
-        self.write_body(key, object.body, fs_err::File::create(to)?.into_file()).await?;
-        Ok(true)
+    pub async fn download(&self, key: &str, to: &Path, admit: fn(u64) -> Result<()>) -> Result<bool> {
+        let save = |object: GetObjectOutput| async move {
+            admit(object.content_length.unwrap_or(0).cast_unsigned())?;
+            write_body(object.body, fs_err::File::create(to)?.into_file()).await
+        };
+        Ok(self.read(key, None, save).await?.is_some())
     }
 
     /// The first `size` bytes in order, fetched several ranges at a time. Each range waits in a
@@ -141,8 +163,11 @@ impl Bucket {
             // A task each, so that they go on while the reader unpacks.
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let gone = || Code::AwsError.error(format!("{} is gone", bucket.url(&key)), "Try again.");
-                let object = bucket.open(&key, Some(range)).await?.ok_or_else(gone)?;
-                let mut file = bucket.write_body(&key, object.body, tempfile::tempfile_in(spool)?).await?;
+                let spool = &spool;
+                let save = |object: GetObjectOutput| async move {
+                    write_body(object.body, tempfile::tempfile_in(spool)?).await
+                };
+                let mut file = bucket.read(&key, Some(range), save).await?.ok_or_else(gone)?;
                 file.rewind().await?;
                 Ok(file)
             }))
@@ -166,6 +191,8 @@ impl Bucket {
                     .await
                     .map_err(std::io::Error::from)?,
             };
+            let timeout = TimeoutConfig::builder()
+                .operation_attempt_timeout(ATTEMPT_TIMEOUT + time_to_send(stream.size_hint().0));
             let mut call = self
                 .client()
                 .await
@@ -182,7 +209,8 @@ impl Bucket {
                 Condition::Absent => call.if_none_match("*"),
                 Condition::Version(version) => call.if_match(version),
             };
-            match call.send().boxed().await {
+            match call.customize().config_override(Builder::new().timeout_config(timeout.build())).send().boxed().await
+            {
                 Ok(answer) => return Ok(Some(answer.e_tag.unwrap_or_default())),
                 Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => return Ok(None),
                 // Another conditional write was under way; the next attempt learns who won.
@@ -211,6 +239,16 @@ impl Bucket {
             Err(error) => Err(self.aws.failure("s3:DeleteObject", &self.url(key), &error).await),
         }
     }
+}
+
+async fn write_body(mut body: ByteStream, file: File) -> Result<std::result::Result<tokio::fs::File, ByteStreamError>> {
+    let (mut file, mut broken) = (BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file)), None);
+    while let Some(chunk) = body.try_next().await.unwrap_or_else(|error| broken.replace(error).and(None)) {
+        file.write_all(&chunk).await?;
+    }
+    // After a break too, so that no write lands in the next attempt's file.
+    file.flush().await?;
+    Ok(broken.map_or(Ok(file.into_inner()), Err))
 }
 
 /// With these, the console's Open button shows a report instead of saving it.

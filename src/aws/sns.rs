@@ -7,11 +7,18 @@ use super::Aws;
 use crate::{
     error::{Error, Result},
     outcome::one_line,
+    redact::Redacted,
     text::shorten,
 };
 
 /// Publishes within SNS's limits: a subject under 100 characters, and 256 KiB in all.
-pub async fn publish(aws: &Aws, topic: &str, subject: &str, body: &str, attributes: &[(&str, String)]) -> Result<()> {
+pub async fn publish(
+    aws: &Aws,
+    topic: &str,
+    subject: &Redacted<String>,
+    body: &Redacted<String>,
+    attributes: &[(&str, String)],
+) -> Result<()> {
     let mut call = Client::new(aws.config().await)
         .publish()
         .topic_arn(topic)

@@ -6,10 +6,10 @@ use crate::{
     outcome::Status,
     request::{Command, Request},
 };
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub async fn execute(job: &Job, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
+pub async fn execute(job: &Arc<Job>, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
     shut_down_on_signals(job)?;
     loop {
         let answer =

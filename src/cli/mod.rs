@@ -10,7 +10,7 @@ mod show;
 mod spelling;
 mod terminal;
 
-use std::{process::ExitCode, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use args::{Action, Cli, Global};
 use clap::CommandFactory;
@@ -51,6 +51,7 @@ pub fn main() -> ExitCode {
         console::set_colors_enabled_stderr(false);
     }
     let progress = Progress::new();
+    let log = progress.log();
     let result = match &cli.action {
         Action::Schema { of } => {
             print(format!("{:#}\n", json_schema(*of)));
@@ -67,14 +68,15 @@ pub fn main() -> ExitCode {
             Ok(ExitCode::SUCCESS)
         }
         _ => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run(&cli, &progress));
-            // A policy that ran too long is still running.
+            let result = runtime.block_on(run(&cli, &progress, log.clone()));
+            // A policy that ran too long may still be running.
             runtime.shutdown_timeout(Duration::from_millis(200));
             result
         }),
     };
     result.unwrap_or_else(|error| {
         progress.clear();
+        let error = log.secrets().redact(error);
         terminal::print_error(&error);
         if cli.global.json {
             print(format!("{:#}\n", json!({"errorType": error.code, "errorMessage": error.message()})));
@@ -83,14 +85,14 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCode> {
+async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Result<ExitCode> {
     if let Some(dir) = &global.chdir {
         std::env::set_current_dir(dir).map_err(|error| {
             Code::DirNotFound.error(format!("cannot change to {}: {error}", dir.display()), "Correct the path.")
         })?;
     }
     let caller = if matches!(action, Action::Resume { .. }) { Caller::Build } else { Caller::CommandLine };
-    let mut job = new_job(caller, global, progress.log()).await?;
+    let mut job = new_job(caller, global, log).await?;
     let (mut request, folder) = fields::request_of(action)?;
     let last_run = layout::last_run(&digest::short(std::env::current_dir()?.as_os_str().as_encoded_bytes()));
     let names_no_run = request.run_id.is_none()
@@ -125,7 +127,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
         _ => {}
     }
 
-    let command = request.command()?;
+    let (job, command) = (Arc::new(job), request.command()?);
     let answer = match (action, &global.function) {
         (Action::Publish(args), _) => {
             let published = publish::publish(&job, args, request).await?;
@@ -136,6 +138,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress) -> Result<ExitCo
         (_, Some(name)) => remote::execute(&job, name, request, folder).await?,
         (_, None) => local::execute(&job, request, folder).await?,
     };
+    let answer = job.log.secrets().redact(answer);
     let outcome = &answer.outcome;
     if (command == Command::Plan || outcome.status == Status::NeedsApproval) && outcome.status != Status::InProgress {
         // Only a convenience, and a reviewer's role may not write it.

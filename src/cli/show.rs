@@ -8,12 +8,14 @@ use crate::{
     commands::{Answer, Job},
     error::{Code, Result},
     outcome::{NONE, Status},
+    redact::Redacted,
     store::layout,
 };
 use serde_json::json;
 use std::process::ExitCode;
 
-pub async fn answer(job: &Job, global: &Global, answer @ Answer { outcome, details }: &Answer) -> Result<()> {
+pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Result<()> {
+    let Answer { outcome, details } = &**answer;
     if global.json {
         details.iter().for_each(|line| eprintln!("{line}"));
         print(format!("{:#}\n", json!(answer)));

@@ -10,6 +10,7 @@ use crate::{
     error::{Code, Error, Result},
     log::Log,
     outcome::{NONE, Outcome, Status},
+    redact::Redacted,
     report::summary::Summary,
     text,
 };
@@ -46,7 +47,7 @@ pub fn print(data: impl AsRef<[u8]>) {
     let _ = std::io::stdout().write_all(data.as_ref());
 }
 
-pub fn print_error(error: &Error) {
+pub fn print_error(error: &Redacted<Error>) {
     let label = |word: String, colour: Style| colour.for_stderr().bold().apply_to(word);
     let (kind, next) = (
         label(format!("error[{}]:", error.code.as_str()), Style::new().red()),

@@ -3,45 +3,20 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::terraform::process::ShutdownSignals;
 
 const LONGEST_RESERVE: Duration = Duration::from_secs(180);
-/// How long an owner with no deadline counts as alive after it last said so.
-const LEASE: Duration = Duration::from_secs(60);
 
 pub struct TimeBudget {
     pub shutdown: ShutdownSignals,
     /// When to give up on everything, so that the answer still gets out.
     deadline: Option<Instant>,
     /// When Lambda kills this process.
-    death: Option<Timestamp>,
+    pub killed_at: Option<Timestamp>,
     _timer: Option<AbortOnDropHandle<()>>,
-}
-
-/// Whoever holds a claim.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
-    pub id: String,
-    pub deadline: Timestamp,
-    /// The owner is certainly dead after its deadline. A laptop might only be asleep.
-    pub is_killed_on_time: bool,
-}
-
-impl Owner {
-    pub fn renew(&mut self) {
-        if !self.is_killed_on_time {
-            self.deadline = Timestamp::now() + LEASE;
-        }
-    }
-
-    pub fn may_be_alive(&self) -> bool {
-        // Two clocks never quite agree.
-        Timestamp::now() < self.deadline + Duration::from_secs(1)
-    }
 }
 
 /// How long before the end to drain, to let `Stop` through, to kill, and to give up.
@@ -52,10 +27,10 @@ fn signal_times(total: Duration) -> [Duration; 4] {
 
 impl TimeBudget {
     pub fn unlimited(shutdown: ShutdownSignals) -> Self {
-        Self { shutdown, deadline: None, death: None, _timer: None }
+        Self { shutdown, deadline: None, killed_at: None, _timer: None }
     }
 
-    pub fn limited(shutdown: ShutdownSignals, total: Duration, death: Option<Timestamp>) -> Self {
+    pub fn limited(shutdown: ShutdownSignals, total: Duration, killed_at: Option<Timestamp>) -> Self {
         let [drain, stop, kill, last] = signal_times(total).map(|before| Instant::now() + (total - before));
         let steps = [(drain, shutdown.drain.clone()), (stop, shutdown.stop.clone()), (kill, shutdown.kill.clone())];
         let timer = tokio::spawn(async move {
@@ -64,19 +39,11 @@ impl TimeBudget {
                 signal.cancel();
             }
         });
-        Self { shutdown, deadline: Some(last), death, _timer: Some(AbortOnDropHandle::new(timer)) }
+        Self { shutdown, deadline: Some(last), killed_at, _timer: Some(AbortOnDropHandle::new(timer)) }
     }
 
     pub fn is_draining(&self) -> bool {
         self.shutdown.drain.is_cancelled()
-    }
-
-    pub fn owner(&self, id: &str) -> Owner {
-        Owner {
-            id: id.to_owned(),
-            deadline: self.death.unwrap_or_else(|| Timestamp::now() + LEASE),
-            is_killed_on_time: self.death.is_some(),
-        }
     }
 
     /// `None` if the last moment comes first.

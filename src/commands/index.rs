@@ -12,7 +12,7 @@ use crate::{
 
 pub fn cell(result: &Result<Outcome>, link: Option<String>) -> Cell {
     let status = result.as_ref().map_or_else(|error| error.code.as_str(), |outcome| outcome.status.into());
-    Cell { status: status.to_owned(), at: Timestamp::now(), link }
+    Cell { status: status.to_owned(), at: Timestamp::now(), started: None, link }
 }
 
 pub async fn update(job: &Job, stack: &str, edit: impl Fn(&mut Row)) -> Result<()> {

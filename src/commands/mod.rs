@@ -3,12 +3,10 @@
 mod apply;
 pub mod budget;
 mod checkout;
+mod discover;
 mod doctor;
 mod drift;
 mod index;
-mod journal;
-mod keeper;
-mod manifest;
 mod order;
 mod plan;
 mod policies;
@@ -20,48 +18,34 @@ mod unlock;
 mod validate;
 mod work_dir;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub use apply::handed_over_request;
 use budget::TimeBudget;
+use parking_lot::Mutex;
 pub use render::render_offline;
 use source::Source;
 pub use status::after_kill;
+pub use tfrelay_core::apply::Caller;
+use tfrelay_core::format::journal::Journal;
 
 pub use crate::outcome::Answer;
 use crate::{
     aws::Aws,
-    error::{Code, Error, Result},
+    error::{Code, Result},
     log::Log,
-    outcome::Outcome,
     provider::store::ProviderStore,
     report::summary::Summary,
     request::{Command, Request},
     settings::Settings,
     store::{Store, layout},
-    task::catching,
+    task::on_own_thread,
     terraform::{
         environment::{self, Env, Place},
         role::Renewal,
         tools::Tools,
     },
 };
-
-/// Where a job runs and who started it, as far as the rules differ.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    Pipeline,
-    Invoke,
-    CommandLine,
-    /// The CodeBuild project that an apply was handed to.
-    Build,
-}
-
-impl Caller {
-    fn is_lambda(self) -> bool {
-        matches!(self, Self::Pipeline | Self::Invoke)
-    }
-}
 
 /// One invocation's surroundings.
 pub struct Job {
@@ -76,7 +60,7 @@ pub struct Job {
     /// The stack that the job turned out to be about.
     pub stack: OnceLock<String>,
     /// What to answer if time runs out, once a later invocation can do better than a bare failure.
-    fallback: OnceLock<Outcome>,
+    answer_at_deadline: Mutex<Option<Result<Answer>>>,
 }
 
 pub struct JobInput {
@@ -143,24 +127,26 @@ impl Job {
             log,
             budget,
             stack: OnceLock::new(),
-            fallback: OnceLock::new(),
+            answer_at_deadline: Mutex::default(),
         }
     }
 
-    /// Always comes back before the deadline, and with no known secret in what it returns.
-    pub async fn execute(&self, input: JobInput) -> Result<Answer> {
-        let result = self.budget.until_deadline(catching(Box::pin(self.dispatch(input)))).await.unwrap_or_else(|| {
-            self.fallback.get().cloned().map(Answer::from).ok_or_else(|| {
-                Code::TimedOut.error(
-                    "time ran out while tfrelay was waiting for AWS or the disk",
-                    "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
-                )
-            })
-        });
+    /// Always comes back before the deadline, since the work has a thread of its own to block.
+    pub async fn execute(self: &Arc<Self>, input: JobInput) -> Result<Answer> {
+        let job = self.clone();
+        let work = on_own_thread(async move || Box::pin(job.dispatch(input)).await);
+        let result = self.budget.until_deadline(work).await.or_else(|| self.answer_at_deadline.lock().take());
+        // The command line repeats with the same job.
+        *self.answer_at_deadline.lock() = None;
         if self.caller != Caller::CommandLine {
             crate::child::kill_leftovers(&self.id);
         }
-        result.map_err(|error| self.masked(error))
+        result.unwrap_or_else(|| {
+            Err(Code::TimedOut.error(
+                "time ran out while tfrelay was waiting for AWS or the disk",
+                "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
+            ))
+        })
     }
 
     async fn dispatch(&self, input: JobInput) -> Result<Answer> {
@@ -199,11 +185,6 @@ impl Job {
         }
     }
 
-    fn masked(&self, error: Error) -> Error {
-        // The fix is tfrelay's own words, with keys and ids that must stay usable.
-        Error { cause: crate::text::shorten(&self.log.secrets().mask(&error.cause), 100_000), ..error }
-    }
-
     pub async fn summary(&self, run_id: &str) -> Result<Summary> {
         self.store.read(&layout::summary(run_id)).await?.ok_or_else(|| {
             Code::RunNotFound.error(
@@ -215,7 +196,7 @@ impl Job {
 
     /// The outputs that an apply left, without the sensitive ones.
     pub async fn outputs(&self, run_id: &str) -> Result<serde_json::Value> {
-        let journal: Option<journal::Journal> = self.store.read(&layout::journal(run_id)).await?;
+        let journal: Option<Journal> = self.store.read(&layout::journal(run_id)).await?;
         Ok(journal.map_or_else(|| serde_json::json!({}), |journal| journal.public_outputs()))
     }
 }

@@ -1,53 +1,25 @@
 //! Working through units in dependency order, several at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use petgraph::{algo::tarjan_scc, graph::DiGraph};
+use tfrelay_core::graph::UnitGraph;
 
 use super::Job;
-use crate::{error::Result, terraform::terragrunt::dependency_cycle};
-
-/// Each unit with those that must finish before it. Names that are not keys are ignored.
-pub type Needs = BTreeMap<String, BTreeSet<String>>;
 
 /// Terraform and two processes of the AWS provider.
 const MEGABYTES_PER_UNIT: usize = 1200;
 
-/// Dependencies first. A cycle is refused by name.
-pub fn sorted(needs: &Needs) -> Result<Vec<&String>> {
-    let mut graph = DiGraph::<&String, ()>::new();
-    let nodes: BTreeMap<_, _> = needs.keys().map(|name| (name, graph.add_node(name))).collect();
-    for (name, others) in needs {
-        for other in others.iter().filter_map(|other| nodes.get(other)) {
-            graph.add_edge(nodes[name], *other, ());
-        }
-    }
-    let single = |group: Vec<_>| match group[..] {
-        [node] if !graph.contains_edge(node, node) => Ok(graph[node]),
-        _ => Err(dependency_cycle(group.iter().map(|node| graph[*node]).collect())),
-    };
-    tarjan_scc(&graph).into_iter().map(single).collect()
-}
-
-pub fn reversed(needs: &Needs) -> Needs {
-    let dependents = |name: &String| {
-        needs.iter().filter(|(_, others)| others.contains(name)).map(|(other, _)| other.clone()).collect()
-    };
-    needs.keys().map(|name| (name.clone(), dependents(name))).collect()
-}
-
 /// Starts each unit once all that it needs have returned `true`.
-pub async fn each(needs: &Needs, at_once: usize, work: impl AsyncFn(&str) -> bool) {
-    let mut waiting: Vec<&String> = needs.keys().collect();
+pub async fn each(graph: &UnitGraph, at_once: usize, work: impl AsyncFn(&str) -> bool) {
+    let mut waiting: Vec<&String> = graph.0.keys().collect();
     let (mut succeeded, mut running) = (BTreeSet::new(), FuturesUnordered::new());
     let work = &work;
     loop {
-        let is_ready =
-            |name: &&String| needs[*name].iter().all(|other| succeeded.contains(other) || !needs.contains_key(other));
+        let is_ready = |name: &&String| graph.is_ready(name, |other| succeeded.contains(other));
         while let Some(at) = waiting.iter().position(is_ready).filter(|_| running.len() < at_once) {
             let name = waiting.remove(at);
-            running.push(async move { work(name).await.then_some(name) });
+            running.push(async move { work(name).await.then_some(name.as_str()) });
         }
         match running.next().await {
             Some(finished) => succeeded.extend(finished),
@@ -81,28 +53,19 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_cycle_names_its_members_only() {
-        let needs = [("a", "b"), ("b", "a"), ("c", "a")]
-            .map(|(name, other)| (name.to_owned(), [other.to_owned()].into()))
-            .into();
-        assert!(sorted(&needs).unwrap_err().cause.ends_with(": a, b"));
-    }
-
     proptest! {
         #[test]
         fn a_unit_runs_if_and_only_after_all_it_needs_succeeded(edges in prop::collection::vec((0..8u8, 0..8u8), 0..12), failing in 0..8u8, at_once in 1..4usize) {
-            let mut needs: Needs = (0..8).map(|unit: u8| (unit.to_string(), BTreeSet::new())).collect();
+            let mut needs = UnitGraph((0..8).map(|unit: u8| (unit.to_string(), BTreeSet::new())).collect());
             for (a, b) in edges.into_iter().filter(|(a, b)| a != b) {
-                needs.entry(a.min(b).to_string()).or_default().insert(a.max(b).to_string());
+                needs.0.entry(a.min(b).to_string()).or_default().insert(a.max(b).to_string());
             }
             let (ran, failing) = (RefCell::new(Vec::new()), failing.to_string());
             each(&needs, at_once, async |name| { ran.borrow_mut().push(name.to_owned()); name != failing }).now_or_never().unwrap();
-            let (ran, input) = (ran.into_inner(), sorted(&needs).unwrap());
-            for (name, others) in &needs {
+            let ran = ran.into_inner();
+            for (name, others) in &needs.0 {
                 let before = &ran[..ran.iter().position(|other| other == name).unwrap_or(ran.len())];
                 prop_assert_eq!(ran.contains(name), others.iter().all(|other| before.contains(other) && *other != failing));
-                prop_assert!(others.iter().all(|other| input.iter().position(|x| *x == other) < input.iter().position(|x| *x == name)));
             }
         }
     }

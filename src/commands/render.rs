@@ -1,4 +1,5 @@
 //! For the benchmark: every format from a plan's JSON, with no store and no Terraform.
+use tfrelay_core::format;
 
 use crate::{
     change::{Plan, graph::Dependencies, warnings},
@@ -6,7 +7,6 @@ use crate::{
     outcome::{NONE, Outcome, Status},
     redact::Secrets,
     report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
-    store::document,
 };
 use jiff::Timestamp;
 
@@ -29,6 +29,6 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
     };
     let unit = UnitPlan { name: ".", depends_on: &[], deferred: None, plan: &plan, graph: &graph };
     let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
-    let summary = document::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
+    let summary = format::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
     Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
 }

@@ -2,28 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use super::{JobContext, JobInput, checkout::Checkout, order, plan::upstream::UpstreamOutputs};
+use tfrelay_core::format::manifest::Tool;
+
+use super::{
+    JobContext, JobInput,
+    checkout::Checkout,
+    discover::{self, FoundUnit},
+    plan::upstream::UpstreamOutputs,
+};
 use crate::{
     error::{Code, Result},
     outcome::{Outcome, Status},
     terraform::{
         format,
-        session::{Purpose, Session},
+        session::{Purpose, Session, Target},
     },
     text,
 };
 
 pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
     let checkout = Checkout::from_source(context, &input).await?;
+    let has_terragrunt = discover::tool_of_dir(&checkout.cx.tree, &checkout.cx.request)? == Tool::Terragrunt;
     // First, before Terragrunt generates files that nobody formats.
-    let unformatted = format::unformatted(&checkout.cx, checkout.terragrunt).await?;
-    let needs = checkout.units().await?;
-    let mut outputs: BTreeMap<_, _> = needs.values().flatten().map(|name| (name.clone(), Default::default())).collect();
+    let unformatted = format::unformatted(&checkout.cx, has_terragrunt).await?;
+    let units = discover::units(&checkout.cx).await?;
+    let dependencies = units.iter().flat_map(|unit| &unit.depends_on);
+    let mut outputs: BTreeMap<_, _> = dependencies.map(|name| (name.clone(), Default::default())).collect();
     let mut problems = Vec::new();
-    for name in order::sorted(&needs)? {
+    for unit @ FoundUnit { name, tool, .. } in &units {
         context.job.log.say(format!("validating {name}"));
         let (found, declared) =
-            validate_unit(&checkout, name, &outputs).await.map_err(|error| checkout.in_unit(name, error))?;
+            validate_unit(&checkout, unit, &outputs).await.map_err(|error| tool.in_unit(name, error))?;
         let place = if name == "." { String::new() } else { format!("{name}/") };
         problems.extend(found.into_iter().map(|problem| format!("{place}{problem}")));
         outputs.insert(name.clone(), UpstreamOutputs::names_only(&declared)?.outputs);
@@ -32,7 +41,7 @@ pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Resul
     if problems.is_empty() {
         return Ok(Outcome::bare(Status::Valid, &format!("{} is valid and formatted.", checkout.cx.request.dir())));
     }
-    let for_units = if checkout.terragrunt { " and `terragrunt hcl fmt`" } else { "" };
+    let for_units = if has_terragrunt { " and `terragrunt hcl fmt`" } else { "" };
     Err(Code::ValidationFailed.error(
         format!("{}:\n{}", text::count(problems.len(), "problem"), problems.join("\n")),
         format!(
@@ -45,18 +54,17 @@ pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Resul
 /// The unit's problems, and the names of its outputs.
 async fn validate_unit(
     checkout: &Checkout,
-    name: &str,
+    unit: &FoundUnit,
     upstream: &BTreeMap<String, crate::terraform::state::Outputs>,
 ) -> Result<(Vec<String>, Vec<String>)> {
-    let session = Session::open(&checkout.cx, &checkout.target(name, None, upstream), Purpose::Validate)
-        .await
-        .map_err(|error| {
-            match error.code {
-                // With no backend, what stops init is the configuration, such as a bad source.
-                Code::InitFailed => Code::ValidationFailed.error(error.cause, error.fix),
-                _ => error,
-            }
-        })?;
+    let target = Target { name: &unit.name, tool: unit.tool, version: None, upstream };
+    let session = Session::open(&checkout.cx, &target, Purpose::Validate).await.map_err(|error| {
+        match error.code {
+            // With no backend, what stops init is the configuration, such as a bad source.
+            Code::InitFailed => Code::ValidationFailed.error(error.cause, error.fix),
+            _ => error,
+        }
+    })?;
     let problems: Vec<String> = session.root.validate().await?.iter().map(ToString::to_string).collect();
     let declared = session.root.declared_outputs().to_vec();
     session.close(problems.is_empty()).await?;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{File, TryLockError},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -34,7 +34,7 @@ impl LockedDir {
             other => other.map_err(std::io::Error::from)?,
         }
         // The last holder removes the lock file, and a lock on a removed file guards nothing.
-        if std::os::unix::fs::MetadataExt::nlink(&lock.metadata()?) == 0 {
+        if lock.metadata()?.nlink() == 0 {
             return Ok(None);
         }
         remove(path);
@@ -76,6 +76,19 @@ impl LockedDir {
                 return Err(out_of_time("waiting for the work folder"));
             }
         }
+    }
+
+    pub fn is_taken(path: &Path) -> bool {
+        File::open(path.with_extension("lock"))
+            .is_ok_and(|lock| matches!(lock.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// The same for two processes only if this folder's lock keeps them apart. A copy of the disk has another.
+    pub fn disk_id(&self) -> Result<String> {
+        let mark = self.path.join("../../cache/disk-id");
+        fs_err::create_dir_all(mark.with_file_name(""))?;
+        fs_err::OpenOptions::new().create(true).append(true).open(&mark)?;
+        Ok(digest::short(digest::stamp(&mark)?))
     }
 
     pub fn empty(&self) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Lambda's on-failure destination: answers the job of an invocation that was killed.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Invocation,
+    Invocation, NO_JOB, Reply,
     job::{PipelineJob, report},
     worker::WorkerJob,
 };
@@ -17,13 +17,13 @@ use crate::{
     store::layout::FunctionKind,
 };
 
-pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Value> {
+pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Reply> {
     let event = &record["requestPayload"]["CodePipeline.job"];
     let job_id = match event["id"].as_str() {
         Some(id) => Some(id.to_owned()),
         None => job_of_worker(invocation, record["requestContext"]["requestId"].as_str().unwrap_or_default()).await?,
     };
-    let Some(job_id) = job_id else { return Ok(json!({"jobs": 0})) };
+    let Some(job_id) = job_id else { return Ok(NO_JOB) };
 
     let condition = record["requestContext"]["condition"].as_str().unwrap_or("no reason given");
     let message = record["responsePayload"]["errorMessage"].as_str().unwrap_or_default();

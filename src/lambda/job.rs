@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_s3::config::Credentials;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
+use tfrelay_core::format;
 
-use super::Invocation;
+use super::{Invocation, Reply};
 use crate::{
     aws::{
         Aws,
@@ -18,7 +19,7 @@ use crate::{
     files,
     outcome::{NONE, Outcome, Status},
     request::{Command, Request},
-    store::{Body, Condition, document, layout, pack::zip_of, unpack::read_entry},
+    store::{Body, Condition, layout, pack::zip_of, unpack::read_entry},
     task::catching,
 };
 
@@ -39,7 +40,7 @@ pub struct PipelineJob<'a> {
     pub data: JobData,
 }
 
-pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Value> {
+pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Reply> {
     // The id comes first, so that even a job that cannot be read gets its answer.
     let id = event["id"].as_str().ok_or_else(|| {
         Code::InvalidRequest.error("the pipeline job has no id", "Send the event as CodePipeline does.")
@@ -60,7 +61,7 @@ pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Valu
 }
 
 /// Gives the job its answer. Only a failure to do so fails the invocation, which wakes the failure handler.
-pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcome>) -> Result<Value> {
+pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcome>) -> Result<Reply> {
     let pipeline = Pipeline::new(&invocation.aws).await;
     let result = result.and_then(|outcome| match outcome.status {
         Status::NeedsApproval => Err(Code::NeedsApproval.error(
@@ -72,6 +73,7 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
         )),
         _ => Ok(outcome),
     });
+    let result = invocation.log.secrets().redact_result(result);
     if let Err(error) = &result {
         invocation.log.say(error.to_string());
     }
@@ -84,7 +86,9 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
             Err(error) => pipeline.fail(job_id, error).await,
         };
         match sent {
-            Ok(()) => return Ok(result.map_or_else(|error| json!({"failed": error.code}), |outcome| json!(outcome))),
+            Ok(()) => {
+                return Ok(result.map_or_else(|error| Reply::JobFailed { failed: error.code }, Reply::JobSucceeded));
+            }
             Err(error)
                 if error.code == Code::AccessDenied
                     || wait > Duration::from_secs(15).min(invocation.time_left() / 2) =>
@@ -99,12 +103,12 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
 
 impl PlanReference {
     fn of(outcome: &Outcome) -> Result<Vec<u8>> {
-        document::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
+        format::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
     }
 }
 
 impl PipelineJob<'_> {
-    pub async fn run(self) -> Result<Value> {
+    pub async fn run(self) -> Result<Reply> {
         let result = catching(self.work()).await;
         report(self.invocation, self.id, result).await
     }
@@ -119,8 +123,6 @@ impl PipelineJob<'_> {
 
     async fn work(&self) -> Result<Outcome> {
         let started = Instant::now();
-        // Tests cannot make a correct program panic from outside.
-        assert!(!cfg!(debug_assertions) || std::env::var_os("TFRELAY_TEST_PANIC").is_none());
         let (request, job) = (self.request()?, self.invocation.job(Caller::Pipeline)?);
         let command = request.command()?;
         job.settings.check_allowed(command)?;
@@ -155,13 +157,14 @@ impl PipelineJob<'_> {
         if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
             && !self.data.output_artifacts.is_empty()
         {
-            job.budget.with_cleanup_timeout(self.write_artifacts(&job, command, &outcome, started)).await?;
+            let written = job.budget.with_cleanup_timeout(self.write_artifacts(&job, command, &outcome, started)).await;
+            written.map_err(|error| artifact_not_written(error, command, &outcome))?;
         }
         Ok(outcome)
     }
 
     fn token(&self) -> Option<PlanReference> {
-        document::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
+        format::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
             .ok()
             .filter(|plan_reference| plan_reference.run_id != NONE)
     }
@@ -182,7 +185,7 @@ impl PipelineJob<'_> {
         for artifact in &self.data.input_artifacts {
             self.source(artifact).await.fetch(job, zip.path()).await?;
             if let Some(bytes) = read_entry(zip.path(), PLAN_REFERENCE_FILE)? {
-                return document::decode(PLAN_REFERENCE_FILE, &bytes);
+                return format::decode(PLAN_REFERENCE_FILE, &bytes);
             }
         }
         Err(no_plan())
@@ -251,6 +254,19 @@ impl PipelineJob<'_> {
         }
         Ok(())
     }
+}
+
+fn artifact_not_written(error: Error, command: Command, outcome: &Outcome) -> Error {
+    let (done, cause) = (&outcome.summary, &error.cause);
+    let again = if command == Command::Apply {
+        "That applies nothing again, and only writes the artifact."
+    } else {
+        "That does it all again."
+    };
+    error.code.error(
+        format!("the {} has happened, and only its output artifact is missing. {done}\n{cause}", command.as_str()),
+        format!("{} Then retry the action. {again}", error.fix),
+    )
 }
 
 /// A job's id is a UUID. Anything else is hashed, since the run's id becomes part of keys.

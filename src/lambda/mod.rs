@@ -5,17 +5,20 @@ mod job;
 mod metrics;
 mod worker;
 
-use std::{process::ExitCode, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
-use serde_json::{Value, json, value::RawValue};
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
 
 use crate::{
     aws::{Aws, s3::Bucket},
     commands::{Answer, Caller, Job, JobInput, budget::TimeBudget},
-    error::{Code, Result},
+    error::{Code, Error, Result},
     log::Log,
+    outcome::Outcome,
+    redact::Redacted,
     request::Request,
     settings::Settings,
     store::Store,
@@ -34,6 +37,22 @@ struct Invocation {
     log: Log,
 }
 
+/// What the function returns.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Reply {
+    Answer(Redacted<Answer>),
+    JobSucceeded(Redacted<Outcome>),
+    JobFailed { failed: Code },
+    NoJob { jobs: u8 },
+}
+
+const NO_JOB: Reply = Reply::NoJob { jobs: 0 };
+
+fn diagnostic(error: &Redacted<Error>) -> Diagnostic {
+    Diagnostic { error_type: error.code.as_str().to_owned(), error_message: error.message() }
+}
+
 pub fn serve() -> ExitCode {
     // A panic's message may quote a secret. No tracing subscriber is set either: at TRACE, the
     // runtime would log each event with its credentials.
@@ -48,7 +67,7 @@ pub fn serve() -> ExitCode {
         async move {
             catching(invocation.answer(event.payload.get())).await.map_err(|error| {
                 invocation.log.say(error.to_string());
-                Diagnostic { error_type: error.code.as_str().to_owned(), error_message: error.message() }
+                diagnostic(&invocation.log.secrets().redact(error))
             })
         }
     });
@@ -65,7 +84,7 @@ pub fn serve() -> ExitCode {
 }
 
 impl Invocation {
-    async fn answer(&self, payload: &str) -> Result<Value> {
+    async fn answer(&self, payload: &str) -> Result<Reply> {
         let event: Value = serde_json::from_str(payload).unwrap_or_default();
         if let Some(job) = event.get("CodePipeline.job") {
             job::handle_event(self, job).await
@@ -74,7 +93,8 @@ impl Invocation {
         } else if event.get("detail-type").is_some() {
             worker::handle(self, &event).await
         } else {
-            Ok(json!(self.execute(&self.job(Caller::Invoke)?, Request::parse(payload)?.into()).await?))
+            let answer = self.execute(&self.job(Caller::Invoke)?, Request::parse(payload)?.into()).await?;
+            Ok(Reply::Answer(self.log.secrets().redact(answer)))
         }
     }
 
@@ -90,16 +110,16 @@ impl Invocation {
         self.deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default()
     }
 
-    fn job(&self, caller: Caller) -> Result<Job> {
+    fn job(&self, caller: Caller) -> Result<Arc<Job>> {
         let settings = Settings::from_env()?;
         let total =
             if caller == Caller::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
         let (store, budget) =
             (self.store(&settings)?, TimeBudget::limited(ShutdownSignals::default(), total, Some(self.deadline)));
-        Ok(Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget))
+        Ok(Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget).into())
     }
 
-    async fn execute(&self, job: &Job, input: JobInput) -> Result<Answer> {
+    async fn execute(&self, job: &Arc<Job>, input: JobInput) -> Result<Answer> {
         let (command, started) = (input.request.command()?, std::time::Instant::now());
         job.settings.check_allowed(command)?;
         let result = job.execute(input).await;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Invocation, job::PipelineJob};
+use super::{Invocation, NO_JOB, Reply, job::PipelineJob};
 use crate::{
     aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings, store::layout::FunctionKind,
 };
@@ -19,7 +19,7 @@ pub struct WorkerJob {
     pub job_id: String,
 }
 
-pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Value> {
+pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Reply> {
     let settings = Settings::from_env()?;
     let (store, pipeline) = (invocation.store(&settings)?, Pipeline::new(&invocation.aws).await);
     let polls = if event["source"] == "aws.codepipeline" { POLLS_AFTER_EVENT } else { 1 };
@@ -44,5 +44,5 @@ pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Value> {
             }
         }
     }
-    Ok(json!({"jobs": 0}))
+    Ok(NO_JOB)
 }

@@ -1,43 +1,10 @@
-//! JSON documents, each with its format number.
+//! Reading and writing the store's JSON documents.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
+use tfrelay_core::format::{decode, decode_unless_damaged, encode};
 
 use super::{Body, Condition, Store};
-use crate::error::{Code, Error, Result};
-
-/// Raise it only together with a migration: what one release stored, every later one reads.
-const FORMAT: u32 = 1;
-
-pub fn encode<T: Serialize>(document: &T) -> Result<Vec<u8>> {
-    #[derive(Serialize)]
-    struct Numbered<'a, T> {
-        format: u32,
-        #[serde(flatten)]
-        document: &'a T,
-    }
-    serde_json::to_vec_pretty(&Numbered { format: FORMAT, document }).map_err(Error::internal)
-}
-
-pub fn decode<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    let damaged = |error: serde_json::Error| {
-        Code::UnsupportedFormat.error(
-            format!("{name} is damaged or is not tfrelay's (line {}, column {})", error.line(), error.column()),
-            "Restore an earlier version of it, or plan again.",
-        )
-    };
-    let Header { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-    if format != FORMAT {
-        return Err(Code::UnsupportedFormat.error(
-            format!("{name} has format {format}, and this tfrelay reads format {FORMAT}"),
-            "Use the release of tfrelay that wrote it, or a later one.",
-        ));
-    }
-    serde_json::from_slice(bytes).map_err(damaged)
-}
+use crate::error::Result;
 
 impl Store {
     pub async fn read_versioned<T: DeserializeOwned>(&self, key: &str) -> Result<Option<(T, String)>> {
@@ -49,6 +16,12 @@ impl Store {
         Ok(self.read_versioned(key).await?.map(|(document, _)| document))
     }
 
+    /// For a document that can be made anew. A version with no document means that it is damaged.
+    pub async fn read_unless_damaged<T: DeserializeOwned>(&self, key: &str) -> Result<(Option<T>, Option<String>)> {
+        let Some((bytes, version)) = self.get(key).await? else { return Ok((None, None)) };
+        Ok((decode_unless_damaged(&self.location(key), &bytes)?, Some(version)))
+    }
+
     pub async fn write<T: Serialize>(&self, key: &str, document: &T) -> Result<()> {
         self.put(key, Body::Bytes(&encode(document)?)).await
     }
@@ -58,15 +31,15 @@ impl Store {
         self.put_if(key, Body::Bytes(&encode(document)?), version.map_or(Condition::Absent, Condition::Version)).await
     }
 
-    /// Edits a document that others edit too, and returns it as written.
+    /// Edits a document that others edit too, and returns it as written. A damaged one starts anew.
     pub async fn update<T>(&self, key: &str, mut edit: impl FnMut(&mut T)) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Default,
     {
         // A round is lost only to a writer that won, so all of them get through.
         loop {
-            let (document, version) = self.read_versioned(key).await?.unzip();
-            let mut document = document.unwrap_or_default();
+            let (document, version) = self.read_unless_damaged(key).await?;
+            let mut document: T = document.unwrap_or_default();
             edit(&mut document);
             if self.swap(key, &document, version.as_deref()).await?.is_some() {
                 return Ok(document);
@@ -77,16 +50,10 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use serde::Deserialize;
 
     use super::*;
     use crate::store::Folder;
-
-    #[test]
-    fn a_later_format_is_refused_by_number() {
-        let error = decode::<BTreeMap<String, u32>>("x.json", br#"{"format":2}"#).unwrap_err();
-        assert_eq!((error.code, error.cause.contains("format 2")), (Code::UnsupportedFormat, true));
-    }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn racing_updates_lose_nothing() {

@@ -75,14 +75,9 @@ pub fn stack(name: &str) -> String {
     format!("{STACKS}{name}/stack.json")
 }
 
-/// The bundle of the stack's last apply that ran Terraform.
-pub fn stack_source(name: &str) -> String {
-    format!("{STACKS}{name}/source.zip")
-}
-
-/// The bundle of a later plan with no changes. Nobody may have approved it, so only the plan role runs it.
-pub fn unchanged_stack_source(name: &str) -> String {
-    format!("{STACKS}{name}/no-changes.zip")
+/// A bundle that the stack's record names.
+pub fn stack_bundle(name: &str, file: &str) -> String {
+    format!("{STACKS}{name}/{file}")
 }
 
 pub fn rescued_state(run_id: &str, state_id: &str) -> String {

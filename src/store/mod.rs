@@ -1,6 +1,6 @@
 //! What tfrelay keeps, in a bucket or in a folder.
 
-pub mod document;
+mod document;
 mod folder;
 pub mod layout;
 pub mod pack;

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::lock::Lock;
 use crate::{
     aws::{self, Aws, s3::Bucket},
     digest,
@@ -20,22 +20,6 @@ pub struct Backend {
     config: Value,
     #[serde(skip)]
     workspace: Option<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Lock {
-    #[serde(rename = "ID")]
-    pub id: String,
-    #[serde(default)]
-    pub who: String,
-    pub created: Timestamp,
-}
-
-impl std::fmt::Display for Lock {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "lock {}, held by {} since {:.0}", self.id, self.who, self.created)
-    }
 }
 
 impl Backend {
@@ -75,19 +59,25 @@ impl Backend {
     }
 
     /// A local lock dies with its holder, and S3 has none unless it is asked for.
-    pub fn has_unreadable_lock(&self) -> bool {
+    fn has_unreadable_lock(&self) -> bool {
         match self.kind.as_str() {
             "s3" => !self.has_lock_file() && self.setting("dynamodb_table").is_some(),
             _ => !self.is_local(),
         }
     }
 
-    /// The lock that is held now, if it is an S3 lock file.
-    pub async fn lock(&self, aws: &Aws) -> Result<Option<Lock>> {
-        let (Some(bucket), Some(key)) = (self.setting("bucket"), self.setting("key")) else { return Ok(None) };
-        if !self.has_lock_file() {
-            return Ok(None);
+    /// Only an S3 lock file can be read.
+    pub async fn lock(&self, aws: &Aws) -> Lock {
+        match (self.setting("bucket"), self.setting("key")) {
+            _ if self.has_unreadable_lock() => Lock::Unreadable("tfrelay reads only S3 lock files".into()),
+            (Some(bucket), Some(key)) if self.has_lock_file() => {
+                self.read_lock_file(aws, bucket, key).await.unwrap_or_else(|error| Lock::Unreadable(error.cause))
+            }
+            _ => Lock::Free,
         }
+    }
+
+    async fn read_lock_file(&self, aws: &Aws, bucket: &str, key: &str) -> Result<Lock> {
         let key = match &self.workspace {
             Some(name) => format!("{}/{name}/{key}.tflock", self.setting("workspace_key_prefix").unwrap_or("env:")),
             None => format!("{key}.tflock"),
@@ -99,6 +89,6 @@ impl Backend {
         let aws = aws
             .aimed_at(self.setting("region"), self.config["endpoints"]["s3"].as_str().or(self.setting("endpoint")))
             .await;
-        Ok(Bucket::new(&aws, bucket).get(&key).await?.and_then(|(bytes, _)| serde_json::from_slice(&bytes).ok()))
+        Ok(Bucket::new(&aws, bucket).get(&key).await?.map_or(Lock::Free, |(bytes, _)| Lock::of_file(&bytes)))
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that tfrelay runs in a prepared root module.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -99,6 +99,10 @@ impl Root<'_> {
             .await
     }
 
+    pub async fn provider_schemas(&self) -> Result<Vec<u8>> {
+        self.output(&self.with_static_variables(&["providers", "schema", "-json"], None), Code::PlanFailed).await
+    }
+
     pub async fn pull_state(&self, shutdown: &ShutdownSignals) -> Result<State> {
         let json = self
             .output_under(
@@ -125,21 +129,27 @@ impl Root<'_> {
             command.args(self.variable_args());
         }
         command.arg(plan);
+        // One that came with the source is not this apply's.
+        let _ = fs_err::remove_file(self.unsaved_state());
         let mut errors = Vec::new();
-        let on_line = |line: Vec<u8>| match serde_json::from_str(&String::from_utf8_lossy(&line)) {
-            Ok(Event::Diagnostic { diagnostic }) => {
-                errors.extend(diagnostic.is_error().then(|| format!("Error: {diagnostic}\n")))
+        let on_line = |line: Vec<u8>| {
+            // Not every line is a message: Terraform prints its state when it can save it nowhere.
+            if let Ok(event) = serde_json::from_str::<Event>(&String::from_utf8_lossy(&line)) {
+                errors.extend(event.error().map(|diagnostic| format!("Error: {diagnostic}\n")));
+                on_event(event);
             }
-            Ok(event) => on_event(event),
-            // Such as the state that Terraform prints when it can save it nowhere.
-            Err(_) => {}
         };
         let finished = process::run_by_line(command, &self.cx.shutdown, on_line).await?;
         Ok(Finished { stderr: errors.concat() + &finished.stderr, ..finished })
     }
 
-    pub async fn push_state(&self, file: &Path) -> Result<()> {
-        let args = ["state", "push", "-no-color", "-lock=false"];
+    /// Where `apply` leaves a state that the backend has refused.
+    pub fn unsaved_state(&self) -> PathBuf {
+        self.dir.join("errored.tfstate")
+    }
+
+    pub async fn push_state(&self, file: &Path, take_lock: bool) -> Result<()> {
+        let args = ["state", "push", "-no-color", if take_lock { "-lock=true" } else { "-lock=false" }];
         self.output_under(
             &ShutdownSignals::none(),
             &self.with_static_variables(&args, Some(&file.to_string_lossy())),

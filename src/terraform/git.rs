@@ -50,7 +50,7 @@ pub fn configure(env: &mut Env, secrets: &Secrets, unattended: bool) {
 
 /// What to set, if an error's text shows a git source that could not be fetched.
 pub fn hint(error_text: &str) -> Option<String> {
-    let source = regex::Regex::new(r"(?:ssh://(?:git@)?|git@|git::https://)([\w.-]+(?::\d+)?)[/:]").ok()?;
+    let source = regex::Regex::new(r"(?:(?:ssh://|git::https://)(?:[^/\s]*@)?|git@)([\w.-]+(?::\d+)?)[/:]").ok()?;
     let host = source.captures(error_text)?.get(1)?.as_str();
     Some(format!(
         r#"If the module is private, give a token for {host}, and it is fetched over HTTPS: "secrets": {{"{TOKEN_PREFIX}{}": "ssm:NAME"}}."#,
@@ -61,6 +61,14 @@ pub fn hint(error_text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_login_in_a_source_is_not_taken_for_its_host() {
+        for login in ["", "hunter22@", "hunter22:x-oauth-basic@", "me:hunter22@"] {
+            let hint = hint(&format!("cannot download git::https://{login}git.invalid/a.git")).unwrap();
+            assert!(hint.contains("for git.invalid,") && !hint.contains("hunter22"), "{hint}");
+        }
+    }
 
     #[test]
     fn git_reads_every_ssh_spelling_of_a_host_with_a_token_as_https() {

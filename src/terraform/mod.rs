@@ -4,7 +4,6 @@ pub mod backend;
 mod commands;
 mod config;
 pub mod environment;
-pub mod events;
 pub mod format;
 mod git;
 mod init;
@@ -12,7 +11,6 @@ pub mod process;
 pub mod role;
 mod root;
 pub mod session;
-pub mod state;
 pub mod terragrunt;
 pub mod tools;
 mod variables;
@@ -23,6 +21,7 @@ use std::path::PathBuf;
 pub use config::{has_terraform_files, parse as parse_hcl};
 pub use init::local_state_refused;
 pub use root::{Root, out_of_time};
+pub use tfrelay_core::terraform::{events, lock, state};
 
 use crate::{aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings};
 

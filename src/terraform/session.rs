@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tfrelay_core::format::manifest::{Tool, Unit};
+
 use super::{
     Context, Root,
     init::Setup,
@@ -26,7 +28,7 @@ pub enum Purpose {
 pub struct Target<'a> {
     /// The unit's path from the top of the source.
     pub name: &'a str,
-    pub terragrunt: bool,
+    pub tool: Tool,
     /// The engine's exact version, once a plan has fixed it.
     pub version: Option<&'a str>,
     /// The outputs of the units that it depends on.
@@ -64,9 +66,24 @@ impl Purpose {
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(cx: &'a Context, target: &Target<'a>, purpose: Purpose) -> Result<Self> {
+    /// With the engine's version that the unit was planned with.
+    pub async fn of_unit(
+        cx: &'a Context,
+        unit: &Unit,
+        upstream: &BTreeMap<String, Outputs>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        Self::open(
+            cx,
+            &Target { name: &unit.name, tool: unit.tool, version: unit.engine_version.as_deref(), upstream },
+            purpose,
+        )
+        .await
+    }
+
+    pub async fn open(cx: &'a Context, target: &Target<'_>, purpose: Purpose) -> Result<Self> {
         let (setup, ahead) = purpose.needs();
-        if !target.terragrunt {
+        if target.tool == Tool::Engine {
             let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
             root.variables = Some(Variables::gather(&root)?);
             root.prepare(setup, &[], ahead).await?;

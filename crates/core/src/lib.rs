@@ -5,11 +5,15 @@
 // The order of a hash table is random.
 #![deny(clippy::iter_over_hash_type, clippy::print_stdout, clippy::print_stderr)]
 
+pub mod apply;
 pub mod change;
 pub mod digest;
 pub mod error;
+pub mod format;
+pub mod graph;
 pub mod outcome;
 pub mod redact;
 pub mod report;
 pub mod request;
+pub mod terraform;
 pub mod text;

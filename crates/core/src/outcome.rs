@@ -39,7 +39,7 @@ pub struct Outcome {
 }
 
 /// An outcome as an invoke and `--json` give it.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Answer {
     #[serde(flatten)]
     pub outcome: Outcome,

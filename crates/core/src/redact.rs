@@ -16,13 +16,18 @@ use percent_encoding::utf8_percent_encode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::text::URL_UNRESERVED;
+use crate::{
+    error::Error,
+    outcome::{Answer, Outcome, one_line},
+    text::{URL_UNRESERVED, shorten},
+};
 
 pub const MASK: &str = "(sensitive)";
 /// Anything shorter occurs by chance, and masking it would give it away.
 const SHORTEST: usize = 4;
 /// Long secrets are searched for in pieces, which bounds the automaton's depth.
 const PIECE: usize = 256;
+const LONGEST_CAUSE: usize = 100_000;
 
 /// Text that has passed a [`Redactor`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -45,7 +50,7 @@ impl Clean {
 
     /// Cutting comes after masking, or half of a secret would be left.
     pub fn shortened(self, limit: usize) -> Self {
-        if self.0.len() <= limit { self } else { Self(crate::text::shorten(&self.0, limit)) }
+        if self.0.len() <= limit { self } else { Self(shorten(&self.0, limit)) }
     }
 
     /// Spells out the characters that could steer a terminal or reorder what a reviewer reads.
@@ -75,6 +80,51 @@ impl From<&'static str> for Clean {
 impl fmt::Display for Clean {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+/// A value with no known secret in it. Whatever sends or stores a message takes only these, and only
+/// [`Secrets::redact`] and reading a stored document make one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Redacted<T>(T);
+
+impl<T> std::ops::Deref for Redacted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+pub trait Redact {
+    fn redacted(self, redactor: &Redactor) -> Self;
+}
+
+impl Redact for String {
+    fn redacted(self, redactor: &Redactor) -> Self {
+        redactor.text(&self).0
+    }
+}
+
+impl Redact for Error {
+    fn redacted(self, redactor: &Redactor) -> Self {
+        let Self { code, cause, fix } = self;
+        Self { code, cause: redactor.text(&cause).shortened(LONGEST_CAUSE).0, fix: fix.redacted(redactor) }
+    }
+}
+
+/// Its other texts are identifiers.
+impl Redact for Outcome {
+    fn redacted(self, redactor: &Redactor) -> Self {
+        Self { summary: one_line(redactor.text(&self.summary).as_str()), ..self }
+    }
+}
+
+impl Redact for Answer {
+    fn redacted(self, redactor: &Redactor) -> Self {
+        let details = self.details.into_iter().map(|line| line.redacted(redactor)).collect();
+        Self { outcome: self.outcome.redacted(redactor), details }
     }
 }
 
@@ -119,6 +169,19 @@ impl Secrets {
 
     pub fn mask(&self, text: &str) -> String {
         self.redactor().text(text).0
+    }
+
+    pub fn redact<T: Redact>(&self, value: T) -> Redacted<T> {
+        Redacted(value.redacted(&self.redactor()))
+    }
+
+    pub fn redact_result<T: Redact>(&self, result: Result<T, Error>) -> Result<Redacted<T>, Redacted<Error>> {
+        result.map(|value| self.redact(value)).map_err(|error| self.redact(error))
+    }
+
+    /// Learns what an earlier invocation has masked.
+    pub fn restore(&self, masked: &Masked) {
+        masked.parts.iter().chain(&masked.short_values).for_each(|part| self.learn(part));
     }
 }
 
@@ -281,6 +344,16 @@ mod tests {
         let secrets = knowing(&["first line\nsecond line", r#"{"password":"tiger-lily"}"#]);
         assert_eq!(secrets.mask("  + first line\n  + second line"), "  + (sensitive)\n  + (sensitive)");
         assert_eq!(secrets.mask(r#"password = "tiger-lily""#), r#"password = "(sensitive)""#);
+    }
+
+    #[test]
+    fn every_text_of_a_failure_and_of_an_answer_is_masked() {
+        let secrets = knowing(&["hunter22"]);
+        let error = secrets.redact(crate::error::Code::InitFailed.error("at hunter22", "try hunter22"));
+        assert_eq!(error.message(), "at (sensitive)\nNext: try (sensitive)");
+        let outcome = Outcome::bare(crate::outcome::Status::Applied, "hunter22");
+        let answer = secrets.redact(Answer { outcome, details: vec!["hunter22".into()] });
+        assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
     }
 
     #[test]

@@ -39,7 +39,7 @@ impl std::fmt::Display for Published {
     }
 }
 
-pub async fn publish(job: &Job, args: &PublishArgs, validate: Request) -> Result<Published> {
+pub async fn publish(job: &std::sync::Arc<Job>, args: &PublishArgs, validate: Request) -> Result<Published> {
     let version = semver::Version::parse(args.version.trim().trim_start_matches(['v', 'V']))
         .map_err(|_| {
             Code::InvalidRequest

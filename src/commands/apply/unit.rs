@@ -1,175 +1,311 @@
-//! Applying one unit: its saved plan, or a new plan that is within the approved one.
+//! The machine's effects on one unit: Terraform, its state and its lock.
 
-use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    rc::Rc,
+};
 
-use super::{Applying, approved::altered};
+use nix::sys::signal::Signal;
+use tfrelay_core::{
+    apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
+    format::{
+        manifest::{BaseState, Unit},
+        rescue::OpenRescue,
+    },
+    terraform::{
+        events::Event,
+        lock::Lock,
+        schema::Schemas,
+        state::{Outputs, State},
+    },
+};
+
+use super::effects::Driver;
 use crate::{
-    change::{Plan, guards, within},
+    change::Plan,
     commands::{
-        journal::{Journal, UnitState},
-        manifest::{BaseState, PlanKind, Unit},
-        plan::units::{PLAN_FILE, plan_into_files},
+        checkout::Checkout,
+        plan::{
+            units::{PLAN_FILE, plan_into_files},
+            upstream::{self, UpstreamOutputs},
+        },
         policies::{self, Policies},
         stack,
     },
-    error::{Code, Result},
-    request::{Deferred, Request},
+    digest,
+    error::{Code, Error, Result},
+    files,
+    request::Request,
+    store::{Body, layout},
+    task::{blocking, catching},
     terraform::{
-        self, Root,
-        process::ShutdownSignals,
-        session::{Purpose, Session, Target},
+        self,
+        process::{Finished, ShutdownSignals},
+        session::{Purpose, Session},
         terragrunt::Rendered,
     },
 };
 
-impl Applying<'_> {
-    /// `true` once the unit is applied.
-    pub(super) async fn apply_unit(&self, name: &str) -> bool {
-        let Some((unit, approved)) = self.approved.unit(name) else { return false };
-        let mut attempts = 0;
-        // A pause with time left follows a state that had to be rescued.
-        while matches!(self.keeper.unit(name).state, UnitState::Pending | UnitState::Paused)
-            && !self.job.budget.is_draining()
-        {
-            attempts += 1;
-            let before = self.keeper.unit(name).state;
-            let state = match self.attempt(unit, approved).await {
-                Ok(UnitState::Paused) if attempts >= 3 && !self.job.budget.is_draining() => {
-                    UnitState::Failed(Code::ApplyFailed.error(
-                        "the state backend keeps failing",
-                        "What finished is in the state. Plan again once it works.",
-                    ))
-                }
-                Ok(state) => state,
-                Err(_) if self.job.budget.is_draining() && self.keeper.unit(name).state == before => before,
-                Err(error) => UnitState::Failed(self.job.masked(self.approved.checkout.in_unit(name, error))),
-            };
-            self.keeper.edit_unit(name, |log| log.state = state);
-        }
-        self.keeper.unit(name).state == UnitState::Applied
-    }
+struct UnitDriver<'d, 'a> {
+    driver: &'d Driver<'a>,
+    at: usize,
+    unit: &'a Unit,
+    checkout: &'a Checkout,
+}
 
-    async fn attempt(&self, unit: &Unit, approved: &Plan) -> Result<UnitState> {
-        let checkout = &self.approved.checkout;
-        let upstream = self.upstream(unit).await?;
-        let target = checkout.target(&unit.name, unit.engine_version.as_deref(), &upstream);
-        let (base, saved) = match &unit.plan_kind {
-            PlanKind::Saved(base) if self.keeper.unit(&unit.name).started.is_none() => (base.clone(), Some(approved)),
-            _ => {
-                let (base, objections) = self.plan_again(unit, approved, &target).await?;
-                if !objections.is_empty() {
-                    return Ok(UnitState::Unapproved(
-                        objections.iter().map(|line| self.job.log.secrets().mask(line)).collect(),
-                    ));
-                }
-                (base, None)
+impl Driver<'_> {
+    pub async fn carry_out_in_unit(&self, at: usize, effect: UnitEffect) -> Result<UnitInput> {
+        let opened = self.opened()?;
+        let unit = UnitDriver { driver: self, at, unit: &opened.manifest.units[at], checkout: &opened.checkout };
+        Ok(match effect {
+            UnitEffect::Replan { request, upstream, schemas_of, with_policies } => {
+                UnitInput::Replanned(catching(unit.replan(&request, &upstream, schemas_of, with_policies)).await)
             }
-        };
-        let session = Session::open(&checkout.cx, &target, Purpose::Apply).await?;
-        let result = self.check_and_apply(&session.root, unit, &base, saved).await;
-        session.close(matches!(result, Ok(UnitState::Applied))).await?;
-        result
-    }
-
-    /// Plans what is left, and says what of it is outside the approval.
-    async fn plan_again(&self, unit: &Unit, approved: &Plan, target: &Target<'_>) -> Result<(BaseState, Vec<String>)> {
-        let checkout = &self.approved.checkout;
-        self.job.log.say(format!("planning what is left of {}", unit.name));
-        if unit.is_deferred() && checkout.used_features.mocks {
-            Rendered::of(&checkout.cx, &unit.name, target.upstream)
-                .await?
-                .mocks
-                .refuse_use(&unit.name, target.upstream)?;
-        }
-        let request = self.keeper.read(|journal| what_is_left(&checkout.cx.request, journal, Some(&unit.name)));
-        let state = plan_into_files(checkout, target, &request, |_| {}).await?;
-        let json = checkout.unit_file(&unit.name, "plan.json");
-        let later = Plan::parse(&fs_err::read(&json)?, self.job.log.secrets())?;
-
-        let non_destructive = unit.is_deferred() && request.deferred == Some(Deferred::NonDestructive);
-        let mut objections = within::outside(approved, &self.keeper.unit(&unit.name).done(), &later, non_destructive);
-        objections.extend(guards::check(&request, [(unit.name.as_str(), &later)]).err().map(|error| error.cause));
-        if unit.is_deferred() {
-            let policies = self.policies.get_or_try_init(|| Policies::load(self.job, checkout)).await?;
-            objections.extend(policies::denial(&policies.evaluate(&json).await?).map(|error| error.cause));
-        }
-        Ok((BaseState::of(&state), objections))
-    }
-
-    /// `saved` is what the plan file must show, if it came in the bundle.
-    async fn check_and_apply(
-        &self,
-        root: &Root<'_>,
-        unit: &Unit,
-        base: &BaseState,
-        saved: Option<&Plan>,
-    ) -> Result<UnitState> {
-        let cx = &self.approved.checkout.cx;
-        let (file, backend) = (self.approved.checkout.unit_file(&unit.name, PLAN_FILE), root.backend());
-        if backend.is_local() && cx.state_home.is_none() {
-            return Err(terraform::local_state_refused());
-        }
-        root.set_types(base.types.iter().cloned());
-        let read_again = async {
-            let Some(saved) = saved else { return Ok(()) };
-            let shown = Plan::parse(&root.show(&file).await?, cx.log.secrets())?;
-            if shown == *saved { Ok(()) } else { Err(altered("the plan file differs from the plan that was reported")) }
-        };
-        let (state, (), lock) = tokio::try_join!(root.pull_state(&cx.shutdown), read_again, async {
-            Ok(backend.lock(&cx.aws).await.ok().flatten())
-        })?;
-        self.refuse_open_rescue(&backend, &state).await?;
-        if state.revision != base.revision {
-            return Err(stack::stale_plan("the state has changed", self.approved.manifest.created));
-        }
-        if let Some(lock) = lock {
-            return Err(Code::StateLocked.error(
-                format!("the state is locked: {lock}"),
-                format!("Nothing was applied. Repeat the apply when that holder is done. If it is dead, use `tfrelay unlock {}`.", lock.id),
-            ));
-        }
-        self.stack_recorded.get_or_try_init(|| self.record_stack()).await?;
-        if self.job.budget.is_draining() {
-            return Err(terraform::out_of_time("the apply"));
-        }
-
-        let earlier = self.keeper.unit(&unit.name);
-        self.keeper.edit_unit(&unit.name, |log| {
-            (log.state, log.started, log.lock_id) = (UnitState::Applying, Some(Timestamp::now()), None)
-        });
-        if let Err(error) = self.keeper.write().await {
-            self.keeper.edit_unit(&unit.name, |log| *log = earlier);
-            return Err(error);
-        }
-        let finished = self.run_terraform(root, &unit.name, &file).await?;
-        if !finished.status.success() {
-            return self.after_failure(root, unit, &finished, &state).await;
-        }
-        // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
-        let recorded = self
-            .job
-            .budget
-            .with_cleanup_timeout(async {
-                self.record_outputs(&unit.name, root.pull_state(&ShutdownSignals::none()).await?.outputs).await
-            })
-            .await;
-        Ok(recorded.map_or(UnitState::Paused, |()| UnitState::Applied))
-    }
-
-    async fn record_stack(&self) -> Result<()> {
-        if self.keeper.read(Journal::has_started) {
-            Ok(())
-        } else {
-            stack::record_start(self.job, &self.approved.manifest, &self.approved.bundle).await
-        }
+            UnitEffect::Prepare { upstream, types, show_plan_file, read_stack } => {
+                UnitInput::Prepared(catching(unit.prepare(&upstream, types, show_plan_file, read_stack)).await)
+            }
+            UnitEffect::OpenToInspect { upstream } => {
+                UnitInput::Finished(unit.open(&upstream, Purpose::Inspect).await.map(drop))
+            }
+            UnitEffect::StartTerraform(_permit) => UnitInput::Exited(unit.run_terraform().await?),
+            UnitEffect::ReadLock => UnitInput::LockRead(unit.read_lock().await),
+            UnitEffect::Inspect => {
+                // Reading the state also teaches the redactor the secrets that the apply has made.
+                let state = self.in_time(unit.session()?.root.pull_state(&ShutdownSignals::none())).await;
+                UnitInput::Inspected { state, lock: unit.read_lock().await }
+            }
+            UnitEffect::KeepUnsavedState => UnitInput::UnsavedStateKept(unit.keep_unsaved_state().await),
+            UnitEffect::SetOpenRescue(marker) => UnitInput::Finished(self.in_time(unit.set_open_rescue(marker)).await),
+            UnitEffect::PushUnsavedState { take_lock } => {
+                UnitInput::Finished(self.in_time(unit.push_unsaved_state(take_lock)).await)
+            }
+            UnitEffect::ForceUnlock { lock_id } => {
+                UnitInput::Finished(self.in_time(unit.session()?.root.force_unlock(&lock_id)).await)
+            }
+            UnitEffect::SaveOutputs(outputs) => {
+                let saved = UpstreamOutputs::current(outputs).noting_secrets(self.job.log.secrets());
+                UnitInput::Finished(
+                    self.in_time(self.job.store.write(&unit.outputs_key(&unit.unit.name), &saved)).await,
+                )
+            }
+            UnitEffect::SaveImports(text) => {
+                let key =
+                    layout::journal_file(self.run_id(), &format!("imports-{}.tf", digest::short(&unit.unit.name)));
+                let saved = self.in_time(self.job.store.put(&key, Body::Bytes(text.as_bytes()))).await;
+                UnitInput::ImportsSaved(saved.map(|()| self.job.store.location(&key)))
+            }
+            UnitEffect::CloseSession { success } => {
+                let session = self.sessions.borrow_mut().remove(&at).and_then(Rc::into_inner);
+                UnitInput::Finished(match session {
+                    Some(session) => session.close(success).await,
+                    None => Ok(()),
+                })
+            }
+        })
     }
 }
 
-/// The request without the replaces that have happened, in one unit or in any.
-pub fn what_is_left(request: &Request, journal: &Journal, unit: Option<&str>) -> Request {
-    let logs = journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| unit == *name));
-    let touched: Vec<&String> = logs.flat_map(|(_, log)| log.finished()).map(|step| &step.address).collect();
-    let mut request = request.clone();
-    request.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !touched.contains(&address)));
-    request
+impl<'a> UnitDriver<'_, 'a> {
+    fn session(&self) -> Result<Rc<Session<'a>>> {
+        self.driver.sessions.borrow().get(&self.at).cloned().ok_or_else(|| Error::internal("the unit has no session"))
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.checkout.unit_file(&self.unit.name, name)
+    }
+
+    fn outputs_key(&self, unit: &str) -> String {
+        layout::journal_file(self.driver.run_id(), &format!("outputs-{}.json", digest::short(unit)))
+    }
+
+    async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<String, Outputs>> {
+        let (job, mut all) = (self.driver.job, BTreeMap::new());
+        for (other, source) in self.unit.depends_on.iter().zip(sources) {
+            let outputs = match source {
+                OutputsFrom::ThisApply => {
+                    let (saved, _) = job.store.read_unless_damaged::<UpstreamOutputs>(&self.outputs_key(other)).await?;
+                    match saved {
+                        Some(saved) => saved.restoring_secrets(job.log.secrets()).outputs,
+                        // The state has them too.
+                        None => upstream::read_from_state(self.checkout, other, self.unit.tool).await?,
+                    }
+                }
+                OutputsFrom::State => upstream::read_from_state(self.checkout, other, self.unit.tool).await?,
+                OutputsFrom::Bundle => UpstreamOutputs::load(self.checkout, other)?.outputs,
+            };
+            all.insert(other.clone(), outputs);
+        }
+        Ok(all)
+    }
+
+    async fn open(&self, sources: &[OutputsFrom], purpose: Purpose) -> Result<Rc<Session<'a>>> {
+        let upstream = self.upstream(sources).await?;
+        let session = Rc::new(Session::of_unit(&self.checkout.cx, self.unit, &upstream, purpose).await?);
+        self.driver.sessions.borrow_mut().insert(self.at, session.clone());
+        Ok(session)
+    }
+
+    /// Off this thread, which other units' journal entries wait for.
+    async fn parse_plan(&self, json: Vec<u8>) -> Result<Plan> {
+        let secrets = self.checkout.cx.log.secrets().clone();
+        blocking(move || Plan::parse(&json, &secrets)).await
+    }
+
+    async fn replan(
+        &self,
+        request: &Request,
+        sources: &[OutputsFrom],
+        schemas_of: BTreeSet<String>,
+        with_policies: bool,
+    ) -> Result<Box<Replanned>> {
+        let Self { driver, unit, checkout, .. } = *self;
+        let upstream = self.upstream(sources).await?;
+        if unit.is_deferred() && checkout.used_features(unit.tool)?.mocks {
+            Rendered::of(&checkout.cx, &unit.name, &upstream).await?.mocks.refuse_use(&unit.name, &upstream)?;
+        }
+        let session = Session::of_unit(&checkout.cx, unit, &upstream, Purpose::Plan).await?;
+        let planned = async {
+            let state = plan_into_files(checkout, &session.root, &unit.name, request).await?;
+            if schemas_of.is_empty() {
+                return Ok((state, Schemas::default()));
+            }
+            let json = session.root.provider_schemas().await?;
+            Ok((state, blocking(move || Schemas::parse(&json, |kind| schemas_of.contains(kind))).await?))
+        };
+        let planned: Result<_> = planned.await;
+        session.close(planned.is_ok()).await?;
+        let ((state, schemas), json, mut policy_denial) = (planned?, self.file("plan.json"), None);
+        let plan = self.parse_plan(fs_err::read(&json)?).await?;
+        if with_policies {
+            let policies = driver.policies.get_or_try_init(|| Policies::load(driver.job, checkout)).await?;
+            policy_denial = policies::denial(&policies.evaluate(&json).await?);
+        }
+        Ok(Box::new(Replanned { plan, base: BaseState::from(&state), schemas, policy_denial }))
+    }
+
+    async fn prepare(
+        &self,
+        sources: &[OutputsFrom],
+        types: Vec<String>,
+        show_plan_file: bool,
+        read_stack: bool,
+    ) -> Result<Box<Prepared>> {
+        let (driver, cx) = (self.driver, &self.checkout.cx);
+        let stack = async {
+            if read_stack {
+                stack::read_to_replace(driver.job, driver.stack(), driver.run_id()).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        };
+        let (session, stack) = tokio::join!(self.open(sources, Purpose::Apply), stack);
+        let (session, stack) = (session?, stack?);
+        let root = &session.root;
+        if root.backend().is_local() && cx.state_home.is_none() {
+            return Err(terraform::local_state_refused());
+        }
+        root.set_types(types);
+        let plan_file = async {
+            if show_plan_file {
+                self.parse_plan(root.show(&self.file(PLAN_FILE)).await?).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        };
+        let lock = async { Ok(self.read_lock().await) };
+        let (state, plan_file, lock, open_rescue) =
+            tokio::try_join!(root.pull_state(&cx.shutdown), plan_file, lock, self.read_open_rescue())?;
+        Ok(Box::new(Prepared { stack, state, lock, plan_file, open_rescue }))
+    }
+
+    async fn run_terraform(&self) -> Result<Exit> {
+        let (session, job, label) = (self.session()?, self.driver.job, self.unit.tool.label(&self.unit.name));
+        let (mut has_invoked_actions, mut blames_configuration) = (false, false);
+        let on_event = |event: Event| {
+            has_invoked_actions |= matches!(event, Event::ActionStart);
+            blames_configuration |= event.error().is_some_and(|error| error.range.is_some() || error.address.is_some());
+            event.describe().into_iter().for_each(|line| job.log.say(label.clone() + &line));
+            event
+                .for_apply()
+                .into_iter()
+                .for_each(|event| self.driver.send(Input::Unit(self.at, UnitInput::Event(event))));
+        };
+        let root = &session.root;
+        let finished = root.apply(&self.file(PLAN_FILE), on_event).await;
+        let was_interrupted = finished.as_ref().is_ok_and(|finished| finished.interrupted);
+        Ok(Exit {
+            // Terraform dies of SIGINT only before it has set its handler, and so before it has begun.
+            was_killed: finished
+                .as_ref()
+                .is_ok_and(|it| it.status.signal().is_some_and(|signal| signal != Signal::SIGINT as i32)),
+            was_interrupted,
+            calls_were_cancelled: was_interrupted
+                && (root.has_direct_providers || job.budget.shutdown.stop.is_cancelled()),
+            blames_configuration,
+            has_invoked_actions,
+            has_unsaved_state: root.unsaved_state().exists(),
+            result: finished.and_then(|finished| match finished.status.success() {
+                true => Ok(()),
+                false => Err(root.failure(Code::ApplyFailed, "apply", &Finished { interrupted: false, ..finished })),
+            }),
+        })
+    }
+
+    async fn read_lock(&self) -> Lock {
+        // It holds no session, so that the unit can close meanwhile.
+        let backend = self.session().map(|session| session.root.backend());
+        let read = async { Ok(backend?.lock(&self.checkout.cx.aws).await) };
+        self.driver.in_time(read).await.unwrap_or_else(|error| Lock::Unreadable(error.cause))
+    }
+
+    fn marker_key(&self) -> Result<String> {
+        Ok(layout::open_rescue(&self.session()?.root.backend().state_id()))
+    }
+
+    async fn read_open_rescue(&self) -> Result<Option<StoredRescue>> {
+        let (store, key) = (&self.driver.job.store, self.marker_key()?);
+        let marker = store.read::<OpenRescue>(&key).await.map_err(|error| match error.code {
+            Code::UnsupportedFormat => Code::RescuePending.error(
+                format!("an earlier apply's state was rescued, and {}", error.cause),
+                "Check that the state holds what the copy under private/rescue/ does, then delete that file.",
+            ),
+            _ => error,
+        })?;
+        Ok(marker.map(|marker| StoredRescue {
+            marker_location: store.location(&key),
+            state_location: store.location(&marker.key),
+            marker,
+        }))
+    }
+
+    async fn set_open_rescue(&self, marker: Option<OpenRescue>) -> Result<()> {
+        let (store, key) = (&self.driver.job.store, self.marker_key()?);
+        match marker {
+            Some(marker) => store.write(&key, &marker).await,
+            None => store.delete(&key).await,
+        }
+    }
+
+    async fn keep_unsaved_state(&self) -> Result<UnsavedState> {
+        let (job, session) = (self.driver.job, self.session()?);
+        let bytes = fs_err::read(session.root.unsaved_state())?;
+        let key = layout::rescued_state(self.driver.run_id(), &session.root.backend().state_id());
+        let mut location = job.store.location(&key);
+        if self.driver.in_time(job.store.put(&key, Body::Bytes(&bytes))).await.is_err() {
+            // The last resort: outside the folders that are cleaned.
+            let kept = job.settings.work_dir.join(&key);
+            files::write_atomic(&kept, &bytes)?;
+            location = kept.display().to_string();
+        }
+        let addresses = State::parse(&bytes, job.log.secrets())?.ids.into_keys().collect();
+        Ok(UnsavedState { is_in_store: location == job.store.location(&key), key, location, addresses })
+    }
+
+    async fn push_unsaved_state(&self, take_lock: bool) -> Result<()> {
+        let session = self.session()?;
+        session.root.push_state(&session.root.unsaved_state(), take_lock).await?;
+        Ok(fs_err::remove_file(session.root.unsaved_state())?)
+    }
 }

@@ -78,9 +78,11 @@ async fn read_secret(aws: &aws::Aws, name: &str, reference: &str) -> Result<Stri
 /// Answers a job that does not exist. CodePipeline says so only to a caller that may answer.
 async fn answers_jobs(job: &Job, may_succeed: bool) -> Result<String> {
     let (pipeline, id) = (Pipeline::new(&job.aws).await, new_id());
-    pipeline.fail(&id, &Code::NotReady.error("a check by doctor", "Nothing.")).await?;
+    pipeline.fail(&id, &job.log.secrets().redact(Code::NotReady.error("a check by doctor", "Nothing."))).await?;
     if may_succeed {
-        pipeline.succeed(&id, &Outcome::bare(Status::Ready, "A check by doctor."), "").await?;
+        pipeline
+            .succeed(&id, &job.log.secrets().redact(Outcome::bare(Status::Ready, "A check by doctor.")), "")
+            .await?;
     }
     Ok("jobs can be answered".into())
 }

@@ -3,14 +3,15 @@
 mod record;
 
 pub(super) use record::DriftRecord;
+use tfrelay_core::format::stack::StackRecord;
 
 use super::{
     Job, JobContext, JobInput,
-    checkout::Checkout,
-    manifest::Manifest,
+    checkout::{Checkout, manifest_of},
+    discover,
     plan::{self, Progress, Purpose, RunIdentity},
     source::Source,
-    stack::{self, StackRecord},
+    stack,
 };
 use crate::{
     change::{Plan, warnings::WarningCode},
@@ -18,6 +19,7 @@ use crate::{
     error::{Code, Result},
     outcome::{Outcome, Status},
     request::Request,
+    store::layout,
     task::catching,
     text,
 };
@@ -49,7 +51,7 @@ pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<O
         return Ok(outcome);
     }
 
-    let found = catching(check_stack(context, &input, stack, has_source)).await.map_err(|error| job.masked(error));
+    let found = catching(check_stack(context, &input, stack, has_source)).await;
     let is_typo = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
     let is_no_verdict =
         found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
@@ -65,9 +67,11 @@ pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<O
 async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, has_source: bool) -> Result<Finding> {
     let job = context.job;
     let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
-    let record = StackRecord::read(job, stack).await?;
+    let record = match stack::last_apply(job, stack).await? {
+        Some(last) if last.is_under_way => return Ok(skipped()),
+        last => last.map(|last| last.record),
+    };
     match &record {
-        Some(record) if record.is_being_applied(job).await? => return Ok(skipped()),
         Some(record) if record.destroyed && !has_source => {
             return Ok(Outcome::bare(
                 Status::Clean,
@@ -81,8 +85,8 @@ async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, ha
     let finding =
         plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
     // An apply that began meanwhile makes half-made changes look like drift.
-    let run_id = |record: &Option<StackRecord>| record.as_ref().map(|record| record.run_id.clone());
-    if run_id(&StackRecord::read(job, stack).await?) == run_id(&record) { finding } else { Ok(skipped()) }
+    let started = stack::last_apply(job, stack).await?.map(|last| last.record.started);
+    if started == record.map(|record| record.started) { finding } else { Ok(skipped()) }
 }
 
 /// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
@@ -108,10 +112,13 @@ async fn plan_for_drift(
     (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
     let request = &checkout.cx.request;
 
-    let progress = if checkout.terragrunt { Some(plan::progress_key(context, request).await?) } else { None };
+    let units = discover::units(&checkout.cx).await?;
+    let progress = if units.len() > 1 { Some(plan::progress_key(context, request).await?) } else { None };
     let identity = RunIdentity { run_id: &super::new_id(), from_pipeline: false, revision };
     let mut planned =
-        match plan::plan_checkout(context, &checkout, request, identity, progress.as_deref(), Purpose::Drift).await? {
+        match plan::plan_checkout(context, &checkout, &units, request, identity, progress.as_deref(), Purpose::Drift)
+            .await?
+        {
             Progress::Complete(planned) => planned,
             Progress::Partial(outcome) => return Ok(outcome.into()),
         };
@@ -133,10 +140,11 @@ async fn last_applied(
     record: &StackRecord,
 ) -> Result<(Checkout, Option<String>)> {
     let zip = context.scratch.path("source.zip");
-    if !context.job.store.download(&record.source(stack), &zip).await? {
-        return Err(stack::unknown(context.job, stack).await);
+    if !context.job.store.download(&layout::stack_bundle(stack, &record.bundle_file), &zip).await? {
+        let cause = format!("the bundle of run {}, which {stack} last applied, is not in the store", record.run_id);
+        return Err(Code::SourceNotFound.error(cause, "Apply the stack again, or give a source."));
     }
-    let manifest = Manifest::of_bundle(&zip)?;
+    let manifest = manifest_of(&zip)?;
     let stored = Request { targets: None, ..manifest.request.clone() };
     let checkout = Checkout::from_bundle(context, &zip, &manifest, request.clone().over(&stored)).await?;
     checkout.forget_plans()?;

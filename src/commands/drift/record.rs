@@ -10,6 +10,7 @@ use crate::{
     commands::{Job, index},
     error::Result,
     outcome::{NONE, Outcome, Status},
+    redact::Redacted,
     store::layout,
     text,
 };
@@ -31,7 +32,7 @@ enum Condition {
 pub struct DriftRecord {
     pub checked: Timestamp,
     /// `None` if the last check failed.
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<Redacted<Outcome>>,
     pub drifted_since: Option<Timestamp>,
     scheduled_time: Option<String>,
     condition: Condition,
@@ -46,10 +47,10 @@ impl DriftRecord {
     pub async fn answer_to(job: &Job, stack: &str, scheduled: Option<&str>) -> Result<Option<Outcome>> {
         // A placeholder that nothing filled in would make every firing look like the first.
         let Some(time) = scheduled.filter(|time| time.parse::<Timestamp>().is_ok()) else { return Ok(None) };
-        let checks: Option<Self> = job.store.read(&layout::drift(stack)).await?;
+        let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
         Ok(checks
             .filter(|checks| checks.scheduled_time.as_deref() == Some(time) && checks.told == checks.condition)
-            .and_then(|checks| checks.outcome))
+            .and_then(|checks| checks.outcome.as_deref().cloned()))
     }
 }
 
@@ -86,7 +87,7 @@ pub async fn update(
             Condition::Failing => checks.drifted_since,
         };
         (checks.checked, checks.outcome, checks.scheduled_time) =
-            (now, result.clone().ok(), scheduled.map(str::to_owned));
+            (now, job.log.secrets().redact_result(result.clone()).ok(), scheduled.map(str::to_owned));
         checks.condition = condition.clone();
         if topic.is_some()
             && checks.told != condition
@@ -134,7 +135,7 @@ async fn publish(
     };
     let mut body = vec![format!("{headline}.")];
     match result {
-        Err(error) => body.push(text::shorten(&error.to_string(), 8000)),
+        Err(error) => body.push(text::shorten(&job.log.secrets().mask(&error.to_string()), 8000)),
         Ok(outcome) => {
             body.push(outcome.summary.clone());
             if outcome.status == Status::Drifted {
@@ -161,5 +162,7 @@ async fn publish(
         ("status", status.to_owned()),
         ("has_destroys", destroys.to_string()),
     ];
-    sns::publish(&job.aws, topic, &format!("tfrelay: {headline}"), &body.join("\n\n"), &attributes).await
+    let [subject, body] =
+        [format!("tfrelay: {headline}"), body.join("\n\n")].map(|text| job.log.secrets().redact(text));
+    sns::publish(&job.aws, topic, &subject, &body, &attributes).await
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tfrelay_core::format::journal::{Owner, Phase};
 
 use crate::{
-    commands::{Job, journal::Phase},
+    commands::Job,
     error::{Code, Result},
     outcome::{Outcome, Status},
     store::layout,
@@ -19,16 +21,16 @@ struct Claim {
 
 pub async fn once(job: &Job, run_id: &str, work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     let key = layout::plan_claim(run_id);
-    let ours = Claim { phase: Phase::Running(job.budget.owner(&job.id)) };
+    let ours = Claim { phase: Phase::Running(Owner::new(&job.id, job.budget.killed_at, Timestamp::now())) };
     let mut version = None;
     while job.store.swap(&key, &ours, version.as_deref()).await?.is_none() {
         version = loop {
             let Some((Claim { phase }, version)) = job.store.read_versioned(&key).await? else { break None };
             match phase {
                 Phase::Open => break Some(version),
-                Phase::Succeeded(outcome) => return Ok(outcome),
-                Phase::Failed(error) => return Err(error),
-                Phase::Running(owner) if !owner.may_be_alive() => {
+                Phase::Succeeded(outcome) => return Ok(Outcome::clone(&outcome)),
+                Phase::Failed(error) => return Err((*error).clone()),
+                Phase::Running(owner) if !owner.holds_lease(Timestamp::now()) => {
                     return Err(Code::Interrupted
                         .error("the function was killed while it planned; nothing was changed", "Retry the action."));
                 }
@@ -42,10 +44,9 @@ pub async fn once(job: &Job, run_id: &str, work: impl Future<Output = Result<Out
             }
         };
     }
-    let result = catching(work).await.map_err(|error| job.masked(error));
-    if let Err(error) =
-        job.budget.with_cleanup_timeout(job.store.write(&key, &Claim { phase: Phase::after(&result) })).await
-    {
+    let result = catching(work).await;
+    let claim = Claim { phase: Phase::of(job.log.secrets().redact_result(result.clone())) };
+    if let Err(error) = job.budget.with_cleanup_timeout(job.store.write(&key, &claim)).await {
         job.log.say(format!("the answer was not recorded for duplicate deliveries: {}", error.cause));
     }
     result

@@ -1,5 +1,10 @@
 //! Judging a finished plan: its warnings, and whether a guard or a policy refuses it.
 
+use tfrelay_core::format::{
+    manifest::{Manifest, PlanKind, Tool, Unit},
+    stack::StackRecord,
+};
+
 use crate::{
     change::{
         Plan,
@@ -10,9 +15,7 @@ use crate::{
     commands::{
         Job,
         checkout::Checkout,
-        manifest::{Manifest, PlanKind, Unit},
         policies::{self, Policies},
-        stack::StackRecord,
     },
     error::{Error, Result},
     request::items,
@@ -54,7 +57,7 @@ impl Planned {
                 }
                 _ => own = warnings::of(&plan, &graph),
             }
-            found.extend(in_unit(&manifest, unit, own));
+            found.extend(in_unit(unit, own));
             plans.push(plan);
             graphs.push(graph);
         }
@@ -76,7 +79,7 @@ impl Planned {
         let manifest = &self.manifest;
         for unit in manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
             let findings = policies.evaluate(&checkout.unit_file(&unit.name, "plan.json")).await?;
-            self.warnings.extend(in_unit(manifest, unit, findings));
+            self.warnings.extend(in_unit(unit, findings));
         }
         self.warnings.extend(removed_units(job, manifest).await?);
         self.refusal = guards::check(&manifest.request, manifest.unit_names().zip(&self.plans))
@@ -86,8 +89,8 @@ impl Planned {
     }
 }
 
-fn in_unit(manifest: &Manifest, unit: &Unit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {
-    let place = if manifest.terragrunt { format!("{}: ", unit.name) } else { String::new() };
+fn in_unit(unit: &Unit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {
+    let place = unit.tool.label(&unit.name);
     warnings.into_iter().map(move |warning| warning.code.says(place.clone() + &warning.message))
 }
 
@@ -104,8 +107,16 @@ fn hooks(units: &[Unit]) -> Option<Warning> {
 }
 
 async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>> {
-    let Some(stack) = manifest.request.stack.as_ref().filter(|_| manifest.terragrunt) else { return Ok(None) };
-    let applied = job.store.read::<StackRecord>(&layout::stack(stack)).await?.filter(|record| !record.destroyed);
+    let is_tree = manifest.units.iter().any(|unit| unit.tool == Tool::Terragrunt);
+    let Some(stack) = manifest.request.stack.as_ref().filter(|_| is_tree) else { return Ok(None) };
+    let (applied, version) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?;
+    if applied.is_none() && version.is_some() {
+        return Ok(Some(
+            WarningCode::RemovedUnit
+                .says(format!("The record of {stack} is damaged, so a removed unit would not be noticed.")),
+        ));
+    }
+    let applied = applied.filter(|record| !record.destroyed);
     let is_gone = |name: &String| manifest.units.iter().all(|unit| unit.name != *name);
     let gone: Vec<_> = applied.into_iter().flat_map(|record| record.units).filter(is_gone).collect();
     Ok((!gone.is_empty()).then(|| {

@@ -9,11 +9,12 @@ pub(super) mod upstream;
 
 use jiff::Timestamp;
 pub(super) use judge::{Planned, Purpose};
+use tfrelay_core::format::manifest::Manifest;
 
 use super::{
     Caller, JobContext, JobInput,
     checkout::{Checkout, unpack_off_thread},
-    manifest::Manifest,
+    discover::{self, FoundUnit},
     policies::Policies,
 };
 use crate::{
@@ -34,15 +35,16 @@ pub(super) async fn plan(context: &JobContext<'_>, input: JobInput) -> Result<Ou
 
 async fn plan_as(context: &JobContext<'_>, input: &JobInput, run_id: &str) -> Result<Outcome> {
     let checkout = Checkout::from_source(context, input).await?;
-    let progress = match (&input.run_id, checkout.terragrunt) {
-        (_, false) => None,
-        (Some(run_id), true) => Some(layout::plan_progress(run_id)),
-        (None, true) => Some(progress_key(context, &checkout.cx.request).await?),
+    let units = discover::units(&checkout.cx).await?;
+    let progress = match &input.run_id {
+        _ if units.len() == 1 => None,
+        Some(run_id) => Some(layout::plan_progress(run_id)),
+        None => Some(progress_key(context, &checkout.cx.request).await?),
     };
     fs_err::remove_file(context.scratch.path("source.zip"))?;
     let identity =
         RunIdentity { run_id, from_pipeline: context.job.caller == Caller::Pipeline, revision: input.revision.clone() };
-    plan_checkout(context, &checkout, &checkout.cx.request, identity, progress.as_deref(), Purpose::Approval)
+    plan_checkout(context, &checkout, &units, &checkout.cx.request, identity, progress.as_deref(), Purpose::Approval)
         .await?
         .publish(context, &checkout)
         .await
@@ -78,6 +80,7 @@ impl Progress {
 pub(super) async fn plan_checkout(
     context: &JobContext<'_>,
     checkout: &Checkout,
+    units: &[FoundUnit],
     request: &Request,
     identity: RunIdentity<'_>,
     progress: Option<&str>,
@@ -88,12 +91,16 @@ pub(super) async fn plan_checkout(
         Some(key) => job.store.download(key, &zip).await?,
         None => false,
     };
-    if resumed {
+    if let Some(key) = progress.filter(|_| resumed) {
         checkout.folder.empty()?;
-        unpack_off_thread(&zip, &checkout.folder.path, Origin::Bundle).await?;
+        if let Err(error) = unpack_off_thread(&zip, &checkout.folder.path, Origin::Bundle).await {
+            job.store.delete(key).await?;
+            let cause = format!("the units that were planned so far cannot be read, and are dropped: {}", error.cause);
+            return Err(error.code.error(cause, "Plan again."));
+        }
     }
     let (planning, policies) =
-        tokio::join!(units::plan_all(job, checkout, request, purpose), Policies::load(job, checkout));
+        tokio::join!(units::plan_all(job, checkout, units, request, purpose), Policies::load(job, checkout));
     if let Some(key) = progress {
         if let Some(planning) = planning.as_ref().ok().filter(|planning| planning.left > 0 && planning.advanced) {
             checkout.pack(&zip).await?;
@@ -122,7 +129,6 @@ pub(super) async fn plan_checkout(
         path: checkout.folder.path.clone(),
         state_home: checkout.cx.state_home.clone(),
         request: request.clone(),
-        terragrunt: checkout.terragrunt,
         units: planning.units,
         masked: None,
     };

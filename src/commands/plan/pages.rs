@@ -1,11 +1,10 @@
 //! What reviewers are shown of a plan. Plan publishes it, and apply renders it again to compare.
 
+use tfrelay_core::format::manifest::{Manifest, PlanKind, Unit};
+
 use super::{Planned, Purpose};
 use crate::{
-    commands::{
-        Job,
-        manifest::{Manifest, PlanKind, Unit},
-    },
+    commands::Job,
     error::Result,
     outcome::{NONE, Outcome, Status},
     redact::Redactor,

@@ -1,18 +1,18 @@
 //! Storing a finished plan's bundle and reports.
 
 use futures_util::future::try_join_all;
+use tfrelay_core::format::{
+    self,
+    manifest::{self, PlanKind, Tool},
+};
 
 use super::{Planned, pages::Pages};
 use crate::{
-    commands::{
-        JobContext,
-        checkout::Checkout,
-        manifest::{self, PlanKind},
-    },
+    commands::{JobContext, checkout::Checkout},
     digest,
     error::{Error, Result},
     outcome::Outcome,
-    store::{Body, Condition, document, layout},
+    store::{Body, Condition, layout},
 };
 
 impl Planned {
@@ -22,7 +22,7 @@ impl Planned {
         self.manifest.masked = Some(masked);
         let (run_id, plan_text, mut digest) = (&self.manifest.run_id, self.plan_text(checkout)?, None);
         if has_bundle {
-            fs_err::write(checkout.folder.path.join(manifest::NAME), document::encode(&self.manifest)?)?;
+            fs_err::write(checkout.folder.path.join(manifest::NAME), format::encode(&self.manifest)?)?;
             checkout.pack(&bundle).await?;
             digest = Some(digest::of_file_off_thread(&bundle).await?);
         }
@@ -30,7 +30,7 @@ impl Planned {
         let Pages { summary, texts } = self.pages(report, digest.as_deref(), &report_url)?;
         let pages: Vec<_> = texts.into_iter().chain([("plan.txt", plan_text)]).collect();
 
-        let json = document::encode(&summary)?;
+        let json = format::encode(&summary)?;
         let mut objects: Vec<_> =
             pages.iter().map(|(name, page)| (layout::report(run_id, name), Body::Bytes(page.as_bytes()))).collect();
         objects.push((layout::summary(run_id), Body::Bytes(&json)));
@@ -46,7 +46,7 @@ impl Planned {
     fn plan_text(&self, checkout: &Checkout) -> Result<String> {
         let mut whole = String::new();
         for unit in self.manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
-            if self.manifest.terragrunt {
+            if unit.tool == Tool::Terragrunt {
                 whole += &format!(
                     "\n=== {}{} ===\n",
                     unit.name,

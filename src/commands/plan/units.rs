@@ -2,11 +2,15 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tfrelay_core::format::{
+    self,
+    manifest::{BaseState, PlanKind, Tool, Unit},
+};
 
 use super::{
     Purpose,
@@ -16,14 +20,14 @@ use crate::{
     commands::{
         Job,
         checkout::Checkout,
-        manifest::{BaseState, PlanKind, Unit},
+        discover::{self, FoundUnit},
         order,
     },
     error::{Code, Result},
     files,
     request::Request,
-    store::document,
     terraform::{
+        Root,
         session::{self, Session, Target},
         state::State,
         terragrunt::Rendered,
@@ -50,19 +54,35 @@ struct Finished {
     unit: Unit,
 }
 
-pub async fn plan_all(job: &Job, checkout: &Checkout, request: &Request, purpose: Purpose) -> Result<Planning> {
-    let needs = checkout.units().await?;
-    let sorted = order::sorted(&needs)?;
+pub async fn plan_all(
+    job: &Job,
+    checkout: &Checkout,
+    found: &[FoundUnit],
+    request: &Request,
+    purpose: Purpose,
+) -> Result<Planning> {
+    let by_name: BTreeMap<_, _> = found.iter().map(|unit| (unit.name.as_str(), unit)).collect();
     let finished = |name: &str| {
-        document::decode::<Finished>(name, &fs_err::read(checkout.unit_file(name, "unit.json")).ok()?).ok()
+        let done: Finished = format::decode(name, &fs_err::read(checkout.unit_file(name, "unit.json")).ok()?).ok()?;
+        // Release 0.1.0 recorded neither.
+        Some(Finished {
+            unit: Unit { tool: by_name[name].tool, after: by_name[name].after.clone(), ..done.unit },
+            ..done
+        })
     };
+    let all_finished = || found.iter().filter_map(|unit| finished(&unit.name));
     // A caller goes on at once or has given up, but a scheduled check goes on only at its next firing.
     let kept_for = jiff::SignedDuration::from_hours(if purpose == Purpose::Drift { 7 * 24 } else { 3 });
-    if sorted.iter().filter_map(|name| finished(name)).any(|earlier| earlier.at + kept_for < Timestamp::now()) {
+    if all_finished().any(|earlier| earlier.at + kept_for < Timestamp::now()) {
         checkout.forget_plans()?;
     }
-    for name in needs.values().flatten().filter(|name| !needs.contains_key(*name)).collect::<BTreeSet<_>>() {
-        UpstreamOutputs::current(upstream::read_outside(checkout, name).await?).save(checkout, name)?;
+    // Reading an earlier invocation's plans teaches this one their secrets.
+    all_finished().try_for_each(|earlier| checkout.plan_of(&earlier.unit).map(drop))?;
+    let dependencies = found.iter().flat_map(|unit| unit.depends_on.iter().map(|name| (name, unit.tool)));
+    for (name, tool) in
+        dependencies.filter(|(name, _)| !by_name.contains_key(name.as_str())).collect::<BTreeMap<_, _>>()
+    {
+        UpstreamOutputs::current(upstream::read_from_state(checkout, name, tool).await?).save(checkout, name)?;
     }
 
     // A destroy and a drift check look at what exists, so no unit waits for another's new outputs.
@@ -70,7 +90,7 @@ pub async fn plan_all(job: &Job, checkout: &Checkout, request: &Request, purpose
         checkout,
         request,
         looks_ahead: purpose == Purpose::Approval && !request.destroys(),
-        lists_hooks: purpose == Purpose::Approval && checkout.used_features.hooks,
+        lists_hooks: purpose == Purpose::Approval,
     };
     let (failures, advanced) = (RefCell::new(Vec::new()), Cell::new(false));
     let plan_one = async |name: &str| {
@@ -82,20 +102,19 @@ pub async fn plan_all(job: &Job, checkout: &Checkout, request: &Request, purpose
         }
         job.log.say(format!("planning {name}"));
         let at = Timestamp::now();
-        let result = planner.plan(name, &needs[name]).await.and_then(|unit| {
-            Ok(files::write_atomic(&checkout.unit_file(name, "unit.json"), &document::encode(&Finished { at, unit })?)?)
+        let result = planner.plan(by_name[name]).await.and_then(|unit| {
+            Ok(files::write_atomic(&checkout.unit_file(name, "unit.json"), &format::encode(&Finished { at, unit })?)?)
         });
         advanced.set(advanced.get() || result.is_ok());
-        result.map_err(|error| failures.borrow_mut().push(checkout.in_unit(name, error))).is_ok()
+        result.map_err(|error| failures.borrow_mut().push(by_name[name].tool.in_unit(name, error))).is_ok()
     };
-    order::each(&needs, order::at_once(job), plan_one).await;
+    order::each(&discover::graph_of(found), order::at_once(job), plan_one).await;
     if let Some(error) = failures.into_inner().into_iter().find(|error| error.code != Code::TimedOut || !advanced.get())
     {
         return Err(error);
     }
-    let (starts, units): (Vec<_>, Vec<_>) =
-        sorted.iter().filter_map(|name| finished(name)).map(|done| (done.at, done.unit)).unzip();
-    Ok(Planning { left: needs.len() - units.len(), units, advanced: advanced.get(), started: starts.into_iter().min() })
+    let (starts, units): (Vec<_>, Vec<_>) = all_finished().map(|done| (done.at, done.unit)).unzip();
+    Ok(Planning { left: found.len() - units.len(), units, advanced: advanced.get(), started: starts.into_iter().min() })
 }
 
 struct Planner<'a> {
@@ -106,15 +125,16 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    async fn plan(&self, name: &str, needs: &BTreeSet<String>) -> Result<Unit> {
-        let checkout = self.checkout;
+    async fn plan(&self, found: &FoundUnit) -> Result<Unit> {
+        let (checkout, name, needs, tool) = (self.checkout, found.name.as_str(), &found.depends_on, found.tool);
+        let used_features = checkout.used_features(tool)?;
         let upstream_outputs = needs
             .iter()
             .map(|other| Ok((other.clone(), UpstreamOutputs::load(checkout, other)?)))
             .collect::<Result<BTreeMap<_, _>>>()?;
         let deferred = upstream_outputs.values().any(|planned_outputs| planned_outputs.unsettled);
-        let (mut rendered, may_use_mocks) = (Rendered::default(), checkout.used_features.mocks && !needs.is_empty());
-        if may_use_mocks || self.lists_hooks {
+        let (mut rendered, may_use_mocks) = (Rendered::default(), used_features.mocks && !needs.is_empty());
+        if may_use_mocks || (self.lists_hooks && used_features.hooks) {
             match Rendered::of(&checkout.cx, name, &upstream::outputs_of(&upstream_outputs)).await {
                 Ok(found) => rendered = found,
                 Err(error) if !deferred => return Err(error),
@@ -130,27 +150,34 @@ impl Planner<'_> {
 
         let mut unit = Unit {
             name: name.to_owned(),
-            depends_on: needs.iter().cloned().collect(),
+            tool,
+            depends_on: needs.clone(),
+            after: found.after.clone(),
             engine_version: None,
             hooks,
-            plan_kind: PlanKind::Previewed { stand_ins },
+            plan_kind: PlanKind::Unseen { why: String::new() },
         };
         let mut declared_outputs = Vec::new();
-        let target = checkout.target(name, None, &outputs);
-        let planned = plan_into_files(checkout, &target, self.request, |root| {
-            unit.engine_version = Some(root.engine.version.to_string());
-            declared_outputs = root.declared_outputs().to_vec();
-        });
+        let planned = async {
+            let target = Target { name, tool, version: None, upstream: &outputs };
+            let session = Session::open(&checkout.cx, &target, session::Purpose::Plan).await?;
+            unit.engine_version = Some(session.root.engine.version.to_string());
+            declared_outputs = session.root.declared_outputs().to_vec();
+            let planned = plan_into_files(checkout, &session.root, name, self.request).await;
+            session.close(planned.is_ok()).await?;
+            planned
+        };
         let planned_outputs = match planned.await {
             Ok(state) => {
-                if deferred {
+                unit.plan_kind = if deferred {
                     // A plan made on stand-ins must never be applied, so it is not kept.
                     fs_err::remove_file(checkout.unit_file(name, PLAN_FILE))?;
+                    PlanKind::Previewed { stand_ins, revision: Some(state.revision.clone()) }
                 } else {
-                    unit.plan_kind = PlanKind::Saved(BaseState::of(&state));
-                }
+                    PlanKind::Saved(BaseState::from(&state))
+                };
                 // Only a unit of a tree has dependents.
-                if self.looks_ahead && checkout.terragrunt {
+                if self.looks_ahead && tool == Tool::Terragrunt {
                     UpstreamOutputs::planned(&checkout.plan_of(&unit)?, state.outputs, deferred)?
                 } else {
                     UpstreamOutputs::current(state.outputs)
@@ -169,29 +196,11 @@ impl Planner<'_> {
     }
 }
 
-impl BaseState {
-    pub fn of(state: &State) -> Self {
-        Self {
-            revision: state.revision.clone(),
-            types: state.types.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect(),
-        }
-    }
-}
-
 /// Writes the unit's plan, its JSON, its text and its graph, and returns the state that it starts from.
-pub async fn plan_into_files(
-    checkout: &Checkout,
-    target: &Target<'_>,
-    request: &Request,
-    opened: impl FnOnce(&crate::terraform::Root<'_>),
-) -> Result<State> {
-    let file = |name| checkout.unit_file(target.name, name);
+pub async fn plan_into_files(checkout: &Checkout, root: &Root<'_>, unit: &str, request: &Request) -> Result<State> {
+    let file = |name| checkout.unit_file(unit, name);
     fs_err::create_dir_all(file(""))?;
-    let session = Session::open(&checkout.cx, target, session::Purpose::Plan).await?;
-    opened(&session.root);
-    let planned = session.root.plan(request, &file(PLAN_FILE)).await;
-    session.close(planned.is_ok()).await?;
-    let planned = planned?;
+    let planned = root.plan(request, &file(PLAN_FILE)).await?;
     // The text ends with advice to run `terraform apply` on a file that nobody will have.
     let text = planned
         .text

@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::to_raw_value};
+use tfrelay_core::format::{self, manifest::Tool};
 
 use crate::{
-    change::{Plan, value::Val},
+    change::{
+        Plan,
+        value::{Val, parse_bounded},
+    },
     commands::checkout::Checkout,
     error::{Code, Error, Result},
     files,
-    store::document,
+    redact::{Masked, Secrets},
     terraform::{
-        session::{Purpose, Session},
+        session::{Purpose, Session, Target},
         state::{Output, Outputs},
         terragrunt::Mocks,
     },
@@ -29,6 +33,9 @@ pub struct UpstreamOutputs {
     pub unknown: Vec<String>,
     /// Whether they will differ once the unit is applied.
     pub unsettled: bool,
+    /// The secrets in them, whether or not an output is marked as sensitive.
+    #[serde(default)]
+    masked: Masked,
 }
 
 impl UpstreamOutputs {
@@ -46,21 +53,38 @@ impl UpstreamOutputs {
             }
             unknown.extend((*change.after.unmarked() == Val::Unknown).then(|| change.name.clone()));
         }
-        Ok(Self { outputs, unknown, unsettled: is_preview || plan.changes_outputs() })
+        Ok(Self { outputs, unknown, unsettled: is_preview || plan.changes_outputs(), masked: Masked::default() })
     }
 
     /// For a unit that could not be planned: only its outputs' names are known.
     pub fn names_only(names: &[String]) -> Result<Self> {
         let outputs = names.iter().map(|name| Ok((name.clone(), output(&STAND_IN.into())?))).collect::<Result<_>>()?;
-        Ok(Self { outputs, unknown: names.to_vec(), unsettled: true })
+        Ok(Self { outputs, unknown: names.to_vec(), unsettled: true, masked: Masked::default() })
     }
 
-    pub fn save(&self, checkout: &Checkout, unit: &str) -> Result<()> {
-        Ok(files::write_atomic(&checkout.unit_file(unit, "offer.json"), &document::encode(self)?)?)
+    /// Before they are stored for an invocation that has not seen where they came from.
+    pub fn noting_secrets(self, secrets: &Secrets) -> Self {
+        let values = || self.outputs.values().map(|output| parse_bounded(&output.value));
+        let ((), masked) =
+            secrets.redactor().recording(|redactor| values().for_each(|value| drop(redactor.json(&value))));
+        Self { masked, ..self }
+    }
+
+    pub fn restoring_secrets(self, secrets: &Secrets) -> Self {
+        let sensitive = self.outputs.values().filter(|output| output.sensitive);
+        sensitive.for_each(|output| secrets.learn_json(&parse_bounded(&output.value)));
+        secrets.restore(&self.masked);
+        self
+    }
+
+    pub fn save(self, checkout: &Checkout, unit: &str) -> Result<()> {
+        let bytes = format::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
+        Ok(files::write_atomic(&checkout.unit_file(unit, "offer.json"), &bytes)?)
     }
 
     pub fn load(checkout: &Checkout, unit: &str) -> Result<Self> {
-        document::decode(unit, &fs_err::read(checkout.unit_file(unit, "offer.json"))?)
+        let loaded: Self = format::decode(unit, &fs_err::read(checkout.unit_file(unit, "offer.json"))?)?;
+        Ok(loaded.restoring_secrets(checkout.cx.log.secrets()))
     }
 }
 
@@ -115,8 +139,8 @@ fn output(value: &Value) -> Result<Output> {
     })
 }
 
-/// Reads the outputs of a unit outside the run, which is never applied.
-pub async fn read_outside(checkout: &Checkout, unit: &str) -> Result<Outputs> {
+/// Reads a unit's outputs as they are now. It may lie outside the run.
+pub async fn read_from_state(checkout: &Checkout, unit: &str, tool: Tool) -> Result<Outputs> {
     let not_applied = |why: &str| {
         Code::DependencyNotApplied.error(
             format!("{unit} is a dependency outside dir, and {why}"),
@@ -126,8 +150,8 @@ pub async fn read_outside(checkout: &Checkout, unit: &str) -> Result<Outputs> {
     if !checkout.cx.tree.join(unit).is_dir() {
         return Err(not_applied("is not in the source"));
     }
-    let none = BTreeMap::new();
-    let session = Session::open(&checkout.cx, &checkout.target(unit, None, &none), Purpose::ReadOutputs).await?;
+    let target = Target { name: unit, tool, version: None, upstream: &BTreeMap::new() };
+    let session = Session::open(&checkout.cx, &target, Purpose::ReadOutputs).await?;
     let state = session.root.pull_state(&checkout.cx.shutdown).await?;
     session.close(true).await?;
     if state.revision == Default::default() { Err(not_applied("has no state")) } else { Ok(state.outputs) }

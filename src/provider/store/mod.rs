@@ -11,6 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tfrelay_core::format;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -28,7 +29,7 @@ use crate::{
     log::Log,
     request::EngineKind,
     store::{
-        Store, document,
+        Store,
         layout::FunctionKind,
         unpack::{Origin, unpack},
     },
@@ -93,7 +94,7 @@ impl ProviderStore {
     }
 
     fn local_record(&self, name: &str) -> Option<Record> {
-        document::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
+        format::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
     }
 
     /// A cache that cannot be read only costs time.
@@ -212,7 +213,7 @@ impl ProviderStore {
     }
 
     fn write_record(&self, name: &str, record: &Record) -> Result<()> {
-        Ok(files::write_atomic(&self.disk.path(name), &document::encode(record)?)?)
+        Ok(files::write_atomic(&self.disk.path(name), &format::encode(record)?)?)
     }
 
     /// Remembers a package, and stores it while the job goes on.

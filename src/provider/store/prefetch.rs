@@ -1,12 +1,8 @@
 //! Fetching what the last job of its kind used, before the source says what this one needs.
+use tfrelay_core::format;
 
 use super::ProviderStore;
-use crate::{
-    digest, files,
-    provider::lock_file::LockFile,
-    request::EngineKind,
-    store::{Body, document},
-};
+use crate::{digest, files, provider::lock_file::LockFile, request::EngineKind, store::Body};
 use tokio_util::task::AbortOnDropHandle;
 
 impl ProviderStore {
@@ -32,7 +28,7 @@ impl ProviderStore {
 
     pub(super) async fn record_for_prefetch(&self, purpose: &str) {
         let (name, used) = (Self::prefetch_list_name(purpose), self.install_lock.lock().await.clone());
-        if let Ok(hint) = document::encode(&used)
+        if let Ok(hint) = format::encode(&used)
             && fs_err::read(self.disk.path(&name)).ok().as_ref() != Some(&hint)
             && (used.pins.is_empty() || self.store.put(&self.key(&name), Body::Bytes(&hint)).await.is_ok())
         {

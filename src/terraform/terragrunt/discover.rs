@@ -1,52 +1,57 @@
 //! The graph of units, as Terragrunt finds it.
 
-use super::{CONFIG, command, failure};
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use tfrelay_core::graph::{UnitGraph, dependency_cycle};
+
+use super::{CONFIG, command, failure, from_top};
 use crate::{
-    error::{Code, Error, Result},
+    error::{Code, Result},
     request::relative_path,
     terraform::{Context, process},
 };
-use serde::Deserialize;
-use std::collections::{BTreeMap, BTreeSet};
 
-/// Each unit under `dir` with the units that it depends on, as paths from the top of the source.
-pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>> {
-    #[derive(Deserialize)]
-    struct Found {
-        #[serde(rename = "type")]
-        kind: String,
-        path: String,
-        #[serde(default)]
-        dependencies: Vec<String>,
-        #[serde(default)]
-        include: BTreeMap<String, String>,
-        #[serde(default)]
-        exclude: serde_json::Value,
-    }
-    let dir = cx.request.dir();
-    let find = async |only: &str, flags: &[&str]| {
-        let mut find = command(cx, &cx.tree.join(dir)).await?;
-        find.args(["find", "--json"]).args(flags).args((!only.is_empty()).then(|| format!("--filter=./{only}")));
-        let finished = process::run(find, &cx.shutdown).await?;
-        serde_json::from_slice::<Vec<Found>>(&finished.stdout)
-            .ok()
-            .filter(|_| finished.status.success())
-            .ok_or_else(|| failure(&finished))
-    };
-    let details = ["--dependencies", "--include", "--exclude"];
-    let (all, mut found) = tokio::try_join!(find("", &[]), find("", &details))?;
+#[derive(Deserialize)]
+struct Found {
+    #[serde(rename = "type")]
+    kind: String,
+    path: String,
+    #[serde(default)]
+    dependencies: Vec<String>,
+    #[serde(default)]
+    include: BTreeMap<String, String>,
+    #[serde(default)]
+    exclude: serde_json::Value,
+}
+
+async fn find(cx: &Context, dir: &str, only: &str, flags: &[&str]) -> Result<Vec<Found>> {
+    let mut find = command(cx, &cx.tree.join(dir)).await?;
+    find.args(["find", "--json"]).args(flags).args((!only.is_empty()).then(|| format!("--filter=./{only}")));
+    let finished = process::run(find, &cx.shutdown).await?;
+    serde_json::from_slice(&finished.stdout)
+        .ok()
+        .filter(|_| finished.status.success())
+        .ok_or_else(|| failure(&finished))
+}
+
+/// Each unit under `dir` with those that it depends on, as paths from the top of the source. Then those of them
+/// that Terragrunt would run.
+pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>)> {
+    let (dir, details) = (cx.request.dir(), ["--dependencies", "--include", "--exclude"]);
+    let (all, mut found) = tokio::try_join!(find(cx, dir, "", &[]), find(cx, dir, "", &details))?;
     // Terragrunt leaves out the units of a cycle and their dependents, and still succeeds. Asked
     // about each alone, it gives the edges from which the cycle can be named.
     let listed: BTreeSet<_> = found.iter().map(|unit| unit.path.clone()).collect();
     for unit in all.iter().filter(|unit| !listed.contains(&unit.path)) {
-        let alone = find(&unit.path, &details).await?.into_iter().find(|other| other.path == unit.path);
+        let alone = find(cx, dir, &unit.path, &details).await?.into_iter().find(|other| other.path == unit.path);
         found.push(alone.ok_or_else(|| dependency_cycle([&unit.path].into()))?);
     }
 
-    let from_top = |path: &str| super::from_top(&cx.tree, dir, path);
+    let from_top = |path: &str| from_top(&cx.tree, dir, path);
     let included: BTreeSet<_> =
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
-    let mut units = BTreeMap::new();
+    let (mut graph, mut to_run) = (UnitGraph::default(), BTreeSet::new());
     for unit in &found {
         let Some(name) = from_top(&unit.path) else { continue };
         if unit.kind != "unit" {
@@ -61,15 +66,19 @@ pub async fn discover(cx: &Context) -> Result<BTreeMap<String, BTreeSet<String>>
                 .any(|action| ["all", "all_except_output", "plan", "apply"].iter().any(|name| action == name));
         // A file that others include is a root, whatever its name.
         if !excluded && !relative_path(&name, CONFIG).is_some_and(|file| included.contains(&file)) {
-            units.insert(name, unit.dependencies.iter().filter_map(|path| from_top(path)).collect());
+            to_run.insert(name.clone());
         }
+        graph.0.insert(name, unit.dependencies.iter().filter_map(|path| from_top(path)).collect());
     }
-    Ok(units)
+    Ok((graph, to_run))
 }
 
-pub fn dependency_cycle<T: AsRef<str>>(members: BTreeSet<T>) -> Error {
-    Code::DependencyCycle.error(
-        format!("these units depend on each other: {}", crate::text::list(members, 50)),
-        "Remove one of the dependencies between them.",
-    )
+/// Of a unit outside `dir`. None, if the source does not have it.
+pub async fn dependencies_of(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
+    if !cx.tree.join(unit).join(CONFIG).is_file() {
+        return Ok(BTreeSet::new());
+    }
+    let found = find(cx, unit, "", &["--dependencies"]).await?.into_iter().find(|found| found.path == ".");
+    let found = found.ok_or_else(|| dependency_cycle([unit].into()))?;
+    Ok(found.dependencies.iter().filter_map(|path| from_top(&cx.tree, unit, path)).collect())
 }

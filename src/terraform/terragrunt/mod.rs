@@ -6,7 +6,7 @@ mod rendered;
 pub mod shim;
 mod wrapper;
 
-pub use discover::{dependency_cycle, discover};
+pub use discover::{dependencies_of, discover};
 pub use mocks::Mocks;
 pub use rendered::{Rendered, UsedFeatures};
 pub(super) use wrapper::{EngineCall, Wrapper};

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Asking costs half a second a unit, which a tree that mentions neither is spared.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct UsedFeatures {
     pub mocks: bool,
     pub hooks: bool,

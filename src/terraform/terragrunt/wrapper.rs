@@ -52,7 +52,7 @@ pub struct Wrapper<'a> {
     pub printed: Vec<u8>,
     engine: Engine,
     /// What to tell Terragrunt of other units' outputs, in place of reading their state.
-    outputs: &'a BTreeMap<String, Outputs>,
+    outputs: BTreeMap<String, Outputs>,
     listener: UnixListener,
     running: AbortOnDropHandle<Result<Finished>>,
     _shim: tempfile::TempDir,
@@ -63,7 +63,7 @@ impl<'a> Wrapper<'a> {
         cx: &'a Context,
         unit: &str,
         args: &[&str],
-        outputs: &'a BTreeMap<String, Outputs>,
+        outputs: &BTreeMap<String, Outputs>,
     ) -> Result<Self> {
         let engine = cx.tools.engine(cx.request.engine(), &[]).await?;
         let shim = tempfile::Builder::new().prefix("s").tempdir_in(&cx.tmp)?;
@@ -80,7 +80,17 @@ impl<'a> Wrapper<'a> {
         let shutdown = ShutdownSignals { kill: cx.shutdown.kill.clone(), ..ShutdownSignals::none() };
         let running = AbortOnDropHandle::new(tokio::spawn(async move { process::run(run, &shutdown).await }));
         let command = args.iter().skip_while(|arg| **arg != "--").nth(1).copied().unwrap_or_default().to_owned();
-        Ok(Self { cx, unit, command, printed: Vec::new(), engine, outputs, listener, running, _shim: shim })
+        Ok(Self {
+            cx,
+            unit,
+            command,
+            printed: Vec::new(),
+            engine,
+            outputs: outputs.clone(),
+            listener,
+            running,
+            _shim: shim,
+        })
     }
 
     /// The unit's next `init` or main command (Terragrunt spells `apply -destroy` as `destroy`),

@@ -1,7 +1,5 @@
 //! One resource's attributes, before and after.
 
-use std::time::Duration;
-
 use similar::{ChangeTag, TextDiff};
 
 use crate::{
@@ -98,7 +96,7 @@ fn by_line(old: &Val, new: &Val, redactor: &Redactor) -> Vec<(&'static str, Clea
     if old == new || !(old.trim_end().contains('\n') || new.trim_end().contains('\n')) {
         return Vec::new();
     }
-    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(&old, &new);
+    let diff = TextDiff::from_lines(&old, &new);
     let mut lines = Vec::new();
     for group in diff.grouped_ops(3) {
         if group.first().is_some_and(|first| first.old_range().start > 0) {

@@ -26,7 +26,18 @@ pub struct Row {
 pub struct Cell {
     pub status: String,
     pub at: Timestamp,
+    /// Of an apply, as its stack's record has it.
+    pub started: Option<Timestamp>,
     pub link: Option<String>,
+}
+
+impl Row {
+    /// The earlier of two applies may be the later to say how it ended.
+    pub fn note_apply(&mut self, cell: Cell) {
+        if self.apply.as_ref().is_none_or(|shown| shown.started <= cell.started) {
+            self.apply = Some(cell);
+        }
+    }
 }
 
 impl Cell {

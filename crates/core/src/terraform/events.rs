@@ -2,6 +2,11 @@
 
 use serde::Deserialize;
 
+use crate::{
+    apply::{ApplyEvent, StepProgress},
+    change::Action,
+};
+
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
@@ -19,6 +24,7 @@ pub enum Event {
     ApplyErrored {
         hook: Hook,
     },
+    ActionStart,
     Diagnostic {
         diagnostic: Diagnostic,
     },
@@ -60,6 +66,38 @@ pub struct Range {
 #[derive(Deserialize)]
 pub struct Position {
     pub line: u64,
+}
+
+impl Event {
+    pub fn error(&self) -> Option<&Diagnostic> {
+        if let Self::Diagnostic { diagnostic } = self { diagnostic.is_error().then_some(diagnostic) } else { None }
+    }
+
+    /// Only an address and an action: an apply can make secrets that nobody knows yet.
+    pub fn describe(&self) -> Option<String> {
+        let (hook, word) = match self {
+            Self::ApplyStart { hook } => (hook, "started"),
+            Self::ApplyProgress { hook } => (hook, "still running"),
+            Self::ApplyComplete { hook } => (hook, "finished"),
+            Self::ApplyErrored { hook } => (hook, "failed"),
+            _ => return None,
+        };
+        Some(format!("{}: {} {word}", hook.resource.addr, hook.action))
+    }
+
+    pub fn for_apply(self) -> Option<ApplyEvent> {
+        let (hook, progress) = match self {
+            Self::PlannedChange => return Some(ApplyEvent::PlannedChange),
+            Self::ApplyStart { hook } => (hook, StepProgress::Started),
+            Self::ApplyComplete { hook } => (hook, StepProgress::Finished),
+            Self::ApplyErrored { hook } => (hook, StepProgress::Errored),
+            _ => return None,
+        };
+        let action = [Action::Create, Action::Update, Action::Delete]
+            .into_iter()
+            .find(|action| action.as_str() == hook.action)?;
+        Some(ApplyEvent::Step { address: hook.resource.addr, action, id: hook.id_value, progress })
+    }
 }
 
 impl Diagnostic {

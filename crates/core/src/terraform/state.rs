@@ -1,10 +1,11 @@
 //! What tfrelay needs from a state file.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
+use super::address;
 use crate::{
     change::value::parse_bounded,
     error::{Code, Result},
@@ -21,8 +22,8 @@ pub struct Revision {
 #[derive(Default)]
 pub struct State {
     pub revision: Revision,
-    pub types: HashSet<String>,
-    /// The id of each managed instance, by address.
+    pub types: BTreeSet<String>,
+    /// The id of each managed instance, by its [`address::canonical`] address.
     pub ids: BTreeMap<String, Option<String>>,
     pub outputs: Outputs,
 }
@@ -78,6 +79,11 @@ struct Identified {
 }
 
 impl State {
+    /// `None` if the state has no such instance.
+    pub fn id_of(&self, address: &str) -> Option<&Option<String>> {
+        self.ids.get(&*address::canonical(address))
+    }
+
     /// Reads `state pull`, and teaches `secrets` what the state marks as sensitive.
     pub fn parse(json: &[u8], secrets: &Secrets) -> Result<Self> {
         if json.trim_ascii().is_empty() {
@@ -100,7 +106,7 @@ impl State {
             .for_each(|output| secrets.learn_json(&parse_bounded(&output.value)));
         state.outputs = file.outputs;
         for resource in file.resources {
-            let module = resource.module.map(|module| module + ".").unwrap_or_default();
+            let module = resource.module.map(|module| format!("{}.", address::canonical(&module))).unwrap_or_default();
             for instance in resource.instances {
                 let Some(attributes) = instance.attributes else { continue };
                 if !instance.sensitive_attributes.is_empty() {

@@ -1,0 +1,142 @@
+//! Proving that a bundle is the plan that was approved.
+
+use jiff::Timestamp;
+
+use super::{Caller, FetchedBundle, Invocation, OpenedBundle};
+use crate::{
+    change::{Plan, guards},
+    error::{Code, Error, Result},
+    format::{
+        journal::Journal,
+        manifest::{Manifest, Unit},
+    },
+    outcome::Status,
+    report::summary::Summary,
+    request::Request,
+    terraform::state::Outputs,
+    text,
+};
+
+pub struct ApprovedPlan {
+    pub manifest: Manifest,
+    /// The manifest's, with this apply's role and guards.
+    pub request: Request,
+    /// One for each of the manifest's units.
+    pub plans: Vec<Plan>,
+    pub planned_outputs: Vec<Outputs>,
+    /// Of the disk on which the bundle lies open.
+    pub disk_id: String,
+}
+
+/// The machine then shows that the summary is true to the bundle.
+pub fn check_summary(summary: &Summary, digest: &str, believed_to_change: Option<bool>) -> Result<()> {
+    let run_id = &summary.outcome.run_id;
+    if matches!(summary.outcome.status, Status::Clean | Status::Drifted) {
+        return Err(Code::NotAppliable.error(
+            format!("run {run_id} is a drift check, which is never applied"),
+            "Plan the stack, and apply that plan.",
+        ));
+    }
+    if let Some(refusal) = &summary.refusal {
+        return Err(Code::NotAppliable
+            .error(format!("run {run_id} was refused: {refusal}"), "Correct the cause, and plan again."));
+    }
+    if summary.outcome.digest != digest {
+        return Err(Code::DigestMismatch.error(
+            format!("run {run_id} does not have the digest {}", text::shorten(digest, 100)),
+            "Give the digest from the report that was approved. If it is that one, the store was altered: plan again.",
+        ));
+    }
+    if believed_to_change == Some(false) && summary.outcome.has_changes {
+        return Err(Code::UnapprovedChanges.error(
+            format!("has_changes is false, but run {run_id} has changes, so nothing was applied: {}", summary.outcome.summary),
+            "In a pipeline, code that ran during the plan gave the false answer: review the commit. Otherwise have the plan approved, and apply it with has_changes true.",
+        ));
+    }
+    Ok(())
+}
+
+/// What must hold before anything of the bundle is unpacked.
+pub fn check_bundle(
+    bundle: Option<FetchedBundle>,
+    invocation: &Invocation,
+    journal: &Journal,
+    now: Timestamp,
+) -> Result<Manifest> {
+    let run_id = &invocation.planned.run_id;
+    let bundle = bundle.ok_or_else(|| {
+        Code::PlanExpired.error(format!("the bundle of run {run_id} is no longer in the store"), "Plan again.")
+    })?;
+    if bundle.digest != invocation.planned.digest {
+        return Err(altered("the stored bundle does not match the approved digest"));
+    }
+    let manifest = bundle.manifest?;
+    if manifest.run_id != *run_id {
+        return Err(altered("the bundle belongs to another run"));
+    }
+    if manifest.from_pipeline && !matches!(invocation.caller, Caller::Pipeline | Caller::Build) {
+        return Err(Code::NotAppliable.error(
+            format!("run {run_id} was planned by a pipeline, and applies only through that pipeline's approval"),
+            "Approve it there, or make a plan of your own.",
+        ));
+    }
+    let expires =
+        manifest.expires.min(manifest.created.saturating_add(invocation.plan_lifetime).unwrap_or(Timestamp::MAX));
+    // An apply that has begun may finish.
+    if !journal.is_committed() && expires < now {
+        return Err(Code::PlanExpired.error(
+            format!("the plan was made at {:.0} and expired at {expires:.0}", manifest.created),
+            "Plan and approve again. TFRELAY_PLAN_LIFETIME sets how long a plan lasts.",
+        ));
+    }
+    Ok(manifest)
+}
+
+pub fn request_to_apply(manifest: &Manifest, asked: &Request) -> Request {
+    let mut request = Request { role_arn: asked.role_arn.clone(), ..manifest.request.clone() };
+    request.tighten(&asked.protect, asked.max_destroy);
+    request
+}
+
+pub fn altered(what: &str) -> Error {
+    Code::PlanAltered.error(what, "Find out who wrote to the store, then plan and approve again.")
+}
+
+pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
+    Code::StalePlan.error(
+        format!("{what_changed} since the plan was made at {planned:.0}"),
+        "Plan and approve again. In a pipeline, release the change again.",
+    )
+}
+
+impl ApprovedPlan {
+    pub fn new(manifest: Manifest, opened: OpenedBundle, asked: &Request) -> Result<Self> {
+        let OpenedBundle { plans, planned_outputs, altered_report, disk_id } = opened;
+        if let Some(report) = altered_report {
+            return Err(altered(&format!("the published {report} is not what the saved plan renders to")));
+        }
+        let request = request_to_apply(&manifest, asked);
+        guards::check(&request, manifest.unit_names().zip(&plans))?;
+        Ok(Self { manifest, request, plans, planned_outputs, disk_id })
+    }
+
+    /// Such a plan may have skipped its approval.
+    pub fn has_no_changes(&self) -> bool {
+        !self.manifest.units.iter().any(Unit::is_deferred) && !self.plans.iter().any(Plan::has_changes)
+    }
+
+    /// For a new run of what is left. It keeps the plan's own role, which drift checks use.
+    pub fn request_for_approval(&self, journal: &Journal) -> Request {
+        Request { role_arn: self.manifest.request.role_arn.clone(), ..self.request_for_remainder(journal, None) }
+    }
+
+    /// The request without the replaces that have happened, in one unit or in any.
+    pub fn request_for_remainder(&self, journal: &Journal, unit: Option<&str>) -> Request {
+        let logs = || journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| unit == *name));
+        let is_done =
+            |address: &String| logs().flat_map(|(_, log)| log.finished()).any(|step| step.address == *address);
+        let mut request = self.request.clone();
+        request.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !is_done(address)));
+        request
+    }
+}

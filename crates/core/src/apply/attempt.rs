@@ -1,0 +1,275 @@
+//! One attempt to apply one unit: its saved plan, or a new plan that is within the approved one.
+
+use super::{
+    Prepared, Replanned, UnitEffect, UnitInput,
+    approval::{altered, stale_plan},
+    lease::Generation,
+    machine::Context,
+    recovery::{Recovered, Recovery, rescue_pending},
+    running::Running,
+    stack_claim::{StackClaim, overtaken},
+    unit_context::UnitContext,
+};
+use crate::{
+    change::{
+        Plan, guards,
+        value::parse_bounded,
+        within::{Approval, types_needing_schemas},
+    },
+    error::{Code, Error, Result},
+    format::{
+        journal::{UnitLog, UnitState},
+        manifest::{BaseState, PlanKind, Unit},
+    },
+    request::Deferred,
+    terraform::{
+        lock::Lock,
+        state::{Outputs, Revision},
+    },
+};
+
+/// Only `Failed` and `Done` are final.
+pub enum AttemptEnd {
+    /// Applied, or outside the approval.
+    Done(UnitState),
+    /// Terraform ended in good order with work left.
+    Paused,
+    /// Nothing is lost, and the cause may pass.
+    Retryable(Error),
+    Failed(Error),
+}
+
+#[derive(strum::IntoStaticStr)]
+pub enum Attempt {
+    /// After a kill, the unit goes on only if nothing is left, and otherwise fails with this.
+    Replanning {
+        after_kill: Option<Error>,
+    },
+    Preparing {
+        base: Revision,
+        is_saved: bool,
+    },
+    /// Of a rescue that somebody has mended.
+    DeletingMarker {
+        base: Revision,
+        is_saved: bool,
+        prepared: Box<Prepared>,
+    },
+    /// The lock that this run's last Terraform failed to release.
+    Unlocking(Error),
+    AwaitingStack {
+        base: Revision,
+    },
+    AwaitingPermit {
+        record: Generation,
+        earlier: UnitLog,
+    },
+    Running(Running),
+    Recovering(Recovery),
+    SavingOutputs,
+    /// Of the session that a killed unit was inspected in.
+    ClosingToReplan(Error),
+    Closing(Option<AttemptEnd>),
+}
+
+impl Attempt {
+    pub fn begin(unit: &mut UnitContext<'_, '_>) -> Self {
+        match &unit.manifest().plan_kind {
+            _ if unit.log().state.is_unaccounted() => Self::Recovering(Recovery::after_kill(unit)),
+            PlanKind::Saved(base) if unit.log().started.is_none() => Self::prepare(base.clone(), true, unit),
+            _ => Self::replan(None, unit),
+        }
+    }
+
+    pub fn step(&mut self, input: UnitInput, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
+        *self = match (std::mem::replace(self, Self::Closing(None)), input) {
+            (Self::Replanning { after_kill: None }, UnitInput::Replanned(replanned)) => match replanned {
+                Ok(replanned) => match objections(&replanned, unit) {
+                    None => Self::prepare(replanned.base, false, unit),
+                    Some(unapproved) => return Some(AttemptEnd::Done(unapproved)),
+                },
+                Err(error) => return Some(AttemptEnd::Retryable(error)),
+            },
+            (Self::Replanning { after_kill: Some(error) }, UnitInput::Replanned(replanned)) => match replanned {
+                Ok(replanned) if !replanned.plan.has_changes() => {
+                    Recovery::note_complete(unit);
+                    Self::prepare(replanned.base, false, unit)
+                }
+                Ok(_) => return Some(AttemptEnd::Failed(error)),
+                Err(_) => return Some(AttemptEnd::Retryable(error)),
+            },
+
+            (Self::Preparing { base, is_saved }, UnitInput::Prepared(prepared)) => match prepared {
+                Ok(prepared) => Self::check(base, is_saved, prepared, unit),
+                Err(error) => Self::close(AttemptEnd::Retryable(error), unit),
+            },
+            (Self::DeletingMarker { base, is_saved, prepared }, UnitInput::Finished(deleted)) => match deleted {
+                Ok(()) => Self::check(base, is_saved, prepared, unit),
+                Err(error) => Self::close(AttemptEnd::Retryable(error), unit),
+            },
+            (Self::Unlocking(locked), UnitInput::Finished(_)) => Self::close(AttemptEnd::Retryable(locked), unit),
+
+            (Self::Running(_), UnitInput::Exited(exit)) => Self::Recovering(Recovery::after_exit(exit, unit)),
+            (Self::Running(running), UnitInput::Event(event)) => Self::Running(running.after_event(event, unit)),
+            (Self::Running(running), UnitInput::LockRead(lock)) => Self::Running(running.after_lock_read(lock, unit)),
+            (attempt, UnitInput::LockRead(_)) => attempt,
+
+            (Self::Recovering(mut recovery), input) => match recovery.step(input, unit) {
+                None => Self::Recovering(recovery),
+                Some(Recovered::Applied(outputs)) => Self::save_outputs(outputs, unit),
+                Some(Recovered::End(end)) => Self::close(end, unit),
+                Some(Recovered::MayBeComplete(error)) => {
+                    unit.ask(UnitEffect::CloseSession { success: true });
+                    Self::ClosingToReplan(error)
+                }
+            },
+            (Self::ClosingToReplan(error), UnitInput::Finished(_)) => Self::replan(Some(error), unit),
+            // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
+            (Self::SavingOutputs, UnitInput::Finished(saved)) => {
+                Self::close(saved.map_or_else(AttemptEnd::Retryable, |()| AttemptEnd::Done(UnitState::Applied)), unit)
+            }
+
+            (Self::Closing(Some(AttemptEnd::Done(_))), UnitInput::Finished(Err(hook))) => {
+                return Some(if hook.code == Code::TimedOut {
+                    AttemptEnd::Retryable(hook)
+                } else {
+                    AttemptEnd::Failed(hook)
+                });
+            }
+            (Self::Closing(end), UnitInput::Finished(_)) => return end,
+            (attempt, input) => {
+                unit.cx.unexpected((&input).into(), (&attempt).into());
+                attempt
+            }
+        };
+        None
+    }
+
+    pub fn stack_written(&mut self, written: &Result<()>, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
+        if let Self::AwaitingStack { base } = self {
+            *self = match written {
+                Ok(()) => Self::ask_for_permit(std::mem::take(base), unit),
+                Err(error) => Self::close(AttemptEnd::Retryable(error.clone()), unit),
+            };
+        }
+        None
+    }
+
+    pub fn start_if_permitted(&mut self, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
+        let Self::AwaitingPermit { record, earlier } = self else { return None };
+        if unit.cx.is_draining {
+            *unit.edit() = std::mem::take(earlier);
+            *self = Self::close(AttemptEnd::Paused, unit);
+        } else if let Some(permit) = unit.lease.permit(*record, unit.cx.now) {
+            unit.ask(UnitEffect::StartTerraform(permit));
+            *self = Self::Running(Running::default());
+        }
+        None
+    }
+
+    fn replan(after_kill: Option<Error>, unit: &mut UnitContext<'_, '_>) -> Self {
+        let name = &unit.manifest().name;
+        unit.cx.log(format!("planning what is left of {name}"));
+        unit.ask(UnitEffect::Replan {
+            request: unit.approved.request_for_remainder(unit.lease.journal(), Some(name)).into(),
+            upstream: unit.upstream(),
+            schemas_of: types_needing_schemas(unit.plan()),
+            with_policies: unit.manifest().is_deferred(),
+        });
+        Self::Replanning { after_kill }
+    }
+
+    fn prepare(BaseState { revision, types }: BaseState, is_saved: bool, unit: &mut UnitContext<'_, '_>) -> Self {
+        let read_stack = *unit.stack != StackClaim::Taken;
+        unit.ask(UnitEffect::Prepare { upstream: unit.upstream(), types, show_plan_file: is_saved, read_stack });
+        Self::Preparing { base: revision, is_saved }
+    }
+
+    /// What must hold just before Terraform starts.
+    fn check(base: Revision, is_saved: bool, mut prepared: Box<Prepared>, unit: &mut UnitContext<'_, '_>) -> Self {
+        let manifest = &unit.approved.manifest;
+        let refusal = if is_saved && prepared.plan_file.as_ref() != Some(unit.plan()) {
+            AttemptEnd::Failed(altered("the plan file differs from the plan that was reported"))
+        } else if let Some(rescue) = prepared.open_rescue.take() {
+            if rescue.marker.is_mended_in(&prepared.state) {
+                unit.ask(UnitEffect::SetOpenRescue(None));
+                return Self::DeletingMarker { base, is_saved, prepared };
+            }
+            AttemptEnd::Retryable(rescue_pending(&rescue, manifest))
+        } else if prepared.state.revision != base && is_saved {
+            AttemptEnd::Failed(stale_plan("the state has changed", manifest.created))
+        } else if prepared.state.revision != base {
+            AttemptEnd::Retryable(overtaken("the state changed while what is left was being planned"))
+        } else if let Lock::Held(lock) = prepared.lock {
+            let fix = format!("Wait until that holder is done. If it is dead, use `tfrelay unlock {}`.", lock.id);
+            let locked = Code::StateLocked.error(format!("the state is locked: {lock}"), fix);
+            if unit.has_left(&lock.id) {
+                unit.ask(UnitEffect::ForceUnlock { lock_id: lock.id });
+                return Self::Unlocking(locked);
+            }
+            AttemptEnd::Retryable(locked)
+        } else if unit.cx.is_draining {
+            AttemptEnd::Paused
+        } else {
+            let written = match unit.stack {
+                StackClaim::Taken => return Self::ask_for_permit(base, unit),
+                StackClaim::Writing => Ok(()),
+                StackClaim::Needed => unit.stack.write(prepared.stack.unwrap_or_default(), manifest, unit.cx),
+            };
+            let Err(error) = written else { return Self::AwaitingStack { base } };
+            AttemptEnd::Retryable(error)
+        };
+        Self::close(refusal, unit)
+    }
+
+    fn ask_for_permit(base: Revision, unit: &mut UnitContext<'_, '_>) -> Self {
+        let (earlier, owner, now) = (unit.log().clone(), unit.lease.owner().clone(), unit.cx.now);
+        let was_changed = state_was_changed(&earlier, &base, unit.manifest());
+        let log = unit.edit();
+        (log.state, log.owner, log.started, log.lock_id) = (UnitState::Applying, Some(owner), Some(now), None);
+        (log.revision, log.state_was_changed, log.earlier_steps) = (Some(base), was_changed, Some(log.steps.len()));
+        Self::AwaitingPermit { record: unit.lease.flush(), earlier }
+    }
+
+    fn save_outputs(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
+        unit.edit().outputs = public_outputs(&outputs, unit.cx);
+        if unit.approved.manifest.units.iter().any(|other| other.depends_on.contains(&unit.manifest().name)) {
+            unit.ask(UnitEffect::SaveOutputs(outputs));
+            return Self::SavingOutputs;
+        }
+        Self::close(AttemptEnd::Done(UnitState::Applied), unit)
+    }
+
+    fn close(end: AttemptEnd, unit: &mut UnitContext<'_, '_>) -> Self {
+        unit.ask(UnitEffect::CloseSession { success: matches!(end, AttemptEnd::Done(_)) });
+        Self::Closing(Some(end))
+    }
+}
+
+pub fn public_outputs(outputs: &Outputs, cx: &Context<'_>) -> std::collections::BTreeMap<String, serde_json::Value> {
+    let redactor = cx.invocation.secrets.redactor();
+    let public = outputs.iter().filter(|(_, output)| !output.sensitive);
+    public.map(|(name, output)| (name.clone(), redactor.json(&parse_bounded(&output.value)))).collect()
+}
+
+fn state_was_changed(log: &UnitLog, now: &Revision, unit: &Unit) -> bool {
+    log.state_was_changed || log.revision.as_ref().or(unit.planned_revision()).is_some_and(|known| known != now)
+}
+
+/// The unit's state if a new plan is outside the approval.
+fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitState> {
+    let (request, manifest) = (&unit.approved.request, unit.manifest());
+    let (nothing, is_complete) = (Plan::default(), unit.log().is_complete);
+    let approval = Approval {
+        plan: if is_complete { &nothing } else { unit.plan() },
+        done: &unit.log().done(),
+        non_destructive: !is_complete && manifest.is_deferred() && request.deferred == Some(Deferred::NonDestructive),
+        state_was_changed: state_was_changed(unit.log(), &replanned.base.revision, manifest),
+        schemas: &replanned.schemas,
+    };
+    let guard = guards::check(request, [(manifest.name.as_str(), &replanned.plan)]).err();
+    let refusals = guard.iter().chain(&replanned.policy_denial).map(|error| error.cause.clone());
+    let all = approval.objections(&replanned.plan).into_iter().chain(refusals);
+    let all: Vec<_> = all.map(|line| unit.cx.invocation.secrets.redact(line)).collect();
+    (!all.is_empty()).then_some(UnitState::Unapproved(all))
+}

@@ -1,0 +1,73 @@
+//! What an invocation may do with the journal that it finds.
+
+use jiff::Timestamp;
+
+use super::{Caller, Invocation};
+use crate::{
+    error::{Code, Error, Result},
+    format::journal::{Journal, Owner, Phase},
+    outcome::Outcome,
+    text,
+};
+
+pub enum ClaimDecision {
+    /// The apply has ended, and this is its answer.
+    Repeat(Result<Outcome>),
+    Refuse(Error),
+    /// With what it is waiting for.
+    Wait(String),
+    /// Only CodeBuild knows whether the build that has it is still running.
+    ReadBuild(String),
+    Claim,
+}
+
+impl ClaimDecision {
+    pub fn of(journal: &Journal, invocation: &Invocation, now: Timestamp) -> Self {
+        let is_build = invocation.caller == Caller::Build;
+        let build_id = journal.handover.as_ref().and_then(|handover| handover.build_id.as_ref());
+        let is_another_build = build_id.zip(invocation.build_id.as_ref()).is_some_and(|(named, own)| named != own);
+        match (&journal.phase, build_id.filter(|_| !is_build)) {
+            (Phase::Succeeded(outcome), _) => Self::Repeat(Ok(Outcome::clone(outcome))),
+            (Phase::Failed(error), _) => Self::Repeat(Err((**error).clone())),
+            _ if is_build && (journal.handover.is_none() || is_another_build) => {
+                Self::Refuse(not_handed_over(&journal.run_id))
+            }
+            (Phase::Running(owner), build)
+                if owner.holds_lease(now) && (owner.is_killed_on_time || build.is_none()) =>
+            {
+                Self::Wait(format!(
+                    "Another invocation holds this apply until {:.0}: {} finished.",
+                    owner.deadline,
+                    text::count(journal.finished_steps(), "step")
+                ))
+            }
+            (Phase::Open | Phase::Running(_), Some(build_id)) => Self::ReadBuild(build_id.clone()),
+            (Phase::Open | Phase::Running(_), None) => Self::Claim,
+        }
+    }
+}
+
+pub fn not_handed_over(run_id: &str) -> Error {
+    Code::NotAppliable.error(
+        format!("run {run_id} was not handed to this CodeBuild build"),
+        r#"Apply it through the apply function, with "runner": "codebuild"."#,
+    )
+}
+
+/// A journal that may be claimed.
+pub struct Claimable {
+    pub journal: Journal,
+    pub version: Option<String>,
+    /// How the build that had it ended.
+    pub build_ended: Option<String>,
+}
+
+impl Claimable {
+    /// Leaves a unit its owner only if that one's Terraform may still be running.
+    pub fn forget_dead_owners(&mut self, free_disk: &str, now: Timestamp) {
+        let may_live = |owner: &&Owner| self.build_ended.is_none() && !owner.is_certainly_dead(now, Some(free_disk));
+        let owners: Vec<_> =
+            self.journal.units.values().map(|log| self.journal.owner_of(log).filter(may_live).cloned()).collect();
+        self.journal.units.values_mut().zip(owners).for_each(|(log, owner)| log.owner = owner);
+    }
+}

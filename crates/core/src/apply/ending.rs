@@ -1,0 +1,232 @@
+//! From what became of each unit to the apply's answer.
+
+use super::{
+    Caller, Versioned,
+    approval::ApprovedPlan,
+    attempt::public_outputs,
+    lease::{self, JournalLease},
+    machine::Context,
+    partial::{NAMED, PartialApply, list_steps},
+};
+use crate::{
+    change::Counts,
+    error::{Code, Error, Result},
+    format::journal::{Journal, Phase, Step, UnitState},
+    outcome::{Answer, Outcome, Status},
+    text,
+};
+
+const NOTHING_APPLIED: &str = "Nothing was applied.";
+
+/// How an invocation's work on the apply ends.
+pub enum Ending {
+    Answered(Outcome),
+    /// A repeat goes on with the apply.
+    Retryable(Error),
+    Failed(Error),
+}
+
+pub enum Conclusion {
+    End(Ending),
+    /// What is left needs a new plan and a new approval.
+    PlanRemainder,
+}
+
+/// Rises with everything that brings an apply nearer its end.
+#[derive(PartialEq, PartialOrd)]
+pub struct Progress(usize);
+
+impl Progress {
+    pub fn of(journal: &Journal) -> Self {
+        let of_unit = |state: &UnitState| match state {
+            UnitState::Pending | UnitState::Applying | UnitState::Paused => 0,
+            UnitState::Stopped => 1,
+            UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => 2,
+        };
+        Self(journal.finished_steps() + journal.units.values().map(|log| of_unit(&log.state)).sum::<usize>())
+    }
+}
+
+/// `retryable` are the reasons why units that could go on have not.
+pub fn conclude(
+    journal: &mut Journal,
+    approved: &ApprovedPlan,
+    retryable: &[&Error],
+    has_advanced: bool,
+    cx: &Context<'_>,
+) -> Conclusion {
+    let states = || journal.units.values().map(|log| &log.state);
+    let order = approved.manifest.apply_order();
+    let is_applied = |name: &str| journal.units[name].state == UnitState::Applied;
+    let can_go_on = journal.units.iter().any(|(name, log)| match log.state {
+        UnitState::Pending | UnitState::Paused => order.is_ready(name, is_applied),
+        _ => log.state.is_unaccounted(),
+    });
+    let failures: Vec<&Error> = states().filter_map(UnitState::error).collect();
+    let joined = |errors: &[&Error]| {
+        let causes: Vec<_> = errors.iter().map(|error| error.cause.as_str()).collect();
+        errors.first().map(|first| first.code.error(causes.join("\n"), &first.fix))
+    };
+
+    if can_go_on && (journal.has_started() || failures.is_empty()) {
+        let may_pause = has_advanced
+            || (retryable.is_empty() && (journal.pauses == 0 || cx.invocation.caller == Caller::CommandLine));
+        if cx.is_draining && may_pause {
+            let line = if states().any(|state| *state == UnitState::Stopped) {
+                "Terraform had to be stopped. The next invocation frees its lock and names what it left.".to_owned()
+            } else {
+                format!("Paused in good order, with {} finished.", text::count(journal.finished_steps(), "step"))
+            };
+            journal.pauses += 1;
+            return Conclusion::End(Ending::Answered(cx.in_progress(&line).outcome));
+        }
+        let no_progress = Code::NoProgress.error(
+            "a whole invocation finished no step",
+            r#"Apply with "runner": "codebuild", or with a longer timeout."#,
+        );
+        let stalled = retryable.is_empty().then_some(&no_progress);
+        let errors: Vec<_> = failures.iter().chain(retryable).copied().chain(stalled).collect();
+        return Conclusion::End(Ending::Retryable(joined(&errors).unwrap_or(no_progress)));
+    }
+    if let Some(error) = joined(&failures) {
+        return Conclusion::End(Ending::Failed(error));
+    }
+    if objections(journal).next().is_some() {
+        return Conclusion::PlanRemainder;
+    }
+    Conclusion::End(Ending::Answered(applied(journal, approved, &cx.invocation.planned)))
+}
+
+fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Outcome {
+    // A deferred unit may do more or less than its preview showed.
+    let Counts { add, change, destroy } = if approved.manifest.units.iter().any(|unit| unit.is_deferred()) {
+        Counts::of(journal.units.values().flat_map(|log| log.finished()).map(|step| step.action))
+    } else {
+        Counts { add: planned.add, change: planned.change, destroy: planned.destroy }
+    };
+    let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed.");
+    Outcome { add, change, destroy, has_destroys: destroy > 0, ..planned.with(Status::Applied, &line) }
+}
+
+/// Nobody may have approved such a plan, so none of its programs starts.
+pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Context<'_>) -> Ending {
+    for (name, outputs) in approved.manifest.unit_names().zip(&approved.planned_outputs) {
+        let log = lease.edit_unit(name);
+        (log.state, log.outputs) = (UnitState::Applied, public_outputs(outputs, cx));
+    }
+    Ending::Answered(cx.invocation.planned.with(Status::Applied, "Applied: there was nothing to change."))
+}
+
+fn objections(journal: &Journal) -> impl Iterator<Item = &str> {
+    let of_units =
+        journal.units.values().flat_map(|log| if let UnitState::Unapproved(why) = &log.state { &why[..] } else { &[] });
+    of_units.map(|line| line.as_str())
+}
+
+pub fn needs_approval(journal: &Journal, planned: Result<Outcome>, cx: &Context<'_>) -> Ending {
+    match planned {
+        Ok(next) => {
+            let first = text::shorten(objections(journal).next().unwrap_or_default(), 160);
+            let line = format!("What is left was not approved: {first}. It needs: {}", next.summary);
+            Ending::Answered(next.with(Status::NeedsApproval, &line))
+        }
+        Err(error) => {
+            let all = text::list(objections(journal), 10);
+            let cause = format!("what is left was not approved: {all}.\nIts new plan failed: {}", error.cause);
+            let error = Code::NeedsApproval.error(cause, "What finished is in the state. Plan and approve again.");
+            if cx.is_draining { Ending::Retryable(error) } else { Ending::Failed(error) }
+        }
+    }
+}
+
+/// For an invocation that has not opened the bundle, and so does not know which addresses hold secrets.
+pub fn count_applied(journal: &Journal) -> String {
+    let unaccounted = journal.units.values().any(|log| log.state.is_unaccounted());
+    match journal.finished_steps() {
+        steps if unaccounted => {
+            format!("The apply has begun: {} finished, and more may have.", text::count(steps, "step"))
+        }
+        _ if journal.handover.is_some() => "The apply is with CodeBuild.".to_owned(),
+        _ if !journal.has_started() => NOTHING_APPLIED.to_owned(),
+        steps => format!("The apply has begun: {} finished.", text::count(steps, "step")),
+    }
+}
+
+/// What has been applied, leaving out the units whose own failure says so.
+fn account(journal: &Journal, said: &str) -> Vec<String> {
+    if !journal.has_started() {
+        return Vec::from_iter((!said.contains(NOTHING_APPLIED)).then(|| NOTHING_APPLIED.to_owned()));
+    }
+    let is_tree = journal.units.len() > 1;
+    let mut lines = Vec::new();
+    for (name, log) in &journal.units {
+        let finished = format!("Finished: {}.", list_steps(log.finished(), NAMED));
+        let label = if is_tree { format!("{name}: ") } else { String::new() };
+        if !said.contains(&finished) && (!is_tree || !log.steps.is_empty()) {
+            let line = if log.state.is_unaccounted() { PartialApply::of(log, None).describe(NAMED) } else { finished };
+            lines.push(format!("{label}{line}"));
+        }
+        let done = log.done();
+        let is_undone = |step: &&Step| done.get(&step.address).is_none_or(|actions| !actions.contains(&step.action));
+        let mut failed = log.steps.iter().filter(|step| step.errored).filter(is_undone).peekable();
+        lines.extend(
+            failed.peek().is_some().then(|| format!("{label}Failed or cancelled: {}.", list_steps(failed, NAMED))),
+        );
+        lines.extend(log.warning.as_deref().cloned());
+    }
+    let statuses = journal.units.iter().map(|(name, log)| format!("{name} {}", log.state.word()));
+    lines.extend(is_tree.then(|| format!("Units: {}.", text::list(statuses, 60))));
+    lines
+}
+
+pub fn with_account(error: Error, journal: &Journal, is_final: bool) -> Error {
+    let mut error = account(journal, &error.cause).into_iter().fold(error, Error::noting);
+    if !is_final && (journal.is_committed() || error.code == Code::CodebuildFailed) {
+        error.fix += " This is not final: repeat the apply, and it goes on from here.";
+    }
+    error
+}
+
+/// The answer of an invocation that could not close the journal. A final success waits for a repeat that can.
+pub fn unrecorded(
+    answer: Result<Answer>,
+    journal: &Journal,
+    failure: Error,
+    may_repeat: bool,
+    cx: &Context<'_>,
+) -> Result<Answer> {
+    let note = format!("the journal cannot be written: {}", failure.cause);
+    match answer {
+        Err(error) => Err(error.noting(format!("This is not on record, since {note}"))),
+        Ok(_) if may_repeat && journal.phase.ending().is_some() && failure.code != Code::AccessDenied => {
+            Ok(cx.in_progress("Terraform has ended, and that is not on record yet. A repeat records it."))
+        }
+        Ok(_) => Err(with_account(Error { cause: note, ..failure }, journal, false)),
+    }
+}
+
+/// The answer of an invocation that was thought dead, and finds the journal `found` in place of its own.
+pub fn taken_over(own: Result<Answer>, journal: &Journal, found: &Versioned<Journal>) -> Result<Answer> {
+    let error = match found.as_ref().map(|(found, _)| (found, &found.phase)) {
+        Some((found, Phase::Succeeded(outcome))) => {
+            return Ok(Answer { outcome: Outcome::clone(outcome), details: details(found) });
+        }
+        Some((_, Phase::Failed(error))) => (**error).clone(),
+        _ => lease::taken_over(),
+    };
+    let own = own.map_or_else(|error| error.cause, |_| account(journal, "").join("\n"));
+    Err(error.noting(format!("This process was taken for dead, and knows this of its own work:\n{own}")))
+}
+
+/// What became of each unit, and why.
+pub fn details(journal: &Journal) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, log) in &journal.units {
+        lines.extend((journal.units.len() > 1).then(|| format!("{name}: {}", log.state.word())));
+        lines.extend(log.warning.as_deref().cloned());
+        if let UnitState::Unapproved(objections) = &log.state {
+            lines.extend(objections.iter().take(100).map(|line| String::clone(line)));
+        }
+    }
+    lines
+}

@@ -1,0 +1,71 @@
+//! Handing an apply to CodeBuild, and taking it back.
+
+use std::time::Duration;
+
+use super::{Build, Caller, Invocation, approval::ApprovedPlan, ending::Ending, machine::Context};
+use crate::{
+    change::warnings::is_slow,
+    error::{Code, Error, Result},
+    format::journal::{Handover, Journal},
+    request::Runner,
+};
+
+/// CodeBuild remembers an idempotency token for five minutes.
+const TOKEN_LASTS: Duration = Duration::from_secs(240);
+
+/// Returns what to answer if a build has ended with work left.
+pub fn note_claim(journal: &mut Journal, build_ended: Option<String>, invocation: &Invocation) -> Option<Error> {
+    // The function may have died before it recorded which build it started.
+    if let Some(handover) = journal.handover.as_mut().filter(|handover| handover.build_id.is_none()) {
+        handover.build_id = invocation.build_id.clone();
+    }
+    let ended = build_ended?;
+    journal.handover = None;
+    let said = journal.retryable_error.as_ref().map(|error| format!("It said: {}", error.cause));
+    let cause = format!("{ended} before the apply was complete");
+    Some(Code::CodebuildFailed.error(cause, "Read that build's log.").noting(said))
+}
+
+pub fn is_due(journal: &Journal, approved: &ApprovedPlan, invocation: &Invocation) -> bool {
+    match invocation.request.runner.unwrap_or_default() {
+        _ if invocation.caller == Caller::Build => false,
+        _ if journal.handover.is_some() => true,
+        Runner::Lambda => false,
+        Runner::Codebuild => true,
+        Runner::Auto => {
+            invocation.has_codebuild_project && approved.plans.iter().flat_map(|plan| &plan.changes).any(is_slow)
+        }
+    }
+}
+
+/// Returns the token to start the build with.
+pub fn begin(journal: &mut Journal, cx: &Context<'_>) -> Result<String> {
+    let earlier = journal.handover.take().filter(|earlier| cx.now < earlier.at + TOKEN_LASTS);
+    if !cx.invocation.has_codebuild_project {
+        return Err(Code::InvalidSettings.error(
+            "runner is codebuild, and no project is set",
+            "Set TFRELAY_CODEBUILD_PROJECT, as the runner module's `codebuild` input does.",
+        ));
+    }
+    let handover = earlier.unwrap_or_else(|| Handover {
+        request: cx.invocation.request.clone(),
+        token: cx.invocation.id.clone(),
+        at: cx.now,
+        build_id: None,
+        timeout_minutes: None,
+    });
+    Ok(journal.handover.insert(handover).token.clone())
+}
+
+/// After a failure, a build that started all the same finds nothing handed to it.
+pub fn note_start(journal: &mut Journal, started: Result<Build>, cx: &Context<'_>) -> Ending {
+    let handover = journal.handover.take();
+    match started {
+        Ok(Build { id, timeout_minutes }) => {
+            let answer = cx.in_progress(&format!("Handed to CodeBuild, as {id}."));
+            journal.handover = handover.map(|handover| Handover { build_id: Some(id), timeout_minutes, ..handover });
+            Ending::Answered(answer.outcome)
+        }
+        Err(error) => Ending::Retryable(error),
+    }
+}

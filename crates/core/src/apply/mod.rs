@@ -1,0 +1,28 @@
+//! The rules of an apply, as a state machine that is told what happened and says what to do.
+//!
+//! [`ApplyMachine`] finds the journal and claims it. `owned` then runs the apply, with an `attempt` for each
+//! unit. `docs/architecture.md` draws their states.
+
+pub mod approval;
+mod attempt;
+mod claim;
+mod ending;
+mod handover;
+mod lease;
+mod machine;
+mod owned;
+mod partial;
+mod protocol;
+mod publishing;
+mod recovery;
+mod running;
+mod stack_claim;
+pub mod status;
+mod unit_context;
+mod units;
+pub mod unlock;
+
+pub use claim::not_handed_over;
+pub use lease::StartPermit;
+pub use machine::ApplyMachine;
+pub use protocol::*;

@@ -1,0 +1,296 @@
+//! What the machine is told, and what it asks for. Each effect that has a result names the input that brings it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::lease::StartPermit;
+use crate::{
+    change::{Action, Plan},
+    error::{Error, Result},
+    format::{
+        journal::Journal,
+        manifest::{BaseState, Manifest},
+        rescue::OpenRescue,
+        stack::StackRecord,
+    },
+    outcome::{Answer, Outcome},
+    redact::{Redacted, Secrets},
+    report::index::Cell,
+    request::Request,
+    terraform::{
+        lock::Lock,
+        schema::Schemas,
+        state::{Outputs, State},
+    },
+};
+
+/// Where a job runs and who started it, as far as the rules differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Pipeline,
+    Invoke,
+    CommandLine,
+    /// The CodeBuild project that an apply was handed to.
+    Build,
+}
+
+impl Caller {
+    pub fn is_lambda(self) -> bool {
+        matches!(self, Self::Pipeline | Self::Invoke)
+    }
+}
+
+/// What does not change while one machine runs.
+pub struct Invocation {
+    /// Unique, even among deliveries of one job.
+    pub id: String,
+    pub caller: Caller,
+    /// The build that this process runs in, if CodeBuild says.
+    pub build_id: Option<String>,
+    /// When Lambda kills this process.
+    pub killed_at: Option<Timestamp>,
+    pub request: Request,
+    /// The plan's result and stack, from its summary.
+    pub planned: Outcome,
+    pub stack: Option<String>,
+    pub plan_lifetime: jiff::SignedDuration,
+    pub has_codebuild_project: bool,
+    pub parallel_units: usize,
+    pub secrets: Secrets,
+}
+
+/// A stored document, and the version that a conditional write names.
+pub type Versioned<T> = Option<(T, String)>;
+
+#[derive(strum::IntoStaticStr)]
+pub enum Effect {
+    /// Gives [`Input::JournalRead`].
+    ReadJournal,
+    /// Replaces `version`, or with `None` creates. Gives [`Input::JournalWritten`].
+    WriteJournal {
+        journal: Box<Journal>,
+        version: Option<String>,
+    },
+    /// Gives [`Input::BundleFetched`].
+    FetchBundle,
+    /// Locks the run's folder, unpacks the bundle and reads its plans. Gives [`Input::BundleOpened`].
+    OpenBundle {
+        manifest: Box<Manifest>,
+        request: Box<Request>,
+        compare_reports: bool,
+    },
+    /// Gives [`Input::BuildStarted`].
+    StartBuild {
+        token: String,
+    },
+    /// Gives [`Input::BuildRead`].
+    ReadBuild {
+        build_id: String,
+    },
+    /// Gives [`Input::StackRead`].
+    ReadStack,
+    /// Stores the bundle, replaces `version` of the record, and if that succeeds deletes `unused_bundles`.
+    /// Gives [`Input::StackWritten`].
+    StartStackRecord {
+        record: StackRecord,
+        version: Option<String>,
+        unused_bundles: Vec<String>,
+    },
+    /// Gives [`Input::StackWritten`].
+    EndStackRecord {
+        record: StackRecord,
+        version: String,
+    },
+    /// The driver adds the link to the report. Gives [`Input::IndexUpdated`].
+    UpdateIndex(Cell),
+    /// Stores `apply.txt`. Gives [`Input::TranscriptWritten`].
+    WriteTranscript(Redacted<String>),
+    /// Plans the bundle's source as a new run. Gives [`Input::PlannedForApproval`].
+    PlanForApproval(Box<Request>),
+    /// For the manifest's unit at that position. Gives [`Input::Unit`].
+    Unit(usize, UnitEffect),
+    /// Gives [`Input::Tick`], in place of any that was asked for before.
+    WakeAfter(Duration),
+    /// Sends the first shutdown signal.
+    Drain,
+    Log(String),
+    /// What to say if the deadline comes before [`Effect::Answer`].
+    AnswerAtDeadline(Result<Answer>),
+    /// The last effect.
+    Answer(Result<Answer>),
+}
+
+#[derive(strum::IntoStaticStr)]
+pub enum Input {
+    JournalRead(Result<Versioned<Journal>>),
+    /// The new version, or `None` if another writer was first.
+    JournalWritten(Result<Option<String>>),
+    /// `None` if the store has no bundle.
+    BundleFetched(Result<Option<FetchedBundle>>),
+    BundleOpened(Result<OpenedBundle>),
+    BuildStarted(Result<Build>),
+    /// How the build ended, or `None` while it runs.
+    BuildRead(Result<Option<String>>),
+    StackRead(Result<StoredStack>),
+    /// `false` if another writer was first.
+    StackWritten(Result<bool>),
+    IndexUpdated(Result<()>),
+    TranscriptWritten(Result<()>),
+    PlannedForApproval(Result<Outcome>),
+    Unit(usize, UnitInput),
+    Tick,
+    /// The first shutdown signal has been sent.
+    Draining,
+}
+
+/// A session is a unit made ready for Terraform's commands. It lasts until [`UnitEffect::CloseSession`].
+#[derive(strum::IntoStaticStr)]
+pub enum UnitEffect {
+    /// Replaces the unit's plan file, in a session of its own. Gives [`UnitInput::Replanned`].
+    Replan { request: Box<Request>, upstream: Vec<OutputsFrom>, schemas_of: BTreeSet<String>, with_policies: bool },
+    /// Opens a session to apply in. The stack is read before the state. Gives [`UnitInput::Prepared`].
+    Prepare { upstream: Vec<OutputsFrom>, types: Vec<String>, show_plan_file: bool, read_stack: bool },
+    /// Opens a session that runs no provider. Gives [`UnitInput::Finished`].
+    OpenToInspect { upstream: Vec<OutputsFrom> },
+    /// Gives [`UnitInput::Event`]s, then [`UnitInput::Exited`].
+    StartTerraform(StartPermit),
+    /// Gives [`UnitInput::LockRead`].
+    ReadLock,
+    /// Reads the state, then the lock. Gives [`UnitInput::Inspected`].
+    Inspect,
+    /// Copies `errored.tfstate` to where it lasts. Gives [`UnitInput::UnsavedStateKept`].
+    KeepUnsavedState,
+    /// Writes or deletes the state's marker. Gives [`UnitInput::Finished`].
+    SetOpenRescue(Option<OpenRescue>),
+    /// Gives [`UnitInput::Finished`].
+    PushUnsavedState { take_lock: bool },
+    /// Gives [`UnitInput::Finished`].
+    ForceUnlock { lock_id: String },
+    /// For the units that depend on it. Gives [`UnitInput::Finished`].
+    SaveOutputs(Outputs),
+    /// Gives [`UnitInput::ImportsSaved`].
+    SaveImports(String),
+    /// Lets Terragrunt run its hooks. Gives [`UnitInput::Finished`].
+    CloseSession { success: bool },
+}
+
+#[derive(strum::IntoStaticStr)]
+pub enum UnitInput {
+    Replanned(Result<Box<Replanned>>),
+    Prepared(Result<Box<Prepared>>),
+    Event(ApplyEvent),
+    Exited(Exit),
+    LockRead(Lock),
+    Inspected {
+        state: Result<State>,
+        lock: Lock,
+    },
+    UnsavedStateKept(Result<UnsavedState>),
+    /// With where they are.
+    ImportsSaved(Result<String>),
+    Finished(Result<()>),
+}
+
+/// Where the outputs of one of a unit's `depends_on` come from.
+#[derive(Clone, Copy)]
+pub enum OutputsFrom {
+    /// As [`UnitEffect::SaveOutputs`] left them.
+    ThisApply,
+    State,
+    Bundle,
+}
+
+pub struct FetchedBundle {
+    pub digest: String,
+    pub manifest: Result<Manifest>,
+}
+
+pub struct OpenedBundle {
+    /// One for each of the manifest's units.
+    pub plans: Vec<Plan>,
+    pub planned_outputs: Vec<Outputs>,
+    /// The first published report that is not what the plans render to.
+    pub altered_report: Option<&'static str>,
+    /// Of the disk that has the run's folder.
+    pub disk_id: String,
+}
+
+pub struct Build {
+    pub id: String,
+    /// The timeout that holds. An account's limit can make it shorter than the project's.
+    pub timeout_minutes: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct StoredStack {
+    /// `None` with a version means that it is damaged.
+    pub record: Option<StackRecord>,
+    pub version: Option<String>,
+    /// Of the record's last changing run, if that is another run and its journal is whole.
+    pub other_journal: Option<Journal>,
+}
+
+pub struct Replanned {
+    pub plan: Plan,
+    pub base: BaseState,
+    pub schemas: Schemas,
+    pub policy_denial: Option<Error>,
+}
+
+pub struct Prepared {
+    pub stack: Option<StoredStack>,
+    pub state: State,
+    pub lock: Lock,
+    pub plan_file: Option<Plan>,
+    pub open_rescue: Option<StoredRescue>,
+}
+
+pub struct StoredRescue {
+    pub marker: OpenRescue,
+    pub marker_location: String,
+    pub state_location: String,
+}
+
+pub struct UnsavedState {
+    pub key: String,
+    /// Otherwise the store failed too, and it is on this machine.
+    pub is_in_store: bool,
+    pub location: String,
+    pub addresses: Vec<String>,
+}
+
+pub enum ApplyEvent {
+    /// Terraform prints the plan's changes only once it holds the lock.
+    PlannedChange,
+    Step {
+        address: String,
+        action: Action,
+        id: Option<String>,
+        progress: StepProgress,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepProgress {
+    Started,
+    Finished,
+    Errored,
+}
+
+pub struct Exit {
+    /// In Terraform's own words.
+    pub result: Result<()>,
+    /// It had no chance to save its state or to free its lock.
+    pub was_killed: bool,
+    /// It was sent a shutdown signal.
+    pub was_interrupted: bool,
+    /// The providers heard that signal, so a call may have been cut off.
+    pub calls_were_cancelled: bool,
+    /// An error names a resource or a line, which one of the backend never does.
+    pub blames_configuration: bool,
+    /// It began an `action`, which is no step and must not be repeated either.
+    pub has_invoked_actions: bool,
+    /// It left an `errored.tfstate`.
+    pub has_unsaved_state: bool,
+}

@@ -1,0 +1,115 @@
+//! Copying an apply's ending from its journal to `apply.txt`, the index and the stack's record.
+//!
+//! The record comes last. While it has no ending, a repeat makes the copies again.
+
+use super::{Caller, Effect, Input, StoredStack, ending, machine::Context};
+use crate::{
+    error::{Code, Error, Result},
+    format::{journal::Journal, stack::StackRecord},
+    outcome::Answer,
+    report::index::Cell,
+};
+
+pub struct Publishing {
+    answer: Result<Answer>,
+    journal: Journal,
+    is_repeat: bool,
+    record: Option<(StackRecord, String)>,
+    /// How many effects have not given their result.
+    awaited: usize,
+}
+
+impl Publishing {
+    pub fn of_ending(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
+        let transcript = cx.invocation.secrets.redact(transcript(&journal, &answer));
+        cx.effects.extend([Effect::AnswerAtDeadline(answer.clone()), Effect::WriteTranscript(transcript)]);
+        cx.effects.extend(cx.invocation.stack.as_ref().map(|_| Effect::ReadStack));
+        Self {
+            answer,
+            journal,
+            is_repeat: false,
+            record: None,
+            awaited: 1 + usize::from(cx.invocation.stack.is_some()),
+        }
+    }
+
+    /// For a run that has a stack.
+    pub fn of_repeat(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
+        cx.effects.push(Effect::ReadStack);
+        Self { answer, journal, is_repeat: true, record: None, awaited: 1 }
+    }
+
+    pub fn step(&mut self, input: Input, cx: &mut Context<'_>) -> Option<Result<Answer>> {
+        let next = match input {
+            Input::StackRead(stored) => self.after_reading(stored, cx),
+            Input::IndexUpdated(updated) => {
+                updated.map(|()| self.record.take().map(|(record, version)| Effect::EndStackRecord { record, version }))
+            }
+            // If a later apply has begun since, the record is that one's.
+            Input::StackWritten(written) => written.map(|_| None),
+            Input::TranscriptWritten(written) => written.map(|()| None),
+            _ => return None,
+        };
+        match next {
+            Ok(Some(effect)) => cx.effects.push(effect),
+            Ok(None) => self.awaited -= 1,
+            Err(error) => {
+                cx.log(format!("the end of the apply is in its journal, but a copy of it failed: {}", error.cause));
+                self.awaited -= 1;
+            }
+        }
+        (self.awaited == 0).then(|| self.answer.clone())
+    }
+
+    fn after_reading(&mut self, stored: Result<StoredStack>, cx: &Context<'_>) -> Result<Option<Effect>> {
+        // A stage rollback repeats an earlier execution's apply. Its old answer would pass for a rollback that happened.
+        let may_be_rollback = self.is_repeat && self.answer.is_ok() && cx.invocation.caller == Caller::Pipeline;
+        let run_id = &self.journal.run_id;
+        let StoredStack { record, version, .. } = stored.inspect_err(|error| {
+            if may_be_rollback {
+                let note =
+                    format!("Run {run_id} has been applied already. Whether a later run has replaced it is not known.");
+                self.answer = Err(error.clone().noting(note));
+            }
+        })?;
+        match record.zip(version) {
+            Some((record, _)) if record.run_id != *run_id && may_be_rollback => {
+                self.answer =
+                    Err(superseded(run_id, cx.invocation.stack.as_deref().unwrap_or_default(), &record.run_id));
+            }
+            Some((record, version)) if record.run_id == *run_id && record.ending.is_none() => {
+                let record = record.completed_from(&self.journal);
+                let (status, started) = (record.ending.clone().unwrap_or_default(), Some(record.started));
+                self.record = Some((record, version));
+                return Ok(Some(Effect::UpdateIndex(Cell { status, at: self.journal.updated, started, link: None })));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}
+
+fn superseded(run_id: &str, stack: &str, later: &str) -> Error {
+    Code::Superseded.error(
+        format!(
+            "run {run_id} has been applied already, and {stack} has applied run {later} since. A plan applies once, so nothing was rolled back"
+        ),
+        "Release the earlier commit, so that it is planned and approved: revert to it, or run `aws codepipeline start-pipeline-execution --name PIPELINE --source-revisions actionName=Source,revisionType=COMMIT_ID,revisionValue=COMMIT`. For an S3 source, the type is S3_OBJECT_VERSION_ID.",
+    )
+}
+
+/// `apply.txt`.
+fn transcript(journal: &Journal, answer: &Result<Answer>) -> String {
+    let mut steps: Vec<_> =
+        journal.units.iter().flat_map(|(name, unit)| unit.steps.iter().map(move |step| (name, step))).collect();
+    steps.sort_by_key(|(_, step)| step.started);
+    let lines = steps.iter().map(|(unit, step)| {
+        let ending = step.finished.map_or("did not finish".into(), |at| {
+            format!("finished after {} s", at.duration_since(step.started).as_secs())
+        });
+        let unit = if journal.units.len() > 1 { format!("{unit}: ") } else { String::new() };
+        format!("{:.0} {unit}{}: {} {ending}", step.started, step.address, step.action.as_str())
+    });
+    let last = answer.as_ref().map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());
+    lines.chain(ending::details(journal)).chain([last]).map(|line| line + "\n").collect()
+}

@@ -1,0 +1,74 @@
+//! Where a run stands, as its journal tells.
+
+use jiff::Timestamp;
+
+use super::partial::{NAMED, PartialApply};
+use crate::{
+    error::{Code, Result},
+    format::journal::{Journal, Phase, UnitLog},
+    outcome::{Answer, Outcome, Status},
+    redact::MASK,
+    report::summary::Summary,
+    text,
+};
+
+/// A run that failed answers with its failure.
+pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> Result<Answer> {
+    let Some(journal) = journal else { return Ok(summary.outcome.clone().into()) };
+    let in_progress = |what: &str| {
+        let steps = text::count(journal.finished_steps(), "step");
+        summary.outcome.with(Status::InProgress, &format!("{what}, with {steps} finished."))
+    };
+    let is_unaccounted = journal.units.values().any(|log| log.state.is_unaccounted());
+    let outcome = match (&journal.phase, &journal.retryable_error) {
+        (Phase::Succeeded(outcome), _) => Outcome::clone(outcome),
+        (Phase::Failed(error), _) | (Phase::Open, Some(error)) => return Err((**error).clone()),
+        (Phase::Running(owner), _) if owner.holds_lease(now) => in_progress("Applying"),
+        (Phase::Running(owner), _) if is_unaccounted => {
+            let what = if owner.is_killed_on_time { "died" } else { "died or was suspended" };
+            return Err(Code::Interrupted.error(
+                format!(
+                    "the invocation that was applying {what} by {:.0}, or could not write the journal.\n{}",
+                    owner.deadline,
+                    left_behind(journal, summary)
+                ),
+                "Repeat the apply. It does not run the plan again: it answers applied if the state has every change, and otherwise frees the run's lock and writes import blocks.",
+            ));
+        }
+        _ if !journal.is_committed() => return Ok(summary.outcome.clone().into()),
+        _ => in_progress(&format!("Waiting to go on since {:.0}", journal.updated)),
+    };
+    let unit = |(name, log): (&String, &UnitLog)| {
+        format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
+    };
+    let warnings = journal.units.values().filter_map(|log| log.warning.as_deref().cloned());
+    Ok(Answer { outcome, details: journal.units.iter().map(unit).chain(warnings).collect() })
+}
+
+/// Addresses as the published summary has them, since no secrets are known here to mask them by.
+pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
+    let masked: Vec<_> =
+        summary.changes.iter().map(|entry| &entry.address).filter(|address| address.contains(MASK)).collect();
+    let describe = |(name, log): (&String, &UnitLog)| {
+        let mut log = log.clone();
+        for step in &mut log.steps {
+            if let Some(published) = masked.iter().find(|pattern| text::matches(pattern, MASK, &step.address)) {
+                step.address.clone_from(published);
+            }
+        }
+        let unrecorded = summary
+            .changes
+            .iter()
+            .filter(|entry| entry.unit == *name && log.steps.iter().all(|step| step.address != entry.address));
+        let lock = log
+            .lock_id
+            .as_ref()
+            .map_or("Its state lock may be left.".into(), |id| format!("Its state lock {id} may be left."));
+        format!(
+            "In {name}:\n{}\nNot on record: {}.\n{lock}",
+            PartialApply::of(&log, None).describe(NAMED),
+            text::list(unrecorded.map(|entry| &entry.address), NAMED)
+        )
+    };
+    journal.units.iter().filter(|(_, log)| log.state.is_unaccounted()).map(describe).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,58 @@
+//! One unit's view of the apply.
+
+use super::{
+    Effect, OutputsFrom, UnitEffect, approval::ApprovedPlan, lease::JournalLease, machine::Context,
+    stack_claim::StackClaim,
+};
+use crate::{
+    change::Plan,
+    format::{
+        journal::{UnitLog, UnitState},
+        manifest::Unit,
+    },
+};
+
+/// What an attempt may know and do.
+pub struct UnitContext<'a, 'b> {
+    pub at: usize,
+    pub lease: &'a mut JournalLease,
+    pub approved: &'a ApprovedPlan,
+    pub stack: &'a mut StackClaim,
+    pub cx: &'a mut Context<'b>,
+}
+
+impl<'a> UnitContext<'a, '_> {
+    pub fn manifest(&self) -> &'a Unit {
+        &self.approved.manifest.units[self.at]
+    }
+
+    pub fn plan(&self) -> &'a Plan {
+        &self.approved.plans[self.at]
+    }
+
+    pub fn log(&self) -> &UnitLog {
+        &self.lease.journal().units[&self.manifest().name]
+    }
+
+    pub fn edit(&mut self) -> &mut UnitLog {
+        self.lease.edit_unit(&self.manifest().name)
+    }
+
+    pub fn ask(&mut self, effect: UnitEffect) {
+        self.cx.effects.push(Effect::Unit(self.at, effect));
+    }
+
+    /// Whether the lock is one that this run's Terraform took, and that Terraform has certainly ended.
+    pub fn has_left(&self, lock_id: &str) -> bool {
+        self.log().owner.is_none() && self.log().lock_id.as_deref() == Some(lock_id)
+    }
+
+    pub fn upstream(&self) -> Vec<OutputsFrom> {
+        let source = |other: &String| match self.lease.journal().units.get(other) {
+            Some(log) if log.state == UnitState::Applied => OutputsFrom::ThisApply,
+            _ if self.manifest().is_deferred() => OutputsFrom::State,
+            _ => OutputsFrom::Bundle,
+        };
+        self.manifest().depends_on.iter().map(source).collect()
+    }
+}

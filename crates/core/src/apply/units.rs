@@ -1,0 +1,182 @@
+//! Which units to try next, and when to try one again.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    Invocation, UnitInput,
+    approval::ApprovedPlan,
+    attempt::{Attempt, AttemptEnd},
+    ending::{self, Conclusion, Progress},
+    lease::JournalLease,
+    machine::Context,
+    stack_claim::StackClaim,
+    unit_context::UnitContext,
+};
+use crate::{
+    error::{Code, Error, Result},
+    format::journal::{Journal, UnitState},
+    graph::UnitGraph,
+};
+
+/// How long to wait before each further attempt on a unit, within one invocation.
+const RETRY_AFTER: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+
+pub struct Units {
+    order: UnitGraph,
+    /// One for each of the manifest's units.
+    turns: Vec<Turn>,
+    /// Why each unit's attempts have not settled it, in order.
+    setbacks: Vec<Vec<Error>>,
+    stack: StackClaim,
+    progress_at_start: Progress,
+    /// Why no unit that is waiting may start.
+    halted_by: Option<Error>,
+}
+
+enum Turn {
+    Waiting,
+    WaitingUntil(Timestamp),
+    Attempting(Box<Attempt>),
+    /// Until the next invocation.
+    GivenUp,
+}
+
+impl Units {
+    /// With `build_failure`, this only finds out what the build has left.
+    pub fn new(
+        journal: &Journal,
+        approved: &ApprovedPlan,
+        build_failure: Option<Error>,
+        invocation: &Invocation,
+    ) -> Self {
+        // Once a run has changed something, a record that names another run is that of a later one.
+        let needs_stack = invocation.stack.is_some() && !journal.has_steps();
+        Self {
+            order: approved.manifest.apply_order(),
+            turns: approved.plans.iter().map(|_| Turn::Waiting).collect(),
+            setbacks: vec![Vec::new(); approved.plans.len()],
+            stack: if needs_stack { StackClaim::Needed } else { StackClaim::Taken },
+            progress_at_start: Progress::of(journal),
+            halted_by: build_failure,
+        }
+    }
+
+    pub fn drained_for(&mut self, error: Error) {
+        self.halted_by.get_or_insert(error);
+    }
+
+    pub fn take(
+        &mut self,
+        at: usize,
+        input: UnitInput,
+        lease: &mut JournalLease,
+        approved: &ApprovedPlan,
+        cx: &mut Context<'_>,
+    ) {
+        self.with_attempt(at, lease, approved, cx, |attempt, unit| attempt.step(input, unit));
+    }
+
+    pub fn stack_written(
+        &mut self,
+        written: Result<bool>,
+        lease: &mut JournalLease,
+        approved: &ApprovedPlan,
+        cx: &mut Context<'_>,
+    ) {
+        let written = self.stack.written(written, &approved.manifest);
+        for at in 0..self.turns.len() {
+            self.with_attempt(at, lease, approved, cx, |attempt, unit| attempt.stack_written(&written, unit));
+        }
+    }
+
+    /// Starts what may start. Concludes once nothing is under way.
+    pub fn advance(
+        &mut self,
+        lease: &mut JournalLease,
+        approved: &ApprovedPlan,
+        cx: &mut Context<'_>,
+    ) -> Option<Conclusion> {
+        for at in 0..self.turns.len() {
+            self.with_attempt(at, lease, approved, cx, Attempt::start_if_permitted);
+        }
+        let mut running = self.turns.iter().filter(|turn| matches!(turn, Turn::Attempting(_))).count();
+        let mut will_retry = false;
+        for at in 0..self.turns.len() {
+            match self.turns[at] {
+                _ if cx.is_draining || running >= cx.invocation.parallel_units => break,
+                Turn::Attempting(_) | Turn::GivenUp => {}
+                Turn::WaitingUntil(moment) if cx.now < moment => {
+                    cx.wake_at(moment);
+                    will_retry = true;
+                }
+                _ if self.is_due(&approved.manifest.units[at].name, lease.journal()) => {
+                    let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
+                    self.turns[at] = Turn::Attempting(Attempt::begin(&mut unit).into());
+                    running += 1;
+                }
+                _ => {}
+            }
+        }
+        if running > 0 || will_retry || self.stack == StackClaim::Writing {
+            return None;
+        }
+        let retryable: Vec<_> =
+            self.setbacks.iter().filter_map(|errors| errors.last()).chain(&self.halted_by).collect();
+        let has_advanced = Progress::of(lease.journal()) > self.progress_at_start;
+        Some(ending::conclude(lease.edit(), approved, &retryable, has_advanced, cx))
+    }
+
+    fn is_due(&self, name: &str, journal: &Journal) -> bool {
+        let state = |name: &str| &journal.units[name].state;
+        match state(name) {
+            UnitState::Applying | UnitState::Stopped => true,
+            UnitState::Pending | UnitState::Paused => {
+                self.halted_by.is_none() && self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
+            }
+            UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => false,
+        }
+    }
+
+    fn with_attempt(
+        &mut self,
+        at: usize,
+        lease: &mut JournalLease,
+        approved: &ApprovedPlan,
+        cx: &mut Context<'_>,
+        step: impl FnOnce(&mut Attempt, &mut UnitContext<'_, '_>) -> Option<AttemptEnd>,
+    ) {
+        let Some(Turn::Attempting(attempt)) = self.turns.get_mut(at) else { return };
+        let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
+        let Some(end) = step(attempt, &mut unit) else { return };
+        let (tool, name) = (unit.manifest().tool, &unit.manifest().name);
+        self.turns[at] = Turn::Waiting;
+        if matches!(end, AttemptEnd::Done(_) | AttemptEnd::Failed(_)) {
+            self.setbacks[at].clear();
+        }
+        let error = match end {
+            AttemptEnd::Done(state) => return unit.edit().state = state,
+            AttemptEnd::Failed(error) => {
+                return unit.edit().state =
+                    UnitState::Failed(unit.cx.invocation.secrets.redact(tool.in_unit(name, error)));
+            }
+            // The drain is the likely cause, and the next invocation tries again.
+            AttemptEnd::Paused | AttemptEnd::Retryable(_) if unit.cx.is_draining => return,
+            AttemptEnd::Paused => Code::ApplyFailed
+                .error("the state could not be read or unlocked after Terraform had ended", "Check the state backend."),
+            AttemptEnd::Retryable(error) => error,
+        };
+        let may_pass = matches!(error.code, Code::StateLocked | Code::AwsError | Code::TimedOut | Code::ApplyFailed);
+        // Before anything has started, whoever is waiting is better served by hearing of it at once.
+        let is_worth_retrying = error.code == Code::StalePlan || (may_pass && unit.lease.journal().has_started());
+        self.turns[at] = match RETRY_AFTER.get(self.setbacks[at].len()).filter(|_| is_worth_retrying) {
+            Some(pause) => {
+                unit.cx.log(format!("{}trying again in {} s: {}", tool.label(name), pause.as_secs(), error.cause));
+                Turn::WaitingUntil(unit.cx.now + *pause)
+            }
+            None => Turn::GivenUp,
+        };
+        self.setbacks[at].push(tool.in_unit(name, error));
+    }
+}

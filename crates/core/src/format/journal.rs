@@ -1,0 +1,262 @@
+//! The record of an apply: who owns it, and what has become of each unit and resource.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    change::{Action, within::Done},
+    error::Error,
+    outcome::{Outcome, Status},
+    redact::Redacted,
+    request::Request,
+    terraform::state::Revision,
+};
+
+/// How far the clocks of two machines may disagree.
+const CLOCK_SKEW: Duration = Duration::from_secs(1);
+/// How long an owner with no deadline counts as alive after its last write.
+const LEASE: Duration = Duration::from_secs(60);
+const BETWEEN_INVOCATIONS: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub run_id: String,
+    pub phase: Phase,
+    pub updated: Timestamp,
+    /// The id of the owner that wrote this version.
+    #[serde(default)]
+    pub written_by: String,
+    /// How many invocations have run out of time on it.
+    pub pauses: u32,
+    /// How many owners never gave it back.
+    pub deaths: u32,
+    pub units: BTreeMap<String, UnitLog>,
+    /// The build that has it now.
+    pub handover: Option<Handover>,
+    /// The plan changes nothing. It needed no approval, so its programs may never be started.
+    #[serde(default)]
+    pub no_changes: bool,
+    /// Why an open apply has stopped. A repeat goes on with it.
+    pub retryable_error: Option<Redacted<Error>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Anyone may claim it.
+    #[default]
+    Open,
+    Running(Owner),
+    Succeeded(Redacted<Outcome>),
+    Failed(Redacted<Error>),
+}
+
+/// An invocation that holds a claim.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub id: String,
+    pub deadline: Timestamp,
+    /// The owner is certainly dead after its deadline. A laptop might only be asleep.
+    pub is_killed_on_time: bool,
+    /// The disk on which it has locked the run's folder, for as long as it lives.
+    pub disk_id: Option<String>,
+}
+
+/// An apply that was given to CodeBuild.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Handover {
+    pub request: Request,
+    pub token: String,
+    pub at: Timestamp,
+    pub build_id: Option<String>,
+    /// As `StartBuild` answered.
+    pub timeout_minutes: Option<u32>,
+}
+
+/// Whole in itself: no unit's record depends on another's, or on who owns the run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct UnitLog {
+    pub state: UnitState,
+    /// Whose Terraform may be running on it. `None` once that has certainly ended.
+    pub owner: Option<Owner>,
+    /// When Terraform was last started on it.
+    pub started: Option<Timestamp>,
+    pub steps: Vec<Step>,
+    /// How many of them were there by then. Release 0.1.0 did not record it.
+    pub earlier_steps: Option<usize>,
+    /// A new plan has found nothing left after a kill, so every change counts as done, on record or not.
+    #[serde(default)]
+    pub is_complete: bool,
+    /// The state lock that Terraform was seen to hold.
+    pub lock_id: Option<String>,
+    /// The state's lineage and serial as this run last knew them. Any other is somebody else's write.
+    pub revision: Option<Revision>,
+    /// Somebody else has written the state since the plan was made.
+    #[serde(default)]
+    pub state_was_changed: bool,
+    /// What a reader should know although the unit was applied.
+    pub warning: Option<Redacted<String>>,
+    /// Redacted, and without the sensitive ones.
+    pub outputs: BTreeMap<String, Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+pub enum UnitState {
+    #[default]
+    Pending,
+    /// Written before Terraform starts, so that a plan is started at most once.
+    Applying,
+    /// Terraform has ended, and its state holds all that it did.
+    Paused,
+    /// Terraform was stopped in mid-work, too late to read the state or to free the lock.
+    Stopped,
+    Applied,
+    /// Why what is left is outside the approval.
+    Unapproved(Vec<Redacted<String>>),
+    Failed(Redacted<Error>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub address: String,
+    /// A create, an update or a delete.
+    pub action: Action,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    pub errored: bool,
+    /// May be a secret, so it stays in `private/`.
+    pub id: Option<String>,
+}
+
+impl Phase {
+    /// The phase that holds this answer. A failure is final.
+    pub fn of(answer: Result<Redacted<Outcome>, Redacted<Error>>) -> Self {
+        match answer {
+            Ok(outcome) if outcome.status == Status::InProgress => Self::Open,
+            Ok(outcome) => Self::Succeeded(outcome),
+            Err(error) => Self::Failed(error),
+        }
+    }
+
+    /// `applied`, `needs_approval` or a failure's code, once that is final.
+    pub fn ending(&self) -> Option<&'static str> {
+        match self {
+            Self::Open | Self::Running(_) => None,
+            Self::Succeeded(outcome) => Some(outcome.status.into()),
+            Self::Failed(error) => Some(error.code.as_str()),
+        }
+    }
+}
+
+impl Owner {
+    pub fn new(id: &str, killed_at: Option<Timestamp>, now: Timestamp) -> Self {
+        let deadline = killed_at.unwrap_or(now + LEASE);
+        Self { id: id.to_owned(), deadline, is_killed_on_time: killed_at.is_some(), disk_id: None }
+    }
+
+    pub fn renew(&mut self, now: Timestamp) {
+        if !self.is_killed_on_time {
+            self.deadline = now + LEASE;
+        }
+    }
+
+    pub fn holds_lease(&self, now: Timestamp) -> bool {
+        now < self.deadline + CLOCK_SKEW
+    }
+
+    /// `free_disk` is a disk on which nobody else has the run's folder locked.
+    pub fn is_certainly_dead(&self, now: Timestamp, free_disk: Option<&str>) -> bool {
+        (self.is_killed_on_time && !self.holds_lease(now))
+            || (free_disk.is_some() && self.disk_id.as_deref() == free_disk)
+    }
+}
+
+impl UnitLog {
+    pub fn finished(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.finished.is_some())
+    }
+
+    /// The steps of the Terraform that was started last.
+    pub fn latest_steps(&self) -> impl Iterator<Item = &Step> {
+        let by_clock = || self.steps.iter().take_while(|step| Some(step.started) < self.started).count();
+        self.steps.iter().skip(self.earlier_steps.unwrap_or_else(by_clock))
+    }
+
+    pub fn done(&self) -> Done {
+        let mut done = Done::new();
+        self.finished().for_each(|step| _ = done.entry(step.address.clone()).or_default().insert(step.action));
+        done
+    }
+}
+
+impl UnitState {
+    /// Terraform was at work, and nobody has yet said what it left.
+    pub fn is_unaccounted(&self) -> bool {
+        matches!(self, Self::Applying | Self::Stopped)
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        if let Self::Failed(error) = self { Some(error) } else { None }
+    }
+
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Pending => "not started",
+            Self::Applying => "applying",
+            Self::Paused => "paused",
+            Self::Stopped => "stopped",
+            Self::Applied => "applied",
+            Self::Unapproved(_) => "needs approval",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+impl Journal {
+    pub fn has_started(&self) -> bool {
+        self.units.values().any(|unit| unit.started.is_some())
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.units.values().any(|unit| !unit.steps.is_empty())
+    }
+
+    /// Started here, or given to CodeBuild.
+    pub fn is_committed(&self) -> bool {
+        self.has_started() || self.handover.is_some()
+    }
+
+    pub fn finished_steps(&self) -> usize {
+        self.units.values().map(|unit| unit.finished().count()).sum()
+    }
+
+    pub fn is_being_applied(&self, now: Timestamp) -> bool {
+        matches!(&self.phase, Phase::Running(owner) if owner.holds_lease(now))
+    }
+
+    /// Whether somebody is applying it, or is about to go on.
+    pub fn is_under_way(&self, now: Timestamp) -> bool {
+        let is_paused = matches!(self.phase, Phase::Open) && self.is_committed() && self.retryable_error.is_none();
+        self.is_being_applied(now) || (is_paused && now < self.updated + BETWEEN_INVOCATIONS)
+    }
+
+    /// Whose Terraform may be running on a unit. Release 0.1.0 recorded an owner for the run alone.
+    pub fn owner_of<'a>(&'a self, log: &'a UnitLog) -> Option<&'a Owner> {
+        match &self.phase {
+            Phase::Running(owner) if self.written_by.is_empty() && log.state == UnitState::Applying => Some(owner),
+            _ => log.owner.as_ref(),
+        }
+    }
+
+    /// By name for one unit, and by unit and name for several.
+    pub fn public_outputs(&self) -> Value {
+        match self.units.values().next().filter(|_| self.units.len() == 1) {
+            Some(only) => serde_json::json!(only.outputs),
+            None => self.units.iter().map(|(name, unit)| (name.clone(), serde_json::json!(unit.outputs))).collect(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What a bundle says about itself.
+//!
+//! A bundle is a zip of `manifest.json`, the tree as plan left it under `src/`, and each unit's
+//! plan under `units/`.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::{Error, Result},
+    graph::UnitGraph,
+    redact::Masked,
+    request::Request,
+    terraform::state::{Revision, State},
+};
+
+pub const NAME: &str = "manifest.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub run_id: String,
+    pub from_pipeline: bool,
+    /// Before any state was read. Release 0.1.0 did not record it.
+    pub started: Option<Timestamp>,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    pub revision: Option<String>,
+    /// Where the bundle must be unpacked.
+    pub path: PathBuf,
+    /// The user's folder, if the plan was made from one.
+    pub state_home: Option<PathBuf>,
+    /// Completed from `tfrelay.toml`. Secrets are there by name only.
+    pub request: Request,
+    /// In dependency order.
+    pub units: Vec<Unit>,
+    /// What the reports mask, so that apply can render them again. Release 0.1.0 did not record it.
+    pub masked: Option<Masked>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Unit {
+    /// The path from the top of the source.
+    pub name: String,
+    #[serde(default)]
+    pub tool: Tool,
+    /// Units of this run, and any outside it whose outputs are read.
+    pub depends_on: Vec<String>,
+    /// Units of this run that it depends on only through units outside the run.
+    #[serde(default)]
+    pub after: Vec<String>,
+    pub engine_version: Option<String>,
+    /// The names of Terragrunt's hooks.
+    pub hooks: Vec<String>,
+    #[serde(rename = "readiness")]
+    pub plan_kind: PlanKind,
+}
+
+/// How a unit is run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    /// Terraform or OpenTofu, on a root module.
+    #[default]
+    Engine,
+    Terragrunt,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanKind {
+    /// The saved plan is what applies.
+    Saved(BaseState),
+    /// Planned again at apply. Texts that hold a stand-in came from upstream, and count as unknown.
+    Previewed {
+        stand_ins: Vec<String>,
+        /// Release 0.1.0 did not record it.
+        revision: Option<Revision>,
+    },
+    /// Planned at apply for the first time.
+    Unseen { why: String },
+}
+
+/// The state that a plan starts from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BaseState {
+    pub revision: Revision,
+    pub types: Vec<String>,
+}
+
+impl From<&State> for BaseState {
+    fn from(state: &State) -> Self {
+        Self { revision: state.revision.clone(), types: state.types.iter().cloned().collect() }
+    }
+}
+
+impl Tool {
+    /// What goes before a message about the unit `name`. A lone root module needs no name.
+    pub fn label(self, name: &str) -> String {
+        if self == Self::Engine { String::new() } else { format!("{name}: ") }
+    }
+
+    pub fn in_unit(self, name: &str, error: Error) -> Error {
+        if self == Self::Engine { error } else { Error { cause: format!("in {name}: {}", error.cause), ..error } }
+    }
+}
+
+impl Unit {
+    pub fn is_deferred(&self) -> bool {
+        !matches!(self.plan_kind, PlanKind::Saved(_))
+    }
+
+    /// Of the state that it was planned from.
+    pub fn planned_revision(&self) -> Option<&Revision> {
+        match &self.plan_kind {
+            PlanKind::Saved(base) => Some(&base.revision),
+            PlanKind::Previewed { revision, .. } => revision.as_ref(),
+            PlanKind::Unseen { .. } => None,
+        }
+    }
+}
+
+impl Manifest {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        /// Release 0.1.0 recorded one tool for the whole run.
+        #[derive(Deserialize)]
+        struct Released {
+            #[serde(default)]
+            terragrunt: bool,
+        }
+        const WHAT: &str = "the bundle's manifest";
+        let mut manifest: Self = super::decode(WHAT, bytes)?;
+        if super::decode::<Released>(WHAT, bytes)?.terragrunt {
+            manifest.units.iter_mut().for_each(|unit| unit.tool = Tool::Terragrunt);
+        }
+        Ok(manifest)
+    }
+
+    pub fn unit_names(&self) -> impl Iterator<Item = &str> {
+        self.units.iter().map(|unit| unit.name.as_str())
+    }
+
+    /// What each unit's apply waits for. A destroy goes the other way round.
+    pub fn apply_order(&self) -> UnitGraph {
+        let before = |unit: &Unit| unit.depends_on.iter().chain(&unit.after).cloned().collect();
+        let graph = UnitGraph(self.units.iter().map(|unit| (unit.name.clone(), before(unit))).collect());
+        if self.request.destroys() { graph.reversed() } else { graph }
+    }
+}

@@ -1,0 +1,106 @@
+//! Units and their order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::{algo::tarjan_scc, graph::DiGraph};
+
+use crate::{
+    error::{Code, Error, Result},
+    text,
+};
+
+/// Each unit with those that must finish before it. Nothing waits for a name that is not a key.
+#[derive(Debug, Clone, Default)]
+pub struct UnitGraph(pub BTreeMap<String, BTreeSet<String>>);
+
+impl UnitGraph {
+    /// Dependencies first. A cycle is refused by name.
+    pub fn sorted(&self) -> Result<Vec<&String>> {
+        let mut graph = DiGraph::<&String, ()>::new();
+        let nodes: BTreeMap<_, _> = self.0.keys().map(|name| (name, graph.add_node(name))).collect();
+        for (name, others) in &self.0 {
+            for other in others.iter().filter_map(|other| nodes.get(other)) {
+                graph.add_edge(nodes[name], *other, ());
+            }
+        }
+        let single = |group: Vec<_>| match group[..] {
+            [node] if !graph.contains_edge(node, node) => Ok(graph[node]),
+            _ => Err(dependency_cycle(group.iter().map(|node| graph[*node]).collect())),
+        };
+        tarjan_scc(&graph).into_iter().map(single).collect()
+    }
+
+    pub fn reversed(&self) -> Self {
+        let mut reversed: BTreeMap<_, _> = self.0.keys().map(|name| (name.clone(), BTreeSet::new())).collect();
+        for (name, others) in &self.0 {
+            for other in others {
+                reversed.entry(other.clone()).and_modify(|dependents| _ = dependents.insert(name.clone()));
+            }
+        }
+        Self(reversed)
+    }
+
+    pub fn is_ready(&self, name: &str, has_finished: impl Fn(&str) -> bool) -> bool {
+        self.0[name].iter().all(|other| !self.0.contains_key(other) || has_finished(other))
+    }
+
+    /// The units of a run that `name` depends on only through units that the run leaves out.
+    pub fn reached_through_others(&self, name: &str, is_in_run: impl Fn(&str) -> bool) -> Vec<String> {
+        let direct = &self.0[name];
+        let mut seen: BTreeSet<&String> = direct.iter().collect();
+        let mut left_out: Vec<_> = direct.iter().filter(|other| !is_in_run(other)).collect();
+        while let Some(through) = left_out.pop() {
+            let beyond = self.0.get(through).into_iter().flatten();
+            left_out.extend(beyond.filter(|other| seen.insert(other) && !is_in_run(other)));
+        }
+        seen.into_iter().filter(|other| is_in_run(other) && !direct.contains(*other)).cloned().collect()
+    }
+}
+
+pub fn dependency_cycle<T: AsRef<str>>(members: BTreeSet<T>) -> Error {
+    Code::DependencyCycle.error(
+        format!("these units depend on each other: {}", text::list(members, 50)),
+        "Remove one of the dependencies between them.",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_cycle_names_its_members_only() {
+        let edges = [("a", "b"), ("b", "a"), ("c", "a")];
+        let graph = UnitGraph(edges.map(|(name, other)| (name.to_owned(), [other.to_owned()].into())).into());
+        assert!(graph.sorted().unwrap_err().cause.ends_with(": a, b"));
+    }
+
+    fn reaches(graph: &UnitGraph, from: &str, to: &str) -> bool {
+        graph.0.get(from).into_iter().flatten().any(|next| next == to || reaches(graph, next, to))
+    }
+
+    proptest! {
+        #[test]
+        fn leaving_units_out_keeps_the_order_of_the_others(
+            edges in prop::collection::vec((0..8u8, 0..8u8), 0..14), left_out in prop::collection::btree_set("[0-7]", 0..5),
+        ) {
+            let mut whole = UnitGraph((0..8).map(|unit: u8| (unit.to_string(), BTreeSet::new())).collect());
+            for (a, b) in edges.into_iter().filter(|(a, b)| a != b) {
+                whole.0.entry(a.min(b).to_string()).or_default().insert(a.max(b).to_string());
+            }
+            let is_in_run = |name: &str| !left_out.contains(name);
+            let before = |name: &String| whole.0[name].iter().cloned().chain(whole.reached_through_others(name, is_in_run)).collect();
+            let run = UnitGraph(whole.0.keys().filter(|name| is_in_run(name)).map(|name| (name.clone(), before(name))).collect());
+            let (order, reversed) = (run.sorted().unwrap(), run.reversed());
+            for (at, a) in order.iter().enumerate() {
+                for b in &order {
+                    prop_assert_eq!(reaches(&run, a, b), reaches(&whole, a, b));
+                    prop_assert_eq!(reaches(&reversed, b, a), reaches(&whole, a, b));
+                    prop_assert!(!reaches(&whole, a, b) || order[..at].contains(b));
+                }
+            }
+        }
+    }
+}

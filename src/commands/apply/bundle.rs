@@ -1,0 +1,68 @@
+//! The machine's effects on the bundle.
+
+use tfrelay_core::{
+    apply::{FetchedBundle, OpenedBundle},
+    format::manifest::Manifest,
+};
+
+use super::effects::Driver;
+use crate::{
+    commands::{
+        checkout::{Checkout, manifest_of},
+        discover, new_id,
+        plan::{self, Planned, Purpose, RunIdentity, upstream::UpstreamOutputs},
+    },
+    digest,
+    error::{Error, Result},
+    outcome::Outcome,
+    request::Request,
+    store::layout,
+};
+
+pub struct Opened {
+    pub manifest: Manifest,
+    pub checkout: Checkout,
+}
+
+impl<'a> Driver<'a> {
+    pub fn opened(&self) -> Result<&'a Opened> {
+        self.opened.get().ok_or_else(|| Error::internal("the bundle is not open"))
+    }
+
+    pub async fn fetch_bundle(&self) -> Result<Option<FetchedBundle>> {
+        if !self.job.store.download(&layout::bundle(self.run_id()), &self.bundle).await? {
+            return Ok(None);
+        }
+        Ok(Some(FetchedBundle {
+            digest: digest::of_file_off_thread(&self.bundle).await?,
+            manifest: manifest_of(&self.bundle),
+        }))
+    }
+
+    pub async fn open_bundle(
+        &self,
+        manifest: Manifest,
+        request: Request,
+        compare_reports: bool,
+    ) -> Result<OpenedBundle> {
+        let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, request).await?;
+        let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
+        let altered_report = if compare_reports { planned.altered_page(self.job, self.summary).await? } else { None };
+        let Planned { manifest, plans, .. } = planned;
+        let outputs = manifest.unit_names().map(|name| Ok(UpstreamOutputs::load(&checkout, name)?.outputs));
+        let (planned_outputs, disk_id) = (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);
+        self.opened.get_or_init(|| Opened { manifest, checkout });
+        Ok(OpenedBundle { plans, planned_outputs, altered_report, disk_id })
+    }
+
+    pub async fn plan_for_approval(&self, request: &Request) -> Result<Outcome> {
+        let (Opened { manifest, checkout }, run_id) = (self.opened()?, new_id());
+        let identity =
+            RunIdentity { run_id: &run_id, from_pipeline: manifest.from_pipeline, revision: manifest.revision.clone() };
+        checkout.forget_plans()?;
+        let units = discover::units(&checkout.cx).await?;
+        let planned =
+            Box::pin(plan::plan_checkout(self.context, checkout, &units, request, identity, None, Purpose::Approval));
+        Box::pin(planned.await?.publish(self.context, checkout)).await
+    }
+}

@@ -1,0 +1,149 @@
+//! The machine's effects on the store and on CodeBuild.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    path::PathBuf,
+    rc::Rc,
+    time::Duration,
+};
+
+use tfrelay_core::{
+    apply::{Effect, Input},
+    format::{self, journal::Journal, stack::StackRecord},
+};
+use tokio::sync::mpsc;
+
+use super::bundle::Opened;
+use crate::{
+    aws::{self, s3::time_to_send},
+    commands::{Job, JobContext, index, policies::Policies, stack},
+    error::{Code, Error, Result},
+    report::summary::Summary,
+    store::{Body, Condition, layout},
+    terraform::session::Session,
+};
+
+/// The machine counts a write that takes longer as failed, and so learns soon that the store hangs.
+const JOURNAL_WRITE: Duration = Duration::from_secs(5);
+
+pub struct Driver<'a> {
+    pub context: &'a JobContext<'a>,
+    pub job: &'a Job,
+    pub summary: &'a Summary,
+    pub bundle: PathBuf,
+    pub opened: &'a OnceCell<Opened>,
+    /// By the unit's position in the manifest.
+    pub sessions: RefCell<BTreeMap<usize, Rc<Session<'a>>>>,
+    pub policies: tokio::sync::OnceCell<Policies>,
+    inputs: mpsc::UnboundedSender<Input>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        context: &'a JobContext<'a>,
+        summary: &'a Summary,
+        opened: &'a OnceCell<Opened>,
+        inputs: mpsc::UnboundedSender<Input>,
+    ) -> Self {
+        let (bundle, (sessions, policies)) = (context.scratch.path("bundle.zip"), Default::default());
+        Self { context, job: context.job, summary, bundle, opened, sessions, policies, inputs }
+    }
+
+    pub fn send(&self, input: Input) {
+        // The queue outlives every effect.
+        let _ = self.inputs.send(input);
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.summary.outcome.run_id
+    }
+
+    pub fn stack(&self) -> &str {
+        self.summary.stack.as_deref().unwrap_or_default()
+    }
+
+    /// For a call that may hang: it gets a share of the time that is left.
+    pub async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.job.budget.with_cleanup_timeout(work).await
+    }
+
+    /// Fails only if the machine asks for something impossible.
+    pub async fn carry_out(&self, effect: Effect) -> Result<Input> {
+        let Job { store, aws, settings, .. } = self.job;
+        Ok(match effect {
+            Effect::ReadJournal => {
+                Input::JournalRead(self.in_time(store.read_versioned(&layout::journal(self.run_id()))).await)
+            }
+            Effect::WriteJournal { journal, version } => {
+                Input::JournalWritten(self.in_time(self.write_journal(&journal, version.as_deref())).await)
+            }
+            Effect::FetchBundle => Input::BundleFetched(self.fetch_bundle().await),
+            Effect::OpenBundle { manifest, request, compare_reports } => {
+                Input::BundleOpened(self.open_bundle(*manifest, *request, compare_reports).await)
+            }
+            Effect::PlanForApproval(request) => Input::PlannedForApproval(self.plan_for_approval(&request).await),
+            Effect::StartBuild { token } => {
+                let project = settings.codebuild_project.as_deref().unwrap_or_default();
+                Input::BuildStarted(self.in_time(aws::codebuild::start(aws, project, self.run_id(), &token)).await)
+            }
+            Effect::ReadBuild { build_id } => {
+                Input::BuildRead(self.in_time(aws::codebuild::ending(aws, &build_id)).await)
+            }
+            Effect::ReadStack => {
+                Input::StackRead(self.in_time(stack::read_to_replace(self.job, self.stack(), self.run_id())).await)
+            }
+            Effect::StartStackRecord { record, version, unused_bundles } => {
+                Input::StackWritten(self.start_stack_record(&record, version.as_deref(), &unused_bundles).await)
+            }
+            Effect::EndStackRecord { record, version } => {
+                let written = self.in_time(store.swap(&layout::stack(self.stack()), &record, Some(&version))).await;
+                Input::StackWritten(written.map(|version| version.is_some()))
+            }
+            Effect::UpdateIndex(mut cell) => {
+                cell.link = Some(store.link(&layout::report(self.run_id(), "report.html")).await);
+                Input::IndexUpdated(
+                    self.in_time(index::update(self.job, self.stack(), |row| row.note_apply(cell.clone()))).await,
+                )
+            }
+            Effect::WriteTranscript(text) => {
+                let key = layout::report(self.run_id(), "apply.txt");
+                Input::TranscriptWritten(self.in_time(store.put(&key, Body::Bytes(text.as_bytes()))).await)
+            }
+            Effect::Unit(at, effect) => Input::Unit(at, self.carry_out_in_unit(at, effect).await?),
+            effect @ (Effect::WakeAfter(_)
+            | Effect::Drain
+            | Effect::Log(_)
+            | Effect::AnswerAtDeadline(_)
+            | Effect::Answer(_)) => {
+                return Err(Error::internal(format!("{} has no result", <&str>::from(effect))));
+            }
+        })
+    }
+
+    async fn write_journal(&self, journal: &Journal, version: Option<&str>) -> Result<Option<String>> {
+        let (key, bytes) = (layout::journal(self.run_id()), format::encode(journal)?);
+        let write =
+            self.job.store.put_if(&key, Body::Bytes(&bytes), version.map_or(Condition::Absent, Condition::Version));
+        tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await.unwrap_or_else(|_| {
+            Err(Code::AwsError.error(
+                format!("writing {} got no answer", self.job.store.location(&key)),
+                "Check the network path to S3.",
+            ))
+        })
+    }
+
+    async fn start_stack_record(&self, record: &StackRecord, version: Option<&str>, unused: &[String]) -> Result<bool> {
+        let (store, stack) = (&self.job.store, self.stack());
+        store.put(&layout::stack_bundle(stack, &record.bundle_file), Body::File(&self.bundle)).await?;
+        let is_written = self.in_time(store.swap(&layout::stack(stack), record, version)).await?.is_some();
+        for file in unused.iter().filter(|_| is_written) {
+            if let Err(error) = self.in_time(store.delete(&layout::stack_bundle(stack, file))).await {
+                self.job
+                    .log
+                    .say(format!("a bundle that the stack no longer needs stays in the store: {}", error.cause));
+            }
+        }
+        Ok(is_written)
+    }
+}
