@@ -4,14 +4,17 @@
 use std::{
     collections::BTreeMap,
     process::{Child, Command},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use serde_json::{Value, json};
 
 use super::{
-    http::{Request, Response, header, json_of, respond, respond_json},
+    http::{CutShort, Request, Response, header, json_of, respond, respond_json},
     jobs::{Jobs, KEY_PREFIX, refuse},
     moto::Account,
     text,
@@ -67,6 +70,10 @@ impl Call {
         self.operation == operation && self.path.contains(path_part)
     }
 
+    pub fn is_journal_write(&self) -> bool {
+        self.is_conditional && self.is("PUT", "/private/journal/")
+    }
+
     pub fn is_state_write(&self) -> bool {
         self.operation == "PUT" && self.path.ends_with("/main.tfstate")
     }
@@ -81,6 +88,10 @@ pub enum Fault {
     Hang(Duration),
     /// The call takes effect after this long.
     Delay(Duration),
+    /// The call takes effect once this is set.
+    Until(&'static AtomicBool),
+    /// The connection breaks half way through the reply.
+    CutShort,
     /// The session that `AssumeRole` gives lasts this many seconds.
     ShortSession(u32),
 }
@@ -136,6 +147,15 @@ impl Cloud {
             Some(Fault::Delay(duration)) => {
                 std::thread::sleep(duration);
                 self.serve(&call, &target, request)
+            }
+            Some(Fault::Until(is_set)) => {
+                super::wait_until(|| is_set.load(Ordering::SeqCst));
+                self.serve(&call, &target, request)
+            }
+            Some(Fault::CutShort) => {
+                let mut response = self.serve(&call, &target, request);
+                response.extensions_mut().insert(CutShort);
+                response
             }
             Some(Fault::ShortSession(seconds)) => {
                 let mut request =
@@ -195,7 +215,9 @@ impl Cloud {
         let variables = body["environmentVariablesOverride"].as_array().unwrap().iter();
         let variables =
             variables.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap()));
-        builds.entry(id.clone()).or_insert_with(|| command().envs(variables).spawn().unwrap());
+        builds
+            .entry(id.clone())
+            .or_insert_with(|| command().envs(variables).env("CODEBUILD_BUILD_ID", &id).spawn().unwrap());
         respond_json(200, &json!({"build": {"id": id, "timeoutInMinutes": NEW_ACCOUNTS_BUILD_MINUTES}}))
     }
 }

@@ -3,6 +3,7 @@
 // Each of the three uses a different part.
 #![allow(dead_code, unused_imports)]
 
+pub mod background;
 pub mod cloud;
 pub mod deployment;
 pub mod fixtures;

@@ -138,6 +138,16 @@ impl World {
         self.sandbox(settings)
     }
 
+    /// A sandbox with a disk of its own, at the same path as every other's, as Lambda gives them.
+    pub fn separate_sandbox(&self) -> Sandbox {
+        let (disk, work) = (self.path(&format!("disk-{}", unique())), self.path("work"));
+        [&disk, &work].into_iter().for_each(|dir| std::fs::create_dir_all(dir).unwrap());
+        let mut function = self.function(Path::new("unshare"), &[]);
+        function.args(["--map-root-user", "--mount", "sh", "-c", r#"mount --bind "$0" "$1" && exec "$2""#]);
+        function.args([disk, work, binary()]);
+        self.start(function)
+    }
+
     pub fn inject(&self, faults: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         *self.cloud.faults.lock().unwrap() = Some(Box::new(faults));
     }
@@ -202,6 +212,14 @@ impl World {
     pub fn journal(&self, result: &Value) -> Value {
         let found = self.aws.get(&format!("{}/private/journal/{}.json", self.store, text(&result["run_id"])));
         found.map(|bytes| super::http::json_of(&bytes)).unwrap_or_default()
+    }
+
+    /// As if the owner of the run's journal had been silent for long.
+    pub fn expire_lease(&self, result: &Value) {
+        let journal = self.journal(result);
+        let expired =
+            journal.to_string().replace(text(&journal["phase"]["running"]["deadline"]), "2020-01-01T00:00:00Z");
+        self.aws.put(&format!("{}/private/journal/{}.json", self.store, text(&result["run_id"])), expired);
     }
 
     pub fn summary(&self, result: &Value) -> Value {

@@ -5,7 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
     time::{Duration, Instant},
@@ -24,6 +24,13 @@ struct Scenario {
     /// What the approved plan does, as the things' history spells it.
     approved: BTreeSet<String>,
     history_before: usize,
+    timeline: Arc<Mutex<Vec<Moment>>>,
+}
+
+enum Moment {
+    /// With how many changes had been made by then.
+    JournalWritten(usize),
+    Killed(usize),
 }
 
 fn scenario(random: &mut Rng) -> Scenario {
@@ -59,13 +66,14 @@ fn scenario(random: &mut Rng) -> Scenario {
         data: world.lambda_action(&json!("apply"), &plan.output),
         history_before: world.history().len(),
         approved,
+        timeline: Arc::default(),
         world,
     }
 }
 
-fn inject_faults(world: &World, mut random: Rng) {
-    let one_in = *random.choice(&[6, 15, 1000]).unwrap();
-    world.inject(move |call| {
+fn inject_faults(scenario: &Scenario, one_in: u32, mut random: Rng) {
+    let (timeline, cloud) = (scenario.timeline.clone(), Arc::downgrade(&scenario.world.cloud));
+    scenario.world.inject(move |call| {
         let faults: &[Fault] = match call.operation.as_str() {
             "PUT" if call.is_conditional => &[
                 Fault::Status(500, "InternalError"),
@@ -77,18 +85,23 @@ fn inject_faults(world: &World, mut random: Rng) {
             }
             _ => &[Fault::Status(500, "InternalError")],
         };
-        random.choice(faults).copied().filter(|_| random.u32(..one_in) == 0)
+        let fault = random.choice(faults).copied().filter(|_| random.u32(..one_in) == 0);
+        if fault.is_none() && call.is_journal_write() {
+            timeline.lock().unwrap().push(Moment::JournalWritten(cloud.upgrade()?.things.ledger().history.len()));
+        }
+        fault
     });
 }
 
 /// Delivers an event as Lambda does: a kill or an error goes to the failure destination.
-fn deliver(world: &World, event: &Value, kill_after: Option<Duration>) {
-    let (sandbox, started) = (world.sandbox(&[]).with_timeout(TIMEOUT), Instant::now());
-    if !matches!(
-        sandbox.invoke_until(event, || kill_after.is_some_and(|after| started.elapsed() > after)),
-        Ending::Returned(_)
-    ) {
-        world.sandbox(&[]).invoke(&World::failure_record(&sandbox, event)).ok();
+fn deliver(Scenario { world, timeline, .. }: &Scenario, event: &Value, kill_after: Option<Duration>) {
+    let (sandbox, started) = (world.separate_sandbox().with_timeout(TIMEOUT), Instant::now());
+    let ending = sandbox.invoke_until(event, || kill_after.is_some_and(|after| started.elapsed() > after));
+    if ending == Ending::Killed {
+        timeline.lock().unwrap().push(Moment::Killed(world.history().len()));
+    }
+    if !matches!(ending, Ending::Returned(_)) {
+        world.separate_sandbox().invoke(&World::failure_record(&sandbox, event)).ok();
     }
 }
 
@@ -101,12 +114,12 @@ fn run_action(scenario: &Scenario, mut random: Rng) -> Vec<Value> {
             let duplicate_after = (random.u8(..5) == 0).then(|| Duration::from_millis(random.u64(..2000)));
             std::thread::scope(|scope| {
                 duplicate_after
-                    .map(|delay| scope.spawn(move || (std::thread::sleep(delay), deliver(world, event, None))));
-                deliver(world, event, kill_after);
+                    .map(|delay| scope.spawn(move || (std::thread::sleep(delay), deliver(scenario, event, None))));
+                deliver(scenario, event, kill_after);
             });
             // And one that comes late, after the job has its answer.
             if random.u8(..8) == 0 {
-                deliver(world, event, None);
+                deliver(scenario, event, None);
             }
         });
         answers.push(action.answer);
@@ -120,33 +133,54 @@ fn message(answer: &Value) -> &str {
     answer["failureDetails"]["message"].as_str().unwrap_or_default()
 }
 
+fn code_of(answer: &Value) -> &str {
+    message(answer).split_once(':').map_or("applied", |(code, _)| code)
+}
+
+/// Whether a line that begins with one of `headings` lists the thing.
+fn lists(message: &str, headings: &[&str], name: &str) -> bool {
+    let lines = message.lines().filter(|line| headings.iter().any(|heading| line.starts_with(heading)));
+    lines
+        .flat_map(|line| line.split([' ', ',']))
+        .any(|word| word.trim_end_matches('.') == format!("restapi_object.{name}"))
+}
+
+/// A message that lists every resource names none. So a step may be "not on record" only if its invocation was
+/// killed before it had written the journal twice more: the first of those writes may have been under way already.
+fn is_named(scenario: &Scenario, name: &str, last: &str) -> bool {
+    let made_at = scenario.world.history().iter().rposition(|event| *event == format!("create {name}")).unwrap();
+    let timeline = scenario.timeline.lock().unwrap();
+    let later = timeline.iter().skip_while(|(Moment::JournalWritten(made) | Moment::Killed(made))| *made <= made_at);
+    let writes = later.take_while(|moment| matches!(moment, Moment::JournalWritten(_))).count();
+    lists(last, &["In flight:", "The state lacks:"], name) || (writes < 2 && lists(last, &["Not on record"], name))
+}
+
+/// `answers` ends with that of a repeat after the faults have stopped.
 fn violations(scenario: &Scenario, answers: &[Value]) -> Vec<String> {
     let (world, ledger) = (&scenario.world, scenario.world.cloud.things.ledger());
-    let (happened, said) =
-        (&ledger.history[scenario.history_before..], answers.iter().map(message).collect::<String>());
+    let (happened, last) = (&ledger.history[scenario.history_before..], answers.last().unwrap_or(&Value::Null));
+    let said = message(last);
     let mut found = Vec::new();
     for (at, event) in happened.iter().enumerate() {
         found.extend((!scenario.approved.contains(event)).then(|| format!("{event} was not approved")));
         found.extend(happened[..at].contains(event).then(|| format!("{event} happened twice")));
     }
-    let rescued = world
-        .aws
-        .list(&world.store, "private/rescue/")
-        .into_iter()
-        .map(|key| serde_json::from_str(&world.aws.read(&key)).unwrap());
+    let rescued: Vec<_> =
+        world.aws.list(&world.store, "private/rescue/").into_iter().filter(|key| said.contains(key)).collect();
     let tracked: Vec<Value> = rescued
+        .iter()
+        .map(|key| serde_json::from_str(&world.aws.read(key)).unwrap())
         .chain([world.state("main.tfstate")])
         .flat_map(|state| World::instances(&state))
         .map(|(_, instance)| instance["attributes"]["id"].clone())
         .collect();
     for (id, thing) in ledger.existing.iter().filter(|(id, _)| !tracked.contains(&json!(id))) {
         found.extend(
-            (!said.contains(&format!("restapi_object.{}", text(&thing["name"]))))
-                .then(|| format!("{id} is orphaned and not named")),
+            (!is_named(scenario, text(&thing["name"]), said)).then(|| format!("{id} is orphaned and not named")),
         );
     }
     if let Some(id) =
-        world.lock()["ID"].as_str().filter(|id| !said.contains(id) && !said.contains("A state lock may be left"))
+        world.lock()["ID"].as_str().filter(|id| !said.contains(id) && !said.contains("state lock may be left"))
     {
         found.push(format!("the lock {id} is left and not reported"));
     }
@@ -159,6 +193,15 @@ fn violations(scenario: &Scenario, answers: &[Value]) -> Vec<String> {
     {
         found.push("applied was reported with work left".into());
     }
+    let was_killed = scenario.timeline.lock().unwrap().iter().any(|moment| matches!(moment, Moment::Killed(_)));
+    let has_reason = match code_of(last) {
+        "applied" => true,
+        "interrupted" => was_killed || said.contains("had to be stopped"),
+        "state_not_saved" => !rescued.is_empty(),
+        "state_locked" => world.lock().is_object(),
+        _ => false,
+    };
+    found.extend((!has_reason).then(|| format!("it ended as {} for no reason", code_of(last))));
     found
 }
 
@@ -166,14 +209,15 @@ fn violations(scenario: &Scenario, answers: &[Value]) -> Vec<String> {
 fn run_seed(seed: u64) -> (Vec<String>, String) {
     let mut random = Rng::with_seed(seed);
     let scenario = scenario(&mut random);
-    inject_faults(&scenario.world, random.fork());
+    inject_faults(&scenario, *random.choice(&[6, 15, 1000]).unwrap(), random.fork());
     let (racer, own) = ((random.u8(..5) == 0).then(|| random.fork()), random.fork());
-    let answers = std::thread::scope(|scope| {
+    let mut answers = std::thread::scope(|scope| {
         let racing = racer.map(|random| scope.spawn(|| run_action(&scenario, random)));
         [run_action(&scenario, own), racing.map(|thread| thread.join().unwrap()).unwrap_or_default()].concat()
     });
-    scenario.world.heal();
-    let ending = message(&answers[answers.len() - 1]).split_once(':').map_or("applied", |(code, _)| code).to_owned();
+    inject_faults(&scenario, u32::MAX, random);
+    answers.push(scenario.world.follow(scenario.data.clone(), |event| deliver(&scenario, event, None)).answer);
+    let ending = code_of(&answers[answers.len() - 1]).to_owned();
     let found = violations(&scenario, &answers);
     println!("seed {seed}: {ending}, {} violations", found.len());
     let said: Vec<_> = answers.iter().map(message).collect();
@@ -224,4 +268,25 @@ fn the_checker_fails_when_the_journal_is_taken_away() {
         violations(&scenario, &[world.answer_to(&event).answer]).join("\n"),
         &[&format!("{} happened twice", history.last().unwrap()), "orphaned and not named"],
     );
+}
+
+#[test]
+fn the_checker_fails_when_the_journal_forgets_a_step() {
+    let world = World::timed();
+    let files = world.root(&(chain(3, 900) + &thing("flying", 60_000, Some("t2"))));
+    let plan = world.action(&world.sandbox(&[]), json!("plan"), &world.artifact(files.zip()));
+    let (data, approved) = (world.lambda_action(&json!("apply"), &plan.output), BTreeSet::new());
+    let scenario = Scenario { world, data, approved, history_before: 0, timeline: Arc::default() };
+    let (world, run) = (&scenario.world, plan.variables());
+    inject_faults(&scenario, u32::MAX, Rng::with_seed(0));
+    let killed = world.sandbox(&[]).invoke_until(&world.open_job(&scenario.data), || world.history().len() == 4);
+    assert_eq!(killed, Ending::Killed);
+
+    world.expire_lease(run);
+    let mut journal = world.journal(run);
+    journal["units"]["."]["steps"] = json!([]);
+    world.aws.put(&format!("{}/private/journal/{}.json", world.store, text(&run["run_id"])), journal.to_string());
+    let repeat = world.action(&world.sandbox(&[]), json!("apply"), &plan.output);
+    assert_has(repeat.failure("interrupted"), &["if at all: ", "restapi_object.t0"]);
+    assert_has(violations(&scenario, &[repeat.answer]).join("\n"), &["id0 is orphaned and not named"]);
 }
