@@ -171,15 +171,33 @@ fn the_crate_installs_from_its_package_and_from_git() {
     let world = World::new();
     // A folder of its own, or cargo would replace the binary that the other tests are running.
     let target = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("install");
+    let built = guards::binary().parent().unwrap().to_owned();
+    let triple = built.parent().unwrap().file_name().unwrap();
     if !target.exists() {
-        // Starts from the dependencies that are already built.
-        std::fs::create_dir_all(target.join("debug")).unwrap();
-        let built = ["deps", "build", ".fingerprint"].map(|part| guards::binary().with_file_name(part));
-        succeed(world.command("cp").arg("-a").args(built).arg(target.join("debug")));
+        // Starts from the dependencies and the macros that are already built.
+        for (from, to) in
+            [(built.clone(), target.join(triple).join("debug")), (built.join("../../debug"), target.join("debug"))]
+        {
+            std::fs::create_dir_all(&to).unwrap();
+            succeed(
+                world
+                    .command("cp")
+                    .arg("-a")
+                    .args(["deps", "build", ".fingerprint"].map(|part| from.join(part)))
+                    .arg(to),
+            );
+        }
     }
-    succeed(cargo(&["package", "--allow-dirty", "--no-verify"]).env("CARGO_TARGET_DIR", &target));
-    let name = concat!("tfrelay-", env!("CARGO_PKG_VERSION"));
-    succeed(world.command("tar").arg("xf").arg(target.join(format!("package/{name}.crate"))));
+    succeed(cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"]).env("CARGO_TARGET_DIR", &target));
+    let [name, core] = ["tfrelay", "tfrelay-core"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    for name in [&name, &core] {
+        succeed(world.command("tar").arg("xf").arg(target.join(format!("package/{name}.crate"))));
+    }
+    // In place of the registry, which gets the core crate first.
+    let patch = format!("[patch.crates-io]\ntfrelay-core.path = \"../{core}\"\n");
+    Files::default().with(".cargo/config.toml", patch).write_to(&world.path(&name));
+    let update = ["update", "--offline", "--quiet", "tfrelay-core"];
+    succeed(Command::new(env!("CARGO")).current_dir(world.path(&name)).args(update));
     let tracked = succeed(Command::new("git").current_dir(repository()).args([
         "ls-files",
         "--cached",
@@ -193,14 +211,17 @@ fn the_crate_installs_from_its_package_and_from_git() {
     world.commit_and_tag("clone", "v0");
 
     let url = format!("file://{}", world.path("clone").display());
-    for (at, origin) in [["--path", world.path(name).to_str().unwrap()], ["--git", &url]].iter().enumerate() {
+    for (at, origin) in
+        [&["--path", world.path(&name).to_str().unwrap()][..], &["--git", &url, "tfrelay"]].iter().enumerate()
+    {
         let root = world.path(&format!("root{at}"));
         let mut install = Command::new(env!("CARGO"));
         succeed(
             install
                 .current_dir(world.path(""))
-                .args(["install", "--locked", "--debug", "--quiet"])
-                .args(origin)
+                .args(["install", "--locked", "--debug", "--quiet", "--target"])
+                .arg(triple)
+                .args(*origin)
                 .arg("--root")
                 .arg(&root)
                 .env("CARGO_TARGET_DIR", &target),
