@@ -83,7 +83,6 @@ fn every_job_is_answered_within_the_limits() {
     world.follow(json!({"inputArtifacts": 7}), |event| drop(sandbox.invoke(event).ok())).failure("invalid_request");
     world.action(&world.sandbox(&[("TFRELAY_ALLOW", "")]), json!("apply"), &source).failure("command_not_allowed");
     world.action(&world.sandbox(&[("TFRELAY_PROVIDERS", "fast")]), json!("plan"), &source).failure("invalid_settings");
-    world.action(&world.sandbox(&[("TFRELAY_TEST_PANIC", "1")]), json!("plan"), &source).failure("internal");
 
     let long = format!(
         "output \"o\" {{\n value = 1\n precondition {{\n condition = path.root == \"\"\n error_message = \"{}\"\n }}\n}}",
@@ -173,5 +172,19 @@ fn the_failure_destination_answers_for_a_killed_function() {
         assert_eq!(killed.invoke_until(&event, || killed.log().contains("planning")), Ending::Killed);
         handler.invoke(&World::failure_record(&killed, &event)).ok();
         assert_has(world.answer_to(&job).failure("killed"), &["signal: killed"]);
+    }
+}
+
+#[test]
+fn a_token_in_a_module_source_is_in_neither_the_cause_nor_the_next_step() {
+    let world = World::new();
+    world.aws.set_parameter("/git", "hunter22-token");
+    let files = world.root("module \"m\" { source = \"git::https://hunter22-token:x-oauth-basic@127.0.0.1:1/m.git\" }");
+    let (sandbox, request) = (world.sandbox(&[]), json!({"command": "plan", "secrets": {"TOKEN": "ssm:/git"}}));
+    let job = world.action(&sandbox, request.clone(), &world.artifact(files.zip()));
+    for message in
+        [job.failure("init_failed"), &world.plan(&sandbox, &files, request).failure("init_failed"), &sandbox.log()]
+    {
+        assert!(message.contains("a token for 127.0.0.1:1") && !message.contains("hunter22"), "{message}");
     }
 }

@@ -20,6 +20,8 @@ mod providers;
 mod recovery;
 mod released;
 mod report;
+mod resuming;
 mod roles;
 mod saved_plan;
+mod store_faults;
 mod terragrunt;

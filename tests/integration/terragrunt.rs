@@ -202,3 +202,53 @@ fn cycles_profiles_and_a_missing_terragrunt_say_what_to_change() {
     world.aws.put(&format!("{key}.sha256"), guards::succeed(world.command("sha256sum").arg(program)));
     assert_eq!(world.plan(&without, &files, request).ok()["add"], 3);
 }
+
+#[test]
+fn units_keep_their_order_when_the_one_between_them_is_left_out() {
+    let include = "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\n";
+    // The order of the names is the wrong one.
+    for (between, exclusion) in [("envs/in/b", "exclude {\n if = true\n actions = [\"all\"]\n}\n"), ("envs/out", "")] {
+        let world = World::new();
+        let sandbox = world.sandbox(&[("TFRELAY_PARALLEL_UNITS", "1")]);
+        let after = |other: &str| format!("{include}dependencies {{ paths = [\"${{get_repo_root()}}/{other}\"] }}\n");
+        let mut files = tree(&world, "");
+        files.0.retain(|name, _| !name.ends_with("terragrunt.hcl"));
+        let between_file = format!("{between}/terragrunt.hcl");
+        let files = files.with("envs/in/a/terragrunt.hcl", after(between)).with("envs/in/c/terragrunt.hcl", include);
+        world.deploy(&sandbox, &files.clone().with(&between_file, after("envs/in/c")), json!({"dir": "envs"}));
+        applied_in_order(&world);
+
+        let files =
+            files.with(&between_file, after("envs/in/c") + exclusion).replacing("module/main.tf", "plain", "new");
+        world.deploy(&sandbox, &files, json!({"dir": "envs/in"}));
+        assert_eq!(applied_in_order(&world), ["in/c", "in/a"]);
+    }
+}
+
+#[test]
+fn a_plan_that_continues_still_knows_the_secrets_of_the_units_before() {
+    let world = World::new();
+    let wait = format!("touch {0}/waiting; until test -e {0}/go; do sleep 0.05; done", world.path("").display());
+    let reader = format!(
+        "terraform {{\n before_hook \"wait\" {{\n commands = [\"plan\"]\n execute = [\"sh\", \"-c\", \"{wait}\"]\n }}\n}}\ninputs"
+    );
+    let mut files = tree(&world, "").replacing("envs/a/terragrunt.hcl", "inputs", &reader);
+    files.0.remove("envs/c/terragrunt.hcl");
+    let secret = "output \"id\" {\n value = \"hunter22-of-b\"\n sensitive = true\n}";
+    let files = files.replacing("module/main.tf", "output \"id\" { value = terraform_data.this.id }", secret);
+    world.deploy(&world.sandbox(&[]), &files, json!({"dir": "envs/b"}));
+    let fails = "locals { content = var.value == \"one\" ? \"\" : file(var.value) }";
+    files.with("module/fails.tf", fails).write_to(&world.path("project"));
+
+    let plan =
+        || world.in_background(&["plan", "--dir", "envs"], |command| _ = command.current_dir(world.path("project")));
+    let first = plan();
+    wait_until(|| world.path("waiting").exists());
+    first.signal(nix::sys::signal::Signal::SIGINT);
+    wait_until(|| first.log().contains("draining"));
+    std::fs::write(world.path("go"), "").unwrap();
+    first.finish();
+    let log = plan().finish();
+    assert_has(&log, &["error[plan_failed]", "(sensitive)"]);
+    assert!(!log.contains("planning envs/b") && !log.contains("hunter22"), "{log}");
+}
