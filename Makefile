@@ -1,5 +1,5 @@
 .DELETE_ON_ERROR:
-.PHONY: demo test lint clippy package debug-package bench chaos sim tools
+.PHONY: demo test lint clippy package debug-package bench chaos sim tools cargo-zigbuild
 
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
@@ -19,7 +19,7 @@ FOR_LAMBDA := --locked --target $(TARGET).2.34
 demo: tools debug-package
 	TFRELAY_BINARY=$(BUILT)/debug/tfrelay $(CARGO) run $(FOR_LAMBDA) --quiet --example demo
 
-# TESTS names some of them, such as TESTS=drift. Many mostly wait, so there is one more thread than a small machine has cores.
+# TESTS names some of them, such as TESTS=drift. Many tests mostly wait, so three run at once.
 test: tools debug-package
 	scripts/test-programs.sh
 	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=3 $(TESTS)
@@ -28,7 +28,7 @@ lint: tools clippy
 	scripts/lint.sh
 
 # Runs `cargo clippy`, and shares compiled C code and macros with the tests.
-clippy: $(TOOLS)/venv/.done
+clippy: cargo-zigbuild
 	$(CARGO) clippy $(FOR_LAMBDA) --all-targets -- -D warnings
 
 package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
@@ -51,7 +51,9 @@ chaos: tools
 sim:
 	SIM_SEEDS=$(SIM_SEEDS) cargo test --locked --release --package tfrelay-core --test simulation every_seed -- --nocapture
 
-tools: $(TOOLS)/mirror/.done
+tools: $(TOOLS)/mirror/.done $(TOOLS)/git/.done
+
+cargo-zigbuild: $(TOOLS)/venv/.done
 
 $(TOOLS)/venv/.done: scripts/python-packages.txt
 	python3 -m venv $(TOOLS)/venv
