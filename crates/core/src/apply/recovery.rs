@@ -218,15 +218,14 @@ impl Recovery {
         if let Some(state) = self.state.as_ref().filter(|_| has_begun || exit.result.is_ok()) {
             log.revision = Some(state.revision.clone());
         }
+        // Otherwise nothing was tried yet, or it was the backend that failed.
+        let is_final = has_failed_step || exit.has_invoked_actions || (has_begun && exit.blames_configuration);
         let has_left_lock = matches!(&self.lock, Lock::Held(lock) if unit.has_left(&lock.id));
         Some(Recovered::End(match (&exit.result, self.state.take()) {
             (Ok(()), Some(state)) if !has_left_lock => return Some(Recovered::Applied(state.outputs)),
             (Ok(()), _) => AttemptEnd::Paused,
             _ if exit.was_interrupted => AttemptEnd::Paused,
-            // Nothing was tried yet, or it was the backend that failed.
-            (Err(error), _)
-                if !has_failed_step && !exit.has_invoked_actions && !(has_begun && exit.blames_configuration) =>
-            {
+            (Err(error), _) if !is_final => {
                 AttemptEnd::Retryable(error.code.error(&error.cause, "Correct the cause.").noting(lock_note))
             }
             (Err(error), _) => AttemptEnd::Failed(with_age(error.clone(), unit).noting(lock_note)),
