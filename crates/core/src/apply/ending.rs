@@ -51,17 +51,12 @@ impl Progress {
 pub fn conclude(
     journal: &mut Journal,
     approved: &ApprovedPlan,
+    can_go_on: bool,
     retryable: &[&Error],
     has_advanced: bool,
     cx: &Context<'_>,
 ) -> Conclusion {
     let states = || journal.units.values().map(|log| &log.state);
-    let order = approved.manifest.apply_order();
-    let is_applied = |name: &str| journal.units[name].state == UnitState::Applied;
-    let can_go_on = journal.units.iter().any(|(name, log)| match log.state {
-        UnitState::Pending | UnitState::Paused => order.is_ready(name, is_applied),
-        _ => log.state.is_unaccounted(),
-    });
     let failures: Vec<&Error> = states().filter_map(UnitState::error).collect();
     let joined = |errors: &[&Error]| {
         let causes: Vec<_> = errors.iter().map(|error| error.cause.as_str()).collect();

@@ -125,15 +125,20 @@ impl Units {
         let retryable: Vec<_> =
             self.setbacks.iter().filter_map(|errors| errors.last()).chain(&self.halted_by).collect();
         let has_advanced = Progress::of(lease.journal()) > self.progress_at_start;
-        Some(ending::conclude(lease.edit(), approved, &retryable, has_advanced, cx))
+        let can_go_on = approved.manifest.unit_names().any(|name| self.can_go_on(name, lease.journal()));
+        Some(ending::conclude(lease.edit(), approved, can_go_on, &retryable, has_advanced, cx))
     }
 
     fn is_due(&self, name: &str, journal: &Journal) -> bool {
+        self.can_go_on(name, journal) && (self.halted_by.is_none() || journal.units[name].state.is_unaccounted())
+    }
+
+    fn can_go_on(&self, name: &str, journal: &Journal) -> bool {
         let state = |name: &str| &journal.units[name].state;
         match state(name) {
             UnitState::Applying | UnitState::Stopped => true,
             UnitState::Pending | UnitState::Paused => {
-                self.halted_by.is_none() && self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
+                self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
             }
             UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => false,
         }
