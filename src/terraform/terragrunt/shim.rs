@@ -27,7 +27,7 @@ pub enum Answer {
         stdout: String,
     },
     /// Become the real engine.
-    JobContext {
+    Run {
         program: PathBuf,
         args: Vec<String>,
         env: Vec<(String, String)>,
@@ -52,6 +52,6 @@ fn hand_over(socket: &Path) -> io::Result<ExitCode> {
     stream.shutdown(std::net::Shutdown::Write)?;
     match serde_json::from_reader(io::BufReader::new(stream))? {
         Answer::Exit { code, stdout } => io::stdout().write_all(stdout.as_bytes()).map(|()| code.into()),
-        Answer::JobContext { program, args, env } => Err(Command::new(program).args(args).envs(env).exec()),
+        Answer::Run { program, args, env } => Err(Command::new(program).args(args).envs(env).exec()),
     }
 }

@@ -147,7 +147,7 @@ impl<'a> Wrapper<'a> {
                         .clone()
                         .filter(|_| other.is_none())
                         .map(|value| ("TF_REATTACH_PROVIDERS".to_owned(), value));
-                    Answer::JobContext { program: self.engine.program.clone(), args, env: relay.into_iter().collect() }
+                    Answer::Run { program: self.engine.program.clone(), args, env: relay.into_iter().collect() }
                 }
             };
             send(stream, &answer).await;
