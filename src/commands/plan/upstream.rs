@@ -72,7 +72,7 @@ impl UpstreamOutputs {
 
     pub fn restoring_secrets(self, secrets: &Secrets) -> Self {
         let sensitive = self.outputs.values().filter(|output| output.sensitive);
-        sensitive.for_each(|output| secrets.learn_json(&parse_bounded(&output.value)));
+        sensitive.for_each(|output| secrets.learn_marked(&parse_bounded(&output.value)));
         secrets.restore(&self.masked);
         self
     }

@@ -62,7 +62,7 @@ impl Val {
             return if is_set(sensitive) { Self::Sensitive(Box::new(Self::Unknown)) } else { Self::Unknown };
         }
         if !value.is_null() && (is_set(sensitive) || (value.is_string() && is_set_anywhere(sensitive))) {
-            secrets.learn_json(value);
+            secrets.learn_marked(value);
             return Self::Sensitive(Box::new(Self::marked(value, unknown, &Value::Null, secrets)));
         }
         match value {

@@ -1,32 +1,30 @@
 //! Known secrets, and text from which they have been removed.
 
+mod forms;
+mod pieces;
+
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::BTreeSet,
     fmt,
-    sync::Arc,
+    ops::Range,
+    sync::{Arc, LazyLock},
 };
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
-};
 use parking_lot::Mutex;
-use percent_encoding::utf8_percent_encode;
+use pieces::{Hashes, Pieces, hash};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{
     error::Error,
     outcome::{Answer, Outcome, one_line},
-    text::{URL_UNRESERVED, shorten},
+    text::shorten,
 };
 
 pub const MASK: &str = "(sensitive)";
 /// Anything shorter occurs by chance, and masking it would give it away.
 const SHORTEST: usize = 4;
-/// Long secrets are searched for in pieces, which bounds the automaton's depth.
-const PIECE: usize = 256;
 const LONGEST_CAUSE: usize = 100_000;
 
 /// Text that has passed a [`Redactor`].
@@ -130,41 +128,97 @@ impl Redact for Answer {
 
 /// The secrets that one job has come to know.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Mutex<Known>>);
+pub struct Secrets(Arc<Mutex<Arc<Known>>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Known {
-    values: HashSet<String>,
-    redactor: Option<Arc<Redactor>>,
+    pieces: Pieces,
+    /// Of every secret as it was learnt, and of every spelling that has been added to `pieces`.
+    secrets: Hashes,
+    forms: Hashes,
+    /// Of the secrets that are too short to look for.
+    short: Hashes,
+    /// Of the secrets that somebody declared to be secret.
+    declared: Hashes,
 }
 
-impl Secrets {
-    pub fn learn(&self, secret: &str) {
-        let mut known = self.0.lock();
-        if secret.is_empty() || !known.values.insert(secret.to_owned()) {
+impl Known {
+    fn learn(&mut self, secret: &str, is_declared: bool) {
+        let id = hash(secret.as_bytes());
+        let is_new = self.secrets.insert(id);
+        let is_newly_declared = is_declared && self.declared.insert(hash(secret.trim().as_bytes()));
+        if secret.is_empty() || !(is_new || is_newly_declared) {
             return;
         }
-        known.redactor = None;
-        drop(known);
-        // Terraform prints a string that holds JSON one leaf at a time.
+        if is_short(secret) {
+            self.short.insert(id);
+        } else if is_new {
+            forms::each(secret, |form| {
+                if !is_short(form) && (form.len() < 256 || self.forms.insert(hash(form.as_bytes()))) {
+                    self.pieces.add(form);
+                }
+            });
+        }
+        // Terraform composes accents in every string, and prints one that holds JSON a leaf at a time.
+        if !unicode_normalization::is_nfc(secret) {
+            self.learn(&secret.nfc().collect::<String>(), is_declared);
+        }
         if let Ok(document @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(secret) {
-            self.learn_json(&document);
+            self.learn_json(&document, is_declared);
         }
     }
 
-    pub fn learn_json(&self, value: &Value) {
+    fn learn_json(&mut self, value: &Value, is_declared: bool) {
         match value {
-            Value::String(text) => self.learn(text),
-            Value::Number(number) if number.as_str().len() >= SHORTEST => self.learn(number.as_str()),
-            Value::Array(items) => items.iter().for_each(|item| self.learn_json(item)),
-            Value::Object(map) => map.values().for_each(|item| self.learn_json(item)),
+            Value::String(text) => self.learn(text, is_declared),
+            Value::Number(number) if !is_short(number.as_str()) => self.learn(number.as_str(), is_declared),
+            Value::Array(items) => items.iter().for_each(|item| self.learn_json(item, is_declared)),
+            Value::Object(map) => map.values().for_each(|item| self.learn_json(item, is_declared)),
             _ => {}
         }
     }
 
-    pub fn redactor(&self) -> Arc<Redactor> {
-        let known = &mut *self.0.lock();
-        known.redactor.get_or_insert_with(|| Arc::new(Redactor::new(&known.values))).clone()
+    /// Whether this secret would be in many a text even if nobody had copied it there.
+    fn is_common(&self, secret: &str) -> bool {
+        const WORDS: &[&str] =
+            &["prod", "production", "stage", "staging", "test", "development", "default", "main", "true", "false"];
+        static WORD_OR_NUMBER: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new(r"^([A-Za-z][a-z]{3,9}|[0-9]{4,5}|[0-9]{12})$").expect("a valid pattern")
+        });
+        WORDS.contains(&secret)
+            || (WORD_OR_NUMBER.is_match(secret) && !self.declared.contains(&hash(secret.as_bytes())))
+    }
+}
+
+fn is_short(text: &str) -> bool {
+    text.chars().nth(SHORTEST - 1).is_none()
+}
+
+fn is_region_or_zone(text: &str) -> bool {
+    static SHAPE: LazyLock<regex::Regex> = LazyLock::new(|| {
+        regex::Regex::new(r"^[a-z]{2}(-gov)?-((north|south)?(east|west)|north|south|central)-[0-9][a-z]?$")
+            .expect("a valid pattern")
+    });
+    SHAPE.is_match(text)
+}
+
+impl Secrets {
+    /// A value that somebody declared to be secret: one of `secrets`, a credential or a sensitive variable.
+    pub fn learn(&self, secret: &str) {
+        Arc::make_mut(&mut self.0.lock()).learn(secret, true);
+    }
+
+    pub fn learn_json(&self, value: &Value) {
+        Arc::make_mut(&mut self.0.lock()).learn_json(value, true);
+    }
+
+    /// A value that a plan or a state marks as sensitive. A provider marks whatever might be.
+    pub fn learn_marked(&self, value: &Value) {
+        Arc::make_mut(&mut self.0.lock()).learn_json(value, false);
+    }
+
+    pub fn redactor(&self) -> Redactor {
+        Redactor { known: self.0.lock().clone(), masked: None }
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -181,13 +235,14 @@ impl Secrets {
 
     /// Learns what an earlier invocation has masked.
     pub fn restore(&self, masked: &Masked) {
-        masked.parts.iter().chain(&masked.short_values).for_each(|part| self.learn(part));
+        let mut known = self.0.lock();
+        masked.parts.iter().chain(&masked.short_values).for_each(|part| Arc::make_mut(&mut known).learn(part, false));
     }
 }
 
+/// The secrets that were known at one moment.
 pub struct Redactor {
-    forms: AhoCorasick,
-    short: HashSet<String>,
+    known: Arc<Known>,
     masked: Option<Mutex<Masked>>,
 }
 
@@ -201,64 +256,76 @@ pub struct Masked {
 
 impl From<&Masked> for Redactor {
     fn from(masked: &Masked) -> Self {
-        let parts = masked.parts.iter().map(String::as_str).filter(|part| part.chars().count() >= SHORTEST);
-        Self::searching(parts, masked.short_values.iter())
+        let short = masked.short_values.iter().map(|value| hash(value.as_bytes())).collect();
+        let mut known = Known { short, ..Known::default() };
+        masked.parts.iter().filter(|part| !is_short(part)).for_each(|part| known.pieces.add_piece(part));
+        Self { known: known.into(), masked: None }
     }
 }
 
 impl Redactor {
-    fn new(secrets: &HashSet<String>) -> Self {
-        let (long, short): (Vec<_>, Vec<_>) = secrets.iter().partition(|secret| secret.chars().count() >= SHORTEST);
-        let forms: HashSet<String> = long.into_iter().flat_map(|secret| forms(secret)).collect();
-        Self::searching(forms.iter().flat_map(|form| pieces(form)), short.into_iter())
-    }
-
-    fn searching<'a>(parts: impl Iterator<Item = &'a str>, short: impl Iterator<Item = &'a String>) -> Self {
-        let forms = AhoCorasick::builder()
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .dense_depth(1)
-            .build(parts)
-            .expect("the secrets of one job fit an automaton");
-        Self { forms, short: short.cloned().collect(), masked: None }
-    }
-
     /// What `work` returns, and what it had masked.
     pub fn recording<T>(&self, work: impl FnOnce(&Self) -> T) -> (T, Masked) {
-        let recorder = Self { forms: self.forms.clone(), short: self.short.clone(), masked: Some(Mutex::default()) };
+        let recorder = Self { known: self.known.clone(), masked: Some(Mutex::default()) };
         (work(&recorder), recorder.masked.unwrap_or_default().into_inner())
     }
 
     pub fn text(&self, text: &str) -> Clean {
         // Overlapping matches are merged, so that one secret cannot shield the rest of another.
-        let mut spans: Vec<(usize, usize)> = Vec::new();
-        for found in self.forms.find_overlapping_iter(text) {
+        let mut spans: Vec<Range<usize>> = Vec::new();
+        self.known.pieces.find(text, |found| {
+            let Some(piece) = text.get(found.clone()) else { return false };
             if let Some(masked) = &self.masked {
-                masked.lock().parts.insert(text[found.range()].to_owned());
+                masked.lock().parts.insert(piece.to_owned());
             }
-            let mut start = found.start();
-            while let Some((earlier, _)) = spans.pop_if(|(_, end)| *end >= start) {
-                start = start.min(earlier);
+            match spans.last_mut().filter(|last| last.end >= found.start) {
+                Some(last) => last.end = found.end,
+                None => spans.push(found),
             }
-            spans.push((start, found.end()));
-        }
-        let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
-        for (start, end) in spans {
-            clean.extend([&text[done..start], MASK]);
-            done = end;
+            true
+        });
+        let (mut clean, mut done) = (String::new(), 0);
+        for span in spans {
+            clean.extend([&text[done..span.start], MASK]);
+            done = span.end;
         }
         clean.push_str(&text[done..]);
         Clean(clean)
     }
 
+    fn is_short_secret(&self, value: &str) -> bool {
+        is_short(value) && self.known.short.contains(&hash(value.as_bytes()))
+    }
+
     /// A whole value, which is masked even when it is a very short secret.
     pub fn value(&self, value: &str) -> Clean {
-        if !self.short.contains(value) {
+        if !self.is_short_secret(value) {
             return self.text(value);
         }
         if let Some(masked) = &self.masked {
             masked.lock().short_values.insert(value.to_owned());
         }
         MASK.into()
+    }
+
+    /// Whether data would give a secret away. A region does not, nor does a common word inside a longer text.
+    pub fn finds_secret_in(&self, value: &Value) -> bool {
+        let in_text = |text: &str| {
+            let mut is_found = false;
+            self.known.pieces.find(text, |found| {
+                let is_public = |part: &str| is_region_or_zone(part) || (part != text && self.known.is_common(part));
+                is_found |= !text.get(found).is_some_and(is_public);
+                is_found
+            });
+            is_found
+        };
+        match value {
+            Value::String(text) => self.is_short_secret(text) || in_text(text),
+            Value::Number(number) => in_text(number.as_str()),
+            Value::Array(items) => items.iter().any(|item| self.finds_secret_in(item)),
+            Value::Object(map) => map.iter().any(|(key, item)| in_text(key) || self.finds_secret_in(item)),
+            Value::Null | Value::Bool(_) => false,
+        }
     }
 
     /// Only the keys of an address come from values. The rest is source code, and stays readable.
@@ -278,48 +345,13 @@ impl Redactor {
     }
 }
 
-/// The spellings in which Terraform and providers print a value.
-fn forms(secret: &str) -> Vec<String> {
-    // Errors are wrapped and multi-line strings are indented, so lines and long words count alone.
-    let lines = secret.lines().map(str::trim).filter(|line| line.chars().any(char::is_alphanumeric));
-    let words = secret.split_whitespace().filter(|word| word.len() >= 16);
-    let mut forms: Vec<String> = lines.chain(words).chain([secret]).map(str::to_owned).collect();
-
-    let json = escaped(secret);
-    let go_json = json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-    forms.extend([escaped(&json), escaped(&go_json), json.replace("${", "$${").replace("%{", "%%{"), json, go_json]);
-
-    let url = utf8_percent_encode(secret, URL_UNRESERVED).to_string();
-    forms.extend([url.replace("%20", "+"), url, STANDARD.encode(secret)]);
-
-    // Inside a longer base64 text the secret may start at any of three offsets. The characters at
-    // either end also depend on its neighbours, so they are left off.
-    for offset in 0..3 {
-        let padded = [&[0; 2][..offset], secret.as_bytes()].concat();
-        let encoded = STANDARD_NO_PAD.encode(&padded);
-        forms.push(encoded[(offset * 4).div_ceil(3)..padded.len() * 4 / 3].to_owned());
-    }
-    forms.retain(|form| form.chars().count() >= SHORTEST);
-    forms
-}
-
-fn escaped(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-fn pieces(form: &str) -> impl Iterator<Item = &str> {
-    (0..form.len()).step_by(PIECE).map(|offset| {
-        let start = offset.min(form.len().saturating_sub(PIECE));
-        &form[form.floor_char_boundary(start)..form.ceil_char_boundary(start + PIECE)]
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
     use proptest::prelude::*;
+    use serde_json::json;
 
-    use super::*;
+    use super::{forms::json_escaped as escaped, *};
 
     fn knowing(values: &[&str]) -> Secrets {
         let secrets = Secrets::default();
@@ -354,6 +386,38 @@ mod tests {
         let outcome = Outcome::bare(crate::outcome::Status::Applied, "hunter22");
         let answer = secrets.redact(Answer { outcome, details: vec!["hunter22".into()] });
         assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
+    }
+
+    #[test]
+    fn each_escape_and_encoding_is_masked() {
+        let secrets = knowing(&["cafe\u{301}<\u{7}\"🔑>???"]);
+        for form in [
+            "café<\u{7}\"🔑>???",
+            r#"café<\a\"🔑>???"#,
+            r#"caf\u00e9<\a\"\U0001f511>???"#,
+            r#"caf\u00e9<\u0007\"\ud83d\udd11>???"#,
+            r#"café\u003c\u0007\"🔑\u003e???"#,
+            "café&lt;\u{7}&#34;🔑&gt;???",
+            "caf%C3%A9%3C%07%22%F0%9F%94%91%3E%3F%3F%3F",
+            "636166c3a93c0722f09f94913e3f3f3f",
+            "Y2Fmw6k8ByLwn5SRPj8_Pw==",
+        ] {
+            assert_eq!(secrets.mask(form), MASK, "{form}");
+        }
+    }
+
+    #[test]
+    fn a_common_word_costs_only_the_data_that_is_that_word() {
+        let secrets = knowing(&["swordfish", "prod"]);
+        secrets.learn_marked(&json!(["us-east-1", "orders", "5432", "k9!xQ2", "swordfish", "on"]));
+        let finds = |value: Value| secrets.redactor().finds_secret_in(&value);
+        for kept in [json!("arn:aws:sqs:us-east-1:1:orders-prod"), json!("us-east-1"), json!({"db:5432": "only"})] {
+            assert!(!finds(kept.clone()), "{kept}");
+        }
+        for lost in [json!("orders"), json!([5432]), json!({"a-k9!xQ2": 1}), json!("me:swordfish@orders"), json!("on")]
+        {
+            assert!(finds(lost.clone()), "{lost}");
+        }
     }
 
     #[test]

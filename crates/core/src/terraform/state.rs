@@ -103,7 +103,7 @@ impl State {
         file.outputs
             .values()
             .filter(|output| output.sensitive)
-            .for_each(|output| secrets.learn_json(&parse_bounded(&output.value)));
+            .for_each(|output| secrets.learn_marked(&parse_bounded(&output.value)));
         state.outputs = file.outputs;
         for resource in file.resources {
             let module = resource.module.map(|module| format!("{}.", address::canonical(&module))).unwrap_or_default();
@@ -115,7 +115,7 @@ impl State {
                         .sensitive_attributes
                         .iter()
                         .filter_map(|path| follow(&values, path))
-                        .for_each(|value| secrets.learn_json(value));
+                        .for_each(|value| secrets.learn_marked(value));
                 }
                 if resource.mode == "managed" && instance.deposed.is_none() {
                     let key = instance.index_key.map(|key| format!("[{key}]")).unwrap_or_default();
