@@ -15,7 +15,7 @@ locals {
     name  = "string", stack = "string", plan_role_arn = "string", apply_role_arn = "string", request = "string"
     apply = "map", skip_approval_without_changes = "bool"
   })
-  apply_keys = ["max_destroy", "protect", "runner"]
+  apply_keys = ["allow_other_account", "allow_other_region", "max_destroy", "output_variables", "protect", "runner"]
 
   given_environments = [for env in var.environments : merge({ for key in keys(local.key_kinds) : key => null }, env)]
   environments = [for env in local.given_environments : merge(env, {

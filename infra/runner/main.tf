@@ -5,7 +5,7 @@ data "aws_caller_identity" "current" {}
 locals {
   arn      = "arn:${data.aws_partition.current.partition}"
   place    = "${data.aws_region.current.region}:${data.aws_caller_identity.current.account_id}"
-  commands = { plan = "plan,drift,validate,status", apply = "apply,status,unlock" }
+  commands = { plan = "plan,drift,validate,status,outputs", apply = "apply,status,unlock" }
 }
 
 resource "aws_cloudwatch_log_group" "this" {

@@ -111,13 +111,19 @@ impl Pipeline {
     }
 
     /// Ends the job, or with `in_progress` asks for the next one. `token` is what that one carries.
-    pub async fn succeed(&self, job_id: &str, outcome: &Redacted<Outcome>, token: &str) -> Result<()> {
+    pub async fn succeed(
+        &self,
+        job_id: &str,
+        outcome: &Redacted<Outcome>,
+        outputs: &BTreeMap<String, String>,
+        token: &str,
+    ) -> Result<()> {
         let run_id = Some(outcome.run_id.clone()).filter(|id| id != NONE);
         let details = ExecutionDetails::builder().summary(&outcome.summary).set_external_execution_id(run_id).build();
         let call = self.client.put_job_success_result().job_id(job_id).execution_details(details);
         let call = match outcome.status {
             Status::InProgress => call.continuation_token(token),
-            _ => call.set_output_variables(Some(outcome.variables().into_iter().collect())),
+            _ => call.set_output_variables(Some(outcome.variables().into_iter().chain(outputs.clone()).collect())),
         };
         match call.send().boxed().await {
             Err(error) if !is_settled(&error) => {

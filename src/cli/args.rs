@@ -89,6 +89,9 @@ pub enum Action {
         /// Where to apply: auto, lambda (here) or codebuild
         #[arg(long, value_name = "WHERE")]
         runner: Option<String>,
+        /// Fail before applying unless the plan has this output; a pipeline gets it as a variable
+        #[arg(long, value_name = "NAME")]
+        output_variable: Vec<String>,
         #[command(flatten)]
         guards: GuardArgs,
     },
@@ -117,6 +120,12 @@ pub enum Action {
         /// A stack, in place of a run
         #[arg(long, value_name = "NAME")]
         stack: Option<String>,
+    },
+    /// Print the outputs of a stack's last apply
+    Outputs {
+        /// The stack
+        #[arg(long, value_name = "NAME")]
+        stack: String,
     },
     /// Print a run, or open its report
     Show {

@@ -47,9 +47,10 @@ impl Action {
                 let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
                 vec![own, source.fields()?, inputs.fields(source)?, guards.fields()]
             }
-            Self::Apply { run, digest, has_changes, role_arn, runner, guards } => {
+            Self::Apply { run, digest, has_changes, role_arn, runner, output_variable, guards } => {
                 vec![
                     json!({"command": "apply", "run_id": run.id(), "digest": digest, "has_changes": has_changes, "role_arn": role_arn, "runner": runner}),
+                    json!({"output_variables": output_variable}),
                     guards.fields(),
                 ]
             }
@@ -62,6 +63,7 @@ impl Action {
             }
             Self::Validate { source } => vec![json!({"command": "validate"}), source.fields()?],
             Self::Status { run, stack } => vec![json!({"command": "status", "run_id": run.id(), "stack": stack})],
+            Self::Outputs { stack } => vec![json!({"command": "outputs", "stack": stack})],
             Self::Show { run, .. } => vec![json!({"command": "status", "run_id": run.id()})],
             Self::Unlock { lock_id, run_id, stack, role_arn } => {
                 vec![

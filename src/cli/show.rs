@@ -15,7 +15,7 @@ use serde_json::json;
 use std::process::ExitCode;
 
 pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Result<()> {
-    let Answer { outcome, details } = &**answer;
+    let Answer { outcome, details, .. } = &**answer;
     if global.json {
         details.iter().for_each(|line| eprintln!("{line}"));
         print(format!("{:#}\n", json!(answer)));
@@ -27,6 +27,7 @@ pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Re
         print(terminal::changes(&job.summary(&outcome.run_id).await?));
     }
     print(terminal::result(outcome, details));
+    print(terminal::outputs(&answer.public_outputs().unwrap_or_default()));
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::{io::Write, time::Duration};
 
 use console::{Style, style};
 use indicatif::{ProgressBar, ProgressStyle};
+use tfrelay_core::outputs::PublicOutputs;
 
 use crate::{
     change::Action,
@@ -93,6 +94,11 @@ pub fn result(outcome: &Outcome, details: &[String]) -> String {
         shown += &format!("\nTo apply it: tfrelay apply --run-id {} --digest {}\n", outcome.run_id, outcome.digest);
     }
     shown
+}
+
+pub fn outputs(outputs: &PublicOutputs) -> String {
+    let lines: String = outputs.lines().iter().map(|line| format!("  {line}\n")).collect();
+    if lines.is_empty() { lines } else { format!("\n{}\n{lines}", style("Outputs:").bold()) }
 }
 
 pub fn confirm(summary: &Summary) -> Result<()> {

@@ -8,6 +8,7 @@ mod doctor;
 mod drift;
 mod index;
 mod order;
+mod outputs;
 mod plan;
 mod policies;
 mod render;
@@ -27,7 +28,6 @@ pub use render::render_offline;
 use source::Source;
 pub use status::after_kill;
 pub use tfrelay_core::apply::Caller;
-use tfrelay_core::format::journal::Journal;
 
 pub use crate::outcome::Answer;
 use crate::{
@@ -154,6 +154,7 @@ impl Job {
         self.note_stack(input.request.stack.as_deref());
         match command {
             Command::Status => return status::show(self, &input.request).await,
+            Command::Outputs => return outputs::show(self, &input.request).await,
             Command::Doctor => return Box::pin(doctor::check(self, &input.request)).await,
             _ => {}
         }
@@ -166,7 +167,7 @@ impl Job {
             Command::Apply => Box::pin(apply::apply(&context, &input.request)).await,
             Command::Drift => Box::pin(drift::check(&context, input)).await.map(Answer::from),
             Command::Validate => validate::validate(&context, input).await.map(Answer::from),
-            Command::Unlock | Command::Status | Command::Doctor => {
+            Command::Unlock | Command::Status | Command::Outputs | Command::Doctor => {
                 unlock::unlock(&context, &input.request).await.map(Answer::from)
             }
         };
@@ -192,11 +193,5 @@ impl Job {
                 "Check the run id, and that plan and apply use the same store. A plan that has been cleared away must be made again.",
             )
         })
-    }
-
-    /// The outputs that an apply left, without the sensitive ones.
-    pub async fn outputs(&self, run_id: &str) -> Result<serde_json::Value> {
-        let journal: Option<Journal> = self.store.read(&layout::journal(run_id)).await?;
-        Ok(journal.map_or_else(|| serde_json::json!({}), |journal| journal.public_outputs()))
     }
 }

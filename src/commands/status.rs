@@ -60,7 +60,7 @@ async fn of_stack(job: &Job, stack: &str) -> Result<Answer> {
         },
         (None, None) => return Err(stack::unknown(job, stack).await),
     };
-    Ok(Answer { outcome, details })
+    Ok(Answer { details, ..outcome.into() })
 }
 
 /// What a killed apply was doing, if the store can tell.

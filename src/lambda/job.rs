@@ -1,6 +1,9 @@
 //! A CodePipeline job, from either kind of action.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use aws_sdk_s3::config::Credentials;
 use serde::{Deserialize, Serialize};
@@ -14,13 +17,14 @@ use crate::{
         pipeline::{Artifact, JobData, Pipeline},
         s3::Bucket,
     },
-    commands::{Caller, Job, JobInput, source::Source},
+    commands::{Answer, Caller, Job, JobInput, source::Source},
     error::{Code, Error, Result},
     files,
     outcome::{NONE, Outcome, Status},
     request::{Command, Request},
     store::{Body, Condition, layout, pack::zip_of, unpack::read_entry},
     task::catching,
+    text,
 };
 
 const PLAN_REFERENCE_FILE: &str = "tfrelay.json";
@@ -38,6 +42,24 @@ pub struct PipelineJob<'a> {
     pub invocation: &'a Invocation,
     pub id: &'a str,
     pub data: JobData,
+}
+
+pub struct Success {
+    pub outcome: Outcome,
+    pub output_variables: BTreeMap<String, String>,
+}
+
+impl Success {
+    fn of(answer: Answer, chosen: &[String]) -> Self {
+        let (output_variables, absent) = answer.public_outputs().map(|all| all.variables(chosen)).unwrap_or_default();
+        let mut outcome = answer.outcome;
+        if !absent.is_empty() {
+            let absent = text::list(absent, 5);
+            let line = format!("{} No variable for {absent}: missing, empty, secret or too long.", outcome.summary);
+            outcome = outcome.with(outcome.status, &line);
+        }
+        Self { outcome, output_variables }
+    }
 }
 
 pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Reply> {
@@ -61,8 +83,12 @@ pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Repl
 }
 
 /// Gives the job its answer. Only a failure to do so fails the invocation, which wakes the failure handler.
-pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcome>) -> Result<Reply> {
-    let pipeline = Pipeline::new(&invocation.aws).await;
+pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Success>) -> Result<Reply> {
+    let (pipeline, mut variables) = (Pipeline::new(&invocation.aws).await, BTreeMap::new());
+    let result = result.map(|success| {
+        variables = success.output_variables;
+        success.outcome
+    });
     let result = result.and_then(|outcome| match outcome.status {
         Status::NeedsApproval => Err(Code::NeedsApproval.error(
             &outcome.summary,
@@ -81,7 +107,9 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Outcom
     loop {
         let sent = match &result {
             Ok(outcome) => {
-                pipeline.succeed(job_id, outcome, &String::from_utf8_lossy(&PlanReference::of(outcome)?)).await
+                pipeline
+                    .succeed(job_id, outcome, &variables, &String::from_utf8_lossy(&PlanReference::of(outcome)?))
+                    .await
             }
             Err(error) => pipeline.fail(job_id, error).await,
         };
@@ -121,7 +149,7 @@ impl PipelineJob<'_> {
         }
     }
 
-    async fn work(&self) -> Result<Outcome> {
+    async fn work(&self) -> Result<Success> {
         let started = Instant::now();
         let (request, job) = (self.request()?, self.invocation.job(Caller::Pipeline)?);
         let command = request.command()?;
@@ -153,14 +181,16 @@ impl PipelineJob<'_> {
         // A continuation is a new job of the same run.
         input.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
 
-        let outcome = self.invocation.execute(&job, input).await?.outcome;
+        let chosen = input.request.output_variables.clone().unwrap_or_default();
+        let answer = self.invocation.execute(&job, input).await?;
+        let outcome = &answer.outcome;
         if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
             && !self.data.output_artifacts.is_empty()
         {
-            let written = job.budget.with_cleanup_timeout(self.write_artifacts(&job, command, &outcome, started)).await;
-            written.map_err(|error| artifact_not_written(error, command, &outcome))?;
+            let written = job.budget.with_cleanup_timeout(self.write_artifacts(&job, &answer, started)).await;
+            written.map_err(|error| artifact_not_written(error, command, outcome))?;
         }
-        Ok(outcome)
+        Ok(Success::of(answer, &chosen))
     }
 
     fn token(&self) -> Option<PlanReference> {
@@ -215,13 +245,14 @@ impl PipelineJob<'_> {
             .await
     }
 
-    async fn write_artifacts(&self, job: &Job, command: Command, outcome: &Outcome, started: Instant) -> Result<()> {
+    async fn write_artifacts(&self, job: &Job, answer: &Answer, started: Instant) -> Result<()> {
+        let outcome = &answer.outcome;
         let mut files = vec![(PLAN_REFERENCE_FILE, PlanReference::of(outcome)?)];
-        if command == Command::Apply {
-            files = vec![(
-                "outputs.json",
-                serde_json::to_vec_pretty(&job.outputs(&outcome.run_id).await?).map_err(Error::internal)?,
-            )];
+        if let Some(outputs) = answer.public_outputs() {
+            files = vec![
+                ("outputs.json", serde_json::to_vec_pretty(&outputs.values).map_err(Error::internal)?),
+                ("outputs-left-out.json", serde_json::to_vec_pretty(&outputs.left_out).map_err(Error::internal)?),
+            ];
         } else if outcome.run_id != NONE {
             let read = async |name: &'static str| {
                 job.store

@@ -29,6 +29,9 @@ use crate::{
 /// CodePipeline fails a job that is silent for 20 minutes, counted from before it reaches us.
 const LONGEST_PIPELINE_JOB: Duration = Duration::from_secs(19 * 60);
 
+/// Lambda returns at most 6 MB.
+const MOST_OUTPUT_BYTES: usize = 5 << 20;
+
 /// One call of the function.
 struct Invocation {
     aws: Aws,
@@ -94,7 +97,9 @@ impl Invocation {
             worker::handle(self, &event).await
         } else {
             let answer = self.execute(&self.job(Caller::Invoke)?, Request::parse(payload)?.into()).await?;
-            Ok(Reply::Answer(self.log.secrets().redact(answer)))
+            let mut outputs = answer.public_outputs();
+            outputs.iter_mut().for_each(|outputs| outputs.fit(MOST_OUTPUT_BYTES));
+            Ok(Reply::Answer(self.log.secrets().redact(answer.with_outputs(outputs))))
         }
     }
 

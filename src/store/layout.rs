@@ -19,7 +19,12 @@ impl FunctionKind {
     pub fn of(command: Command) -> Self {
         match command {
             Command::Apply | Command::Unlock => Self::Apply,
-            Command::Plan | Command::Drift | Command::Validate | Command::Status | Command::Doctor => Self::Plan,
+            Command::Plan
+            | Command::Drift
+            | Command::Validate
+            | Command::Status
+            | Command::Outputs
+            | Command::Doctor => Self::Plan,
         }
     }
 

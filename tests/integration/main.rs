@@ -15,6 +15,7 @@ mod examples;
 mod jobs;
 mod no_changes;
 mod other_ci;
+mod outputs;
 mod package;
 mod providers;
 mod recovery;

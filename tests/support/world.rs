@@ -119,7 +119,7 @@ impl World {
         let mut command = self.command(program);
         command
             .env("TFRELAY_BUCKET", &self.store)
-            .env("TFRELAY_ALLOW", "plan,apply,drift,validate,status,unlock")
+            .env("TFRELAY_ALLOW", "plan,apply,drift,validate,status,outputs,unlock")
             .envs(settings.iter().copied());
         command
     }

@@ -19,6 +19,7 @@ pub enum Code {
     CommandNotAllowed,
     UnknownStack,
     NeverApplied,
+    OutputsUnknown,
     SourceNotFound,
     InvalidSource,
     UnsafeSource,

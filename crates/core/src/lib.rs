@@ -12,6 +12,7 @@ pub mod error;
 pub mod format;
 pub mod graph;
 pub mod outcome;
+pub mod outputs;
 pub mod redact;
 pub mod report;
 pub mod request;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::outputs::PublicOutputs;
+
 /// Stands for a value that a result lacks: a pipeline variable may not be empty.
 pub const NONE: &str = "none";
 
@@ -46,11 +48,27 @@ pub struct Answer {
     /// What does not fit the one line.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
+    /// These two come together, from an apply that has succeeded and from `outputs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<serde_json::Map<String, serde_json::Value>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs_left_out: Option<Vec<String>>,
+}
+
+impl Answer {
+    pub fn with_outputs(self, outputs: Option<PublicOutputs>) -> Self {
+        let (outputs, outputs_left_out) = outputs.map(|outputs| (outputs.values, outputs.left_out)).unzip();
+        Self { outputs, outputs_left_out, ..self }
+    }
+
+    pub fn public_outputs(&self) -> Option<PublicOutputs> {
+        Some(PublicOutputs { values: self.outputs.clone()?, left_out: self.outputs_left_out.clone()? })
+    }
 }
 
 impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, details: Vec::new() }
+        Self { outcome, details: Vec::new(), outputs: None, outputs_left_out: None }
     }
 }
 

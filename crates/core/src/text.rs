@@ -1,5 +1,7 @@
 //! Fitting, listing and matching text.
 
+use std::borrow::Cow;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -21,6 +23,20 @@ pub fn shorten(text: &str, limit: usize) -> String {
     let head = text.floor_char_boundary(room - room / 3);
     let tail = text.ceil_char_boundary(text.len() - room / 3);
     format!("{}{}{}", &text[..head], note(tail - head), &text[tail..])
+}
+
+/// Spells out the characters that could steer a terminal or reorder what a reviewer reads.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |letter: char| {
+        (letter.is_control() && !"\n\t".contains(letter))
+            || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(steers) {
+        return text.into();
+    }
+    text.chars()
+        .map(|letter| if steers(letter) { letter.escape_default().to_string() } else { letter.into() })
+        .collect()
 }
 
 /// `a, b and 3 more`.

@@ -81,7 +81,12 @@ async fn answers_jobs(job: &Job, may_succeed: bool) -> Result<String> {
     pipeline.fail(&id, &job.log.secrets().redact(Code::NotReady.error("a check by doctor", "Nothing."))).await?;
     if may_succeed {
         pipeline
-            .succeed(&id, &job.log.secrets().redact(Outcome::bare(Status::Ready, "A check by doctor.")), "")
+            .succeed(
+                &id,
+                &job.log.secrets().redact(Outcome::bare(Status::Ready, "A check by doctor.")),
+                &Default::default(),
+                "",
+            )
             .await?;
     }
     Ok("jobs can be answered".into())

@@ -71,7 +71,7 @@ fn to_answer(checks: Vec<Check>) -> Result<Answer> {
     }
     if causes.is_empty() {
         let outcome = Outcome::bare(Status::Ready, &format!("Ready: {} passed.", text::count(total, "check")));
-        return Ok(Answer { outcome, details: passed });
+        return Ok(Answer { details: passed, ..outcome.into() });
     }
     Err(Code::NotReady.error(
         format!("{} of {} failed.\n{}", causes.len(), text::count(total, "check"), causes.join("\n")),

@@ -47,7 +47,9 @@ fn open_finished(release: &str, folder: &Path) {
     let (world, answers) = restore(release, folder);
     let sandbox = world.sandbox(&[LIFETIME]);
 
-    assert_eq!(sandbox.invoke(&World::apply_of(&answers["applied"])).ok(), answers["applied"]);
+    let repeated = sandbox.invoke(&World::apply_of(&answers["applied"])).ok();
+    answers["applied"].as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(repeated[key], *value));
+    assert_eq!(sandbox.invoke(&json!({"command": "outputs", "stack": "stg"})).ok()["outputs"], repeated["outputs"]);
     let failure = sandbox.invoke(&World::apply_of(&answers["failed"])).failure("apply_failed");
     assert_eq!(failure, answers["failure"]);
     let status = sandbox.invoke(&json!({"command": "status", "stack": "stg"})).ok();

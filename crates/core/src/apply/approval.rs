@@ -4,15 +4,15 @@ use jiff::Timestamp;
 
 use super::{Caller, FetchedBundle, Invocation, OpenedBundle};
 use crate::{
-    change::{Plan, guards},
+    change::{Action, Plan, guards},
     error::{Code, Error, Result},
     format::{
         journal::Journal,
-        manifest::{Manifest, Unit},
+        manifest::{Manifest, PlanKind, Unit},
     },
     outcome::Status,
     report::summary::Summary,
-    request::Request,
+    request::{Request, items},
     terraform::state::Outputs,
     text,
 };
@@ -98,6 +98,26 @@ pub fn request_to_apply(manifest: &Manifest, asked: &Request) -> Request {
     request
 }
 
+/// A slip is better heard of before the apply than from the stage after it.
+fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]) -> Result<()> {
+    let is_unseen = |unit: &Unit| matches!(unit.plan_kind, PlanKind::Unseen { .. });
+    if manifest.request.destroys() || manifest.request.targets.is_some() || manifest.units.iter().any(is_unseen) {
+        return Ok(());
+    }
+    let mut names = Vec::new();
+    for (unit, plan) in manifest.unit_names().zip(plans) {
+        let public = plan.outputs.iter().filter(|it| it.action != Some(Action::Delete) && !it.after.has_sensitive());
+        names.extend(public.map(|it| if plans.len() > 1 { format!("{unit}/{}", it.name) } else { it.name.clone() }));
+    }
+    match chosen.iter().find(|name| !names.contains(name)) {
+        Some(name) => Err(Code::InvalidRequest.error(
+            format!("output_variables names {name}, and the plan has no such output that is not sensitive"),
+            format!("Choose among: {}.", text::list(names, 50)),
+        )),
+        None => Ok(()),
+    }
+}
+
 pub fn altered(what: &str) -> Error {
     Code::PlanAltered.error(what, "Find out who wrote to the store, then plan and approve again.")
 }
@@ -117,6 +137,7 @@ impl ApprovedPlan {
         }
         let request = request_to_apply(&manifest, asked);
         guards::check(&request, manifest.unit_names().zip(&plans))?;
+        check_output_variables(items(&asked.output_variables), &manifest, &plans)?;
         Ok(Self { manifest, request, plans, planned_outputs, disk_id })
     }
 

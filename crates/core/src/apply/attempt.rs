@@ -4,7 +4,6 @@ use super::{
     Prepared, Replanned, UnitEffect, UnitInput,
     approval::{altered, stale_plan},
     lease::Generation,
-    machine::Context,
     recovery::{Recovered, Recovery, rescue_pending},
     running::Running,
     stack_claim::{StackClaim, overtaken},
@@ -13,7 +12,6 @@ use super::{
 use crate::{
     change::{
         Plan, guards,
-        value::parse_bounded,
         within::{Approval, types_needing_schemas},
     },
     error::{Code, Error, Result},
@@ -232,7 +230,8 @@ impl Attempt {
     }
 
     fn save_outputs(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
-        unit.edit().outputs = public_outputs(&outputs, unit.cx);
+        let secrets = &unit.cx.invocation.secrets;
+        unit.edit().set_outputs(&outputs, secrets);
         if unit.approved.manifest.units.iter().any(|other| other.depends_on.contains(&unit.manifest().name)) {
             unit.ask(UnitEffect::SaveOutputs(outputs));
             return Self::SavingOutputs;
@@ -244,12 +243,6 @@ impl Attempt {
         unit.ask(UnitEffect::CloseSession { success: matches!(end, AttemptEnd::Done(_)) });
         Self::Closing(Some(end))
     }
-}
-
-pub fn public_outputs(outputs: &Outputs, cx: &Context<'_>) -> std::collections::BTreeMap<String, serde_json::Value> {
-    let redactor = cx.invocation.secrets.redactor();
-    let public = outputs.iter().filter(|(_, output)| !output.sensitive);
-    public.map(|(name, output)| (name.clone(), redactor.json(&parse_bounded(&output.value)))).collect()
 }
 
 fn state_was_changed(log: &UnitLog, now: &Revision, unit: &Unit) -> bool {

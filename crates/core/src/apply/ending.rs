@@ -3,7 +3,6 @@
 use super::{
     Caller, Versioned,
     approval::ApprovedPlan,
-    attempt::public_outputs,
     lease::{self, JournalLease},
     machine::Context,
     partial::{NAMED, PartialApply, list_steps},
@@ -107,7 +106,8 @@ fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Out
 pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Context<'_>) -> Ending {
     for (name, outputs) in approved.manifest.unit_names().zip(&approved.planned_outputs) {
         let log = lease.edit_unit(name);
-        (log.state, log.outputs) = (UnitState::Applied, public_outputs(outputs, cx));
+        log.state = UnitState::Applied;
+        log.set_outputs(outputs, &cx.invocation.secrets);
     }
     Ending::Answered(cx.invocation.planned.with(Status::Applied, "Applied: there was nothing to change."))
 }
@@ -204,13 +204,17 @@ pub fn unrecorded(
 pub fn taken_over(own: Result<Answer>, journal: &Journal, found: &Versioned<Journal>) -> Result<Answer> {
     let error = match found.as_ref().map(|(found, _)| (found, &found.phase)) {
         Some((found, Phase::Succeeded(outcome))) => {
-            return Ok(Answer { outcome: Outcome::clone(outcome), details: details(found) });
+            return Ok(answer(Outcome::clone(outcome), found));
         }
         Some((_, Phase::Failed(error))) => (**error).clone(),
         _ => lease::taken_over(),
     };
     let own = own.map_or_else(|error| error.cause, |_| account(journal, "").join("\n"));
     Err(error.noting(format!("This process was taken for dead, and knows this of its own work:\n{own}")))
+}
+
+pub fn answer(outcome: Outcome, journal: &Journal) -> Answer {
+    Answer { details: details(journal), ..outcome.into() }.with_outputs(journal.public_outputs())
 }
 
 /// What became of each unit, and why.

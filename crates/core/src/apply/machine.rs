@@ -202,7 +202,7 @@ impl State {
         let found = Claimable { journal: journal.unwrap_or_else(new), version, build_ended: None };
         match ClaimDecision::of(&found.journal, cx.invocation, cx.now) {
             ClaimDecision::Repeat(result) => {
-                let answer = result.map(|outcome| Answer { outcome, details: ending::details(&found.journal) });
+                let answer = result.map(|outcome| ending::answer(outcome, &found.journal));
                 if cx.invocation.stack.is_none() {
                     return cx.answer(answer);
                 }

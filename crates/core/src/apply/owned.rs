@@ -227,7 +227,7 @@ impl OwnedApply {
         let (phase, answer) = match ending {
             Ending::Answered(outcome) => {
                 let phase = Phase::of(Ok(secrets.redact(outcome.clone())));
-                (phase, Ok(Answer { outcome, details: ending::details(journal) }))
+                (phase, Ok(outcome))
             }
             Ending::Retryable(error) | Ending::Failed(error) => {
                 let error = ending::with_account(error, journal, is_final);
@@ -244,6 +244,8 @@ impl OwnedApply {
                 (phase, Err(error))
             }
         };
-        self.stage = Stage::Closing { close: self.lease.close(phase), answer };
+        let close = self.lease.close(phase);
+        self.stage =
+            Stage::Closing { close, answer: answer.map(|outcome| ending::answer(outcome, self.lease.journal())) };
     }
 }

@@ -228,7 +228,7 @@ pub struct StoredStack {
     pub record: Option<StackRecord>,
     pub version: Option<String>,
     /// Of the record's last changing run, if that is another run and its journal is whole.
-    pub other_journal: Option<Journal>,
+    pub other_journal: Option<Box<Journal>>,
 }
 
 pub struct Replanned {

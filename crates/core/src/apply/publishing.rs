@@ -22,6 +22,7 @@ pub struct Publishing {
 impl Publishing {
     pub fn of_ending(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
         let transcript = cx.invocation.secrets.redact(transcript(&journal, &answer));
+        let transcript = transcript.followed_by(&journal.public_outputs().unwrap_or_default());
         cx.effects.extend([Effect::AnswerAtDeadline(answer.clone()), Effect::WriteTranscript(transcript)]);
         cx.effects.extend(cx.invocation.stack.as_ref().map(|_| Effect::ReadStack));
         Self {

@@ -42,7 +42,7 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
         format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
     };
     let warnings = journal.units.values().filter_map(|log| log.warning.as_deref().cloned());
-    Ok(Answer { outcome, details: journal.units.iter().map(unit).chain(warnings).collect() })
+    Ok(Answer { details: journal.units.iter().map(unit).chain(warnings).collect(), ..outcome.into() })
 }
 
 /// Addresses as the published summary has them, since no secrets are known here to mask them by.

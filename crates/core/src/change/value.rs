@@ -9,6 +9,17 @@ use crate::redact::Secrets;
 /// Below this depth, a value too deep for the JSON parser is kept as its text.
 const DEEPEST: usize = 24;
 
+/// How deep a value in a stored document may nest. The JSON parser stops at 128, and the document adds a few.
+pub const MOST_DEPTH: usize = 100;
+
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Val {
     #[default]

@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     change::{Action, within::Done},
     error::Error,
     outcome::{Outcome, Status},
-    redact::Redacted,
+    outputs::{self, PublicOutputs},
+    redact::{MASK, Redacted, Secrets},
     request::Request,
-    terraform::state::Revision,
+    terraform::state::{Outputs, Revision},
 };
 
 /// How far the clocks of two machines may disagree.
@@ -99,8 +100,10 @@ pub struct UnitLog {
     pub state_was_changed: bool,
     /// What a reader should know although the unit was applied.
     pub warning: Option<Redacted<String>>,
-    /// Redacted, and without the sensitive ones.
+    /// Those that hold no secret.
     pub outputs: BTreeMap<String, Value>,
+    /// The names of the others. Release 0.1.0 did not record them, and masked secrets inside `outputs`.
+    pub outputs_left_out: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -176,6 +179,11 @@ impl Owner {
 }
 
 impl UnitLog {
+    pub fn set_outputs(&mut self, all: &Outputs, secrets: &Secrets) {
+        let (kept, left_out) = outputs::of_unit(all, &secrets.redactor());
+        (self.outputs, self.outputs_left_out) = (kept, Some(left_out));
+    }
+
     pub fn finished(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| step.finished.is_some())
     }
@@ -252,11 +260,23 @@ impl Journal {
         }
     }
 
-    /// By name for one unit, and by unit and name for several.
-    pub fn public_outputs(&self) -> Value {
-        match self.units.values().next().filter(|_| self.units.len() == 1) {
-            Some(only) => serde_json::json!(only.outputs),
-            None => self.units.iter().map(|(name, unit)| (name.clone(), serde_json::json!(unit.outputs))).collect(),
+    /// `None` unless the apply has succeeded.
+    pub fn public_outputs(&self) -> Option<PublicOutputs> {
+        if !matches!(&self.phase, Phase::Succeeded(outcome) if outcome.status == Status::Applied) {
+            return None;
         }
+        let mut all = PublicOutputs::default();
+        for (unit, log) in &self.units {
+            let is_whole =
+                |(_, value): &(_, Value)| log.outputs_left_out.is_some() || !value.to_string().contains(MASK);
+            let (whole, masked): (Map<_, _>, Map<_, _>) = log.outputs.clone().into_iter().partition(is_whole);
+            let left_out = log.outputs_left_out.iter().flatten().chain(masked.keys());
+            if self.units.len() == 1 {
+                return Some(PublicOutputs { values: whole, left_out: left_out.cloned().collect() });
+            }
+            all.values.insert(unit.clone(), whole.into());
+            all.left_out.extend(left_out.map(|name| format!("{unit}/{name}")));
+        }
+        Some(all)
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{journal::Journal, manifest::Manifest};
-use crate::request::items;
+use crate::{outputs::PublicOutputs, request::items};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StackRecord {
@@ -30,6 +30,8 @@ pub struct StackRecord {
     no_changes: bool,
     /// With `no_changes`, the last run that did start Terraform.
     changed_by: Option<AppliedBundle>,
+    /// A copy from the journal, if the apply has succeeded. Release 0.1.0 made none.
+    pub outputs: Option<PublicOutputs>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,6 +60,7 @@ impl StackRecord {
             bundle_file: format!("{writer}.zip"),
             no_changes,
             changed_by: last.and_then(Self::last_changing_run).filter(|_| no_changes),
+            outputs: None,
         }
     }
 
@@ -77,7 +80,8 @@ impl StackRecord {
     /// With the ending that the run's journal has, which is written first.
     pub fn completed_from(self, journal: &Journal) -> Self {
         let Some(ending) = journal.phase.ending() else { return self };
-        Self { ending: Some(ending.to_owned()), destroyed: self.destroys && ending == "applied", ..self }
+        let (destroyed, outputs) = (self.destroys && ending == "applied", journal.public_outputs());
+        Self { ending: Some(ending.to_owned()), destroyed, outputs, ..self }
     }
 
     /// Why the last apply did not cover the whole source, if it did not.

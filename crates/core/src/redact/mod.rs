@@ -4,6 +4,7 @@ mod forms;
 mod pieces;
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
     fmt,
     ops::Range,
@@ -19,7 +20,8 @@ use unicode_normalization::UnicodeNormalization;
 use crate::{
     error::Error,
     outcome::{Answer, Outcome, one_line},
-    text::shorten,
+    outputs::PublicOutputs,
+    text::{self, shorten},
 };
 
 pub const MASK: &str = "(sensitive)";
@@ -51,21 +53,11 @@ impl Clean {
         if self.0.len() <= limit { self } else { Self(shorten(&self.0, limit)) }
     }
 
-    /// Spells out the characters that could steer a terminal or reorder what a reviewer reads.
     pub fn printable(self) -> Self {
-        let steers = |letter: char| {
-            (letter.is_control() && !"\n\t".contains(letter))
-                || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        };
-        if !self.0.contains(steers) {
-            return self;
+        match text::printable(&self.0) {
+            Cow::Borrowed(_) => self,
+            Cow::Owned(spelt_out) => Self(spelt_out),
         }
-        Self(
-            self.0
-                .chars()
-                .map(|letter| if steers(letter) { letter.escape_default().to_string() } else { letter.into() })
-                .collect(),
-        )
     }
 }
 
@@ -95,6 +87,12 @@ impl<T> std::ops::Deref for Redacted<T> {
     }
 }
 
+impl Redacted<String> {
+    pub fn followed_by(self, outputs: &PublicOutputs) -> Self {
+        Self(outputs.lines().iter().fold(self.0, |text, line| text + line + "\n"))
+    }
+}
+
 pub trait Redact {
     fn redacted(self, redactor: &Redactor) -> Self;
 }
@@ -119,10 +117,11 @@ impl Redact for Outcome {
     }
 }
 
+/// Its outputs were chosen for holding no secret, and masking a common word would damage them.
 impl Redact for Answer {
     fn redacted(self, redactor: &Redactor) -> Self {
         let details = self.details.into_iter().map(|line| line.redacted(redactor)).collect();
-        Self { outcome: self.outcome.redacted(redactor), details }
+        Self { outcome: self.outcome.redacted(redactor), details, ..self }
     }
 }
 
@@ -384,7 +383,7 @@ mod tests {
         let error = secrets.redact(crate::error::Code::InitFailed.error("at hunter22", "try hunter22"));
         assert_eq!(error.message(), "at (sensitive)\nNext: try (sensitive)");
         let outcome = Outcome::bare(crate::outcome::Status::Applied, "hunter22");
-        let answer = secrets.redact(Answer { outcome, details: vec!["hunter22".into()] });
+        let answer = secrets.redact(Answer { details: vec!["hunter22".into()], ..outcome.into() });
         assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
     }
 

@@ -1,7 +1,10 @@
 //! The rules for each field's value.
 
 use super::{Request, entries, items};
-use crate::error::{Code, Error, Result};
+use crate::{
+    change::value::{MOST_DEPTH, depth},
+    error::{Code, Error, Result},
+};
 
 /// These steer Terraform, Terragrunt or tfrelay itself, and would undo what a reviewer relies on.
 const RESERVED_PREFIXES: &[&str] = &["TF_CLI_ARGS", "TF_LOG", "TF_PLUGIN_CACHE", "TFRELAY_", "LD_", "TG_TF_"];
@@ -92,6 +95,14 @@ impl Request {
             items(addresses).iter().try_for_each(|address| check_address(field, address))?;
         }
         self.check_environment()?;
+        if let Some((name, _)) =
+            entries(&self.vars).chain(entries(&self.backend_config)).find(|(_, value)| depth(value) > MOST_DEPTH)
+        {
+            return Err(invalid(
+                format!("the value of {name} nests more than {MOST_DEPTH} deep"),
+                "Flatten it, or give it in a file in the source.",
+            ));
+        }
         if let Some((key, _)) = entries(&self.backend_config).find(|(key, _)| CREDENTIALS.contains(&key.as_str())) {
             return Err(invalid(
                 format!("backend_config.{key} is a credential, which the saved plan would keep and use again at apply"),

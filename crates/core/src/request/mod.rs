@@ -88,6 +88,9 @@ with_shared_fields! {
         /// Apply: what the pipeline believed when it decided on approval. If false, a plan with changes fails.
         #[serde(deserialize_with = "lenient::flag")]
         pub has_changes: Option<bool>,
+        /// Apply, outputs: the outputs that a pipeline's later stages get as the variables `output_NAME`.
+        #[serde(deserialize_with = "lenient::list")]
+        pub output_variables: Option<Vec<String>>,
         /// Unlock: the id of the state lock.
         pub lock_id: Option<String>,
         /// Drift: when the schedule fired. A repeat of the same time gets the first answer.

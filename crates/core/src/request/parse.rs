@@ -16,10 +16,13 @@ impl Command {
     fn fields(self) -> Vec<&'static str> {
         match self {
             Self::Plan => [SOURCE, INPUTS, GUARDS, &["replace", "destroy", "deferred"]].concat(),
-            Self::Apply => [&["run_id", "digest", "has_changes", "role_arn", "runner"], GUARDS].concat(),
+            Self::Apply => {
+                [&["run_id", "digest", "has_changes", "role_arn", "runner", "output_variables"], GUARDS].concat()
+            }
             Self::Drift => [SOURCE, INPUTS, &["ignore", "scheduled_time"]].concat(),
             Self::Validate => SOURCE.to_vec(),
             Self::Status => vec!["run_id", "stack"],
+            Self::Outputs => vec!["stack", "output_variables"],
             Self::Unlock => vec!["lock_id", "run_id", "stack", "role_arn"],
             Self::Doctor => vec!["engine", "role_arn", "secrets", "wait_seconds"],
         }
@@ -169,6 +172,11 @@ mod tests {
             (plan(r#""dir":"a","dir":"b""#), Code::InvalidRequest, "duplicate field `dir`"),
             (plan(r#""dir":"a/../../b""#), Code::DirOutsideSource, "outside"),
             (plan(r#""dir":"/etc""#), Code::DirOutsideSource, "outside"),
+            (
+                plan(&format!(r#""vars":{{"v":{}{}}}"#, "[".repeat(125), "]".repeat(125))),
+                Code::InvalidRequest,
+                "100 deep",
+            ),
             (plan(r#""max_destroy":-1"#), Code::InvalidRequest, "max_destroy"),
             (plan(r#""targets":[""]"#), Code::InvalidRequest, "targets"),
             (plan(r#""workspace":"a; b""#), Code::InvalidRequest, "workspace"),

@@ -40,7 +40,7 @@ impl Store {
 
     pub fn stack(&self, run_id: &str) -> StoredStack {
         let other = self.record.as_ref().and_then(StackRecord::last_changing_run).filter(|last| last.run_id != run_id);
-        let other_journal = other.and_then(|last| self.journal(&last.run_id)).map(|(journal, _)| journal);
+        let other_journal = other.and_then(|last| self.journal(&last.run_id)).map(|(journal, _)| journal.into());
         StoredStack { record: self.record.clone(), version: self.record_version.clone(), other_journal }
     }
 
