@@ -5,6 +5,7 @@ pub mod graph;
 pub mod guards;
 mod missing_dependency;
 mod parse;
+mod plan_json;
 pub mod value;
 pub mod warnings;
 pub mod within;

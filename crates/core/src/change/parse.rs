@@ -1,154 +1,16 @@
 //! From `show -json` of either engine to the change model.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::{
     Action, OutputChange, Plan, ResourceChange, config_address,
+    plan_json::{Change, Check, ConfigModule, Document, Raw, Resource, StateModule},
     value::{Val, parse_bounded, push_key},
 };
 use crate::{
     error::{Code, Error, Result},
     redact::Secrets,
 };
-
-// Values stay as text until they are needed: most belong to resources that do not change.
-type Raw<'a> = Option<&'a RawValue>;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Document<'a> {
-    format_version: String,
-    #[serde(borrow)]
-    resource_changes: Vec<Resource<'a>>,
-    resource_drift: Vec<Resource<'a>>,
-    output_changes: BTreeMap<String, Change<'a>>,
-    variables: BTreeMap<String, Variable<'a>>,
-    prior_state: PriorState<'a>,
-    configuration: Configuration,
-    checks: Vec<Check>,
-}
-
-#[derive(Deserialize)]
-struct Resource<'a> {
-    address: String,
-    mode: Option<String>,
-    module_address: Option<String>,
-    previous_address: Option<String>,
-    #[serde(rename = "type")]
-    kind: String,
-    deposed: Option<String>,
-    action_reason: Option<String>,
-    #[serde(borrow)]
-    change: Change<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Change<'a> {
-    actions: Vec<String>,
-    #[serde(borrow)]
-    before: Raw<'a>,
-    after: Raw<'a>,
-    after_unknown: Raw<'a>,
-    before_sensitive: Raw<'a>,
-    after_sensitive: Raw<'a>,
-    importing: Raw<'a>,
-    replace_paths: Vec<Vec<Value>>,
-}
-
-#[derive(Deserialize)]
-struct Variable<'a> {
-    #[serde(borrow)]
-    value: Raw<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PriorState<'a> {
-    #[serde(borrow)]
-    values: StateValues<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct StateValues<'a> {
-    #[serde(borrow)]
-    root_module: StateModule<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct StateModule<'a> {
-    #[serde(borrow)]
-    resources: Vec<StateResource<'a>>,
-    child_modules: Vec<StateModule<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct StateResource<'a> {
-    address: String,
-    #[serde(borrow)]
-    values: Raw<'a>,
-    sensitive_values: Raw<'a>,
-    depends_on: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Configuration {
-    root_module: ConfigModule,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConfigModule {
-    resources: Vec<ConfigResource>,
-    module_calls: BTreeMap<String, ModuleCall>,
-    variables: BTreeMap<String, Declared>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConfigResource {
-    address: String,
-    provisioners: Vec<serde::de::IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ModuleCall {
-    module: ConfigModule,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Declared {
-    sensitive: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Check {
-    address: CheckAddress,
-    status: String,
-    instances: Vec<Check>,
-    problems: Vec<Problem>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct CheckAddress {
-    to_display: String,
-}
-
-#[derive(Deserialize)]
-struct Problem {
-    message: String,
-}
 
 impl Plan {
     /// Reads a plan, and teaches `secrets` every sensitive value in it, old and new.
