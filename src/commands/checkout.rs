@@ -14,6 +14,8 @@ use crate::{
     error::{Code, Result},
     request::{Command, Request, StackFile},
     store::{
+        PrivateFiles,
+        layout::FunctionKind,
         pack::{Contents, pack},
         unpack::{Origin, read_entry, unpack},
     },
@@ -92,6 +94,10 @@ impl Checkout {
             env,
             aws,
             _role_renewal: role_renewal,
+            private_files: PrivateFiles {
+                store: job.store.clone(),
+                prefix: FunctionKind::of(context.command).private_files(&job.id),
+            },
             tools: job.tools(),
             providers: context.providers.clone(),
             shutdown: job.budget.shutdown.clone(),

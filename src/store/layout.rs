@@ -35,6 +35,14 @@ impl FunctionKind {
         }
     }
 
+    /// For what one invocation has that cannot be redacted.
+    pub fn private_files(self, job_id: &str) -> String {
+        match self {
+            Self::Plan => format!("private/jobs/{job_id}/"),
+            Self::Apply => format!("private/journal/{job_id}/"),
+        }
+    }
+
     /// Which custom action job an invocation took, for the failure handler.
     pub fn worker(self, request_id: &str) -> String {
         match self {

@@ -106,3 +106,17 @@ impl Store {
         }
     }
 }
+
+/// Where a job keeps what may hold secrets.
+pub struct PrivateFiles {
+    pub store: Store,
+    pub prefix: String,
+}
+
+impl PrivateFiles {
+    /// Returns where it is.
+    pub async fn put(&self, name: &str, body: Body<'_>) -> Result<String> {
+        let key = format!("{}{name}", self.prefix);
+        self.store.put(&key, body).await.map(|()| self.store.location(&key))
+    }
+}

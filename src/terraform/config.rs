@@ -32,6 +32,9 @@ pub struct Module {
     pub provider_constraints: Vec<(String, String)>,
     pub variables: BTreeMap<String, Variable>,
     pub outputs: Vec<String>,
+    /// The `from` of each `removed` block that has a provisioner.
+    pub provisioned_on_removal: Vec<String>,
+    pub files: Vec<PathBuf>,
     /// Every word in the files: a superset of the types in use, however they are mentioned.
     pub identifiers: HashSet<String>,
 }
@@ -52,7 +55,16 @@ pub fn parse(path: &Path, content: &str) -> Option<Value> {
     if path.extension().is_some_and(|extension| extension == "json") {
         return serde_json::from_str(content).ok();
     }
-    // The parser recurses for each bracket, so it gets a large stack, and no very deep file.
+    on_large_stack(content, || hcl::from_str(content).ok())
+}
+
+/// With the place of everything in the file.
+pub fn parse_body(content: &str) -> Option<hcl::edit::structure::Body> {
+    on_large_stack(content, || content.parse().ok())
+}
+
+/// The parser recurses for each bracket, so it gets a large stack, and no very deep file.
+fn on_large_stack<T: Send>(content: &str, parse: impl FnOnce() -> Option<T> + Send) -> Option<T> {
     let parser = std::thread::Builder::new().stack_size(256 << 20);
     let deepest = content.bytes().scan(0i64, |depth, byte| {
         *depth += i64::from(b"([{".contains(&byte)) - i64::from(b")]}".contains(&byte));
@@ -61,7 +73,7 @@ pub fn parse(path: &Path, content: &str) -> Option<Value> {
     if deepest.max() > Some(100) {
         return None;
     }
-    std::thread::scope(|scope| parser.spawn_scoped(scope, || hcl::from_str(content).ok()).ok()?.join().ok()?)
+    std::thread::scope(|scope| parser.spawn_scoped(scope, parse).ok()?.join().ok()?)
 }
 
 /// A block that occurs once is an object, and one that repeats is a list of them.
@@ -75,10 +87,12 @@ impl Module {
         let (mut sources, mut constraints) = (BTreeMap::new(), Vec::new());
         for file in code_files(dir, engine) {
             let content = files::read_text(&file)?;
+            module.files.push(file.clone());
             let identifiers: HashSet<&str> =
                 content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
-            let declares =
-                ["terraform", "variable", "provider", "output"].iter().any(|word| identifiers.contains(word));
+            let declares = ["terraform", "variable", "provider", "output", "removed"]
+                .iter()
+                .any(|word| identifiers.contains(word));
             module.identifiers.extend(identifiers.into_iter().filter(|word| word.len() < 200).map(str::to_owned));
             refuse_flattened_link(&file, &content)?;
             if !declares {
@@ -101,6 +115,9 @@ impl Module {
                 constraints
                     .extend(blocks(configured).filter_map(|block| Some((name.clone(), text(block.get("version"))?))));
             }
+            let provisioned = blocks(&body["removed"]).filter(|block| block.contains_key("provisioner"));
+            let address = |from: String| from.trim_start_matches("${").trim_end_matches('}').to_owned();
+            module.provisioned_on_removal.extend(provisioned.filter_map(|block| text(block.get("from"))).map(address));
             module.outputs.extend(blocks(&body["output"]).flat_map(|outputs| outputs.keys().cloned()));
             for (name, declared) in blocks(&body["variable"]).flatten() {
                 blocks(declared).for_each(|block| module.variables.entry(name.clone()).or_default().merge(block));
@@ -136,8 +153,8 @@ impl Variable {
         let is_set = |name| block.get(name).is_some_and(|value| *value == true || value == "true");
         self.ephemeral |= is_set("ephemeral");
         self.secret |= is_set("sensitive") || self.ephemeral;
-        self.structured |=
-            block.get("type").and_then(Value::as_str).is_some_and(|kind| kind.contains('(') || kind.contains("any"));
+        let is_primitive = |kind: &str| ["string", "number", "bool"].contains(&kind.trim_matches(['$', '{', '}', ' ']));
+        self.structured |= block.get("type").and_then(Value::as_str).is_some_and(|kind| !is_primitive(kind));
         self.default = block.get("default").cloned().or(self.default.take());
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::{Context, process, root::out_of_time, terragrunt, variables::hide_quoted_values};
+use super::{Context, printed::without_snippets, process, root::out_of_time, terragrunt};
 use crate::{
     error::{Code, Result},
     files,
@@ -43,7 +43,7 @@ async fn rewrite(cx: &Context, mut command: Command, args: &[&str]) -> Result<()
         finished if finished.status.success() => Ok(()),
         finished if finished.interrupted => Err(out_of_time("fmt")),
         finished => Err(Code::ValidationFailed.error(
-            format!("a file cannot be parsed:\n{}", hide_quoted_values(&finished.stderr).trim()),
+            format!("a file cannot be parsed:\n{}", without_snippets(&finished.stderr)),
             "Correct the line that it names.",
         )),
     }

@@ -59,9 +59,9 @@ impl Root<'_> {
                 .map_err(|error| refusal.filter(|_| error.code == Code::InitFailed).unwrap_or(error))?;
         }
 
-        let children = Module::read_children(&self.dir, self.engine.kind)?;
+        self.children = Module::read_children(&self.dir, self.engine.kind)?;
         if self.attachments().is_some()
-            && let Some(why_no_relay) = self.why_no_relay(&children, &packages)
+            && let Some(why_no_relay) = self.why_no_relay(&packages)
         {
             self.cx.log.say(format!("running providers direct: {why_no_relay}"));
             self.relay = None;
@@ -72,11 +72,6 @@ impl Root<'_> {
                 self.init(&args, &packages, &committed).await?;
             }
         }
-        self.identifiers = children
-            .into_iter()
-            .flat_map(|module| module.identifiers)
-            .chain(self.module.identifiers.iter().cloned())
-            .collect();
         self.adopt_installed(&committed, &mut packages, ahead).await?;
         self.set_types([]);
 
@@ -183,16 +178,15 @@ impl Root<'_> {
         if !finished.status.success() && !finished.interrupted && self.cx.request.workspace.is_some() {
             finished = run(false).await?;
         }
-        if finished.status.success() { Ok(()) } else { Err(self.failure(Code::InitFailed, "init", &finished)) }
+        if finished.status.success() { Ok(()) } else { Err(self.failure(Code::InitFailed, "init", &finished, "")) }
     }
 
     /// Terraform does not check a reattached provider's version, so the relay must be sure of it.
-    fn why_no_relay(&self, children: &[Module], packages: &BTreeMap<String, Package>) -> Option<String> {
-        let modules = || children.iter().chain([&self.module]);
-        if modules().any(|module| !module.understood) {
+    fn why_no_relay(&self, packages: &BTreeMap<String, Package>) -> Option<String> {
+        if self.modules().any(|module| !module.understood) {
             return Some("a module's required providers could not be read".into());
         }
-        modules().flat_map(|module| &module.provider_constraints).find_map(|(source, constraint)| {
+        self.modules().flat_map(|module| &module.provider_constraints).find_map(|(source, constraint)| {
             let package = packages.get(&provider_address(source, self.engine.kind))?;
             let holds = package.version.parse().ok().and_then(|version| satisfies(&version, constraint));
             (holds != Some(true))

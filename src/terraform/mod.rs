@@ -7,9 +7,12 @@ pub mod environment;
 pub mod format;
 mod git;
 mod init;
+mod plan;
+mod printed;
 pub mod process;
 pub mod role;
 mod root;
+mod sensitivity;
 pub mod session;
 pub mod terragrunt;
 pub mod tools;
@@ -21,9 +24,11 @@ use std::path::PathBuf;
 pub use config::{has_terraform_files, parse as parse_hcl};
 pub use init::local_state_refused;
 pub use root::{Root, out_of_time};
-pub use tfrelay_core::terraform::{events, lock, state};
+pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
-use crate::{aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings};
+use crate::{
+    aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings, store::PrivateFiles,
+};
 
 /// What every unit of one job shares.
 pub struct Context {
@@ -40,6 +45,7 @@ pub struct Context {
     /// The identity that Terraform has.
     pub aws: Aws,
     pub _role_renewal: Option<role::Renewal>,
+    pub private_files: PrivateFiles,
     pub tools: tools::Tools,
     pub providers: ProviderStore,
     pub shutdown: process::ShutdownSignals,

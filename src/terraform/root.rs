@@ -1,7 +1,6 @@
 //! One root module on disk, with its engine and its environment.
 
 use std::{
-    collections::HashSet,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
@@ -14,9 +13,10 @@ use super::{
     config::{self, Module},
     environment::{self, Env},
     git,
+    printed::without_snippets,
     process::{self, Finished},
     tools::Engine,
-    variables::{Variables, hide_quoted_values},
+    variables::Variables,
 };
 use crate::{
     error::{Code, Error, Result, disk_full},
@@ -37,8 +37,8 @@ pub struct Root<'a> {
     pub(super) relay: Option<Relay>,
     /// Links to providers on local disk, laid out as a mirror.
     pub(super) view: tempfile::TempDir,
-    /// The identifiers of every module, known after `init`.
-    pub(super) identifiers: HashSet<String>,
+    /// Known after `init`.
+    pub(super) children: Vec<Module>,
     /// Some provider is Terraform's own child, so an interrupt cancels its calls.
     pub has_direct_providers: bool,
 }
@@ -65,7 +65,7 @@ impl<'a> Root<'a> {
         if let Some(workspace) = &cx.request.workspace {
             environment::set(&mut env, "TF_WORKSPACE", workspace);
         }
-        let (dir, extra_args, identifiers) = (dir.to_owned(), Vec::new(), HashSet::new());
+        let (dir, extra_args, children) = (dir.to_owned(), Vec::new(), Vec::new());
         Ok(Self {
             cx,
             dir,
@@ -77,13 +77,17 @@ impl<'a> Root<'a> {
             variables: None,
             relay: None,
             view: tempfile::tempdir_in(&cx.tmp)?,
-            identifiers,
+            children,
             has_direct_providers: false,
         })
     }
 
     pub fn backend(&self) -> Backend {
         Backend::read(&self.dir, environment::get(&self.env, "TF_WORKSPACE"))
+    }
+
+    pub(super) fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.children.iter().chain([&self.module])
     }
 
     pub fn declared_outputs(&self) -> &[String] {
@@ -113,18 +117,18 @@ impl<'a> Root<'a> {
         code: Code,
     ) -> Result<Vec<u8>> {
         let finished = process::run(self.command(args), shutdown).await?;
-        if finished.status.success() { Ok(finished.stdout) } else { Err(self.failure(code, args[0], &finished)) }
+        if finished.status.success() { Ok(finished.stdout) } else { Err(self.failure(code, args[0], &finished, "")) }
     }
 
-    /// Explains a failed command in Terraform's own words.
-    pub fn failure(&self, code: Code, command: &str, finished: &Finished) -> Error {
+    /// Explains a failed command in Terraform's own words: the `diagnostics` that it gave as JSON, and what it printed.
+    pub fn failure(&self, code: Code, command: &str, finished: &Finished, diagnostics: &str) -> Error {
         let what = format!("{} {command}", self.engine.kind.program());
         if finished.interrupted {
             return self.out_of_time(&what);
         }
         let (providers_said, crashed) =
             self.relay.as_ref().map(Relay::stderr_and_crashed).filter(|(_, crashed)| *crashed).unwrap_or_default();
-        let stderr = hide_quoted_values(&finished.stderr) + &providers_said;
+        let stderr = diagnostics.to_owned() + &without_snippets(&finished.stderr) + &providers_said;
         if files::free_bytes(&self.dir) < 1 << 20 {
             return disk_full(format!("{what} failed:\n{}", stderr.trim()));
         }

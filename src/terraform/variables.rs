@@ -53,7 +53,10 @@ impl Variables {
             given.extend(variable.default.clone().map(|value| (name.clone(), value)));
         }
 
-        let is_secret = |name: &String| root.module.variables.get(name).is_some_and(|variable| variable.secret);
+        let is_secret = |name: &String| {
+            root.module.variables.get(name).is_some_and(|variable| variable.secret)
+                || entries(&cx.request.secrets).any(|(given, _)| given.strip_prefix("TF_VAR_") == Some(name))
+        };
         given.iter().filter(|(name, _)| is_secret(name)).for_each(|(_, value)| cx.log.secrets().learn_json(value));
         let given: BTreeSet<&String> = given.iter().map(|(name, _)| name).collect();
         let missing = root.module.variables.keys().filter(|name| all_read && !given.contains(name)).cloned().collect();
@@ -128,22 +131,4 @@ fn automatic_files(dir: &Path) -> Vec<PathBuf> {
         name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
     };
     files::entries(dir).into_iter().filter(|file| is_automatic(&files::name(file))).collect()
-}
-
-/// Terraform quotes the lines of a variable file that it cannot read, and nobody knows their secrets.
-pub fn hide_quoted_values(diagnostics: &str) -> String {
-    let mut in_variable_file = false;
-    let hide = |line: &'_ str| {
-        let words = line.trim_start();
-        if words.starts_with("on ") {
-            in_variable_file = words.contains(".tfvars") || words.contains("<value for var.");
-        }
-        match line.split_once(':') {
-            Some((number, _)) if in_variable_file && number.trim().parse::<u32>().is_ok() => {
-                format!("{number}: (not shown)")
-            }
-            _ => line.to_owned(),
-        }
-    };
-    diagnostics.lines().map(hide).collect::<Vec<_>>().join("\n")
 }

@@ -89,7 +89,10 @@ fn every_kind_of_change_reads_the_same_from_release_to_release() {
             ("\n{3,}", "\n\n"),
         ];
         insta::with_settings!({filters => unstable, omit_expression => true}, { insta::assert_snapshot!(engine, read.join("\n")) });
-        assert_eq!(sandbox.invoke(&World::apply_of(&plan)).ok()["status"], "applied");
+        assert_has(
+            text(&sandbox.invoke(&World::apply_of(&plan)).ok()["summary"]),
+            &["1 imported, 1 moved, 1 forgotten"],
+        );
     }
 }
 
@@ -100,7 +103,9 @@ fn a_move_alone_is_a_change_and_is_applied() {
     world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"a\" {}"), json!({}));
     let moved = world
         .root("resource \"terraform_data\" \"b\" {}\nmoved {\n from = terraform_data.a\n to = terraform_data.b\n}");
-    assert_eq!(world.summary(&world.deploy(&sandbox, &moved, json!({})))["summary"], "1 to move.");
+    let applied = world.deploy(&sandbox, &moved, json!({}));
+    assert_eq!(world.summary(&applied)["summary"], "1 to move.");
+    assert_eq!(applied["summary"], "Applied: 0 destroyed, 0 added, 0 changed, 1 moved.");
     assert_eq!(world.names_in_state(), ["b"]);
 }
 

@@ -15,6 +15,7 @@ use tfrelay_core::{
         rescue::OpenRescue,
     },
     terraform::{
+        diagnostics::{Diagnostic, Messages},
         events::Event,
         lock::Lock,
         schema::Schemas,
@@ -24,7 +25,7 @@ use tfrelay_core::{
 
 use super::effects::Driver;
 use crate::{
-    change::Plan,
+    change::{Plan, warnings::Warning},
     commands::{
         checkout::Checkout,
         plan::{
@@ -167,7 +168,7 @@ impl<'a> UnitDriver<'_, 'a> {
         }
         let session = Session::of_unit(&checkout.cx, unit, &upstream, Purpose::Plan).await?;
         let planned = async {
-            let state = plan_into_files(checkout, &session.root, &unit.name, request).await?;
+            let (state, _) = plan_into_files(checkout, &session.root, &unit.name, request).await?;
             if schemas_of.is_empty() {
                 return Ok((state, Schemas::default()));
             }
@@ -222,10 +223,7 @@ impl<'a> UnitDriver<'_, 'a> {
 
     async fn run_terraform(&self) -> Result<Exit> {
         let (session, job, label) = (self.session()?, self.driver.job, self.unit.tool.label(&self.unit.name));
-        let (mut has_invoked_actions, mut blames_configuration) = (false, false);
-        let on_event = |event: Event| {
-            has_invoked_actions |= matches!(event, Event::ActionStart);
-            blames_configuration |= event.error().is_some_and(|error| error.range.is_some() || error.address.is_some());
+        let on_event = |event: &Event| {
             event.describe().into_iter().for_each(|line| job.log.say(label.clone() + &line));
             event
                 .for_apply()
@@ -233,7 +231,12 @@ impl<'a> UnitDriver<'_, 'a> {
                 .for_each(|event| self.driver.send(Input::Unit(self.at, UnitInput::Event(event))));
         };
         let root = &session.root;
-        let finished = root.apply(&self.file(PLAN_FILE), on_event).await;
+        let (finished, messages) = match root.apply(&self.file(PLAN_FILE), on_event).await {
+            Ok((finished, messages)) => (Ok(finished), messages),
+            Err(error) => (Err(error), Messages::default()),
+        };
+        let errors: String = messages.errors().map(Diagnostic::with_severity).collect();
+        let is_new = |warning: &Warning| self.unit.notes.iter().all(|notes| !notes.warnings.contains(warning));
         let was_interrupted = finished.as_ref().is_ok_and(|finished| finished.interrupted);
         Ok(Exit {
             // Terraform dies of SIGINT only before it has set its handler, and so before it has begun.
@@ -243,12 +246,14 @@ impl<'a> UnitDriver<'_, 'a> {
             was_interrupted,
             calls_were_cancelled: was_interrupted
                 && (root.has_direct_providers || job.budget.shutdown.stop.is_cancelled()),
-            blames_configuration,
-            has_invoked_actions,
+            blames_configuration: messages.errors().any(|error| error.place().is_some()),
+            warnings: messages.warnings().into_iter().filter(is_new).map(|it| label.clone() + &it.message).collect(),
             has_unsaved_state: root.unsaved_state().exists(),
             result: finished.and_then(|finished| match finished.status.success() {
                 true => Ok(()),
-                false => Err(root.failure(Code::ApplyFailed, "apply", &Finished { interrupted: false, ..finished })),
+                false => {
+                    Err(root.failure(Code::ApplyFailed, "apply", &Finished { interrupted: false, ..finished }, &errors))
+                }
             }),
         })
     }

@@ -57,6 +57,12 @@ impl Planned {
                 }
                 _ => own = warnings::of(&plan, &graph),
             }
+            if let Some(notes) = &unit.notes {
+                own.extend(warnings::of_notes(&plan, notes, request));
+            }
+            if purpose == Purpose::Drift {
+                own.retain(|warning| warning.code != WarningCode::RunsCode);
+            }
             found.extend(in_unit(unit, own));
             plans.push(plan);
             graphs.push(graph);

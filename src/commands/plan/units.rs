@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::format::{
     self,
-    manifest::{BaseState, PlanKind, Tool, Unit},
+    manifest::{BaseState, PlanKind, PlanNotes, Tool, Unit},
 };
 
 use super::{
@@ -156,6 +156,7 @@ impl Planner<'_> {
             engine_version: None,
             hooks,
             plan_kind: PlanKind::Unseen { why: String::new() },
+            notes: None,
         };
         let mut declared_outputs = Vec::new();
         let planned = async {
@@ -168,7 +169,8 @@ impl Planner<'_> {
             planned
         };
         let planned_outputs = match planned.await {
-            Ok(state) => {
+            Ok((state, notes)) => {
+                unit.notes = Some(notes);
                 unit.plan_kind = if deferred {
                     // A plan made on stand-ins must never be applied, so it is not kept.
                     fs_err::remove_file(checkout.unit_file(name, PLAN_FILE))?;
@@ -197,18 +199,19 @@ impl Planner<'_> {
 }
 
 /// Writes the unit's plan, its JSON, its text and its graph, and returns the state that it starts from.
-pub async fn plan_into_files(checkout: &Checkout, root: &Root<'_>, unit: &str, request: &Request) -> Result<State> {
+pub async fn plan_into_files(
+    checkout: &Checkout,
+    root: &Root<'_>,
+    unit: &str,
+    request: &Request,
+) -> Result<(State, PlanNotes)> {
     let file = |name| checkout.unit_file(unit, name);
     fs_err::create_dir_all(file(""))?;
-    let planned = root.plan(request, &file(PLAN_FILE)).await?;
-    // The text ends with advice to run `terraform apply` on a file that nobody will have.
-    let text = planned
-        .text
-        .rsplit_once("\n─────")
-        .filter(|(_, advice)| advice.contains(PLAN_FILE))
-        .map_or(planned.text.as_str(), |(text, _)| text);
-    fs_err::write(file("plan.txt"), checkout.cx.log.secrets().mask(text))?;
+    let (mut planned, secrets) = (root.plan(request, &file(PLAN_FILE)).await?, checkout.cx.log.secrets());
+    // Now, since a later invocation may publish them, and it has not seen this unit's variables.
+    fs_err::write(file("plan.txt"), secrets.mask(&planned.text))?;
+    planned.notes.warnings.iter_mut().for_each(|warning| warning.message = secrets.mask(&warning.message));
     fs_err::write(file("plan.json"), planned.json)?;
     fs_err::write(file("graph.dot"), planned.graph)?;
-    Ok(planned.state)
+    Ok((planned.state, planned.notes))
 }

@@ -72,7 +72,7 @@ fn failure(finished: &Finished) -> Error {
     if finished.interrupted {
         return out_of_time("terragrunt");
     }
-    let stderr = finished.stderr.trim();
+    let stderr = &super::printed::without_snippets(&finished.stderr);
     let hint = stderr.contains("shared config profile").then(|| PROFILE_HINT.to_owned()).or_else(|| git::hint(stderr));
     Code::TerragruntFailed.error(
         format!("terragrunt failed ({}):\n{stderr}", finished.status),

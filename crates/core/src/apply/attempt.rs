@@ -4,6 +4,7 @@ use super::{
     Prepared, Replanned, UnitEffect, UnitInput,
     approval::{altered, stale_plan},
     lease::Generation,
+    partial::PartialApply,
     recovery::{Recovered, Recovery, rescue_pending},
     running::Running,
     stack_claim::{StackClaim, overtaken},
@@ -230,6 +231,10 @@ impl Attempt {
     }
 
     fn save_outputs(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
+        let is_preview = unit.manifest().is_deferred();
+        if let Some(warning) = PartialApply::of(unit.log(), None).describe_actions_not_run(unit.plan(), is_preview) {
+            unit.warn(warning);
+        }
         let secrets = &unit.cx.invocation.secrets;
         unit.edit().set_outputs(&outputs, secrets);
         if unit.approved.manifest.units.iter().any(|other| other.depends_on.contains(&unit.manifest().name)) {

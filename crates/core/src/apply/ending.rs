@@ -1,5 +1,7 @@
 //! From what became of each unit to the apply's answer.
 
+use std::collections::BTreeSet;
+
 use super::{
     Caller, Versioned,
     approval::ApprovedPlan,
@@ -8,7 +10,7 @@ use super::{
     partial::{NAMED, PartialApply, list_steps},
 };
 use crate::{
-    change::Counts,
+    change::{Action, Counts, ResourceChange},
     error::{Code, Error, Result},
     format::journal::{Journal, Phase, Step, UnitState},
     outcome::{Answer, Outcome, Status},
@@ -98,8 +100,27 @@ fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Out
     } else {
         Counts { add: planned.add, change: planned.change, destroy: planned.destroy }
     };
-    let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed.");
+    let planned_as = |test: fn(&ResourceChange) -> bool| {
+        approved.plans.iter().flat_map(|plan| &plan.changes).filter(|change| test(change)).count()
+    };
+    let steps = journal.units.values().flat_map(|log| log.finished());
+    let others = [
+        (planned_as(|change| change.imported), "imported"),
+        (planned_as(|change| change.previous_address.is_some()), "moved"),
+        (planned_as(|change| change.action == Action::Forget || change.forgets_old_object), "forgotten"),
+        (steps.filter(|step| step.action == Action::Invoke).count(), "invoked"),
+    ];
+    let others: String =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}")).collect();
+    let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed{others}.{}", warned(journal));
     Outcome { add, change, destroy, has_destroys: destroy > 0, ..planned.with(Status::Applied, &line) }
+}
+
+/// The end of the one line. A unit's last warning is tfrelay's own, if there is such a one.
+fn warned(journal: &Journal) -> String {
+    let warnings: Vec<_> = journal.units.values().flat_map(|log| log.warnings.iter().rev()).collect();
+    let lead = if warnings.len() > 1 { format!("{} warnings, such as", warnings.len()) } else { "Warning".into() };
+    warnings.first().map(|first| format!(" {lead}: {}", first.as_str())).unwrap_or_default()
 }
 
 /// Nobody may have approved such a plan, so none of its programs starts.
@@ -161,13 +182,13 @@ fn account(journal: &Journal, said: &str) -> Vec<String> {
             let line = if log.state.is_unaccounted() { PartialApply::of(log, None).describe(NAMED) } else { finished };
             lines.push(format!("{label}{line}"));
         }
-        let done = log.done();
-        let is_undone = |step: &&Step| done.get(&step.address).is_none_or(|actions| !actions.contains(&step.action));
+        let done: BTreeSet<_> = log.finished().map(|step| (&step.address, step.action)).collect();
+        let is_undone = |step: &&Step| !done.contains(&(&step.address, step.action));
         let mut failed = log.steps.iter().filter(|step| step.errored).filter(is_undone).peekable();
         lines.extend(
             failed.peek().is_some().then(|| format!("{label}Failed or cancelled: {}.", list_steps(failed, NAMED))),
         );
-        lines.extend(log.warning.as_deref().cloned());
+        lines.extend(log.warnings.iter().map(|warning| String::clone(warning)));
     }
     let statuses = journal.units.iter().map(|(name, log)| format!("{name} {}", log.state.word()));
     lines.extend(is_tree.then(|| format!("Units: {}.", text::list(statuses, 60))));
@@ -222,7 +243,7 @@ pub fn details(journal: &Journal) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, log) in &journal.units {
         lines.extend((journal.units.len() > 1).then(|| format!("{name}: {}", log.state.word())));
-        lines.extend(log.warning.as_deref().cloned());
+        lines.extend(log.warnings.iter().map(|warning| String::clone(warning)));
         if let UnitState::Unapproved(objections) = &log.state {
             lines.extend(objections.iter().take(100).map(|line| String::clone(line)));
         }

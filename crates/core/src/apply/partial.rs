@@ -1,6 +1,6 @@
 //! What an apply that did not finish has left behind: its steps, set against the state.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use crate::{
     change::{Action, Plan, ResourceChange, value::Val},
@@ -26,7 +26,8 @@ pub fn list_steps<'a>(steps: impl IntoIterator<Item = &'a Step>, most: usize) ->
 }
 
 fn steps_of(change: &ResourceChange) -> usize {
-    usize::from(change.action.touches_infrastructure()) + usize::from(change.action == Action::Replace)
+    usize::from(change.action.touches_infrastructure() || change.action == Action::Invoke)
+        + usize::from(change.action == Action::Replace)
 }
 
 impl<'a> PartialApply<'a> {
@@ -51,8 +52,10 @@ impl<'a> PartialApply<'a> {
     pub fn lacks_in_flight(&self, plan: &Plan) -> bool {
         let is_recorded = |step: &Step| {
             let Some(id) = self.state.and_then(|state| state.id_of(&step.address)) else { return false };
-            // Under `create_before_destroy`, what the state has may still be the old object.
-            let old = plan.changes.iter().find(|change| change.address == step.address && change.create_before_destroy);
+            // Where the create comes first, what the state has may still be the old object.
+            let old = plan.changes.iter().find(|change| {
+                change.address == step.address && (change.create_before_destroy || change.forgets_old_object)
+            });
             old.is_none_or(|old| {
                 id.as_deref().is_some_and(|id| *old.before.get("id").unmarked() != Val::Text(id.into()))
             })
@@ -61,10 +64,27 @@ impl<'a> PartialApply<'a> {
     }
 
     /// The addresses in `plan` at which a step is not on record as finished.
-    pub fn not_seen_to_finish<'p>(&self, plan: &'p Plan) -> Vec<&'p String> {
+    pub fn not_seen_to_finish<'p>(&self, plan: &'p Plan) -> Vec<Cow<'p, str>> {
         let done = self.log.done();
-        let is_open = |change: &&ResourceChange| done.get(&change.address).map_or(0, BTreeSet::len) < steps_of(change);
-        plan.changes.iter().filter(is_open).map(|change| &change.address).collect()
+        let is_open =
+            |change: &&ResourceChange| done.get(&*change.step_name()).map_or(0, BTreeSet::len) < steps_of(change);
+        plan.changes.iter().filter(is_open).map(ResourceChange::step_name).collect()
+    }
+
+    /// Terraform plans an action only with its trigger, so after a pause between the two it never runs.
+    pub fn describe_actions_not_run(&self, plan: &Plan, is_preview: bool) -> Option<String> {
+        let finished: BTreeSet<&str> = self.log.finished().map(|step| step.address.as_str()).collect();
+        let is_skipped = |change: &&ResourceChange| {
+            let was_due = !is_preview || change.trigger.as_ref().is_some_and(|it| finished.contains(&*it.resource));
+            change.action == Action::Invoke && was_due && !finished.contains(&*change.step_name())
+        };
+        let skipped: Vec<_> = plan.changes.iter().filter(is_skipped).map(ResourceChange::step_name).collect();
+        (!skipped.is_empty()).then(|| {
+            format!(
+                "Not run, or not seen to finish: {}. No later plan has it; `terraform apply -invoke=ADDRESS` runs it.",
+                text::list(skipped, NAMED)
+            )
+        })
     }
 
     pub fn describe(&self, most: usize) -> String {
@@ -81,10 +101,10 @@ impl<'a> PartialApply<'a> {
         let done = self.log.done();
         let in_flight: BTreeSet<_> = self.in_flight.iter().map(|step| &step.address).collect();
         let is_unrecorded = |change: &&ResourceChange| {
-            let finished = done.get(&change.address).map_or(0, BTreeSet::len);
+            let finished = done.get(&*change.step_name()).map_or(0, BTreeSet::len);
             finished + usize::from(in_flight.contains(&change.address)) < steps_of(change)
         };
-        let unrecorded = text::list(plan.changes.iter().filter(is_unrecorded).map(|change| &change.address), most);
+        let unrecorded = text::list(plan.changes.iter().filter(is_unrecorded).map(ResourceChange::step_name), most);
         format!("{}\nNot on record, so begun shortly before the end, if at all: {unrecorded}.", self.describe(most))
     }
 

@@ -289,8 +289,8 @@ pub struct Exit {
     pub calls_were_cancelled: bool,
     /// An error names a resource or a line, which one of the backend never does.
     pub blames_configuration: bool,
-    /// It began an `action`, which is no step and must not be repeated either.
-    pub has_invoked_actions: bool,
+    /// Terraform's, less those that the plan had too.
+    pub warnings: Vec<String>,
     /// It left an `errored.tfstate`.
     pub has_unsaved_state: bool,
 }

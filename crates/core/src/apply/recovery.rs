@@ -57,6 +57,7 @@ pub enum Recovered {
 impl Recovery {
     pub fn after_exit(exit: Exit, unit: &mut UnitContext<'_, '_>) -> Self {
         unit.edit().owner = None;
+        exit.warnings.iter().for_each(|warning| unit.warn(warning.clone()));
         let (effect, stage) = match exit.has_unsaved_state {
             true => (UnitEffect::KeepUnsavedState, Stage::KeepingUnsavedState),
             false => (UnitEffect::Inspect, Stage::Inspecting(None)),
@@ -77,14 +78,14 @@ impl Recovery {
     /// A new plan has shown that the killed invocation left nothing to do.
     pub fn note_complete(unit: &mut UnitContext<'_, '_>) {
         let unfinished = PartialApply::of(unit.log(), None).not_seen_to_finish(unit.plan());
-        let warning = (!unfinished.is_empty()).then(|| {
-            unit.cx.invocation.secrets.redact(format!(
+        if !unfinished.is_empty() {
+            unit.warn(format!(
                 "The state has every change, but the journal does not have the end of {}. If somebody else applied those, look for duplicates.",
                 text::list(unfinished, NAMED)
-            ))
-        });
+            ));
+        }
         let log = unit.edit();
-        (log.state, log.is_complete, log.warning) = (UnitState::Paused, true, warning);
+        (log.state, log.is_complete) = (UnitState::Paused, true);
     }
 
     pub fn step(&mut self, input: UnitInput, unit: &mut UnitContext<'_, '_>) -> Option<Recovered> {
@@ -219,7 +220,7 @@ impl Recovery {
             log.revision = Some(state.revision.clone());
         }
         // Otherwise nothing was tried yet, or it was the backend that failed.
-        let is_final = has_failed_step || exit.has_invoked_actions || (has_begun && exit.blames_configuration);
+        let is_final = has_failed_step || (has_begun && exit.blames_configuration);
         let has_left_lock = matches!(&self.lock, Lock::Held(lock) if unit.has_left(&lock.id));
         Some(Recovered::End(match (&exit.result, self.state.take()) {
             (Ok(()), Some(state)) if !has_left_lock => return Some(Recovered::Applied(state.outputs)),

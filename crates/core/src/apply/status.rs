@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::partial::{NAMED, PartialApply};
 use crate::{
     error::{Code, Result},
-    format::journal::{Journal, Phase, UnitLog},
+    format::journal::{Journal, Phase, Step, UnitLog},
     outcome::{Answer, Outcome, Status},
     redact::MASK,
-    report::summary::Summary,
+    report::summary::{Entry, Summary},
     text,
 };
 
@@ -41,8 +41,12 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
     let unit = |(name, log): (&String, &UnitLog)| {
         format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
     };
-    let warnings = journal.units.values().filter_map(|log| log.warning.as_deref().cloned());
+    let warnings = journal.units.values().flat_map(|log| &log.warnings).map(|warning| String::clone(warning));
     Ok(Answer { details: journal.units.iter().map(unit).chain(warnings).collect(), ..outcome.into() })
+}
+
+fn is_step_of(step: &Step, entry: &Entry) -> bool {
+    step.address.strip_prefix(&entry.address).is_some_and(|trigger| trigger.is_empty() || trigger.starts_with(' '))
 }
 
 /// Addresses as the published summary has them, since no secrets are known here to mask them by.
@@ -59,7 +63,7 @@ pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
         let unrecorded = summary
             .changes
             .iter()
-            .filter(|entry| entry.unit == *name && log.steps.iter().all(|step| step.address != entry.address));
+            .filter(|entry| entry.unit == *name && log.steps.iter().all(|step| !is_step_of(step, entry)));
         let lock = log
             .lock_id
             .as_ref()

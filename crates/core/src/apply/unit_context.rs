@@ -38,6 +38,11 @@ impl<'a> UnitContext<'a, '_> {
         self.lease.edit_unit(&self.manifest().name)
     }
 
+    pub fn warn(&mut self, warning: String) {
+        let secrets = &self.cx.invocation.secrets;
+        self.edit().warn(warning, secrets);
+    }
+
     pub fn ask(&mut self, effect: UnitEffect) {
         self.cx.effects.push(Effect::Unit(self.at, effect));
     }

@@ -13,6 +13,7 @@ impl Plan {
         self.changes.retain(|change| change.action != Action::Read && !is_ignored(change, ignore));
         // What changed outside matters only where an apply would undo it.
         let drifted: std::collections::HashSet<_> = self.changes.iter().map(|change| change.address.clone()).collect();
+        self.changes.retain(|change| change.trigger.as_ref().is_none_or(|trigger| drifted.contains(&trigger.resource)));
         self.drift.retain(|change| drifted.contains(&change.address));
         // An output that is unknown only follows a resource, which is either listed or ignored.
         let follows = |value: &Val| value.any(&|part| *part == Val::Unknown);

@@ -1,6 +1,8 @@
 //! `protect` and `max_destroy`.
 
-use super::{Plan, ResourceChange, config_address};
+use std::collections::BTreeSet;
+
+use super::{Action, Plan, ResourceChange, config_address};
 use crate::{
     error::{Code, Result},
     request::{Request, items},
@@ -19,7 +21,7 @@ pub fn covers(pattern: &str, address: &str) -> bool {
 /// Checks the plans of a run's units together. Each comes with its unit's name.
 pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a str, &'a Plan)>) -> Result<()> {
     let changes = plans.into_iter().flat_map(|(unit, plan)| plan.changes.iter().map(move |change| (unit, change)));
-    let destroyed: Vec<_> = changes.filter(|(_, change)| change.action.destroys()).collect();
+    let (destroyed, others): (Vec<_>, Vec<_>) = changes.partition(|(_, change)| change.action.destroys());
     let name = |(unit, change): &(&str, &ResourceChange)| {
         if *unit == request.dir() { change.address.clone() } else { format!("{} in {unit}", change.address) }
     };
@@ -34,6 +36,12 @@ pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a str, &'
     let mut violations = Vec::new();
     if !protected.is_empty() {
         violations.push(format!("protect forbids deleting or replacing {}", text::list(protected, 25)));
+    }
+    // Nobody can tell what an action does to the things around it.
+    let invoked: BTreeSet<_> =
+        others.iter().filter(|(_, change)| change.action == Action::Invoke && is_protected(change)).map(name).collect();
+    if !invoked.is_empty() {
+        violations.push(format!("protect forbids invoking {}", text::list(invoked, 25)));
     }
     if let Some(most) = request.max_destroy.filter(|most| destroyed.len() > *most) {
         let addresses = text::list(destroyed.iter().map(name), 25);

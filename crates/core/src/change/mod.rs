@@ -10,6 +10,8 @@ pub mod value;
 pub mod warnings;
 pub mod within;
 
+use std::{borrow::Cow, collections::BTreeSet};
+
 use serde::{Deserialize, Serialize};
 use value::Val;
 
@@ -22,6 +24,8 @@ pub enum Action {
     Forget,
     Update,
     Create,
+    /// Of an `action` block.
+    Invoke,
     Import,
     Move,
     Read,
@@ -32,7 +36,7 @@ impl Action {
         self.into()
     }
 
-    /// Whether a provider is called to do it. The others only edit the state.
+    /// Whether a provider changes a resource.
     pub fn touches_infrastructure(self) -> bool {
         matches!(self, Self::Create | Self::Update | Self::Replace | Self::Delete)
     }
@@ -53,6 +57,9 @@ pub struct ResourceChange {
     /// Terraform's own words for an action that tfrelay does not know, which counts as a replace.
     pub unknown_action: Option<String>,
     pub create_before_destroy: bool,
+    /// A create in the place of an object that leaves the state and is not destroyed.
+    pub forgets_old_object: bool,
+    pub trigger: Option<Trigger>,
     pub previous_address: Option<String>,
     pub imported: bool,
     /// Terraform's `action_reason`.
@@ -61,6 +68,59 @@ pub struct ResourceChange {
     pub replace_paths: Vec<String>,
     pub before: Val,
     pub after: Val,
+}
+
+/// What invokes an action.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trigger {
+    pub resource: String,
+    /// Such as `AfterCreate`.
+    pub event: String,
+    /// Which `action_trigger` block, and which of its `actions`.
+    pub position: (usize, usize),
+}
+
+impl std::fmt::Display for Trigger {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let event = self.event.to_lowercase().replace("before", "before_").replace("after", "after_");
+        write!(f, "on {event} of {}", self.resource)?;
+        match self.position {
+            (0, 0) => Ok(()),
+            (block, item) => write!(f, ", as action {} of trigger {}", item + 1, block + 1),
+        }
+    }
+}
+
+/// An action can be invoked many times, so its steps are named with their trigger.
+pub fn step_name<'a>(address: &'a str, trigger: Option<&Trigger>) -> Cow<'a, str> {
+    trigger.map_or(address.into(), |trigger| format!("{address} {trigger}").into())
+}
+
+impl ResourceChange {
+    pub fn new(address: String, kind: String, action: Action) -> Self {
+        Self {
+            address,
+            module: String::new(),
+            kind,
+            deposed: None,
+            action,
+            unknown_action: None,
+            create_before_destroy: false,
+            forgets_old_object: false,
+            trigger: None,
+            previous_address: None,
+            imported: false,
+            reason: None,
+            replace_paths: Vec::new(),
+            before: Val::Null,
+            after: Val::Null,
+        }
+    }
+
+    /// What the journal calls it.
+    pub fn step_name(&self) -> Cow<'_, str> {
+        step_name(&self.address, self.trigger.as_ref())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,7 +142,16 @@ pub struct Plan {
     pub failed_checks: Vec<(String, String)>,
     /// Resources with provisioners, by configuration address.
     pub provisioned: Vec<String>,
+    /// `external` data sources.
     pub external_programs: Vec<String>,
+    /// Whatever else runs a program without being changed.
+    pub other_programs: Vec<String>,
+    /// What Terraform has put off to a later plan.
+    pub deferred: Vec<String>,
+    pub is_incomplete: bool,
+    pub unknown_keys: BTreeSet<String>,
+    /// What the state, data sources included, has a sensitive value in, by configuration address.
+    pub marked: BTreeSet<String>,
     /// A dependent and its dependency as the state records them, by configuration address.
     pub recorded_dependencies: Vec<(String, String)>,
 }

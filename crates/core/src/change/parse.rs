@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::{
-    Action, OutputChange, Plan, ResourceChange, config_address,
-    plan_json::{Change, Check, ConfigModule, Document, Raw, Resource, StateModule},
+    Action, OutputChange, Plan, ResourceChange, Trigger, config_address,
+    plan_json::{ActionInvocation, Change, Check, ConfigModule, Document, Raw, Resource, StateModule},
     value::{Val, parse_bounded, push_key},
+    warnings::runs_code,
 };
 use crate::{
     error::{Code, Error, Result},
@@ -15,7 +16,7 @@ use crate::{
 impl Plan {
     /// Reads a plan, and teaches `secrets` every sensitive value in it, old and new.
     pub fn parse(json: &[u8], secrets: &Secrets) -> Result<Self> {
-        let document: Document<'_> = serde_json::from_slice(json)
+        let (document, unknown_keys) = Document::parse(json)
             // Serde's own message would quote the value.
             .map_err(|error| {
                 unsupported(format!("the plan's JSON has an unexpected shape at column {}", error.column()))
@@ -45,13 +46,24 @@ impl Plan {
             .filter(|check| ["fail", "error"].contains(&check.status.as_str()));
         let message =
             |check: &Check| check.problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(" ");
+        let deferred = document.deferred_changes.into_iter().chain(document.deferred_action_invocations);
         let mut plan = Self {
             changes: resources(document.resource_changes),
             drift: resources(document.resource_drift),
             outputs: document.output_changes.into_iter().map(output).collect(),
             failed_checks: failed.map(|check| (check.address.to_display.clone(), message(&check))).collect(),
+            deferred: deferred.map(|deferred| deferred.resource_change.address).collect(),
+            is_incomplete: document.complete == Some(false),
+            unknown_keys,
             ..Self::default()
         };
+        plan.changes.extend(document.action_invocations.into_iter().map(|invocation| invocation.into_change(secrets)));
+        for (name, provider) in &document.configuration.provider_config {
+            // A Kubernetes client's way to get its credentials.
+            let settings = parsed(provider.expressions.as_deref());
+            let runs = [&settings, &settings["kubernetes"][0]].iter().any(|block| block.get("exec").is_some());
+            plan.other_programs.extend(runs.then(|| format!("provider.{name}")));
+        }
         plan.read_configuration("", root);
         plan.read_state(&document.prior_state.values.root_module, secrets);
         plan.recorded_dependencies.sort();
@@ -64,8 +76,12 @@ impl Plan {
             if !resource.provisioners.is_empty() {
                 self.provisioned.push(format!("{prefix}{}", resource.address));
             }
-            if resource.address.starts_with("data.external.") {
-                self.external_programs.push(format!("{prefix}{}", resource.address));
+            match resource.address.split('.').collect::<Vec<_>>()[..] {
+                ["data", "external", _] => self.external_programs.push(format!("{prefix}{}", resource.address)),
+                ["data" | "ephemeral", kind, _] if runs_code(kind) => {
+                    self.other_programs.push(format!("{prefix}{}", resource.address));
+                }
+                _ => {}
             }
         }
         for (name, call) in &module.module_calls {
@@ -77,6 +93,7 @@ impl Plan {
     fn read_state(&mut self, module: &StateModule<'_>, secrets: &Secrets) {
         for resource in &module.resources {
             if has_marks(resource.sensitive_values) {
+                self.marked.insert(config_address(&resource.address));
                 Val::marked(&parsed(resource.values), &Value::Null, &parsed(resource.sensitive_values), secrets);
             }
             self.recorded_dependencies
@@ -93,7 +110,7 @@ impl Change<'_> {
 
     fn known_action(&self) -> Option<Action> {
         Some(match self.words()[..] {
-            ["create"] => Action::Create,
+            ["create"] | ["create", "forget"] | ["forget", "create"] => Action::Create,
             ["update"] => Action::Update,
             ["delete"] => Action::Delete,
             ["read"] => Action::Read,
@@ -141,6 +158,8 @@ impl Resource<'_> {
             unknown_action: (action == Action::Replace && change.known_action().is_none())
                 .then(|| change.actions.join(", ")),
             create_before_destroy: change.words() == ["create", "delete"],
+            forgets_old_object: action == Action::Create && change.words().contains(&"forget"),
+            trigger: None,
             previous_address,
             imported,
             reason: self.action_reason,
@@ -148,6 +167,24 @@ impl Resource<'_> {
             before,
             after,
         })
+    }
+}
+
+impl ActionInvocation<'_> {
+    fn into_change(self, secrets: &Secrets) -> ResourceChange {
+        let [config, unknown, sensitive] = [self.config_values, self.config_unknown, self.config_sensitive].map(parsed);
+        let trigger = self.lifecycle_action_trigger.map(|it| Trigger {
+            resource: it.triggering_resource_address,
+            event: it.action_trigger_event,
+            position: (it.action_trigger_block_index, it.actions_list_index),
+        });
+        let module = self.address.rfind(&format!(".action.{}.", self.kind)).map(|end| self.address[..end].to_owned());
+        ResourceChange {
+            module: module.unwrap_or_default(),
+            trigger,
+            after: Val::marked(&config, &unknown, &sensitive, secrets),
+            ..ResourceChange::new(self.address, self.kind, Action::Invoke)
+        }
     }
 }
 
@@ -188,6 +225,29 @@ mod tests {
         assert_eq!(
             Counts::of(plan.changes.iter().map(|change| change.action)),
             Counts { add: 1, change: 0, destroy: 1 }
+        );
+    }
+
+    #[test]
+    fn a_replace_that_forgets_the_old_object_destroys_nothing() {
+        for actions in ["create,forget", "forget,create"] {
+            let change = plan(&[("a.b", actions, json!({}))]).changes.remove(0);
+            assert_eq!((change.action, change.forgets_old_object, change.unknown_action), (Action::Create, true, None));
+        }
+    }
+
+    #[test]
+    fn a_key_that_could_hide_a_change_is_named() {
+        let change = json!({"actions": ["no-op"], "after_identity": {}, "side_effects": 1});
+        let json = json!({"format_version": "1.9", "rituals": [], "timestamp": "", "configuration": {"novel": 1},
+            "resource_changes": [{"address": "a.b", "type": "a", "name": "b", "change": change}],
+            "action_invocations": [{"address": "action.a.b", "cron_trigger": {}}],
+            "deferred_changes": [{"reason": "x", "resource_change": {"address": "a.late"}}]});
+        let plan = Plan::parse(json.to_string().as_bytes(), &Secrets::default()).unwrap();
+        let unknown = ["action_invocations.cron_trigger", "resource_changes.change.side_effects", "rituals"];
+        assert_eq!(
+            (Vec::from_iter(plan.unknown_keys), plan.deferred),
+            (unknown.map(String::from).into(), vec!["a.late".into()])
         );
     }
 

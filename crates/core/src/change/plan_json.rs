@@ -1,8 +1,9 @@
 //! The shape of `show -json`, for both engines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde_ignored::Path;
 use serde_json::{Value, value::RawValue};
 
 // Values stay as text until they are needed: most belong to resources that do not change.
@@ -20,6 +21,94 @@ pub struct Document<'a> {
     pub prior_state: PriorState<'a>,
     pub configuration: Configuration,
     pub checks: Vec<Check>,
+    pub action_invocations: Vec<ActionInvocation<'a>>,
+    pub deferred_changes: Vec<DeferredChange>,
+    pub deferred_action_invocations: Vec<DeferredChange>,
+    /// OpenTofu does not say.
+    pub complete: Option<bool>,
+}
+
+/// Keys that are left unread on purpose: they repeat what another key says, or change nothing.
+const UNREAD: &[&str] = &[
+    "terraform_version",
+    "timestamp",
+    "applyable",
+    "errored",
+    "planned_values",
+    "relevant_attributes",
+    "resource_changes.name",
+    "resource_changes.index",
+    "resource_changes.provider_name",
+    "resource_changes.change.before_identity",
+    "resource_changes.change.after_identity",
+    "resource_changes.change.generated_config",
+    "action_invocations.name",
+    "action_invocations.provider_name",
+];
+/// The parts that say what an apply does. Elsewhere, a new key only describes the code or the state.
+const READ_WHOLE: &[&str] = &["resource_changes", "output_changes", "action_invocations"];
+
+impl<'a> Document<'a> {
+    /// With the keys that tfrelay does not know.
+    pub fn parse(json: &'a [u8]) -> serde_json::Result<(Self, BTreeSet<String>)> {
+        fn keys<'p>(path: &'p Path<'_>, found: &mut Vec<&'p str>) {
+            match path {
+                Path::Root => {}
+                Path::Map { parent, key } => {
+                    keys(parent, found);
+                    found.push(key);
+                }
+                Path::Seq { parent, .. }
+                | Path::Some { parent }
+                | Path::NewtypeStruct { parent }
+                | Path::NewtypeVariant { parent } => keys(parent, found),
+            }
+        }
+        let (mut unknown, mut input) = (BTreeSet::new(), serde_json::Deserializer::from_slice(json));
+        let document = serde_ignored::deserialize(&mut input, |path| {
+            let mut found = Vec::new();
+            keys(&path, &mut found);
+            if found.len() == 1 || READ_WHOLE.contains(&found[0]) {
+                unknown.extend(Some(found.join(".")).filter(|key| !UNREAD.contains(&key.as_str())));
+            }
+        })?;
+        input.end().map(|()| (document, unknown))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ActionInvocation<'a> {
+    pub address: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(borrow)]
+    pub config_values: Raw<'a>,
+    pub config_unknown: Raw<'a>,
+    pub config_sensitive: Raw<'a>,
+    pub lifecycle_action_trigger: Option<LifecycleTrigger>,
+    /// Of `-invoke`.
+    pub invoke_action_trigger: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct LifecycleTrigger {
+    pub triggering_resource_address: String,
+    pub action_trigger_event: String,
+    pub action_trigger_block_index: usize,
+    pub actions_list_index: usize,
+}
+
+#[derive(Deserialize)]
+pub struct DeferredChange {
+    #[serde(alias = "action_invocation")]
+    pub resource_change: Addressed,
+}
+
+#[derive(Deserialize)]
+pub struct Addressed {
+    pub address: String,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +181,15 @@ pub struct StateResource<'a> {
 #[serde(default)]
 pub struct Configuration {
     pub root_module: ConfigModule,
+    pub provider_config: BTreeMap<String, ProviderConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ProviderConfig {
+    pub full_name: String,
+    pub module_address: Option<String>,
+    pub expressions: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]

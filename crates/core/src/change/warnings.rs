@@ -1,11 +1,11 @@
 //! What a reviewer should know before approving.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Plan, ResourceChange, config_address, graph::Dependencies, missing_dependency};
-use crate::text;
+use crate::{format::manifest::PlanNotes, request::Request, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +13,9 @@ use crate::text;
 pub enum WarningCode {
     PolicyDenied,
     UnknownAction,
+    UnknownFormat,
+    StackNameTaken,
+    UnknownAccount,
     StatefulDestroy,
     MissingDependency,
     PolicyWarning,
@@ -23,6 +26,7 @@ pub enum WarningCode {
     PartialApply,
     DeferredUnit,
     RemovedUnit,
+    TerraformWarning,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +121,11 @@ const SLOW: &[&str] = &[
     "imagebuilder_image",
 ];
 
+/// Types whose whole purpose is to run a program or a function.
+pub fn runs_code(kind: &str) -> bool {
+    ["external", "local_command", "shell_script", "toolbox_external", "aws_lambda_invocation"].contains(&kind)
+}
+
 pub fn is_slow(change: &ResourceChange) -> bool {
     change.action.touches_infrastructure() && change.kind.strip_prefix("aws_").is_some_and(|kind| SLOW.contains(&kind))
 }
@@ -125,7 +134,7 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut about = |code: WarningCode, test: &dyn Fn(&ResourceChange) -> bool, say: &dyn Fn(String) -> String| {
         let addresses: Vec<_> =
-            plan.changes.iter().filter(|change| test(change)).map(|change| &change.address).collect();
+            plan.changes.iter().filter(|change| test(change)).map(ResourceChange::step_name).collect();
         warnings.extend((!addresses.is_empty()).then(|| code.says(say(text::list(addresses, 10)))));
     };
     about(WarningCode::UnknownAction, &|change| change.unknown_action.is_some(), &|which| {
@@ -145,6 +154,9 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     };
     about(WarningCode::RunsCode, &provisions, &|which| {
         format!("Provisioners run commands as the apply role for {which}.")
+    });
+    about(WarningCode::RunsCode, &|change| change.action == Action::Invoke, &|which| {
+        format!("An action runs as the apply role, and the plan cannot show what it does: {which}.")
     });
     about(WarningCode::SlowOperation, &is_slow, &|which| {
         format!(
@@ -166,6 +178,42 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
             .map(|(address, message)| WarningCode::FailedCheck.says(format!("{address} fails: {message}"))),
     );
     warnings
+}
+
+/// Apart from [`of`], since apply must leave them out when it renders a plan of release 0.1.0 again.
+pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warning> {
+    let is_provisioned = |change: &ResourceChange| {
+        let is_named = |from: &String| format!(".{}", config_address(&change.address)).ends_with(&format!(".{from}"));
+        change.action == Action::Delete && notes.provisioned_on_removal.iter().any(is_named)
+    };
+    let runs = |change: &&ResourceChange| {
+        is_provisioned(change) || (change.action.touches_infrastructure() && runs_code(&change.kind))
+    };
+    let programs: Vec<_> =
+        plan.changes.iter().filter(runs).map(|change| &change.address).chain(&plan.other_programs).collect();
+    let code = (!programs.is_empty()).then(|| {
+        WarningCode::RunsCode.says(format!("Code may run as the apply role for {}.", text::list(programs, 10)))
+    });
+    let is_known_partial =
+        request.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
+    let partial = (!plan.deferred.is_empty() || (plan.is_incomplete && !is_known_partial)).then(|| {
+        let which = if plan.deferred.is_empty() { "some changes".into() } else { text::list(&plan.deferred, 10) };
+        WarningCode::PartialPlan.says(format!("Terraform leaves {which} to a later plan."))
+    });
+    // `failed_check` has it already.
+    let is_check =
+        |warning: &Warning| plan.failed_checks.iter().any(|(_, it)| !it.is_empty() && warning.message.ends_with(it));
+    let noted = notes.warnings.iter().filter(|warning| !is_check(warning)).cloned();
+    code.into_iter().chain(partial).chain(unknown_format("plan has keys", &plan.unknown_keys)).chain(noted).collect()
+}
+
+pub fn unknown_format(what: &str, names: &BTreeSet<String>) -> Option<Warning> {
+    (!names.is_empty()).then(|| {
+        WarningCode::UnknownFormat.says(format!(
+            "Terraform's {what} that tfrelay does not know: {}. Something may be missing here, so read plan.txt, and update tfrelay.",
+            text::list(names, 10)
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -31,18 +31,18 @@ impl Approval<'_> {
     /// Why each change of `later` is outside the approval. None means that it may be applied.
     pub fn objections(&self, later: &Plan) -> Vec<String> {
         let by_key: HashMap<_, _> =
-            self.plan.changes.iter().map(|change| ((&change.address, &change.deposed), change)).collect();
+            self.plan.changes.iter().map(|change| ((change.step_name(), &change.deposed), change)).collect();
         let to_resource = |change: &ResourceChange| {
-            let current = by_key.get(&(&change.address, &None)).copied();
+            let current = by_key.get(&(change.step_name(), &None)).copied();
             let objection = match change.action {
                 Action::Read => None,
                 _ if change.unknown_action.is_some() => Some("has an action that tfrelay does not know".to_owned()),
                 _ if change.deposed.is_some() => {
-                    self.to_deposed(current, by_key.get(&(&change.address, &change.deposed)).copied(), change)
+                    self.to_deposed(current, by_key.get(&(change.step_name(), &change.deposed)).copied(), change)
                 }
                 _ => self.to_current(current, change),
             };
-            Some(format!("{} {}", change.address, objection?))
+            Some(format!("{} {}", change.step_name(), objection?))
         };
         let outputs = later.outputs.iter().filter(|output| self.state_was_changed && output.action.is_some());
         later
@@ -54,7 +54,7 @@ impl Approval<'_> {
     }
 
     fn did(&self, change: &ResourceChange, step: Action) -> bool {
-        self.done.get(&change.address).is_some_and(|steps| steps.contains(&step))
+        self.done.get(&*change.step_name()).is_some_and(|steps| steps.contains(&step))
     }
 
     fn to_deposed(
@@ -76,11 +76,11 @@ impl Approval<'_> {
     fn to_current(&self, approved: Option<&ResourceChange>, change: &ResourceChange) -> Option<String> {
         let (action, did) = (change.action.as_str(), |step| self.did(change, step));
         let was_delete = approved.is_some_and(|old| old.action == Action::Delete);
-        if did(Action::Create) || did(Action::Update) || (did(Action::Delete) && was_delete) {
+        if did(Action::Create) || did(Action::Update) || did(Action::Invoke) || (did(Action::Delete) && was_delete) {
             return Some(format!("has been applied, and would {action} again"));
         }
         let may_be_unseen = self.non_destructive && !self.state_was_changed && !was_delete;
-        if may_be_unseen && matches!(change.action, Action::Create | Action::Update) {
+        if may_be_unseen && matches!(change.action, Action::Create | Action::Update) && !change.forgets_old_object {
             return None;
         }
         let Some(old) = approved else { return Some(format!("would {action}, which nobody approved")) };
@@ -90,10 +90,11 @@ impl Approval<'_> {
         }
         let is_second_half = (old.action, change.action) == (Action::Replace, Action::Create) && did(Action::Delete);
         if !is_second_half {
-            if (old.action, old.create_before_destroy) != (change.action, change.create_before_destroy) {
+            let manner = |it: &ResourceChange| (it.action, it.create_before_destroy, it.forgets_old_object);
+            if manner(old) != manner(change) {
                 return Some(format!("would {action}, but {} was approved", old.action.as_str()));
             }
-            if change.action.destroys() && !is_same_object(old, change) {
+            if (change.action.destroys() || change.forgets_old_object) && !is_same_object(old, change) {
                 return Some(format!("would {action} another object than the approved one"));
             }
             if let Some(attribute) = self.changed_attribute(old, change) {
@@ -311,6 +312,24 @@ mod tests {
         };
         assert_eq!(objections(false), ["a.old would delete, which nobody approved"]);
         assert_eq!(objections(true).len(), 2);
+    }
+
+    #[test]
+    fn an_action_is_invoked_only_as_approved_and_only_once() {
+        let invoking = |event: &str, word: &str| {
+            let trigger = crate::change::Trigger { resource: "a.b".into(), event: event.into(), position: (0, 0) };
+            let change = ResourceChange::new("action.a.c".into(), "a".into(), Action::Invoke);
+            Plan {
+                changes: vec![ResourceChange { trigger: Some(trigger), after: Val::Text(word.into()), ..change }],
+                ..Plan::default()
+            }
+        };
+        let approved = invoking("BeforeCreate", "x");
+        let count = |done: Done, later: &Plan| outside(&approved, &done, later, |it| it.non_destructive = true).len();
+        assert_eq!(count(Done::new(), &approved), 0);
+        assert_eq!(count(Done::new(), &invoking("BeforeCreate", "y")), 1);
+        assert_eq!(count(Done::new(), &invoking("AfterCreate", "x")), 1);
+        assert_eq!(count([("action.a.c on before_create of a.b".into(), steps("invoke"))].into(), &approved), 1);
     }
 
     proptest! {

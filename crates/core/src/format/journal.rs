@@ -99,7 +99,8 @@ pub struct UnitLog {
     #[serde(default)]
     pub state_was_changed: bool,
     /// What a reader should know although the unit was applied.
-    pub warning: Option<Redacted<String>>,
+    #[serde(default)]
+    pub warnings: Vec<Redacted<String>>,
     /// Those that hold no secret.
     pub outputs: BTreeMap<String, Value>,
     /// The names of the others. Release 0.1.0 did not record them, and masked secrets inside `outputs`.
@@ -126,7 +127,7 @@ pub enum UnitState {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Step {
     pub address: String,
-    /// A create, an update or a delete.
+    /// A create, an update, a delete or an invoke.
     pub action: Action,
     pub started: Timestamp,
     pub finished: Option<Timestamp>,
@@ -179,6 +180,13 @@ impl Owner {
 }
 
 impl UnitLog {
+    pub fn warn(&mut self, warning: String, secrets: &Secrets) {
+        let warning = secrets.redact(warning);
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     pub fn set_outputs(&mut self, all: &Outputs, secrets: &Secrets) {
         let (kept, left_out) = outputs::of_unit(all, &secrets.redactor());
         (self.outputs, self.outputs_left_out) = (kept, Some(left_out));
@@ -194,9 +202,12 @@ impl UnitLog {
         self.steps.iter().skip(self.earlier_steps.unwrap_or_else(by_clock))
     }
 
+    /// What must not happen again. No state tells how far an action got, so one that has begun counts.
     pub fn done(&self) -> Done {
         let mut done = Done::new();
-        self.finished().for_each(|step| _ = done.entry(step.address.clone()).or_default().insert(step.action));
+        for step in self.steps.iter().filter(|step| step.finished.is_some() || step.action == Action::Invoke) {
+            done.entry(step.address.clone()).or_default().insert(step.action);
+        }
         done
     }
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    change::warnings::Warning,
     error::{Error, Result},
     graph::UnitGraph,
     redact::Masked,
@@ -55,6 +56,17 @@ pub struct Unit {
     pub hooks: Vec<String>,
     #[serde(rename = "readiness")]
     pub plan_kind: PlanKind,
+    /// Release 0.1.0 did not record them.
+    pub notes: Option<PlanNotes>,
+}
+
+/// What planning a unit has shown, beyond the plan itself.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlanNotes {
+    pub warnings: Vec<Warning>,
+    /// The `from` of each `removed` block that has a provisioner.
+    pub provisioned_on_removal: Vec<String>,
 }
 
 /// How a unit is run.

@@ -28,6 +28,7 @@ pub(super) fn counts(report: &Report) -> String {
     let others = [
         (counts.add, "add"),
         (counts.change, "change"),
+        (of(Action::Invoke), "invoke"),
         (of(Action::Import), "import"),
         (of(Action::Move), "move"),
         (of(Action::Forget), "forget"),

@@ -1,7 +1,7 @@
 //! `summary.md`, for a chat or a pull request. Users' text stands only inside code.
 
 use super::{Change, Report, Unit, diff::Row, line};
-use crate::text;
+use crate::{change::Action, text};
 
 /// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
 const LIMIT: usize = 60_000;
@@ -35,6 +35,8 @@ pub fn render(report: &Report, link: &str) -> String {
     section(&mut page, "Changes", "diff", report.changes().filter(|(_, change)| !change.action.destroys()).map(entry));
     section(&mut page, "Outputs", "diff", outputs);
     section(&mut page, "Changed outside Terraform", "diff", drift.flat_map(attributes));
+    let invoked = report.changes().filter(|(_, change)| change.action == Action::Invoke);
+    section(&mut page, "Actions", "diff", invoked.flat_map(attributes));
     let edited =
         report.changes().filter(|(_, change)| !change.diff.unchanged.is_empty() && !change.diff.changed.is_empty());
     section(&mut page, "Attributes that change", "diff", edited.flat_map(attributes));

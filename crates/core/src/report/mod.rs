@@ -213,6 +213,8 @@ impl Change {
                 }
                 .to_owned()
             }),
+            change.trigger.as_ref().map(ToString::to_string),
+            change.forgets_old_object.then(|| "the old one leaves the state, and is not destroyed".to_owned()),
             (change.action == Action::Forget).then(|| "leaves the state, and is not destroyed".to_owned()),
             change.previous_address.as_ref().map(|previous| format!("moved from {previous}")),
             (change.imported && change.action != Action::Import).then(|| "imported".to_owned()),
@@ -262,6 +264,7 @@ impl Action {
             Self::Forget => ".",
             Self::Update => "~",
             Self::Create => "+",
+            Self::Invoke => "!",
             Self::Import => "<-",
             Self::Move => "->",
             Self::Read => "<=",

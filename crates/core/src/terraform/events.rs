@@ -2,15 +2,16 @@
 
 use serde::Deserialize;
 
+use super::diagnostics::Diagnostic;
 use crate::{
     apply::{ApplyEvent, StepProgress},
-    change::Action,
+    change::{Action, Trigger, step_name},
 };
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    /// Printed only once the state lock is held.
+    /// In an apply, printed only once the state lock is held.
     PlannedChange,
     ApplyStart {
         hook: Hook,
@@ -24,12 +25,59 @@ pub enum Event {
     ApplyErrored {
         hook: Hook,
     },
-    ActionStart,
+    ActionStart {
+        hook: ActionHook,
+    },
+    ActionComplete {
+        hook: ActionHook,
+    },
+    ActionErrored {
+        hook: ActionHook,
+    },
     Diagnostic {
         diagnostic: Diagnostic,
     },
-    #[serde(other)]
-    Other,
+    /// With its type. Also a message of a known type in an unknown shape.
+    #[serde(skip)]
+    Unknown(String),
+}
+
+/// Types that only tell of progress, or of what the plan's JSON and the state hold too.
+const UNREAD: &[&str] = &[
+    "version",
+    "log",
+    "resource_drift",
+    "deferred_change",
+    "planned_action_invocation",
+    "change_summary",
+    "outputs",
+    "refresh_start",
+    "refresh_complete",
+    "provision_start",
+    "provision_progress",
+    "provision_complete",
+    "provision_errored",
+    "action_progress",
+    "ephemeral_op_start",
+    "ephemeral_op_progress",
+    "ephemeral_op_complete",
+    "ephemeral_op_errored",
+    "ephemeral_action_started",
+    "ephemeral_action_complete",
+];
+
+#[derive(Deserialize)]
+pub struct ActionHook {
+    action: Resource,
+    lifecycle: Option<Lifecycle>,
+}
+
+#[derive(Deserialize)]
+struct Lifecycle {
+    resource: Resource,
+    trigger_event: String,
+    trigger_index: usize,
+    actions_index: usize,
 }
 
 #[derive(Deserialize)]
@@ -46,75 +94,62 @@ pub struct Resource {
     pub addr: String,
 }
 
-/// The quoted source and values are left out: they may hold secrets.
-#[derive(Deserialize)]
-pub struct Diagnostic {
-    pub severity: String,
-    pub summary: String,
-    #[serde(default)]
-    pub detail: String,
-    pub address: Option<String>,
-    pub range: Option<Range>,
-}
-
-#[derive(Deserialize)]
-pub struct Range {
-    pub filename: String,
-    pub start: Position,
-}
-
-#[derive(Deserialize)]
-pub struct Position {
-    pub line: u64,
-}
-
 impl Event {
-    pub fn error(&self) -> Option<&Diagnostic> {
-        if let Self::Diagnostic { diagnostic } = self { diagnostic.is_error().then_some(diagnostic) } else { None }
+    /// `None` for a line that is of no use. Not every line is a message: Terraform prints its state
+    /// when it can save it nowhere.
+    pub fn parse(line: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Typed {
+            #[serde(rename = "type")]
+            kind: String,
+        }
+        let Typed { kind } = serde_json::from_str(line).ok()?;
+        (!UNREAD.contains(&kind.as_str())).then(|| serde_json::from_str(line).unwrap_or(Self::Unknown(kind)))
     }
 
     /// Only an address and an action: an apply can make secrets that nobody knows yet.
     pub fn describe(&self) -> Option<String> {
-        let (hook, word) = match self {
-            Self::ApplyStart { hook } => (hook, "started"),
-            Self::ApplyProgress { hook } => (hook, "still running"),
-            Self::ApplyComplete { hook } => (hook, "finished"),
-            Self::ApplyErrored { hook } => (hook, "failed"),
-            _ => return None,
+        let word = match self {
+            Self::ApplyStart { .. } | Self::ActionStart { .. } => "started",
+            Self::ApplyProgress { .. } => "still running",
+            Self::ApplyComplete { .. } | Self::ActionComplete { .. } => "finished",
+            _ => "failed",
         };
-        Some(format!("{}: {} {word}", hook.resource.addr, hook.action))
+        self.subject().map(|(name, action)| format!("{name}: {action} {word}"))
     }
 
-    pub fn for_apply(self) -> Option<ApplyEvent> {
-        let (hook, progress) = match self {
+    /// A step's name and its action.
+    fn subject(&self) -> Option<(String, &str)> {
+        match self {
+            Self::ApplyStart { hook }
+            | Self::ApplyProgress { hook }
+            | Self::ApplyComplete { hook }
+            | Self::ApplyErrored { hook } => Some((hook.resource.addr.clone(), &hook.action)),
+            Self::ActionStart { hook } | Self::ActionComplete { hook } | Self::ActionErrored { hook } => {
+                let trigger = hook.lifecycle.as_ref().map(|it| Trigger {
+                    resource: it.resource.addr.clone(),
+                    event: it.trigger_event.clone(),
+                    position: (it.trigger_index, it.actions_index),
+                });
+                Some((step_name(&hook.action.addr, trigger.as_ref()).into_owned(), Action::Invoke.as_str()))
+            }
+            Self::PlannedChange | Self::Diagnostic { .. } | Self::Unknown(_) => None,
+        }
+    }
+
+    pub fn for_apply(&self) -> Option<ApplyEvent> {
+        let (progress, id) = match self {
             Self::PlannedChange => return Some(ApplyEvent::PlannedChange),
-            Self::ApplyStart { hook } => (hook, StepProgress::Started),
-            Self::ApplyComplete { hook } => (hook, StepProgress::Finished),
-            Self::ApplyErrored { hook } => (hook, StepProgress::Errored),
-            _ => return None,
+            Self::ApplyStart { hook } => (StepProgress::Started, hook.id_value.clone()),
+            Self::ApplyComplete { hook } => (StepProgress::Finished, hook.id_value.clone()),
+            Self::ApplyErrored { hook } => (StepProgress::Errored, hook.id_value.clone()),
+            Self::ActionStart { .. } => (StepProgress::Started, None),
+            Self::ActionComplete { .. } => (StepProgress::Finished, None),
+            Self::ActionErrored { .. } => (StepProgress::Errored, None),
+            Self::ApplyProgress { .. } | Self::Diagnostic { .. } | Self::Unknown(_) => return None,
         };
-        let action = [Action::Create, Action::Update, Action::Delete]
-            .into_iter()
-            .find(|action| action.as_str() == hook.action)?;
-        Some(ApplyEvent::Step { address: hook.resource.addr, action, id: hook.id_value, progress })
-    }
-}
-
-impl Diagnostic {
-    pub fn is_error(&self) -> bool {
-        self.severity == "error"
-    }
-}
-
-impl std::fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if let Some(range) = &self.range {
-            write!(f, "{}:{}: ", range.filename, range.start.line)?;
-        }
-        if let Some(address) = &self.address {
-            write!(f, "{address}: ")?;
-        }
-        write!(f, "{}", self.summary)?;
-        if self.detail.is_empty() { Ok(()) } else { write!(f, "\n{}", self.detail.trim_end()) }
+        let (address, word) = self.subject()?;
+        let steps = [Action::Create, Action::Update, Action::Delete, Action::Invoke];
+        Some(ApplyEvent::Step { address, action: steps.into_iter().find(|step| step.as_str() == word)?, id, progress })
     }
 }

@@ -19,7 +19,7 @@ pub struct Revision {
     pub serial: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State {
     pub revision: Revision,
     pub types: BTreeSet<String>,

@@ -88,6 +88,7 @@ impl Run {
                 engine_version: None,
                 hooks: Vec::new(),
                 plan_kind,
+                notes: None,
             });
             configs.push(config);
             approved.push(changes);

@@ -153,7 +153,7 @@ impl Simulation {
             was_interrupted: shutdown.is_some(),
             calls_were_cancelled: shutdown >= Some(Signal::Stop),
             blames_configuration: false,
-            has_invoked_actions: false,
+            warnings: Vec::new(),
             has_unsaved_state,
         };
         self.tell(at, UnitInput::Exited(exit));

@@ -189,23 +189,13 @@ pub fn parsed(changes: &[Change]) -> Plan {
         Val::Map([("id".into(), id), ("size".into(), size), ("zone".into(), number(zone))].into())
     };
     let parse = |change: &Change| ResourceChange {
-        address: name_of(change.address),
-        module: String::new(),
-        kind: String::new(),
-        deposed: None,
-        action: change.action,
-        unknown_action: None,
-        create_before_destroy: false,
-        previous_address: None,
-        imported: false,
-        reason: None,
-        replace_paths: Vec::new(),
         before: change.before.map_or(Val::Null, |(id, old)| object(number(id), number(old.size), old.zone)),
         after: change.after.map_or(Val::Null, |new| {
             let id =
                 change.before.filter(|_| change.action == Action::Update).map_or(Val::Unknown, |(id, _)| number(id));
             object(id, if change.size_is_unknown { Val::Unknown } else { number(new.size) }, new.zone)
         }),
+        ..ResourceChange::new(name_of(change.address), String::new(), change.action)
     };
     Plan { changes: changes.iter().map(parse).collect(), ..Plan::default() }
 }

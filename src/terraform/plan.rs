@@ -1,0 +1,147 @@
+//! Planning a prepared root module.
+
+use std::path::Path;
+
+use futures_util::future::{Either, select};
+use tfrelay_core::format::manifest::PlanNotes;
+
+use super::{
+    Root,
+    diagnostics::{Diagnostic, Messages},
+    process::Finished,
+    sensitivity::Sensitivity,
+    state::State,
+};
+use crate::{
+    change::{Plan, warnings::WarningCode},
+    digest,
+    error::{Code, Error, Result},
+    request::{Request, items},
+    store::Body,
+    text,
+};
+
+pub struct Planned {
+    pub text: String,
+    pub json: Vec<u8>,
+    /// The dependency graph, in DOT. Empty when nothing changes.
+    pub graph: String,
+    /// The state that the plan starts from.
+    pub state: State,
+    pub notes: PlanNotes,
+}
+
+fn plan_args(request: &Request, out: &Path) -> Vec<String> {
+    // No lock: the plan role cannot write state, and the stale-plan check protects apply.
+    let mut args = ["-input=false", "-json", "-lock=false", "-detailed-exitcode"].map(String::from).to_vec();
+    args.push(format!("-out={}", out.display()));
+    args.extend(items(&request.targets).iter().map(|address| format!("-target={address}")));
+    args.extend(items(&request.replace).iter().map(|address| format!("-replace={address}")));
+    args.extend(request.destroys().then(|| "-destroy".into()));
+    args
+}
+
+impl Root<'_> {
+    /// `request` may differ from the job's in `replace`, when part of it has been applied.
+    pub async fn plan(&self, request: &Request, out: &Path) -> Result<Planned> {
+        let args =
+            [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &plan_args(request, out)].concat();
+        let _ = fs_err::remove_file(out);
+        // Types that only the state holds are learnt while the plan starts up.
+        self.relay.iter().for_each(|relay| relay.set_types(None));
+        let pulled = tokio::sync::OnceCell::new();
+        let pull = || {
+            pulled.get_or_init(async || {
+                let state = self.pull_state(&self.cx.shutdown).await;
+                self.set_types(state.iter().flat_map(|state| state.types.clone()));
+                state
+            })
+        };
+        // The first reader of a new workspace creates it, under a lock.
+        if request.workspace.is_some() {
+            pull().await;
+        }
+        let plan = async { tokio::join!(pull(), self.run_with_events(self.command(&args), |_| ())).1 };
+        // Beside the plan, which mostly waits. Not `-plan=`: that graph takes minutes for thousands of instances.
+        let graph = async {
+            pull().await;
+            self.output(&self.with_static_variables(&["graph", "-type=plan"], None), Code::PlanFailed).await
+        };
+        let (planned, graph) = match select(Box::pin(plan), Box::pin(graph)).await {
+            Either::Left((planned, graph)) => (planned, Either::Left(graph)),
+            Either::Right((graph, plan)) => (plan.await, Either::Right(std::future::ready(graph))),
+        };
+        let (finished, messages) = planned?;
+        // A failed plan still writes a plan file, so only the exit code tells.
+        let graph = Some(graph).filter(|_| finished.status.code() == Some(2));
+        if !matches!(finished.status.code(), Some(0 | 2)) {
+            return Err(self.plan_failure(&finished, &messages, out).await);
+        }
+        let file = out.to_string_lossy();
+        let show_text = self.with_static_variables(&["show", "-no-color"], Some(&file));
+        let (json, text, graph) = tokio::try_join!(self.show(out), self.output(&show_text, Code::PlanFailed), async {
+            if let Some(graph) = graph { graph.await } else { Ok(Vec::new()) }
+        })?;
+        let [text, graph] = [text, graph].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Planned { text, json, graph, state: pull().await.clone()?, notes: self.notes(&messages) })
+    }
+
+    fn notes(&self, messages: &Messages) -> PlanNotes {
+        let narrows =
+            |arg: &&String| ["target", "exclude"].iter().any(|flag| arg.trim_start_matches('-').starts_with(flag));
+        let flags: Vec<_> = self.extra_args.iter().filter(|arg| arg.starts_with('-')).filter(narrows).collect();
+        let partial = (!flags.is_empty()).then(|| {
+            WarningCode::PartialPlan.says(format!("extra_arguments narrows the plan, with {}.", text::list(flags, 10)))
+        });
+        PlanNotes {
+            warnings: messages.warnings().into_iter().chain(partial).collect(),
+            provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
+        }
+    }
+
+    async fn plan_failure(&self, finished: &Finished, messages: &Messages, out: &Path) -> Error {
+        if finished.interrupted {
+            return self.failure(Code::PlanFailed, "plan", finished, "");
+        }
+        if let Some(missing) = self.variables.as_ref().and_then(|variables| variables.missing_error()) {
+            return missing;
+        }
+        // As far as the plan got, its file marks what the data sources have read.
+        let json = if out.exists() { self.show(out).await.ok() } else { None };
+        let plan = json.and_then(|json| Plan::parse(&json, self.cx.log.secrets()).ok());
+        let sensitivity = Sensitivity::of(self, plan.as_ref());
+        let all = || messages.errors().chain(messages.diagnostics.iter().filter(|it| !it.is_error()));
+        let whole: String = all().map(Diagnostic::with_severity).collect();
+        let shown: String = all().map(|diagnostic| sensitivity.publishable(diagnostic).with_severity()).collect();
+        let mut error = self.failure(Code::PlanFailed, "plan", finished, &shown);
+        if shown != whole {
+            let name = format!("diagnostics-{}.txt", digest::short(self.dir.as_os_str().as_encoded_bytes()));
+            let kept = self.cx.private_files.put(&name, Body::Bytes(whole.as_bytes())).await;
+            error.fix.extend(kept.map(|place| format!(" What is not shown here is at {place}.")));
+        }
+        error
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_is_one_argument() {
+        let request =
+            Request::parse(r#"{"command":"plan","targets":"a.b[\"x; rm y\"]","replace":["c.d"],"destroy":true}"#)
+                .unwrap();
+        let expected = [
+            "-input=false",
+            "-json",
+            "-lock=false",
+            "-detailed-exitcode",
+            "-out=/p",
+            r#"-target=a.b["x; rm y"]"#,
+            "-replace=c.d",
+            "-destroy",
+        ];
+        assert_eq!(plan_args(&request, Path::new("/p")), expected);
+    }
+}
