@@ -22,6 +22,7 @@ locals {
     start = [[["codepipeline:StartPipelineExecution"], ["${local.arn}:codepipeline:${local.place}:${var.name}"]]]
     drift = [[["lambda:InvokeFunction"], [var.runner.functions.plan.arn]]]
   }
+  role_description = "For a tfrelay pipeline whose stacks are named after it."
   services = merge(
     { pipeline = "codepipeline" },
     local.starts_by_event ? { start = "events" } : {},
@@ -33,12 +34,18 @@ resource "aws_iam_role" "this" {
   for_each = local.services
 
   name                 = "${var.name}-${each.key}"
+  description          = local.role_description
   permissions_boundary = var.permissions_boundary
   tags                 = var.tags
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "${each.value}.amazonaws.com" } }]
   })
+
+  # The description tells a new pipeline from an upgraded one, whose stacks keep their names.
+  lifecycle {
+    ignore_changes = [description]
+  }
 }
 
 resource "aws_iam_role_policy" "this" {

@@ -29,6 +29,10 @@ locals {
     { for field, value in merge(fields, { command = local.custom ? null : command }) : field => value if value != null }
   ) } }
 
+  split_environments = [for env in local.environments : env.name if !try(tobool(env.apply.allow_other_account), false) && length(distinct([
+    for side in ["plan", "apply"] : split(":", coalesce(env["${side}_role_arn"], var.runner.functions[side].arn))[4]
+  ])) > 1]
+
   # CodePipeline locks and skips only whole stages. One stage keeps the next commit from planning
   # before this one has applied. Three let the approval be skipped.
   stages = flatten([for env in local.environments : (env.skip_approval_without_changes
@@ -154,6 +158,11 @@ resource "aws_codepipeline" "this" {
     precondition {
       condition     = alltrue([for commands in values(local.parameters) : max(length(commands.plan), length(commands.apply)) <= 1000])
       error_message = "An environment's request is over CodePipeline's 1,000 characters. Move its settings to tfrelay.toml in the source."
+    }
+
+    precondition {
+      condition     = length(local.split_environments) == 0
+      error_message = "${join(" and ", local.split_environments)} would plan in one account and apply in another. Give plan_role_arn and apply_role_arn in the same account, or set apply = { allow_other_account = true }."
     }
   }
 }

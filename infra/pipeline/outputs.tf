@@ -7,3 +7,8 @@ output "pipeline_role_arn" {
   description = "The pipeline's role, for the policy of a source bucket or a key."
   value       = aws_iam_role.this["pipeline"].arn
 }
+
+output "stacks" {
+  description = "Each environment's stack, for `status`, `outputs` and `drift`."
+  value       = { for env in local.environments : env.name => env.stack }
+}

@@ -40,7 +40,7 @@ variable "repository" {
 }
 
 variable "environments" {
-  description = "A list, promoted in its order. Each has a `name`, which is also the stack's unless `stack` gives another. docs/deploying.md has the other keys."
+  description = "A list, promoted in its order. Each has a `name`. Its stack is PIPELINE.NAME, unless `stack` gives another. docs/deploying.md has the other keys."
   type        = any
 
   validation {

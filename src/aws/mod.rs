@@ -32,6 +32,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Aws {
     config: Arc<OnceCell<SdkConfig>>,
     s3: Arc<OnceCell<aws_sdk_s3::Client>>,
+    principal: Arc<OnceCell<String>>,
     /// Who this is, when it is not the process's own role.
     who: Option<String>,
 }
@@ -62,7 +63,7 @@ impl Aws {
         let config = self.config().await.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials));
         // A cache shared between identities would keep every job's credentials.
         let config = config.identity_cache(aws_config::identity::IdentityCache::no_cache());
-        Self { config: Arc::new(config.build().into()), s3: Arc::default(), who: Some(who.to_owned()) }
+        Self { config: Arc::new(config.build().into()), who: Some(who.to_owned()), ..Self::default() }
     }
 
     /// The same identity, aimed where a state backend points.
@@ -74,7 +75,7 @@ impl Aws {
         if let Some(endpoint) = endpoint {
             config.set_endpoint_url(Some(endpoint.to_owned()));
         }
-        Self { config: Arc::new(config.build().into()), s3: Arc::default(), who: self.who.clone() }
+        Self { config: Arc::new(config.build().into()), who: self.who.clone(), ..Self::default() }
     }
 
     /// Explains a failed call. A denial names the action, the resource and the role.
@@ -93,7 +94,7 @@ impl Aws {
         if denied {
             let who = match &self.who {
                 Some(who) => who.clone(),
-                None => roles::caller(self).await,
+                None => roles::principal(self).await.unwrap_or_else(|_| "the role that tfrelay runs as".into()),
             };
             return Code::AccessDenied.error(
                 format!("{action} on {resource} was denied to {who} ({detail})"),

@@ -1,11 +1,13 @@
 //! STS.
 
+use std::time::Duration;
+
 use aws_sdk_s3::config::Credentials;
 use aws_sdk_sts::Client;
 use futures_util::FutureExt;
 
 use super::Aws;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 
 /// The session lasts the default hour, which is also the most that a chained role may have.
 pub async fn assume(aws: &Aws, role_arn: &str, session: &str) -> Result<Credentials> {
@@ -27,7 +29,21 @@ pub async fn assume(aws: &Aws, role_arn: &str, session: &str) -> Result<Credenti
     }
 }
 
-pub(super) async fn caller(aws: &Aws) -> String {
-    let identity = Client::new(aws.config().await).get_caller_identity().send().boxed().await;
-    identity.ok().and_then(|identity| identity.arn).unwrap_or_else(|| "the role that tfrelay runs as".into())
+/// The ARN of the role or the user that `aws` is. AWS is asked once for each identity.
+pub async fn principal(aws: &Aws) -> Result<String> {
+    // A VPC may have no way to STS, and no plan should wait long for that.
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let failed = |why: String| {
+        Code::AwsError
+            .error(format!("sts:GetCallerIdentity failed: {why}"), "Check the credentials and the network path to STS.")
+    };
+    let ask = async || {
+        let arn = Client::new(aws.config().await).get_caller_identity().send().boxed().await;
+        let arn = arn.map_err(|error| failed(super::causes(&error)))?.arn.unwrap_or_default();
+        // Without the session's name.
+        let role = arn.rsplit_once('/').filter(|_| arn.contains(":assumed-role/"));
+        Ok(role.map_or(arn.as_str(), |(role, _)| role).to_owned())
+    };
+    let answer = tokio::time::timeout(PATIENCE, aws.principal.get_or_try_init(ask)).await;
+    answer.map_err(|_| failed("there was no answer".into()))?.cloned()
 }

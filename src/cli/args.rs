@@ -89,6 +89,12 @@ pub enum Action {
         /// Where to apply: auto, lambda (here) or codebuild
         #[arg(long, value_name = "WHERE")]
         runner: Option<String>,
+        /// Apply even in another AWS account than the plan's
+        #[arg(long)]
+        allow_other_account: bool,
+        /// Apply even in another region than the plan's
+        #[arg(long)]
+        allow_other_region: bool,
         /// Fail before applying unless the plan has this output; a pipeline gets it as a variable
         #[arg(long, value_name = "NAME")]
         output_variable: Vec<String>,
@@ -217,6 +223,9 @@ pub struct SourceArgs {
 
 #[derive(Args)]
 pub struct InputArgs {
+    /// The commit that the report names [default: the folder's, if git tells]
+    #[arg(long, value_name = "ID")]
+    pub commit: Option<String>,
     /// A variable
     #[arg(long, value_name = "NAME=VALUE")]
     pub var: Vec<String>,

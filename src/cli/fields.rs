@@ -28,6 +28,9 @@ pub fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
             ("source".to_owned(), json!(args.source.as_ref().filter(|_| located.folder.is_none()))),
         ]);
         folder = located.folder;
+        if !matches!(action, Action::Validate { .. }) {
+            fields.entry("commit").or_insert_with(|| json!(folder.as_deref().and_then(locate::commit)));
+        }
     }
     Ok((Request::parse(&Value::Object(fields).to_string())?, folder))
 }
@@ -47,10 +50,21 @@ impl Action {
                 let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
                 vec![own, source.fields()?, inputs.fields(source)?, guards.fields()]
             }
-            Self::Apply { run, digest, has_changes, role_arn, runner, output_variable, guards } => {
+            Self::Apply {
+                run,
+                digest,
+                has_changes,
+                role_arn,
+                runner,
+                allow_other_account,
+                allow_other_region,
+                output_variable,
+                guards,
+            } => {
                 vec![
                     json!({"command": "apply", "run_id": run.id(), "digest": digest, "has_changes": has_changes, "role_arn": role_arn, "runner": runner}),
-                    json!({"output_variables": output_variable}),
+                    json!({"output_variables": output_variable, "allow_other_account": allow_other_account.then_some(true),
+                        "allow_other_region": allow_other_region.then_some(true)}),
                     guards.fields(),
                 ]
             }
@@ -100,7 +114,7 @@ impl InputArgs {
     fn fields(&self, source: &SourceArgs) -> Result<Value> {
         Ok(
             json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
-            "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
+            "commit": self.commit, "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
         )
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     log::Log,
     outcome::{NONE, Outcome, Status},
     redact::Redacted,
-    report::summary::Summary,
+    report::{summary::Summary, target::Target},
     text,
 };
 
@@ -85,15 +85,25 @@ pub fn changes(summary: &Summary) -> String {
     if shown.is_empty() { shown } else { shown + "\n" }
 }
 
-pub fn result(outcome: &Outcome, details: &[String]) -> String {
+/// `summary` is that of a plan.
+pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>) -> String {
     let mut shown = format!("{}\n", style(&outcome.summary).bold());
     shown.extend(details.iter().map(|line| format!("  {line}\n")));
-    let facts = [("Run", &outcome.run_id), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
-    shown.extend(facts.iter().filter(|(_, value)| *value != NONE).map(|(name, value)| format!("  {name:<7}{value}\n")));
-    if matches!(outcome.status, Status::Planned | Status::NeedsApproval) && outcome.digest != NONE {
-        shown += &format!("\nTo apply it: tfrelay apply --run-id {} --digest {}\n", outcome.run_id, outcome.digest);
+    let own = [("Run", &outcome.run_id), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
+    let own = own.into_iter().filter(|(_, value)| *value != NONE).map(|(name, value)| (name, value.clone()));
+    let landing = summary.into_iter().flat_map(|summary| &summary.target).flat_map(Target::facts);
+    shown.extend(landing.chain(own).map(|(name, value)| format!("  {name:<10}{value}\n")));
+    if let Some(summary) = summary.filter(|_| matches!(outcome.status, Status::Planned | Status::NeedsApproval))
+        && outcome.digest != NONE
+    {
+        shown += &format!("\nTo apply it: {}\n", apply_command(summary));
     }
     shown
+}
+
+fn apply_command(Summary { outcome, target, .. }: &Summary) -> String {
+    let role = target.as_ref().and_then(|target| target.role_arn.as_ref()).map(|role| format!(" --role-arn {role}"));
+    format!("tfrelay apply --run-id {} --digest {}{}", outcome.run_id, outcome.digest, role.unwrap_or_default())
 }
 
 pub fn outputs(outputs: &PublicOutputs) -> String {
@@ -102,14 +112,8 @@ pub fn outputs(outputs: &PublicOutputs) -> String {
 }
 
 pub fn confirm(summary: &Summary) -> Result<()> {
-    let outcome = &summary.outcome;
-    eprint!(
-        "{}{}\n  Run    {}\n  Report {}\n\nApply this plan? Only 'yes' goes on: ",
-        changes(summary),
-        outcome.summary,
-        outcome.run_id,
-        outcome.report_url
-    );
+    let shown = result(&Outcome { digest: NONE.into(), ..summary.outcome.clone() }, &[], Some(summary));
+    eprint!("{}{shown}\nApply this plan? Only 'yes' goes on: ", changes(summary));
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     if answer.trim().eq_ignore_ascii_case("yes") {
@@ -118,9 +122,6 @@ pub fn confirm(summary: &Summary) -> Result<()> {
     eprintln!();
     Err(Code::Cancelled.error(
         "the plan was not approved, and nothing was applied",
-        format!(
-            "To apply it without a question: tfrelay apply --run-id {} --digest {}",
-            outcome.run_id, outcome.digest
-        ),
+        format!("To apply it without a question: {}", apply_command(summary)),
     ))
 }

@@ -5,10 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tfrelay_core::format::manifest::{self, Manifest, PlanKind, Tool, Unit};
+use tfrelay_core::{
+    format::manifest::{self, Manifest, PlanKind, Tool, Unit},
+    identity::AwsIdentity,
+};
 
 use super::{Caller, JobContext, JobInput, discover, source::Source, work_dir::LockedDir};
 use crate::{
+    aws::roles,
     change::Plan,
     digest,
     error::{Code, Result},
@@ -20,7 +24,7 @@ use crate::{
         unpack::{Origin, read_entry, unpack},
     },
     task::blocking,
-    terraform::{Context, terragrunt::UsedFeatures},
+    terraform::{Context, environment, terragrunt::UsedFeatures},
 };
 
 pub struct Checkout {
@@ -104,6 +108,16 @@ impl Checkout {
             log: job.log.clone(),
         };
         Ok(Self { cx, folder, used_features: OnceCell::new() })
+    }
+
+    /// Whatever AWS does not tell is left open, and the log says why.
+    pub async fn aws_identity(&self) -> AwsIdentity {
+        let Context { request, aws, env, log, .. } = &self.cx;
+        let principal = match &request.role_arn {
+            Some(role) => Some(role.clone()),
+            None => roles::principal(aws).await.inspect_err(|error| log.say(&error.cause)).ok(),
+        };
+        AwsIdentity { principal, region: environment::region(env).await }
     }
 
     /// What a unit that is run by `tool` may use.

@@ -108,7 +108,7 @@ impl<'a> JobContext<'a> {
 
 impl From<Request> for JobInput {
     fn from(request: Request) -> Self {
-        Self { request, source: None, revision: None, run_id: None }
+        Self { revision: request.commit.clone(), request, source: None, run_id: None }
     }
 }
 

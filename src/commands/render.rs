@@ -22,6 +22,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         stack: None,
         dir: ".",
         revision: None,
+        target: None,
         engine,
         created,
         expires: None,

@@ -176,7 +176,8 @@ impl PipelineJob<'_> {
             (asked.run_id, asked.digest) = (Some(run_id), Some(digest));
             input.request = input.request.checked()?;
         } else if let Some(artifact) = self.data.input_artifacts.first() {
-            (input.source, input.revision) = (Some(self.source(artifact).await), artifact.revision.clone());
+            (input.source, input.revision) =
+                (Some(self.source(artifact).await), artifact.revision.clone().or(input.revision));
         }
         // A continuation is a new job of the same run.
         input.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));

@@ -12,6 +12,9 @@ use crate::{
     error::Result,
 };
 
+const LOCATING: &[&str] =
+    &["bucket", "key", "prefix", "path", "address", "container_name", "schema_name", "secret_suffix"];
+
 #[derive(Clone, Deserialize)]
 pub struct Backend {
     #[serde(rename = "type")]
@@ -48,10 +51,34 @@ impl Backend {
 
     /// The same for every run that shares this state.
     pub fn state_id(&self) -> String {
-        const LOCATING: &[&str] =
-            &["bucket", "key", "prefix", "path", "address", "container_name", "schema_name", "secret_suffix"];
         let place: Vec<_> = LOCATING.iter().map(|name| self.setting(name)).collect();
         digest::short(serde_json::json!([self.kind, place, self.workspace]).to_string())
+    }
+
+    pub fn is_s3(&self) -> bool {
+        self.kind == "s3"
+    }
+
+    fn s3_key(&self) -> Option<String> {
+        let key = self.setting("key")?;
+        let prefix = self.config["workspace_key_prefix"].as_str().unwrap_or("env:");
+        let in_workspace = |name: &String| [prefix, name, key].join("/").trim_start_matches('/').to_owned();
+        Some(self.workspace.as_ref().map_or(key.to_owned(), in_workspace))
+    }
+
+    /// For people. It differs between two states, and holds no credentials.
+    pub fn location(&self) -> String {
+        if let Some((bucket, key)) = self.setting("bucket").zip(self.s3_key()).filter(|_| self.is_s3()) {
+            return format!("s3://{bucket}/{key}");
+        }
+        let without_login = |value: &str| {
+            let value = value.split('?').next().unwrap_or(value);
+            let parts = value.split_once("://").zip(value.rsplit_once('@'));
+            parts.map_or(value.to_owned(), |((scheme, _), (_, rest))| format!("{scheme}://{rest}"))
+        };
+        let settings = LOCATING.iter().filter_map(|name| self.setting(name)).map(without_login);
+        let workspace = self.workspace.iter().map(|name| format!("in workspace {name}"));
+        [self.kind.clone()].into_iter().chain(settings).chain(workspace).collect::<Vec<_>>().join(" ")
     }
 
     fn has_lock_file(&self) -> bool {
@@ -68,20 +95,17 @@ impl Backend {
 
     /// Only an S3 lock file can be read.
     pub async fn lock(&self, aws: &Aws) -> Lock {
-        match (self.setting("bucket"), self.setting("key")) {
+        match (self.setting("bucket"), self.s3_key()) {
             _ if self.has_unreadable_lock() => Lock::Unreadable("tfrelay reads only S3 lock files".into()),
-            (Some(bucket), Some(key)) if self.has_lock_file() => {
-                self.read_lock_file(aws, bucket, key).await.unwrap_or_else(|error| Lock::Unreadable(error.cause))
-            }
+            (Some(bucket), Some(key)) if self.has_lock_file() => self
+                .read_lock_file(aws, bucket, &format!("{key}.tflock"))
+                .await
+                .unwrap_or_else(|error| Lock::Unreadable(error.cause)),
             _ => Lock::Free,
         }
     }
 
     async fn read_lock_file(&self, aws: &Aws, bucket: &str, key: &str) -> Result<Lock> {
-        let key = match &self.workspace {
-            Some(name) => format!("{}/{name}/{key}.tflock", self.setting("workspace_key_prefix").unwrap_or("env:")),
-            None => format!("{key}.tflock"),
-        };
         let aws = match self.config["assume_role"]["role_arn"].as_str() {
             Some(role) => aws.acting_as(role, aws::roles::assume(aws, role, "lock").await?).await,
             None => aws.clone(),
@@ -89,6 +113,6 @@ impl Backend {
         let aws = aws
             .aimed_at(self.setting("region"), self.config["endpoints"]["s3"].as_str().or(self.setting("endpoint")))
             .await;
-        Ok(Bucket::new(&aws, bucket).get(&key).await?.map_or(Lock::Free, |(bytes, _)| Lock::of_file(&bytes)))
+        Ok(Bucket::new(&aws, bucket).get(key).await?.map_or(Lock::Free, |(bytes, _)| Lock::of_file(&bytes)))
     }
 }

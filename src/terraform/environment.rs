@@ -2,6 +2,11 @@
 
 use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
+use aws_config::{
+    meta::region::ProvideRegion,
+    profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
+};
+use aws_credential_types::Credentials;
 use futures_util::future::try_join_all;
 
 use super::{
@@ -54,7 +59,7 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -
 
     let (identity, renewal) = match &request.role_arn {
         Some(role_arn) => role::assume(&mut env, role_arn, place, aws, log).await?,
-        None => (aws.clone(), None),
+        None => (identity_in(&env, request, aws).await, None),
     };
 
     set(&mut env, JOB_MARK, place.job_id);
@@ -70,6 +75,33 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -
     set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
     git::configure(&mut env, secrets, place.home.is_some());
     Ok((env, identity, renewal))
+}
+
+/// A request's `env` and `secrets` can give Terraform other credentials than tfrelay has.
+async fn identity_in(env: &Env, request: &Request, own: &Aws) -> Aws {
+    let is_given = |name: &str| entries(&request.env).chain(entries(&request.secrets)).any(|(given, _)| given == name);
+    match (get(env, "AWS_ACCESS_KEY_ID").zip(get(env, "AWS_SECRET_ACCESS_KEY")), get(env, "AWS_PROFILE")) {
+        (Some((id, secret)), _) if is_given("AWS_ACCESS_KEY_ID") => {
+            let token = get(env, "AWS_SESSION_TOKEN").filter(|token| !token.is_empty()).map(str::to_owned);
+            own.acting_as("the request's access key", Credentials::new(id, secret, token, None, "env")).await
+        }
+        (None, Some(profile)) if is_given("AWS_PROFILE") => {
+            let credentials = ProfileFileCredentialsProvider::builder().profile_name(profile).build();
+            own.acting_as(&format!("the profile {profile}"), credentials).await
+        }
+        _ => own.clone(),
+    }
+}
+
+/// The region of a provider that names none.
+pub async fn region(env: &Env) -> Option<String> {
+    let named = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().filter_map(|name| get(env, name));
+    if let Some(region) = named.into_iter().find(|region| !region.is_empty()) {
+        return Some(region.to_owned());
+    }
+    // The role's profile has the default one's region.
+    let profile = get(env, "AWS_PROFILE").filter(|name| *name != role::PROFILE).unwrap_or("default");
+    ProfileFileRegionProvider::builder().profile_name(profile).build().region().await.map(|region| region.to_string())
 }
 
 pub fn set(env: &mut Env, name: &str, value: impl Into<OsString>) {

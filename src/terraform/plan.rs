@@ -16,6 +16,7 @@ use crate::{
     change::{Plan, warnings::WarningCode},
     digest,
     error::{Code, Error, Result},
+    provider::lock_file::LockFile,
     request::{Request, items},
     store::Body,
     text,
@@ -83,20 +84,24 @@ impl Root<'_> {
             if let Some(graph) = graph { graph.await } else { Ok(Vec::new()) }
         })?;
         let [text, graph] = [text, graph].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ok(Planned { text, json, graph, state: pull().await.clone()?, notes: self.notes(&messages) })
+        Ok(Planned { text, json, graph, state: pull().await.clone()?, notes: self.notes(&messages)? })
     }
 
-    fn notes(&self, messages: &Messages) -> PlanNotes {
+    fn notes(&self, messages: &Messages) -> Result<PlanNotes> {
         let narrows =
             |arg: &&String| ["target", "exclude"].iter().any(|flag| arg.trim_start_matches('-').starts_with(flag));
         let flags: Vec<_> = self.extra_args.iter().filter(|arg| arg.starts_with('-')).filter(narrows).collect();
         let partial = (!flags.is_empty()).then(|| {
             WarningCode::PartialPlan.says(format!("extra_arguments narrows the plan, with {}.", text::list(flags, 10)))
         });
-        PlanNotes {
+        let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
+        Ok(PlanNotes {
+            state: backend.location(),
+            uses_aws: backend.is_s3()
+                || providers.keys().any(|name| name.ends_with("/aws") || name.ends_with("/awscc")),
             warnings: messages.warnings().into_iter().chain(partial).collect(),
             provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
-        }
+        })
     }
 
     async fn plan_failure(&self, finished: &Finished, messages: &Messages, out: &Path) -> Error {

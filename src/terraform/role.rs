@@ -22,7 +22,7 @@ use crate::{
 /// Renews the keys until it is dropped.
 pub type Renewal = AbortOnDropHandle<()>;
 
-const PROFILE: &str = "tfrelay-role";
+pub(super) const PROFILE: &str = "tfrelay-role";
 /// Each would win over the role's keys.
 const OTHER_IDENTITIES: &[&str] = &[
     "AWS_PROFILE",

@@ -26,5 +26,6 @@ mod resuming;
 mod roles;
 mod saved_plan;
 mod store_faults;
+mod target;
 mod terragrunt;
 mod whole_plan;

@@ -84,7 +84,8 @@ fn every_kind_of_change_reads_the_same_from_release_to_release() {
             ("[0-9a-f]{64}", "DIGEST"),
             ("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "ID"),
             (r"\d{4}-\d\d-\d\d [\d:]{8}", "TIME"),
-            (r"store-\d+", "STORE"),
+            (r"(store|states)-\d+", "BUCKET"),
+            (r"\b1\d{11}\b", "ACCOUNT"),
             (r"(?m) +$", ""),
             ("\n{3,}", "\n\n"),
         ];

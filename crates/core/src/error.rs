@@ -51,6 +51,7 @@ pub enum Code {
     PlanAltered,
     PlanExpired,
     StalePlan,
+    WrongTarget,
     UnapprovedChanges,
     Superseded,
     StateLocked,

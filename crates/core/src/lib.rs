@@ -11,6 +11,7 @@ pub mod digest;
 pub mod error;
 pub mod format;
 pub mod graph;
+pub mod identity;
 pub mod outcome;
 pub mod outputs;
 pub mod redact;

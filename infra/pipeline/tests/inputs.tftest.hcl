@@ -66,7 +66,7 @@ run "an_environments_fields_reach_its_requests" {
   assert {
     condition = [for action in aws_codepipeline.this.stage[1].action : jsondecode(action.configuration.UserParameters) if action.provider == "Lambda"] == [
       {
-        command = "plan", stack = "prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
+        command = "plan", stack = "infra.prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
         env     = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false
       },
       { command = "apply", digest = "#{plan_prod.digest}", has_changes = "#{plan_prod.has_changes}", protect = ["module.db"], max_destroy = 0, runner = "codebuild" },
@@ -118,6 +118,16 @@ run "wrong_inputs" {
   }
 
   expect_failures = [var.repository, var.environments, var.action, var.drift]
+}
+
+run "a_plan_role_in_another_account_alone" {
+  command = plan
+
+  variables {
+    environments = [{ name = "prod", plan_role_arn = "arn:aws:iam::444455556666:role/read" }]
+  }
+
+  expect_failures = [aws_codepipeline.this]
 }
 
 run "a_request_that_is_too_long" {

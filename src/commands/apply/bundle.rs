@@ -1,5 +1,6 @@
 //! The machine's effects on the bundle.
 
+use futures_util::future::OptionFuture;
 use tfrelay_core::{
     apply::{FetchedBundle, OpenedBundle},
     format::manifest::Manifest,
@@ -47,12 +48,16 @@ impl<'a> Driver<'a> {
     ) -> Result<OpenedBundle> {
         let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, request).await?;
         let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
-        let altered_report = if compare_reports { planned.altered_page(self.job, self.summary).await? } else { None };
+        let (altered_report, identity) = tokio::join!(
+            OptionFuture::from(compare_reports.then(|| planned.altered_page(self.job, self.summary))),
+            OptionFuture::from(planned.manifest.planned_identity().map(|_| checkout.aws_identity())),
+        );
+        let (altered_report, identity) = (altered_report.transpose()?.flatten(), identity.unwrap_or_default());
         let Planned { manifest, plans, .. } = planned;
         let outputs = manifest.unit_names().map(|name| Ok(UpstreamOutputs::load(&checkout, name)?.outputs));
         let (planned_outputs, disk_id) = (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);
         self.opened.get_or_init(|| Opened { manifest, checkout });
-        Ok(OpenedBundle { plans, planned_outputs, altered_report, disk_id })
+        Ok(OpenedBundle { plans, planned_outputs, altered_report, disk_id, identity })
     }
 
     pub async fn plan_for_approval(&self, request: &Request) -> Result<Outcome> {

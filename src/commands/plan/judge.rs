@@ -1,8 +1,8 @@
 //! Judging a finished plan: its warnings, and whether a guard or a policy refuses it.
 
-use tfrelay_core::format::{
-    manifest::{Manifest, PlanKind, Tool, Unit},
-    stack::StackRecord,
+use tfrelay_core::{
+    apply::StoredStack,
+    format::manifest::{Manifest, PlanKind, Tool, Unit},
 };
 
 use crate::{
@@ -16,10 +16,10 @@ use crate::{
         Job,
         checkout::Checkout,
         policies::{self, Policies},
+        stack,
     },
     error::{Error, Result},
     request::items,
-    store::layout,
     text,
 };
 
@@ -73,6 +73,11 @@ impl Planned {
                     .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
             );
         }
+        if manifest.identity.as_ref().is_some_and(|identity| identity.account().is_none()) {
+            found.push(WarningCode::UnknownAccount.says(
+                "AWS did not tell which account this is, so apply cannot check that it runs in the same one. The log has the reason.",
+            ));
+        }
         found.extend(hooks(&manifest.units).filter(|_| purpose == Purpose::Approval));
         Ok(Self { manifest, purpose, plans, graphs, warnings: found, refusal: None })
     }
@@ -87,7 +92,11 @@ impl Planned {
             let findings = policies.evaluate(&checkout.unit_file(&unit.name, "plan.json")).await?;
             self.warnings.extend(in_unit(unit, findings));
         }
-        self.warnings.extend(removed_units(job, manifest).await?);
+        if let Some(name) = &manifest.request.stack {
+            let stored = stack::read_to_replace(job, name, &manifest.run_id).await?;
+            let taken = stored.name_taken_by(manifest).map(|message| WarningCode::StackNameTaken.says(message));
+            self.warnings.extend(taken.or_else(|| removed_units(name, stored, manifest)));
+        }
         self.refusal = guards::check(&manifest.request, manifest.unit_names().zip(&self.plans))
             .err()
             .or_else(|| policies::denial(&self.warnings));
@@ -112,23 +121,22 @@ fn hooks(units: &[Unit]) -> Option<Warning> {
     })
 }
 
-async fn removed_units(job: &Job, manifest: &Manifest) -> Result<Option<Warning>> {
-    let is_tree = manifest.units.iter().any(|unit| unit.tool == Tool::Terragrunt);
-    let Some(stack) = manifest.request.stack.as_ref().filter(|_| is_tree) else { return Ok(None) };
-    let (applied, version) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?;
+fn removed_units(stack: &str, stored: StoredStack, manifest: &Manifest) -> Option<Warning> {
+    manifest.units.iter().find(|unit| unit.tool == Tool::Terragrunt)?;
+    let StoredStack { record: applied, version, .. } = stored;
     if applied.is_none() && version.is_some() {
-        return Ok(Some(
+        return Some(
             WarningCode::RemovedUnit
                 .says(format!("The record of {stack} is damaged, so a removed unit would not be noticed.")),
-        ));
+        );
     }
     let applied = applied.filter(|record| !record.destroyed);
     let is_gone = |name: &String| manifest.units.iter().all(|unit| unit.name != *name);
     let gone: Vec<_> = applied.into_iter().flat_map(|record| record.units).filter(is_gone).collect();
-    Ok((!gone.is_empty()).then(|| {
+    (!gone.is_empty()).then(|| {
         WarningCode::RemovedUnit.says(format!(
             "The last apply had {}, which this run lacks. Its resources stay; destroy a unit before removing it.",
             text::list(gone, 20)
         ))
-    }))
+    })
 }

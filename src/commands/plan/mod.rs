@@ -7,6 +7,7 @@ mod publish;
 pub(super) mod units;
 pub(super) mod upstream;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 pub(super) use judge::{Planned, Purpose};
 use tfrelay_core::format::manifest::Manifest;
@@ -99,8 +100,13 @@ pub(super) async fn plan_checkout(
             return Err(error.code.error(cause, "Plan again."));
         }
     }
-    let (planning, policies) =
-        tokio::join!(units::plan_all(job, checkout, units, request, purpose), Policies::load(job, checkout));
+    // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
+    let is_in_aws = job.caller != Caller::CommandLine || request.role_arn.is_some();
+    let (planning, policies, aws_identity) = tokio::join!(
+        units::plan_all(job, checkout, units, request, purpose),
+        Policies::load(job, checkout),
+        OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
+    );
     if let Some(key) = progress {
         if let Some(planning) = planning.as_ref().ok().filter(|planning| planning.left > 0 && planning.advanced) {
             checkout.pack(&zip).await?;
@@ -118,6 +124,8 @@ pub(super) async fn plan_checkout(
     if planning.left > 0 {
         return Err(out_of_time("the plan"));
     }
+    let uses_aws = planning.units.iter().any(|unit| unit.notes.as_ref().is_some_and(|notes| notes.uses_aws));
+    let aws_identity = if uses_aws && !is_in_aws { Some(checkout.aws_identity().await) } else { aws_identity };
     let created = Timestamp::now();
     let manifest = Manifest {
         run_id: identity.run_id.to_owned(),
@@ -126,6 +134,7 @@ pub(super) async fn plan_checkout(
         created,
         expires: created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
         revision: identity.revision,
+        identity: aws_identity,
         path: checkout.folder.path.clone(),
         state_home: checkout.cx.state_home.clone(),
         request: request.clone(),

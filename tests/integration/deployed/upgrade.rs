@@ -14,6 +14,8 @@ fn a_released_deployment_upgrades_in_place_and_a_skipped_approval_applies_nothin
     let reviewer = Reviewer::new(&deployment);
     deployment.take_denials();
     reviewer.approve_all(0).succeeded();
+    let stacks = deployment.world.aws.list(&deployment.store(), "private/stacks/").concat();
+    assert_has(stacks, &["stacks/stg/stack.json", "stacks/prod/stack.json"]);
 
     let unchanged = deployment.wait_for_end(deployment.release(&saying(&deployment, "first"))).succeeded();
     assert_eq!(unchanged.steps[1..4], ["Plan-stg/Plan", "Approve-stg skipped", "Apply-stg/Apply"]);

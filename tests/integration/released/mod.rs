@@ -56,6 +56,12 @@ fn open_finished(release: &str, folder: &Path) {
     assert_has(status.to_string(), &[text(&answers["applied"]["run_id"])]);
     assert_eq!(sandbox.invoke(&json!({"command": "drift", "stack": "stg"})).ok()["status"], "clean");
 
+    let other_root = world.root("").replacing("settings.tf", "main.tfstate", "other.tfstate");
+    assert_eq!(
+        world.warning_codes(&world.plan(&sandbox, &other_root, json!({"stack": "stg"})).ok()),
+        ["stack_name_taken"]
+    );
+
     let approved = world.artifact(std::fs::read(folder.join("approved.zip")).unwrap());
     let applied = world.action(&sandbox, json!("apply"), &approved);
     assert_eq!(applied.variables()["status"], "applied");

@@ -131,10 +131,11 @@ pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
 
 impl ApprovedPlan {
     pub fn new(manifest: Manifest, opened: OpenedBundle, asked: &Request) -> Result<Self> {
-        let OpenedBundle { plans, planned_outputs, altered_report, disk_id } = opened;
+        let OpenedBundle { plans, planned_outputs, altered_report, disk_id, identity } = opened;
         if let Some(report) = altered_report {
             return Err(altered(&format!("the published {report} is not what the saved plan renders to")));
         }
+        manifest.planned_identity().iter().try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
         let request = request_to_apply(&manifest, asked);
         guards::check(&request, manifest.unit_names().zip(&plans))?;
         check_output_variables(items(&asked.output_variables), &manifest, &plans)?;

@@ -213,7 +213,11 @@ impl Attempt {
             let written = match unit.stack {
                 StackClaim::Taken => return Self::ask_for_permit(base, unit),
                 StackClaim::Writing => Ok(()),
-                StackClaim::Needed => unit.stack.write(prepared.stack.unwrap_or_default(), manifest, unit.cx),
+                StackClaim::Needed => {
+                    let stored = prepared.stack.unwrap_or_default();
+                    stored.name_taken_by(manifest).into_iter().for_each(|warning| unit.warn(warning));
+                    unit.stack.write(stored, manifest, unit.cx)
+                }
             };
             let Err(error) = written else { return Self::AwaitingStack { base } };
             AttemptEnd::Retryable(error)

@@ -130,7 +130,8 @@ pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Contex
         log.state = UnitState::Applied;
         log.set_outputs(outputs, &cx.invocation.secrets);
     }
-    Ending::Answered(cx.invocation.planned.with(Status::Applied, "Applied: there was nothing to change."))
+    let line = format!("Applied: there was nothing to change.{}", warned(lease.journal()));
+    Ending::Answered(cx.invocation.planned.with(Status::Applied, &line))
 }
 
 fn objections(journal: &Journal) -> impl Iterator<Item = &str> {

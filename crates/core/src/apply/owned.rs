@@ -102,6 +102,10 @@ impl OwnedApply {
             (Stage::StartingBuild, Input::BuildStarted(started)) => handover::note_start(lease.edit(), started, cx),
 
             (Stage::RecordingNoChanges(claim), Input::StackRead(stored)) => {
+                let taken = stored.as_ref().ok().and_then(|stored| stored.name_taken_by(&approved.manifest));
+                if let Some((unit, warning)) = approved.manifest.unit_names().next().zip(taken) {
+                    lease.edit_unit(unit).warn(warning, &cx.invocation.secrets);
+                }
                 match stored.and_then(|stored| claim.write_no_changes(stored, &approved.manifest, cx)) {
                     Ok(()) => return,
                     Err(error) => Ending::Retryable(error),

@@ -14,6 +14,7 @@ use crate::{
         rescue::OpenRescue,
         stack::StackRecord,
     },
+    identity::AwsIdentity,
     outcome::{Answer, Outcome},
     redact::{Redacted, Secrets},
     report::index::Cell,
@@ -214,6 +215,8 @@ pub struct OpenedBundle {
     pub altered_report: Option<&'static str>,
     /// Of the disk that has the run's folder.
     pub disk_id: String,
+    /// What Terraform would run as, if the plan has an identity to compare it with.
+    pub identity: AwsIdentity,
 }
 
 pub struct Build {
@@ -229,6 +232,12 @@ pub struct StoredStack {
     pub version: Option<String>,
     /// Of the record's last changing run, if that is another run and its journal is whole.
     pub other_journal: Option<Box<Journal>>,
+}
+
+impl StoredStack {
+    pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
+        self.record.as_ref()?.name_taken_by(manifest, self.other_journal.as_deref())
+    }
 }
 
 pub struct Replanned {

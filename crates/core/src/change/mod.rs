@@ -146,6 +146,8 @@ pub struct Plan {
     pub external_programs: Vec<String>,
     /// Whatever else runs a program without being changed.
     pub other_programs: Vec<String>,
+    /// Each AWS provider that names a region or an identity of its own, in words.
+    pub aws_providers: Vec<String>,
     /// What Terraform has put off to a later plan.
     pub deferred: Vec<String>,
     pub is_incomplete: bool,

@@ -1,16 +1,19 @@
 //! From `show -json` of either engine to the change model.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{
     Action, OutputChange, Plan, ResourceChange, Trigger, config_address,
-    plan_json::{ActionInvocation, Change, Check, ConfigModule, Document, Raw, Resource, StateModule},
+    plan_json::{ActionInvocation, Change, Check, ConfigModule, Document, Raw, Resource, StateModule, Variable},
     value::{Val, parse_bounded, push_key},
     warnings::runs_code,
 };
 use crate::{
     error::{Code, Error, Result},
     redact::Secrets,
+    text,
 };
 
 impl Plan {
@@ -63,6 +66,11 @@ impl Plan {
             let settings = parsed(provider.expressions.as_deref());
             let runs = [&settings, &settings["kubernetes"][0]].iter().any(|block| block.get("exec").is_some());
             plan.other_programs.extend(runs.then(|| format!("provider.{name}")));
+            if provider.full_name.ends_with("/aws") || provider.full_name.ends_with("/awscc") {
+                // A child module's variable of the same name is another variable.
+                let variables = Some(&document.variables).filter(|_| provider.module_address.is_none());
+                plan.aws_providers.extend(describe_provider(name, &settings, variables));
+            }
         }
         plan.read_configuration("", root);
         plan.read_state(&document.prior_state.values.root_module, secrets);
@@ -188,6 +196,35 @@ impl ActionInvocation<'_> {
     }
 }
 
+/// A plan has a setting's value only if that is a constant. Otherwise it has what the setting refers to.
+fn describe_provider(
+    name: &str,
+    settings: &Value,
+    variables: Option<&BTreeMap<String, Variable<'_>>>,
+) -> Option<String> {
+    let with_value = |reference: &str| {
+        let value = variables.and_then(|all| all.get(reference.strip_prefix("var.")?)).map(|it| parsed(it.value));
+        value.as_ref().and_then(Value::as_str).map_or(reference.to_owned(), |value| format!("{reference} = {value}"))
+    };
+    let describe = |(word, expression): (&str, &Value)| {
+        let references = || expression["references"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        match expression.as_object()?.get("constant_value") {
+            Some(constant) => Some(format!("{word} {}", constant.as_str()?)),
+            None if references().next().is_none() => Some(format!("{word} from an expression")),
+            None => Some(format!("{word} from {}", text::list(references().map(with_value), 3))),
+        }
+    };
+    let role = |block: &str| settings[block].as_array().and_then(|chain| chain.last()).unwrap_or(&settings[block]);
+    let said = [
+        ("region", &settings["region"]),
+        ("profile", &settings["profile"]),
+        ("role", &role("assume_role")["role_arn"]),
+        ("role", &role("assume_role_with_web_identity")["role_arn"]),
+    ];
+    let said: Vec<_> = said.into_iter().filter_map(describe).collect();
+    (!said.is_empty()).then(|| format!("{name} has {}", said.join(" and ")))
+}
+
 fn path_of(steps: &[Value]) -> String {
     steps.iter().fold(String::new(), |mut path, step| {
         match step.as_str() {
@@ -249,6 +286,17 @@ mod tests {
             (Vec::from_iter(plan.unknown_keys), plan.deferred),
             (unknown.map(String::from).into(), vec!["a.late".into()])
         );
+    }
+
+    #[test]
+    fn a_provider_with_a_region_or_a_role_of_its_own_is_described() {
+        let aws = |expressions| json!({"full_name": "registry.terraform.io/hashicorp/aws", "expressions": expressions});
+        let own =
+            json!({"region": {"references": ["var.r"]}, "assume_role": [{"role_arn": {"constant_value": "arn:x"}}]});
+        let json = json!({"format_version": "1.2", "variables": {"r": {"value": "eu-west-1"}},
+            "configuration": {"provider_config": {"aws": aws(json!({})), "aws.eu": aws(own)}}});
+        let plan = Plan::parse(json.to_string().as_bytes(), &Secrets::default()).unwrap();
+        assert_eq!(plan.aws_providers, ["aws.eu has region from var.r = eu-west-1 and role arn:x"]);
     }
 
     #[test]

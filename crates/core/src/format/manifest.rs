@@ -3,7 +3,7 @@
 //! A bundle is a zip of `manifest.json`, the tree as plan left it under `src/`, and each unit's
 //! plan under `units/`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::{
     change::warnings::Warning,
     error::{Error, Result},
     graph::UnitGraph,
+    identity::AwsIdentity,
     redact::Masked,
     request::Request,
     terraform::state::{Revision, State},
@@ -28,6 +29,8 @@ pub struct Manifest {
     pub created: Timestamp,
     pub expires: Timestamp,
     pub revision: Option<String>,
+    /// `None` if the plan has nothing to do with AWS. Release 0.1.0 did not record it.
+    pub identity: Option<AwsIdentity>,
     /// Where the bundle must be unpacked.
     pub path: PathBuf,
     /// The user's folder, if the plan was made from one.
@@ -64,6 +67,9 @@ pub struct Unit {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlanNotes {
+    /// Where its state is, in a backend's own words.
+    pub state: String,
+    pub uses_aws: bool,
     pub warnings: Vec<Warning>,
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
@@ -147,6 +153,17 @@ impl Manifest {
             manifest.units.iter_mut().for_each(|unit| unit.tool = Tool::Terragrunt);
         }
         Ok(manifest)
+    }
+
+    /// Of a plan of release 0.1.0, only a role that it was given is known.
+    pub fn planned_identity(&self) -> Option<AwsIdentity> {
+        let of_role = || Some(AwsIdentity { principal: Some(self.request.role_arn.clone()?), region: None });
+        self.identity.clone().or_else(of_role)
+    }
+
+    /// By unit.
+    pub fn states(&self) -> BTreeMap<String, String> {
+        self.units.iter().filter_map(|unit| Some((unit.name.clone(), unit.notes.as_ref()?.state.clone()))).collect()
     }
 
     pub fn unit_names(&self) -> impl Iterator<Item = &str> {

@@ -1,12 +1,12 @@
 //! A stack's last apply, kept for drift checks.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{journal::Journal, manifest::Manifest};
-use crate::{outputs::PublicOutputs, request::items};
+use crate::{outputs::PublicOutputs, request::items, text};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StackRecord {
@@ -22,6 +22,9 @@ pub struct StackRecord {
     /// That plan was applied.
     pub destroyed: bool,
     pub units: Vec<String>,
+    /// Where each unit's state is. Release 0.1.0 did not record it.
+    #[serde(default)]
+    states: BTreeMap<String, String>,
     /// The file name of the run's bundle, beside this record.
     #[serde(default = "released_bundle_file")]
     pub bundle_file: String,
@@ -57,6 +60,7 @@ impl StackRecord {
             destroys: manifest.request.destroys() && !targeted,
             destroyed: false,
             units: manifest.unit_names().map(str::to_owned).collect(),
+            states: manifest.states(),
             bundle_file: format!("{writer}.zip"),
             no_changes,
             changed_by: last.and_then(Self::last_changing_run).filter(|_| no_changes),
@@ -71,6 +75,27 @@ impl StackRecord {
         } else {
             Some(AppliedBundle { run_id: self.run_id.clone(), bundle_file: self.bundle_file.clone() })
         }
+    }
+
+    /// What to say if `manifest` shares no state with this record. `journal` is that of its last changing run.
+    pub fn name_taken_by(&self, manifest: &Manifest, journal: Option<&Journal>) -> Option<String> {
+        let (planned, stack) = (manifest.states(), manifest.request.stack.as_deref()?);
+        let (is_same, which) = if self.states.is_empty() || planned.is_empty() {
+            let lineages = journal?.units.values().filter_map(|log| Some(&log.revision.as_ref()?.lineage));
+            let lineages: Vec<_> = lineages.filter(|lineage| !lineage.is_empty()).collect();
+            let mut bases = manifest.units.iter().filter_map(|unit| unit.planned_revision());
+            (lineages.is_empty() || bases.any(|base| lineages.contains(&&base.lineage)), text::list(&self.units, 3))
+        } else {
+            (
+                planned.values().any(|state| self.states.values().any(|known| known == state)),
+                text::list(self.states.values(), 3),
+            )
+        };
+        (!is_same && !self.destroyed).then(|| {
+            format!(
+                "The name {stack} belonged to another state ({which}), whose drift is not checked once this plan is applied. Unless the state has moved, give each root a stack of its own."
+            )
+        })
     }
 
     pub fn bundle_files(&self) -> impl Iterator<Item = &String> {

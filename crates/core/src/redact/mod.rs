@@ -43,7 +43,7 @@ impl Clean {
         Self(name.to_owned())
     }
 
-    /// Text from a summary, which was redacted before it was stored.
+    /// Text for or from a summary, which has been redacted.
     pub fn published(text: &str) -> Self {
         Self(text.to_owned()).printable()
     }

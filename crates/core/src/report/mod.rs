@@ -7,12 +7,14 @@ pub mod index;
 pub mod line;
 pub mod markdown;
 pub mod summary;
+pub mod target;
 
 use std::collections::BTreeMap;
 
 use diff::Diff;
 use graph::Drawing;
 use jiff::Timestamp;
+use target::Target;
 
 use crate::{
     change::{
@@ -30,6 +32,7 @@ pub struct Heading<'a> {
     pub stack: Option<&'a str>,
     pub dir: &'a str,
     pub revision: Option<&'a str>,
+    pub target: Option<Target>,
     pub engine: &'a str,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
@@ -51,6 +54,8 @@ pub struct Report {
     is_drift: bool,
     title: Clean,
     facts: Vec<(&'static str, Clean)>,
+    /// Redacted.
+    target: Option<Target>,
     refusal: Option<Clean>,
     has_changes: bool,
     counts: Counts,
@@ -93,6 +98,10 @@ impl Report {
             ("Expires", heading.expires.map(time)),
         ];
         let mut facts: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some((name, clean(&value?)))).collect();
+        let target = heading.target.clone().map(|target| target.redacted(redactor));
+        let after_folder = 1 + usize::from(heading.stack.is_some());
+        let landing = target.iter().flat_map(Target::facts).map(|(name, value)| (name, Clean::published(&value)));
+        facts.splice(after_folder..after_folder, landing);
         facts.push(("Run", Clean::identifier(heading.run_id)));
 
         let actions = || plans.iter().flat_map(|unit| &unit.plan.changes).map(|change| change.action);
@@ -105,6 +114,7 @@ impl Report {
             is_drift: heading.is_drift,
             title: clean(heading.stack.or(Some(heading.dir).filter(|dir| *dir != ".")).unwrap_or("the root module")),
             facts,
+            target,
             refusal: heading.refusal.map(clean),
             has_changes: plans.iter().any(|unit| unit.plan.has_changes() || unit.deferred.is_some()),
             counts: Counts::of(actions()),
@@ -122,7 +132,7 @@ impl Report {
 
     /// Takes over the warnings that cannot be worked out again from the bundle.
     pub fn add_external_warnings(&mut self, published: &summary::Summary) {
-        for code in [WarningCode::PolicyWarning, WarningCode::RemovedUnit] {
+        for code in [WarningCode::PolicyWarning, WarningCode::RemovedUnit, WarningCode::StackNameTaken] {
             let notices = published.warnings.iter().filter(|notice| notice.code == code.to_string());
             self.warnings.extend(notices.map(|notice| (code, Clean::published(&notice.message))));
         }

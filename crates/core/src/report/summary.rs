@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Report, line};
+use super::{Report, line, target::Target};
 use crate::{
     change::Action,
     outcome::{Outcome, Status},
@@ -14,6 +14,8 @@ pub struct Summary {
     #[serde(flatten)]
     pub outcome: Outcome,
     pub stack: Option<String>,
+    /// Release 0.1.0 did not record it.
+    pub target: Option<Target>,
     /// Why the plan may not be applied.
     pub refusal: Option<String>,
     pub changes: Vec<Entry>,
@@ -57,6 +59,7 @@ impl Summary {
                 ..base
             },
             stack: stack.map(str::to_owned),
+            target: report.target.clone(),
             refusal: report.refusal.as_ref().map(Clean::to_string),
             changes: changes
                 .iter()

@@ -20,6 +20,7 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
         stack: None,
         dir: ".",
         revision: None,
+        target: None,
         engine: "e",
         created: Timestamp::UNIX_EPOCH,
         expires: None,

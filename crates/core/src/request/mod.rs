@@ -75,6 +75,8 @@ with_shared_fields! {
         pub command: Option<Command>,
         /// `s3://bucket/key` of a zip. A pipeline gives its first input artifact instead.
         pub source: Option<String>,
+        /// The commit that the source holds, for the report. A pipeline gives its own.
+        pub commit: Option<String>,
         /// A name for history and drift. It also picks `[stacks.NAME]` of `tfrelay.toml`.
         pub stack: Option<String>,
         /// A role that Terraform assumes.
@@ -88,6 +90,12 @@ with_shared_fields! {
         /// Apply: what the pipeline believed when it decided on approval. If false, a plan with changes fails.
         #[serde(deserialize_with = "lenient::flag")]
         pub has_changes: Option<bool>,
+        /// Apply: it may run in another AWS account than the plan did.
+        #[serde(deserialize_with = "lenient::flag")]
+        pub allow_other_account: Option<bool>,
+        /// Apply: it may run in another region than the plan did.
+        #[serde(deserialize_with = "lenient::flag")]
+        pub allow_other_region: Option<bool>,
         /// Apply, outputs: the outputs that a pipeline's later stages get as the variables `output_NAME`.
         #[serde(deserialize_with = "lenient::list")]
         pub output_variables: Option<Vec<String>>,

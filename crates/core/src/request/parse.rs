@@ -9,16 +9,27 @@ use crate::{
 };
 
 const SOURCE: &[&str] = &["source", "dir", "stack", "engine", "lockfile", "env", "secrets"];
-const INPUTS: &[&str] = &["var_files", "vars", "backend_config", "workspace", "targets", "role_arn"];
+const INPUTS: &[&str] = &["commit", "var_files", "vars", "backend_config", "workspace", "targets", "role_arn"];
 const GUARDS: &[&str] = &["protect", "max_destroy"];
 
 impl Command {
     fn fields(self) -> Vec<&'static str> {
         match self {
             Self::Plan => [SOURCE, INPUTS, GUARDS, &["replace", "destroy", "deferred"]].concat(),
-            Self::Apply => {
-                [&["run_id", "digest", "has_changes", "role_arn", "runner", "output_variables"], GUARDS].concat()
-            }
+            Self::Apply => [
+                &[
+                    "run_id",
+                    "digest",
+                    "has_changes",
+                    "role_arn",
+                    "runner",
+                    "output_variables",
+                    "allow_other_account",
+                    "allow_other_region",
+                ],
+                GUARDS,
+            ]
+            .concat(),
             Self::Drift => [SOURCE, INPUTS, &["ignore", "scheduled_time"]].concat(),
             Self::Validate => SOURCE.to_vec(),
             Self::Status => vec!["run_id", "stack"],

@@ -66,7 +66,9 @@ impl StackFile {
     }
 
     pub fn complete(&self, mut request: Request) -> Result<Request> {
-        match request.stack.as_ref().map(|name| self.stacks.get(name).ok_or(name)) {
+        // The pipeline module names a stack `PIPELINE.ENVIRONMENT`.
+        let table_of = |name: &str| self.stacks.get(name).or_else(|| self.stacks.get(name.split_once('.')?.1));
+        match request.stack.as_ref().map(|name| table_of(name).ok_or(name)) {
             Some(Ok(stack)) => {
                 fill!(request from stack);
             }

@@ -187,6 +187,7 @@ impl Simulation {
             planned_outputs: vec![Default::default(); plans.len()],
             plans,
             altered_report: None,
+            identity: Default::default(),
             disk_id,
         }))
     }

@@ -104,6 +104,7 @@ impl Run {
             created: timestamp(now),
             expires: jiff::Timestamp::MAX,
             revision: None,
+            identity: None,
             path: Default::default(),
             state_home: None,
             request: Request { stack: stack.clone(), ..Request::default() },
@@ -113,7 +114,7 @@ impl Run {
         let caller = [Caller::Pipeline, Caller::Invoke, Caller::Invoke, Caller::CommandLine][random.usize(..4)];
         Self {
             manifest,
-            summary: Summary { outcome, stack, refusal: None, changes: Vec::new(), warnings: Vec::new() },
+            summary: Summary { outcome, stack, target: None, refusal: None, changes: Vec::new(), warnings: Vec::new() },
             configs,
             approved,
             history_seen: world.history.len(),

@@ -1,0 +1,46 @@
+//! The AWS account and region that Terraform works in, unless a provider names others.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::{Code, Result},
+    request::Request,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct AwsIdentity {
+    /// The ARN of the role or the user. `None` if AWS did not tell.
+    pub principal: Option<String>,
+    pub region: Option<String>,
+}
+
+impl AwsIdentity {
+    pub fn account(&self) -> Option<&str> {
+        self.principal.as_ref()?.split(':').nth(4)
+    }
+
+    /// Whether `applying`, which has the `asked` role, may apply what this identity has planned.
+    pub fn check_applied_by(&self, applying: &Self, asked: &Request) -> Result<()> {
+        let refuse = |what: &str, planned: &str, found: Option<&str>, remedy: &str| {
+            let found = found.map_or(format!("its {what} is not known"), |found| format!("it would run in {found}"));
+            Err(Code::WrongTarget.error(
+                format!("the plan was made in {what} {planned}, and this apply is not there: {found}"),
+                format!("{remedy} If the plan is meant to apply there, give the apply allow_other_{what}."),
+            ))
+        };
+        let differs = |planned: &&str, found: Option<&str>| Some(*planned) != found;
+        if let Some(planned) = self.account().filter(|planned| differs(planned, applying.account()))
+            && asked.allow_other_account != Some(true)
+        {
+            let planner = self.principal.as_deref().unwrap_or_default();
+            let remedy = format!("Give the apply a role_arn in {planned}; the plan ran as {planner}.");
+            return refuse("account", planned, applying.account(), &remedy);
+        }
+        if let Some(planned) = self.region.as_deref().filter(|planned| differs(planned, applying.region.as_deref()))
+            && asked.allow_other_region != Some(true)
+        {
+            return refuse("region", planned, applying.region.as_deref(), &format!("Apply with AWS_REGION={planned}."));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Where a plan lands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{change::Plan, format::manifest::Manifest, redact::Redactor, text};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub account: Option<String>,
+    pub region: Option<String>,
+    /// The role or the user that planned.
+    pub role: Option<String>,
+    /// The request's.
+    pub role_arn: Option<String>,
+    /// Those that name a region or an identity of their own.
+    pub providers: BTreeSet<String>,
+    pub workspace: String,
+    /// By unit.
+    pub states: BTreeMap<String, String>,
+    pub commit: Option<String>,
+}
+
+impl Target {
+    /// `None` for a plan of release 0.1.0, whose reports did not say.
+    pub fn of(manifest: &Manifest, plans: &[Plan]) -> Option<Self> {
+        let identity = manifest.identity.clone().unwrap_or_default();
+        manifest.started.map(|_| Self {
+            account: identity.account().map(str::to_owned),
+            region: identity.region,
+            role: identity.principal,
+            role_arn: manifest.request.role_arn.clone(),
+            providers: plans.iter().flat_map(|plan| plan.aws_providers.clone()).collect(),
+            workspace: manifest.request.workspace.clone().unwrap_or_else(|| "default".into()),
+            states: manifest.states(),
+            commit: manifest.revision.clone(),
+        })
+    }
+
+    /// The rest is AWS's answer or the request's own, and no value of the configuration.
+    pub(super) fn redacted(self, redactor: &Redactor) -> Self {
+        let clean = |text: String| redactor.text(&text).printable().to_string();
+        Self {
+            providers: self.providers.into_iter().map(clean).collect(),
+            states: self.states.into_iter().map(|(unit, state)| (unit, clean(state))).collect(),
+            commit: self.commit.map(clean),
+            ..self
+        }
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let facts = [
+            ("Account", self.account.clone()),
+            ("Region", self.region.clone()),
+            ("Role", self.role.clone()),
+            ("Providers", (!self.providers.is_empty()).then(|| text::list(&self.providers, 20))),
+            ("Workspace", Some(self.workspace.clone())),
+            ("State", Some(text::list(self.states.values(), 5))),
+        ];
+        facts.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+}
