@@ -33,12 +33,12 @@ clippy: cargo-zigbuild
 
 package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 	$(CARGO) zigbuild $(FOR_LAMBDA) --release
-	$(PYTHON) scripts/package.py $(BUILT)/release/tfrelay $(ENGINE) $(TOOLS)/git dist/tfrelay.zip
+	$(PYTHON) scripts/package.py $(BUILT)/release/tfrelay $(ENGINE) $(TOOLS)/conda $(TOOLS)/git dist/tfrelay.zip
 
 # The same from the tests' own build, so that they compile nothing twice.
 debug-package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 	$(CARGO) zigbuild $(FOR_LAMBDA) --bins --tests --examples
-	$(PYTHON) scripts/package.py $(BUILT)/debug/tfrelay $(ENGINE) $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
+	$(PYTHON) scripts/package.py $(BUILT)/debug/tfrelay $(ENGINE) $(TOOLS)/conda $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
 
 # BENCH names some of the benchmarks, such as BENCH="plan report".
 bench: tools package

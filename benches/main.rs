@@ -3,6 +3,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod guards;
 mod jobs;
 mod measure;
 mod report;
@@ -10,10 +11,12 @@ mod scale;
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let all: [(&str, fn()); 9] = [
+    let all: [(&str, fn()); 11] = [
         ("start", jobs::start),
         ("report", report::compare),
         ("bare", jobs::without_providers),
+        ("secrets", guards::secrets),
+        ("policies", guards::policies),
         ("plan", jobs::with_aws),
         ("memory", jobs::large_source),
         ("wide", jobs::many_resources_and_aliases),

@@ -1,4 +1,4 @@
-"""Writes the Lambda package: `package.py BOOTSTRAP ENGINE GIT_PREFIX OUTPUT`.
+"""Writes the Lambda package: `package.py BOOTSTRAP ENGINE CONFTEST_PREFIX GIT_PREFIX OUTPUT`.
 
 The same inputs give the same bytes.
 """
@@ -66,6 +66,10 @@ def engine_files(engine: Path) -> Files:
     return {f"bin/{engine.name}": engine.read_bytes(), **texts}
 
 
+def compressed(content: bytes, zstd: Path) -> bytes:
+    return subprocess.run([zstd, "-12"], input=content, check=True, capture_output=True).stdout
+
+
 def crate_licences() -> bytes:
     tree = output_of("cargo", "tree", "--locked", "--edges=normal", "--prefix=none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
@@ -108,7 +112,10 @@ def write(files: Files, output: Path) -> None:
 
 
 if __name__ == "__main__":
-    bootstrap, engine, git_prefix, output = (Path(arg).absolute() for arg in sys.argv[1:])
+    bootstrap, engine, conftest_prefix, git_prefix, output = (Path(arg).absolute() for arg in sys.argv[1:])
     own = {"bootstrap": bootstrap.read_bytes(), "licenses/tfrelay-and-its-crates.txt": crate_licences()}
-    files = own | engine_files(engine) | git_files(git_prefix.resolve())
-    write(files | architecture_file(files), output)
+    files = own | engine_files(engine) | git_files(git_prefix.resolve()) | from_conda(conftest_prefix, ["bin/conftest"])
+    files |= architecture_file(files)
+    # Lambda has no room for it otherwise. The function unpacks it when there are policies.
+    files["libexec/conftest.zst"] = compressed(files.pop("bin/conftest"), git_prefix / "bin/zstd")
+    write(files, output)

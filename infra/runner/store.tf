@@ -153,7 +153,7 @@ resource "aws_s3_object" "tool_hash" {
 }
 
 resource "aws_s3_object" "policy" {
-  for_each = var.policy_dir == null ? toset([]) : fileset(var.policy_dir, "**/*.rego")
+  for_each = var.policy_dir == null ? toset([]) : fileset(var.policy_dir, "**/*.{rego,json,yaml,yml}")
 
   bucket  = aws_s3_object.package.bucket
   key     = "policies/${each.key}"

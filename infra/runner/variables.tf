@@ -107,13 +107,13 @@ variable "tools" {
   default     = {}
 
   validation {
-    condition     = alltrue([for key, path in var.tools : can(regex("^(terraform|tofu|terragrunt)/\\d+\\.\\d+\\.\\d+[\\w.-]*$", key)) && fileexists(path)])
+    condition     = alltrue([for key, path in var.tools : can(regex("^(terraform|tofu|terragrunt|conftest)/\\d+\\.\\d+\\.\\d+[\\w.-]*$", key)) && fileexists(path)])
     error_message = "Each key of tools must read like terragrunt/1.0.6, and each value must be an existing file."
   }
 }
 
 variable "policy_dir" {
-  description = "A local folder of Rego policies that every plan must pass, whatever its source says."
+  description = "A local folder of Rego policies, with any JSON or YAML data, that every plan must pass, whatever its source says."
   type        = string
   default     = null
 

@@ -69,7 +69,7 @@ pub fn main() -> ExitCode {
         }
         _ => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(run(&cli, &progress, log.clone()));
-            // A policy that ran too long may still be running.
+            // A job that ran out of time may have left blocking work behind.
             runtime.shutdown_timeout(Duration::from_millis(200));
             result
         }),

@@ -1,66 +1,66 @@
 //! Where policies come from: the source, and places that only the deployer can change.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{Job, checkout::Checkout};
 use crate::{
     change::warnings::{Warning, WarningCode},
     error::{Code, Error, Result},
     files,
-    policy::{self, Policy},
+    policy::{Folder, PolicySet, is_policy, is_policy_or_data},
     store::layout,
-    task::blocking,
     text,
 };
 
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const FETCHED_AT_ONCE: usize = 16;
 
-pub struct Policies(Vec<Vec<Policy>>);
-
-fn is_policy(name: &str) -> bool {
-    name.ends_with(".rego") && !name.ends_with("_test.rego")
-}
+/// A set for each place, so that one cannot redefine another's rules or data.
+#[derive(Default)]
+pub struct Policies(Vec<PolicySet>);
 
 impl Policies {
     pub async fn load(job: &Job, checkout: &Checkout) -> Result<Self> {
-        let mut stored = Vec::new();
-        for key in job.store.list(layout::POLICIES).await?.into_iter().filter(|key| is_policy(key)) {
-            stored.extend(job.store.get(&key).await?.map(|(bytes, _)| (key, text::decode(&bytes))));
-        }
         let tree = &checkout.cx.tree;
         let mut in_source = vec![tree.join("policy"), tree.join(checkout.cx.request.dir()).join("policy")];
         in_source.dedup();
-        let sets = [stored, read(job.settings.policy_dir.as_slice(), tree)?, read(&in_source, tree)?];
-        Ok(Self(sets.into_iter().filter(|set| !set.is_empty()).collect()))
+        let places =
+            [vec![stored(job).await?], read(job.settings.policy_dir.as_slice(), tree)?, read(&in_source, tree)?];
+        let has_policy =
+            |folders: &Vec<Folder>| folders.iter().flat_map(|it| &it.files).any(|(name, _)| is_policy(name));
+        let sets = places.into_iter().filter(has_policy).map(|folders| PolicySet::new(&checkout.cx, folders));
+        Ok(Self(try_join_all(sets).await?))
     }
 
-    pub async fn evaluate(&self, plan_json: &Path) -> Result<Vec<Warning>> {
-        if self.0.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (sets, json) = (self.0.clone(), fs_err::read_to_string(plan_json)?);
-        let evaluate = blocking(move || {
-            Ok(sets.iter().map(|set| policy::evaluate(set, &json, TIME_LIMIT)).collect::<Result<Vec<_>>>()?.concat())
-        });
-        // The evaluator looks at the clock between steps, and one step can be long.
-        tokio::time::timeout(TIME_LIMIT * 4, evaluate)
-            .await
-            .map_err(|_| Code::PolicyFailed.error("the policies ran too long", "Simplify them."))?
+    pub async fn evaluate(&self, checkout: &Checkout, plan_json: &Path) -> Result<Vec<Warning>> {
+        Ok(try_join_all(self.0.iter().map(|set| set.evaluate(&checkout.cx, plan_json))).await?.concat())
     }
 }
 
-fn read(dirs: &[PathBuf], tree: &Path) -> Result<Vec<Policy>> {
-    let mut policies = Vec::new();
+async fn stored(job: &Job) -> Result<Folder> {
+    let keys = job.store.list(layout::POLICIES).await?.into_iter().filter(|key| is_policy_or_data(key));
+    let fetch = async |key: String| {
+        let found = job.store.get(&key).await?;
+        Ok::<_, Error>(found.map(|(bytes, _)| (key[layout::POLICIES.len()..].to_owned(), text::decode(&bytes))))
+    };
+    let files: Vec<_> = stream::iter(keys.map(fetch)).buffered(FETCHED_AT_ONCE).try_collect().await?;
+    Ok(Folder { name: layout::POLICIES.trim_end_matches('/').into(), files: files.into_iter().flatten().collect() })
+}
+
+/// A folder with no policy in it is left out: many a root keeps its IAM documents under that name.
+fn read(dirs: &[PathBuf], tree: &Path) -> Result<Vec<Folder>> {
+    let relative = |path: &Path, base: &Path| path.strip_prefix(base).unwrap_or(path).display().to_string();
+    let mut folders = Vec::new();
     for dir in dirs.iter().filter(|dir| dir.is_dir()) {
-        for file in files::under(dir)?.iter().filter(|file| is_policy(&file.to_string_lossy())) {
-            let name = file.strip_prefix(tree).unwrap_or(file).display().to_string();
-            policies.push((name, files::read_text(file)?));
+        let mut names: Vec<_> = files::under(dir)?.iter().map(|file| relative(file, dir)).collect();
+        names.retain(|name| is_policy_or_data(name));
+        if names.iter().any(|name| is_policy(name)) {
+            let files = names.into_iter().map(|name| files::read_text(&dir.join(&name)).map(|text| (name, text)));
+            folders.push(Folder { name: relative(dir, tree), files: files.collect::<Result<_>>()? });
         }
     }
-    Ok(policies)
+    Ok(folders)
 }
 
 pub fn denial(findings: &[Warning]) -> Option<Error> {

@@ -29,6 +29,8 @@ pub struct Tools {
     store: Store,
     cache: PathBuf,
     install_lock: tokio::sync::Mutex<()>,
+    /// Apart, so that Terraform need not wait for it.
+    conftest_lock: tokio::sync::Mutex<()>,
 }
 
 pub fn package_dir() -> Option<PathBuf> {
@@ -55,7 +57,7 @@ fn installed(name: &str) -> impl Iterator<Item = PathBuf> {
 
 impl Tools {
     pub fn new(store: &Store, cache: PathBuf) -> Self {
-        Self { store: store.clone(), cache, install_lock: tokio::sync::Mutex::default() }
+        Self { store: store.clone(), cache, install_lock: Default::default(), conftest_lock: Default::default() }
     }
 
     /// The first engine that meets every constraint. One that cannot be read is left to the engine.
@@ -91,6 +93,25 @@ impl Tools {
         match self.stored_versions(NAME).await?.first() {
             Some(version) => self.fetch(NAME, version).await,
             None => Err(self.not_found(NAME, "dir holds Terragrunt units, and there is no terragrunt".into())),
+        }
+    }
+
+    /// The package holds it compressed, since Lambda has no room for more. One that the deployer gives comes first.
+    pub async fn conftest(&self) -> Result<PathBuf> {
+        const NAME: &str = "conftest";
+        if let Some(program) = installed(NAME).next() {
+            return Ok(program);
+        }
+        let stored = self.stored_versions(NAME).await?;
+        let packaged = package_dir().map(|package| package.join("libexec/conftest.zst")).filter(|file| file.is_file());
+        let _guard = self.conftest_lock.lock().await;
+        match (stored.first(), packaged) {
+            (Some(version), _) => self.fetch(NAME, version).await,
+            (None, Some(packaged)) => {
+                let cache = self.cache.clone();
+                blocking(move || unpacked(&packaged, &cache, NAME)).await
+            }
+            (None, None) => Err(self.not_found(NAME, "there are policies, and no conftest to judge by them".into())),
         }
     }
 
@@ -142,6 +163,18 @@ impl Tools {
         }
         Ok(program)
     }
+}
+
+fn unpacked(compressed: &Path, cache: &Path, name: &str) -> Result<PathBuf> {
+    let dir = cache.join("tools").join(digest::short(digest::of_file_remembered(compressed, &cache.join("hashes"))?));
+    if !dir.join(name).is_file() {
+        fs_err::create_dir_all(&dir)?;
+        let mut staged = tempfile::NamedTempFile::new_in(&dir)?;
+        zstd::stream::copy_decode(fs_err::File::open(compressed)?, &mut staged)?;
+        fs_err::set_permissions(&staged, std::fs::Permissions::from_mode(0o555))?;
+        staged.persist(dir.join(name)).map_err(std::io::Error::from)?;
+    }
+    Ok(dir.join(name))
 }
 
 fn version_of(program: &Path, memory: &Path) -> Option<Version> {

@@ -18,6 +18,7 @@ mod no_changes;
 mod other_ci;
 mod outputs;
 mod package;
+mod policies;
 mod providers;
 mod recovery;
 mod released;

@@ -44,6 +44,7 @@ fn the_package_is_reproducible_and_fits_lambda() {
     again.current_dir(repository()).arg("scripts/package.py").args([
         world.path("task/bootstrap"),
         tool("conda/bin/terraform"),
+        tool("conda"),
         tool("git"),
         world.path("again.zip"),
     ]);
@@ -97,7 +98,10 @@ fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     let name = format!("GIT_TOKEN_127_0_0_1:{port}");
     assert_has(world.plan(&sandbox, &files, json!({})).failure("init_failed"), &[&name]);
     world.aws.set_parameter("/git", TOKEN);
+    // No conftest is on this PATH, so the packaged one judges.
+    let files = files.with("policy/p.rego", "package main\nwarn contains \"judged\" if input");
     let applied = world.deploy(&sandbox, &files, json!({"secrets": {name: "ssm:/git"}}));
+    assert_eq!(world.warning_codes(&applied), ["policy_warning"]);
     assert_eq!(world.names_in_state(), ["a", "a"]);
     let bundle = world.bundle(&applied);
     assert!(bundle.0.keys().all(|name| !bundle.text(name).contains(TOKEN) && !name.contains("/.git/")));

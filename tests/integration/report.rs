@@ -189,27 +189,6 @@ fn no_known_secret_reaches_anything_that_people_read() {
 }
 
 #[test]
-fn policies_of_the_source_and_of_the_deployer_judge_the_plan() {
-    let world = World::new();
-    let sandbox = world.sandbox(&[]);
-    let files = world.root("variable \"p\" {\n default = \"policy-secret\"\n sensitive = true\n}\nresource \"terraform_data\" \"a\" { input = var.p }");
-    let files =
-        files.with("policy/w.rego", "package main\nwarn[m] { m := input.resource_changes[_].change.after.input }");
-    let warned = world.summary(&world.plan(&sandbox, &files, json!({})).ok());
-    assert_eq!(warned["warnings"], json!([{"code": "policy_warning", "message": "(sensitive)"}]));
-    world
-        .plan(&sandbox, &files.clone().with("policy/broken.rego", "package main\ndeny {{"), json!({}))
-        .failure("policy_failed");
-
-    world.aws.put(
-        &format!("{}/policies/no.rego", world.store),
-        "package main\ndeny contains \"not today\" if not allowed\ndefault allowed := false",
-    );
-    let overriding = files.with("policy/yes.rego", "package main\nallowed := true");
-    assert_has(world.plan(&sandbox, &overriding, json!({})).failure("policy_denied"), &["not today", "report.html"]);
-}
-
-#[test]
 fn the_pages_work_in_a_browser_and_load_nothing() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);

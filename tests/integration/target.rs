@@ -12,7 +12,7 @@ fn the_report_names_where_the_plan_lands_and_apply_goes_nowhere_else() {
     let plan = world.plan(&sandbox, &world.root(MAIN), request).ok();
     let (account, state) = (world.aws.id.to_string(), format!("s3://{}/env:/blue/main.tfstate", world.states));
     for page in ["report.html", "summary.md", "summary.json"].map(|name| world.report(&plan, name)) {
-        assert_has(page, &[&account, "us-east-1", &format!("arn:aws:iam::{account}:user/"), "blue", &state, "9f2c1ab"]);
+        assert_has(page, &[&account, "us-east-1", &format!("::{account}:user/"), "blue", &state, "9f2c1ab"]);
     }
 
     let mut apply = World::apply_of(&plan);

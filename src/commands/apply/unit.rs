@@ -181,7 +181,7 @@ impl<'a> UnitDriver<'_, 'a> {
         let plan = self.parse_plan(fs_err::read(&json)?).await?;
         if with_policies {
             let policies = driver.policies.get_or_try_init(|| Policies::load(driver.job, checkout)).await?;
-            policy_denial = policies::denial(&policies.evaluate(&json).await?);
+            policy_denial = policies::denial(&policies.evaluate(checkout, &json).await?);
         }
         Ok(Box::new(Replanned { plan, base: BaseState::from(&state), schemas, policy_denial }))
     }

@@ -89,7 +89,7 @@ impl Planned {
         }
         let manifest = &self.manifest;
         for unit in manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
-            let findings = policies.evaluate(&checkout.unit_file(&unit.name, "plan.json")).await?;
+            let findings = policies.evaluate(checkout, &checkout.unit_file(&unit.name, "plan.json")).await?;
             self.warnings.extend(in_unit(unit, findings));
         }
         if let Some(name) = &manifest.request.stack {

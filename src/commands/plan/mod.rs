@@ -104,7 +104,7 @@ pub(super) async fn plan_checkout(
     let is_in_aws = job.caller != Caller::CommandLine || request.role_arn.is_some();
     let (planning, policies, aws_identity) = tokio::join!(
         units::plan_all(job, checkout, units, request, purpose),
-        Policies::load(job, checkout),
+        async { if purpose == Purpose::Drift { Ok(Policies::default()) } else { Policies::load(job, checkout).await } },
         OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
     );
     if let Some(key) = progress {

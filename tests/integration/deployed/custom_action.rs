@@ -73,7 +73,7 @@ fn the_custom_action_releases_with_every_option_and_the_least_rights() {
     std::fs::write(&outside, "changed").unwrap();
     assert_eq!(deployment.fire_schedule("infra-stg-drift")["status"], "drifted");
     assert_has(&reviewer.mail()[0], &["stg has drifted"]);
-    let unlock = ["unlock", "none", "--stack", "stg", "--role-arn", &writes, "--function", "infra-apply"];
+    let unlock = ["unlock", "none", "--stack", "infra.stg", "--role-arn", &writes, "--function", "infra-apply"];
     assert_has(guards::fail(deployment.command(binary()).args(unlock)), &["unlock_refused"]);
     let doctor = succeed(deployment.command(binary()).args(["doctor", "--function", "infra-plan"]));
     assert_has(doctor, &["role/people/reads: can be assumed", "parameter/token: can be read", "topic: "]);

@@ -54,7 +54,8 @@ fn a_reviewer_is_told_and_may_reject(deployment: &Deployment, reviewer: &Reviewe
 fn a_release_without_changes_is_recorded(deployment: &Deployment, reviewer: &Reviewer<'_>) {
     let variables = reviewer.approve_all(deployment.release(&saying(deployment, "first"))).succeeded().variables;
     assert_eq!(variables["apply_prod.summary"], "Applied: there was nothing to change.");
-    let status = succeed(deployment.command(binary()).args(["status", "--stack", "prod", "--function", "infra-plan"]));
+    let status =
+        succeed(deployment.command(binary()).args(["status", "--stack", "infra.prod", "--function", "infra-plan"]));
     assert_has(status, &[&variables["plan_prod.run_id"]]);
 }
 

@@ -56,9 +56,10 @@ fn open_finished(release: &str, folder: &Path) {
     assert_has(status.to_string(), &[text(&answers["applied"]["run_id"])]);
     assert_eq!(sandbox.invoke(&json!({"command": "drift", "stack": "stg"})).ok()["status"], "clean");
 
-    let other_root = world.root("").replacing("settings.tf", "main.tfstate", "other.tfstate");
+    let other_root =
+        Files::default().with_folder("other", world.root("").replacing("settings.tf", "main.tf", "other.tf"));
     assert_eq!(
-        world.warning_codes(&world.plan(&sandbox, &other_root, json!({"stack": "stg"})).ok()),
+        world.warning_codes(&world.plan(&sandbox, &other_root, json!({"stack": "stg", "dir": "other"})).ok()),
         ["stack_name_taken"]
     );
 

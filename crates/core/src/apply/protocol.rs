@@ -236,7 +236,7 @@ pub struct StoredStack {
 
 impl StoredStack {
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
-        self.record.as_ref()?.name_taken_by(manifest, self.other_journal.as_deref())
+        self.record.as_ref()?.name_taken_by(manifest)
     }
 }
 

@@ -77,14 +77,11 @@ impl StackRecord {
         }
     }
 
-    /// What to say if `manifest` shares no state with this record. `journal` is that of its last changing run.
-    pub fn name_taken_by(&self, manifest: &Manifest, journal: Option<&Journal>) -> Option<String> {
+    /// What to say if `manifest` shares no state with this record.
+    pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
         let (planned, stack) = (manifest.states(), manifest.request.stack.as_deref()?);
         let (is_same, which) = if self.states.is_empty() || planned.is_empty() {
-            let lineages = journal?.units.values().filter_map(|log| Some(&log.revision.as_ref()?.lineage));
-            let lineages: Vec<_> = lineages.filter(|lineage| !lineage.is_empty()).collect();
-            let mut bases = manifest.units.iter().filter_map(|unit| unit.planned_revision());
-            (lineages.is_empty() || bases.any(|base| lineages.contains(&&base.lineage)), text::list(&self.units, 3))
+            (manifest.unit_names().any(|name| self.units.iter().any(|unit| unit == name)), text::list(&self.units, 3))
         } else {
             (
                 planned.values().any(|state| self.states.values().any(|known| known == state)),
