@@ -3,6 +3,7 @@
 The same inputs give the same bytes.
 """
 
+import io
 import json
 import re
 import subprocess
@@ -66,6 +67,14 @@ def engine_files(engine: Path) -> Files:
     return {f"bin/{engine.name}": engine.read_bytes(), **texts}
 
 
+def conftest_files(prefix: Path) -> Files:
+    """Its libraries' licences run to megabytes, so they go into a zip of their own."""
+    files, licences = from_conda(prefix, ["bin/conftest"]), io.BytesIO()
+    program = files.pop("bin/conftest")
+    write_zip({name.removeprefix("licenses/"): text for name, text in files.items()}, licences)
+    return {"bin/conftest": program, "licenses/conftest.zip": licences.getvalue()}
+
+
 def compressed(content: bytes, zstd: Path) -> bytes:
     return subprocess.run([zstd, "-12"], input=content, check=True, capture_output=True).stdout
 
@@ -98,23 +107,28 @@ def architecture_file(files: Files) -> Files:
     return {f"architecture/{architecture}": b""}
 
 
+def write_zip(files: Files, output: Path | io.BytesIO) -> None:
+    with zipfile.ZipFile(output, "w") as package:
+        for name, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(name)
+            is_program = name == "bootstrap" or name.startswith(("bin/", "lib/", "libexec/"))
+            entry.external_attr = (0o100755 if is_program else 0o100644) << 16
+            package.writestr(entry, content, zipfile.ZIP_DEFLATED, 6)
+
+
 def write(files: Files, output: Path) -> None:
     size = sum(map(len, files.values()))
     if size > LAMBDA_LIMIT:
         sys.exit(f"The package would have {size / 1e6:.0f} MB unzipped, and Lambda allows 250. Use the store's tools/.")
     output.parent.mkdir(exist_ok=True)
-    with zipfile.ZipFile(output, "w") as package:
-        for name, content in sorted(files.items()):
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o100644 if name.startswith(("licenses/", "ssl/")) else 0o100755) << 16
-            package.writestr(entry, content, zipfile.ZIP_DEFLATED, 6)
+    write_zip(files, output)
     print(f"{output}: {output.stat().st_size / 1e6:.0f} MB, {size / 1e6:.0f} MB unzipped")
 
 
 if __name__ == "__main__":
     bootstrap, engine, conftest_prefix, git_prefix, output = (Path(arg).absolute() for arg in sys.argv[1:])
     own = {"bootstrap": bootstrap.read_bytes(), "licenses/tfrelay-and-its-crates.txt": crate_licences()}
-    files = own | engine_files(engine) | git_files(git_prefix.resolve()) | from_conda(conftest_prefix, ["bin/conftest"])
+    files = own | engine_files(engine) | git_files(git_prefix.resolve()) | conftest_files(conftest_prefix)
     files |= architecture_file(files)
     # Lambda has no room for it otherwise. The function unpacks it when there are policies.
     files["libexec/conftest.zst"] = compressed(files.pop("bin/conftest"), git_prefix / "bin/zstd")

@@ -29,7 +29,7 @@ const NO_SUCH_COMMAND: &[(&str, &str)] = &[
     ("fmt", "`tfrelay validate` checks the formatting, and `terraform fmt` mends it"),
     ("import", "write an `import` block, then plan and apply"),
     ("refresh", "`tfrelay drift` shows what has changed outside Terraform"),
-    ("output", "`terraform output` reads the same state"),
+    ("output", "use `tfrelay outputs --stack NAME`"),
     ("state", "`terraform state` works on the same state"),
     ("force-unlock", "use `tfrelay unlock`"),
     ("version", "use `tfrelay --version`"),
