@@ -119,11 +119,11 @@ pub(super) fn refuse_unknown<'a>(
     let Some(field) = given.find(|field| !known.contains_key(*field)) else {
         return Ok(());
     };
-    let nearest = text::nearest(field, known.keys().map(String::as_str)).unwrap_or_default();
-    Err(Code::UnknownField.error(
-        format!("{place} has the unknown field `{}`", text::shorten(field, 100)),
-        format!("Did you mean `{nearest}`?"),
-    ))
+    let fix = match text::nearest(field, known.keys().map(String::as_str)) {
+        Some(nearest) => format!("Did you mean `{nearest}`?"),
+        None => format!("The fields are {}.", text::list(known.keys(), 99)),
+    };
+    Err(Code::UnknownField.error(format!("{place} has the unknown field `{}`", text::shorten(field, 100)), fix))
 }
 
 fn command_named(word: &str) -> Result<Command> {
@@ -179,6 +179,7 @@ mod tests {
             (r#"{"command":"apply","dir":"x"}"#.into(), Code::InvalidRequest, "does not take the field `dir`"),
             (r#"{"command":"apply","run_id":"../x"}"#.into(), Code::InvalidRequest, "run_id"),
             (r#"{"command":"drift","ignore":["a[\"b"]}"#.into(), Code::InvalidRequest, "ignore"),
+            (plan(r#""concurrency":1"#), Code::UnknownField, "The fields are"),
             (plan(r#""varfiles":[]"#), Code::UnknownField, "`var_files`"),
             (plan(r#""dir":"a","dir":"b""#), Code::InvalidRequest, "duplicate field `dir`"),
             (plan(r#""dir":"a/../../b""#), Code::DirOutsideSource, "outside"),
