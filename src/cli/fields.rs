@@ -12,7 +12,7 @@ use crate::{
     error::{Code, Result},
     files,
     request::Request,
-    terraform::parse_hcl,
+    terraform::syntax::Body,
 };
 
 /// The request, and the folder that is its source.
@@ -151,8 +151,13 @@ fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, V
             )
         };
         let content = files::read_text(&file).map_err(|_| invalid("cannot be read"))?;
-        let Some(Value::Object(found)) = parse_hcl(&file, &content) else { return Err(invalid("does not parse")) };
-        settings.extend(found);
+        let body = Body::parse_values(&file, &content).ok_or_else(|| invalid("does not parse"))?;
+        for setting in body.attributes {
+            settings.insert(
+                setting.name.clone(),
+                setting.value().ok_or_else(|| invalid("has a value that is no constant"))?,
+            );
+        }
     }
     Ok(settings)
 }

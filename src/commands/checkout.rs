@@ -51,8 +51,8 @@ impl Checkout {
             if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
         let mut request = stack_file.complete(input.request.clone())?;
         if request.command == Some(Command::Validate) {
-            // Validation needs no values, and no credentials but those that fetch modules.
-            (request.vars, request.var_files, request.workspace) = (None, None, None);
+            // Validation needs no state, and no credentials but those that fetch modules.
+            request.workspace = None;
             request.secrets.iter_mut().for_each(|secrets| {
                 secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"))
             });

@@ -11,7 +11,10 @@ use super::{
     process::{self, Finished, ShutdownSignals},
     state::State,
 };
-use crate::error::{Code, Result};
+use crate::{
+    error::{Code, Result},
+    request::EngineKind,
+};
 
 impl Root<'_> {
     /// Tells the relay the types in use: those of the configuration, and `others`.
@@ -27,10 +30,15 @@ impl Root<'_> {
         self.variables.as_ref().map_or(&[], |variables| &variables.args)
     }
 
-    /// OpenTofu evaluates variables whenever it reads the backend or encrypts.
+    pub(super) fn has_const_variables(&self) -> bool {
+        self.module.variables.values().any(|variable| variable.is_const)
+    }
+
+    /// OpenTofu evaluates variables whenever it reads the backend or a module's source, and Terraform its `const` ones.
     pub(super) fn with_static_variables<'s>(&'s self, args: &[&'s str], operand: Option<&'s str>) -> Vec<&'s str> {
-        let is_tofu = self.engine.kind == crate::request::EngineKind::Tofu;
-        let variables = self.variable_args().iter().filter(|_| is_tofu).map(String::as_str);
+        let reads_no_module = matches!(args.first(), Some(&("workspace" | "force-unlock")));
+        let needs_them = self.engine.kind == EngineKind::Tofu || (self.has_const_variables() && !reads_no_module);
+        let variables = self.variable_args().iter().filter(|_| needs_them).map(String::as_str);
         args.iter().copied().chain(variables).chain(operand).collect()
     }
 
@@ -62,9 +70,9 @@ impl Root<'_> {
                 .filter(|arg| ["-parallelism=", "-lock-timeout="].iter().any(|flag| arg.starts_with(flag))),
         );
         // The plan file holds every other variable.
-        if self.module.variables.values().any(|variable| variable.ephemeral)
-            || self.engine.kind == crate::request::EngineKind::Tofu
-        {
+        let may_be_ephemeral = self.module.variables.values().any(|variable| variable.ephemeral)
+            || (!self.module.is_understood() && self.module.identifiers.contains("ephemeral"));
+        if may_be_ephemeral || self.engine.kind == EngineKind::Tofu {
             command.args(self.variable_args());
         }
         command.arg(plan);
@@ -116,7 +124,9 @@ impl Root<'_> {
         struct Verdict {
             diagnostics: Vec<Diagnostic>,
         }
-        let finished = process::run(self.command(["validate", "-json"]), &self.cx.shutdown).await?;
+        let finished =
+            process::run(self.command(self.with_static_variables(&["validate", "-json"], None)), &self.cx.shutdown)
+                .await?;
         let verdict: Verdict = serde_json::from_slice(&finished.stdout)
             .map_err(|_| self.failure(Code::ValidationFailed, "validate", &finished, ""))?;
         Ok(verdict.diagnostics.into_iter().filter(Diagnostic::is_error).collect())

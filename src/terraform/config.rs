@@ -3,129 +3,156 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::{
-    error::{Code, Result},
-    files,
-    request::EngineKind,
+use super::{
+    programs::{self, ProgramUse},
+    syntax::{Attribute, Body},
 };
+use crate::{error::Result, files, request::EngineKind};
+
+/// A file with none of these words has nothing that tfrelay needs, and is not parsed.
+const KEYWORDS: &[&str] = &["terraform", "variable", "provider", "output", "provisioner", "external", "local_command"];
 
 #[derive(Default)]
 pub struct Variable {
-    pub secret: bool,
+    sensitive: bool,
     pub ephemeral: bool,
-    /// A collection, so that Terraform reads a string given for it as an expression.
+    /// Terraform needs it in every command, since a module's source may use it.
+    pub is_const: bool,
+    /// Terraform reads a string that is given for it as an expression.
     pub structured: bool,
-    pub default: Option<Value>,
+    pub default: Option<Attribute>,
 }
 
 #[derive(Default)]
 pub struct Module {
-    /// `false` if a file did not parse. Terraform then says why, and nothing is concluded from here.
-    pub understood: bool,
+    pub files: Vec<PathBuf>,
+    /// Those that did not parse. If Terraform accepts them, nothing is concluded from what is missing here.
+    pub unread_files: Vec<PathBuf>,
     pub required_versions: Vec<String>,
+    /// The backend's type, or `cloud`.
+    pub backend: Option<String>,
     /// A provider's source as written, and a constraint on its version.
     pub provider_constraints: Vec<(String, String)>,
     pub variables: BTreeMap<String, Variable>,
     pub outputs: Vec<String>,
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
-    pub files: Vec<PathBuf>,
+    pub programs: Vec<ProgramUse>,
     /// Every word in the files: a superset of the types in use, however they are mentioned.
     pub identifiers: HashSet<String>,
 }
 
+/// By local name.
+#[derive(Default)]
+struct Providers {
+    /// A source and a version.
+    required: BTreeMap<String, (Option<String>, Option<String>)>,
+    /// The version in a `provider` block, by name and alias.
+    configured: BTreeMap<(String, Option<String>), String>,
+}
+
+/// In the order in which Terraform reads them: override files come last.
 fn code_files(dir: &Path, engine: EngineKind) -> Vec<PathBuf> {
-    let endings: &[&str] =
-        if engine == EngineKind::Tofu { &[".tf", ".tf.json", ".tofu", ".tofu.json"] } else { &[".tf", ".tf.json"] };
-    let is_read = |name: &str| !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending));
-    files::entries(dir).into_iter().filter(|file| is_read(&files::name(file)) && !file.is_dir()).collect()
+    let is_tofu = engine == EngineKind::Tofu;
+    let is_read = |file: &PathBuf| {
+        let name = files::name(file);
+        let json = if name.ends_with(".json") { ".json" } else { "" };
+        let is_code = match name.trim_end_matches(".json").rsplit_once('.') {
+            Some((stem, "tf")) => !is_tofu || !dir.join(format!("{stem}.tofu{json}")).is_file(),
+            Some((_, "tofu")) => is_tofu,
+            _ => false,
+        };
+        is_code && !name.starts_with('.') && !file.is_dir()
+    };
+    let mut found: Vec<_> = files::entries(dir).into_iter().filter(is_read).collect();
+    found.sort_by_key(|file| is_override(file));
+    found
+}
+
+fn is_override(file: &Path) -> bool {
+    let name = files::name(file);
+    let stem = name.trim_end_matches(".json").rsplit_once('.').map_or("", |(stem, _)| stem);
+    stem == "override" || stem.ends_with("_override")
 }
 
 pub fn has_terraform_files(dir: &Path, engine: EngineKind) -> bool {
     !code_files(dir, engine).is_empty()
 }
 
-/// An HCL or JSON file as JSON. Expressions come out as `${...}` strings.
-pub fn parse(path: &Path, content: &str) -> Option<Value> {
-    if path.extension().is_some_and(|extension| extension == "json") {
-        return serde_json::from_str(content).ok();
-    }
-    on_large_stack(content, || hcl::from_str(content).ok())
-}
-
-/// With the place of everything in the file.
-pub fn parse_body(content: &str) -> Option<hcl::edit::structure::Body> {
-    on_large_stack(content, || content.parse().ok())
-}
-
-/// The parser recurses for each bracket, so it gets a large stack, and no very deep file.
-fn on_large_stack<T: Send>(content: &str, parse: impl FnOnce() -> Option<T> + Send) -> Option<T> {
-    let parser = std::thread::Builder::new().stack_size(256 << 20);
-    let deepest = content.bytes().scan(0i64, |depth, byte| {
-        *depth += i64::from(b"([{".contains(&byte)) - i64::from(b")]}".contains(&byte));
-        Some(*depth)
-    });
-    if deepest.max() > Some(100) {
-        return None;
-    }
-    std::thread::scope(|scope| parser.spawn_scoped(scope, parse).ok()?.join().ok()?)
-}
-
-/// A block that occurs once is an object, and one that repeats is a list of them.
-fn blocks(value: &Value) -> impl Iterator<Item = &serde_json::Map<String, Value>> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_object)
+fn words(content: &str) -> HashSet<String> {
+    static ESCAPE: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern"));
+    let letter = |found: &regex::Captures<'_>| {
+        String::from_iter(u32::from_str_radix(&found[1], 16).ok().and_then(char::from_u32))
+    };
+    let content = ESCAPE.replace_all(content, letter);
+    let words: HashSet<_> = content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
+    words.into_iter().filter(|word| word.len() < 200).map(str::to_owned).collect()
 }
 
 impl Module {
     pub fn read(dir: &Path, engine: EngineKind) -> Result<Self> {
-        let mut module = Self { understood: true, ..Self::default() };
-        let (mut sources, mut constraints) = (BTreeMap::new(), Vec::new());
-        for file in code_files(dir, engine) {
+        let (mut module, mut providers) =
+            (Self { files: code_files(dir, engine), ..Self::default() }, Providers::default());
+        for file in module.files.clone() {
             let content = files::read_text(&file)?;
-            module.files.push(file.clone());
-            let identifiers: HashSet<&str> =
-                content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
-            let declares = ["terraform", "variable", "provider", "output", "removed"]
-                .iter()
-                .any(|word| identifiers.contains(word));
-            module.identifiers.extend(identifiers.into_iter().filter(|word| word.len() < 200).map(str::to_owned));
-            refuse_flattened_link(&file, &content)?;
-            if !declares {
-                continue;
-            }
-            let Some(body) = parse(&file, &content) else {
-                module.understood = false;
-                continue;
-            };
-            let text = |value: Option<&Value>| value?.as_str().map(str::to_owned);
-            for settings in blocks(&body["terraform"]) {
-                module.required_versions.extend(text(settings.get("required_version")));
-                for (name, wanted) in settings.get("required_providers").into_iter().flat_map(blocks).flatten() {
-                    sources.extend(text(wanted.get("source")).map(|source| (name.clone(), source)));
-                    constraints
-                        .extend(text(wanted.get("version").or(Some(wanted))).map(|version| (name.clone(), version)));
+            let words = words(&content);
+            if KEYWORDS.iter().any(|word| words.contains(*word)) {
+                match Body::parse(&file, &content) {
+                    Some(body) => module.add(body, &file, &mut providers),
+                    None => module.unread_files.push(file),
                 }
             }
-            for (name, configured) in blocks(&body["provider"]).flatten() {
-                constraints
-                    .extend(blocks(configured).filter_map(|block| Some((name.clone(), text(block.get("version"))?))));
-            }
-            let provisioned = blocks(&body["removed"]).filter(|block| block.contains_key("provisioner"));
-            let address = |from: String| from.trim_start_matches("${").trim_end_matches('}').to_owned();
-            module.provisioned_on_removal.extend(provisioned.filter_map(|block| text(block.get("from"))).map(address));
-            module.outputs.extend(blocks(&body["output"]).flat_map(|outputs| outputs.keys().cloned()));
-            for (name, declared) in blocks(&body["variable"]).flatten() {
-                blocks(declared).for_each(|block| module.variables.entry(name.clone()).or_default().merge(block));
+            module.identifiers.extend(words);
+        }
+        let source = |name: &String| providers.required.get(name).and_then(|(source, _)| source.clone());
+        let required = providers.required.iter().filter_map(|(name, (_, version))| Some((name, version.as_ref()?)));
+        let versions = required.chain(providers.configured.iter().map(|((name, _), version)| (name, version)));
+        module.provider_constraints =
+            versions.map(|(name, version)| (source(name).unwrap_or(name.clone()), version.clone())).collect();
+        Ok(module)
+    }
+
+    fn add(&mut self, file: Body, path: &Path, providers: &mut Providers) {
+        let versions: Vec<_> = file.blocks("terraform").filter_map(|it| it.body.text("required_version")).collect();
+        if is_override(path) && !versions.is_empty() {
+            self.required_versions.clear();
+        }
+        self.required_versions.extend(versions);
+        self.programs.extend(programs::used_in(&file, path.parent().unwrap_or(path)));
+        for block in file.blocks {
+            let (label, body) = (block.label().to_owned(), block.body);
+            match block.kind.as_str() {
+                "terraform" => {
+                    let backend = body.blocks("backend").map(|backend| backend.label());
+                    let backend = backend.chain(body.blocks("cloud").map(|_| "cloud")).next();
+                    self.backend = backend.map(str::to_owned).or(self.backend.take());
+                    for wanted in body.blocks("required_providers").flat_map(|required| &required.body.attributes) {
+                        let text = |value: Option<serde_json::Value>| Some(value?.as_str()?.to_owned());
+                        let version = text(wanted.member("version").or_else(|| wanted.value()));
+                        providers.required.insert(wanted.name.clone(), (text(wanted.member("source")), version));
+                    }
+                }
+                "provider" => {
+                    providers.configured.extend(body.text("version").map(|it| ((label, body.text("alias")), it)))
+                }
+                "removed" if body.blocks("provisioner").next().is_some() => {
+                    self.provisioned_on_removal.extend(body.attribute("from").map(|from| from.unquoted().to_owned()));
+                }
+                "output" if !self.outputs.contains(&label) => self.outputs.push(label),
+                "variable" => self.variables.entry(label).or_default().merge(body),
+                _ => {}
             }
         }
-        let with_source = |(name, version): (String, String)| (sources.get(&name).cloned().unwrap_or(name), version);
-        module.provider_constraints = constraints.into_iter().map(with_source).collect();
-        Ok(module)
+    }
+
+    pub fn is_understood(&self) -> bool {
+        self.unread_files.is_empty()
     }
 
     /// The modules that `init` has installed under the root module at `dir`.
@@ -149,31 +176,20 @@ impl Module {
 }
 
 impl Variable {
-    fn merge(&mut self, block: &serde_json::Map<String, Value>) {
-        let is_set = |name| block.get(name).is_some_and(|value| *value == true || value == "true");
-        self.ephemeral |= is_set("ephemeral");
-        self.secret |= is_set("sensitive") || self.ephemeral;
-        let is_primitive = |kind: &str| ["string", "number", "bool"].contains(&kind.trim_matches(['$', '{', '}', ' ']));
-        self.structured |= block.get("type").and_then(Value::as_str).is_some_and(|kind| !is_primitive(kind));
-        self.default = block.get("default").cloned().or(self.default.take());
+    pub fn is_secret(&self) -> bool {
+        self.sensitive || self.ephemeral
     }
-}
 
-/// A source action's zip turns a link into a file that holds the link's target.
-fn refuse_flattened_link(file: &Path, content: &str) -> Result<()> {
-    let target = content.trim();
-    if target.is_empty()
-        || target.len() > 1000
-        || target.contains(['\n', '{', '#'])
-        || !file.with_file_name(target).is_file()
-    {
-        return Ok(());
+    /// An override replaces what it sets, and leaves the rest.
+    fn merge(&mut self, body: Body) {
+        self.sensitive = body.flag("sensitive").unwrap_or(self.sensitive);
+        self.ephemeral = body.flag("ephemeral").unwrap_or(self.ephemeral);
+        self.is_const = body.flag("const").unwrap_or(self.is_const);
+        if let Some(kind) = body.attribute("type") {
+            self.structured = !["string", "number", "bool"].contains(&kind.unquoted().trim_matches(['(', ')', ' ']));
+        }
+        self.default = body.attributes.into_iter().find(|it| it.name == "default").or(self.default.take());
     }
-    let name = files::name(file);
-    Err(Code::InvalidSource.error(
-        format!("{name} holds only the path {target}: it was a symbolic link, and zipping flattened it"),
-        "Replace the link with a copy or a module, or make the zip with `zip --symlinks`.",
-    ))
 }
 
 /// `random`, `hashicorp/random` or a full address, as the lock file names it.
@@ -198,4 +214,34 @@ pub fn pinned_version(dir: &Path, tree: &Path, engine: EngineKind) -> Option<Str
     // Words such as `latest` and `min-required` leave the choice to `required_version`.
     Some(line.trim_start_matches('v').to_owned())
         .filter(|version| version.starts_with(|letter: char| letter.is_ascii_digit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_hide_and_override_each_other_as_each_engine_has_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let requiring = |version: &str| format!("terraform {{ required_version = \"{version}\" }}");
+        for (name, content) in [
+            ("versions.tf", requiring("1")),
+            ("versions.tofu", requiring("2")),
+            ("._versions.tf", requiring("3")),
+            ("z.tf", "variable \"v\" {\n type = string\n sensitive = true\n default = 1\n}".into()),
+            ("a_override.tf.json", r#"{"variable": {"v": {"type": "map(any)", "sensitive": false}}}"#.into()),
+        ] {
+            fs_err::write(dir.path().join(name), content).unwrap();
+        }
+        let read = |engine| Module::read(dir.path(), engine).unwrap();
+        assert_eq!(
+            [EngineKind::Terraform, EngineKind::Tofu].map(|engine| read(engine).required_versions),
+            [["1"], ["2"]]
+        );
+        let variable = &read(EngineKind::Terraform).variables["v"];
+        assert_eq!((variable.structured, variable.is_secret(), variable.default.is_some()), (true, false, true));
+
+        fs_err::write(dir.path().join("override.tf"), requiring("4")).unwrap();
+        assert_eq!(read(EngineKind::Terraform).required_versions, ["4"]);
+    }
 }

@@ -146,10 +146,7 @@ impl Root<'_> {
             Setup::WithoutBackend => args.push("-backend=false".into()),
             Setup::Bundle => args.extend(["-backend=false", "-get=false"].map(String::from)),
         }
-        // OpenTofu evaluates variables in backends and module sources.
-        if setup != Setup::WithoutBackend && self.engine.kind == crate::request::EngineKind::Tofu {
-            args.extend(self.variables.iter().flat_map(|variables| variables.args.clone()));
-        }
+        args.extend(self.with_static_variables(&[], None).into_iter().map(str::to_owned));
         args
     }
 
@@ -183,7 +180,7 @@ impl Root<'_> {
 
     /// Terraform does not check a reattached provider's version, so the relay must be sure of it.
     fn why_no_relay(&self, packages: &BTreeMap<String, Package>) -> Option<String> {
-        if self.modules().any(|module| !module.understood) {
+        if self.modules().any(|module| !module.is_understood()) {
             return Some("a module's required providers could not be read".into());
         }
         self.modules().flat_map(|module| &module.provider_constraints).find_map(|(source, constraint)| {

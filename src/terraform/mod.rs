@@ -10,10 +10,12 @@ mod init;
 mod plan;
 mod printed;
 pub mod process;
+mod programs;
 pub mod role;
 mod root;
 mod sensitivity;
 pub mod session;
+pub mod syntax;
 pub mod terragrunt;
 pub mod tools;
 mod variables;
@@ -21,7 +23,7 @@ mod version;
 
 use std::path::PathBuf;
 
-pub use config::{has_terraform_files, parse as parse_hcl};
+pub use config::has_terraform_files;
 pub use init::local_state_refused;
 pub use root::{Root, out_of_time};
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};

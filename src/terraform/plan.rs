@@ -9,6 +9,7 @@ use super::{
     Root,
     diagnostics::{Diagnostic, Messages},
     process::Finished,
+    programs::{self, ProgramUse},
     sensitivity::Sensitivity,
     state::State,
 };
@@ -16,6 +17,7 @@ use crate::{
     change::{Plan, warnings::WarningCode},
     digest,
     error::{Code, Error, Result},
+    files,
     provider::lock_file::LockFile,
     request::{Request, items},
     store::Body,
@@ -94,12 +96,22 @@ impl Root<'_> {
         let partial = (!flags.is_empty()).then(|| {
             WarningCode::PartialPlan.says(format!("extra_arguments narrows the plan, with {}.", text::list(flags, 10)))
         });
+        let unread: Vec<_> =
+            self.modules().flat_map(|module| &module.unread_files).map(|file| files::name(file)).collect();
+        let unread = (!unread.is_empty()).then(|| {
+            WarningCode::UnreadFile.says(format!(
+                "Terraform reads {}, and tfrelay cannot. A sensitive variable that is declared there is masked only by its marks.",
+                text::list(unread, 10)
+            ))
+        });
+        let missing = |it: &ProgramUse| Some((it.owner.clone(), programs::missing(&it.program, &self.dir, &self.env)?));
         let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
         Ok(PlanNotes {
             state: backend.location(),
             uses_aws: backend.is_s3()
                 || providers.keys().any(|name| name.ends_with("/aws") || name.ends_with("/awscc")),
-            warnings: messages.warnings().into_iter().chain(partial).collect(),
+            warnings: messages.warnings().into_iter().chain(partial).chain(unread).collect(),
+            missing_programs: self.modules().flat_map(|module| &module.programs).filter_map(missing).collect(),
             provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
         })
     }

@@ -11,13 +11,13 @@ use std::{
     sync::LazyLock,
 };
 
-use hcl::edit::{
-    Span,
-    structure::{Block, Body},
-};
 use regex::Regex;
 
-use super::{Root, config, diagnostics::Diagnostic};
+use super::{
+    Root, config,
+    diagnostics::Diagnostic,
+    syntax::{Block, Body},
+};
 use crate::{
     change::{Plan, config_address, split_module},
     files,
@@ -77,16 +77,18 @@ impl Sensitivity {
         let mut files = BTreeMap::new();
         for file in root.modules().flat_map(|module| &module.files) {
             let content = files::read_text(file).unwrap_or_default();
-            let body = config::parse_body(&content);
+            let body = Body::parse(file, &content);
             files.insert(file.canonicalize().unwrap_or(file.clone()), (content, body));
         }
         let secret_variables = |module: &config::Module| {
-            Vec::from_iter(module.variables.iter().filter(|(_, it)| it.secret).map(|(name, _)| format!("var.{name}")))
+            Vec::from_iter(
+                module.variables.iter().filter(|(_, it)| it.is_secret()).map(|(name, _)| format!("var.{name}")),
+            )
         };
         let from_secrets = entries(&root.cx.request.secrets).filter_map(|(name, _)| name.strip_prefix("TF_VAR_"));
         let mut seen = secret_variables(&root.module);
         seen.extend(from_secrets.map(|name| format!("var.{name}")));
-        let has_secret_variables = !seen.is_empty() || !root.module.understood;
+        let has_secret_variables = !seen.is_empty() || !root.module.is_understood();
         let mut unseen: Vec<_> = root.children.iter().flat_map(secret_variables).collect();
         match plan {
             Some(plan) => {
@@ -104,17 +106,17 @@ impl Sensitivity {
         let mut definitions = Vec::new();
         for (content, body) in files.values() {
             let Some(body) = body else {
-                // JSON, or a file with a slip in it: anything may be defined from anything.
+                // A file with a slip in it: anything may be defined from anything.
                 unseen
                     .0
                     .extend(["sensitive", "ephemeral"].iter().any(|word| content.contains(word)).then(|| "*".into()));
                 definitions.push(("*".into(), content.as_str()));
                 continue;
             };
-            for block in body.blocks() {
-                let attributes = block.body.attributes().map(|it| (it.key.as_str(), &content[span(it)]));
-                let (label, whole) = (block.labels.first().map_or("", |label| label.as_str()), &content[span(block)]);
-                match block.ident.as_str() {
+            for block in &body.blocks {
+                let attributes = block.body.attributes.iter().map(|it| (it.name.as_str(), it.code.as_str()));
+                let (label, whole) = (block.label(), &content[block.span.clone()]);
+                match block.kind.as_str() {
                     "locals" => definitions.extend(attributes.map(|(key, code)| (format!("local.{key}"), code))),
                     "module" => {
                         let through = |code| if uses_iterator(code) { whole } else { code };
@@ -122,7 +124,8 @@ impl Sensitivity {
                     }
                     "output" => {
                         let names = [format!("module.*.{label}"), "module.*".into()];
-                        let is_marked = block.body.has_attribute("sensitive") || block.body.has_attribute("ephemeral");
+                        let is_marked =
+                            ["sensitive", "ephemeral"].iter().any(|mark| block.body.attribute(mark).is_some());
                         unseen.0.extend(names.iter().filter(|_| is_marked).cloned());
                         definitions.extend(names.map(|name| (name, whole)));
                     }
@@ -165,12 +168,14 @@ impl Sensitivity {
     }
 
     fn has_unseen_value_in_a_message(&self) -> bool {
-        fn messages(body: &Body) -> Vec<Range<usize>> {
-            let own = body.get_attribute("error_message").map(span);
-            body.blocks().flat_map(|block| messages(&block.body)).chain(own).collect()
+        fn uses(body: &Body, names: &Names) -> bool {
+            // In JSON, a condition's block is an attribute here.
+            let mut messages =
+                body.attributes.iter().filter(|it| it.name == "error_message" || it.code.contains("error_message"));
+            messages.any(|it| names.are_used_in(&it.code)) || body.blocks.iter().any(|block| uses(&block.body, names))
         }
         self.files.values().any(|(content, body)| match body {
-            Some(body) => messages(body).into_iter().any(|message| self.unseen.are_used_in(&content[message])),
+            Some(body) => uses(body, &self.unseen),
             None => content.contains("error_message") && self.unseen.are_used_in(content),
         })
     }
@@ -182,10 +187,6 @@ enum Place<'a> {
     Block(&'a str),
 }
 
-fn span(item: &impl Span) -> Range<usize> {
-    item.span().unwrap_or_default()
-}
-
 fn uses_iterator(code: &str) -> bool {
     code.contains(".value") || code.contains(".key")
 }
@@ -193,17 +194,24 @@ fn uses_iterator(code: &str) -> bool {
 fn code_at<'a>(content: &'a str, body: &Body, line: usize) -> Option<Place<'a>> {
     let start: usize = content.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
     let end = content[start..].find('\n').map_or(content.len(), |length| start + length);
-    let is_on_line = |span: Range<usize>| span.start <= end && start < span.end;
-    let inner = |body: &'_ Body| body.blocks().position(|block| is_on_line(span(block)));
-    let outermost = body.blocks().nth(inner(body)?)?;
-    let around: Vec<&Block> =
-        std::iter::successors(Some(outermost), |block| block.body.blocks().nth(inner(&block.body)?)).collect();
-    let Some(attribute) = around.last()?.body.attributes().find(|attribute| is_on_line(span(*attribute))) else {
-        return Some(Place::Block(&content[span(outermost)]));
-    };
-    let code = &content[span(attribute)];
-    let loops = around.iter().filter_map(|block| block.body.get_attribute("for_each")).filter(|_| uses_iterator(code));
-    Some(Place::Attribute(loops.fold(code.to_owned(), |code, each| code + "\n" + &content[span(each)])))
+    // JSON may have a whole file on one line.
+    fn only<T>(mut found: impl Iterator<Item = T>) -> Option<T> {
+        found.next().filter(|_| found.next().is_none())
+    }
+    let is_on_line = |span: &Range<usize>| span.start <= end && start < span.end;
+    let outermost = only(body.blocks.iter().filter(|block| is_on_line(&block.span)))?;
+    let around: Vec<&Block> = std::iter::successors(Some(outermost), |block| {
+        only(block.body.blocks.iter().filter(|it| is_on_line(&it.span)))
+    })
+    .collect();
+    let attributes = around.last()?.body.attributes.iter().filter(|attribute| is_on_line(&attribute.span));
+    let code: Vec<_> = attributes.map(|attribute| attribute.code.as_str()).collect();
+    if code.is_empty() {
+        return Some(Place::Block(&content[outermost.span.clone()]));
+    }
+    let code = code.join("\n");
+    let loops = around.iter().filter_map(|block| block.body.attribute("for_each")).filter(|_| uses_iterator(&code));
+    Some(Place::Attribute(loops.fold(code.clone(), |code, each| code + "\n" + &each.code)))
 }
 
 #[cfg(test)]
@@ -241,7 +249,7 @@ resource "a" "d" {
 
     #[test]
     fn an_error_is_withheld_only_where_a_sensitive_value_reaches() {
-        let files = [("main.tf".into(), (CODE.to_owned(), config::parse_body(CODE)))].into();
+        let files = [("main.tf".into(), (CODE.to_owned(), Body::parse("main.tf".as_ref(), CODE)))].into();
         let sensitivity = Sensitivity::following(files, vec!["var.password".into()], Vec::new());
         let is_withheld = |line: &usize| {
             let range = json!({"filename": "main.tf", "start": {"line": line}});

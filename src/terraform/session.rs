@@ -8,7 +8,7 @@ use super::{
     Context, Root,
     init::Setup,
     state::Outputs,
-    terragrunt::{EngineCall, Wrapper},
+    terragrunt::{EngineCall, Wrapper, joined},
     variables::Variables,
 };
 use crate::error::{Code, Result};
@@ -85,7 +85,7 @@ impl<'a> Session<'a> {
         let (setup, ahead) = purpose.needs();
         if target.tool == Tool::Engine {
             let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
-            root.variables = Some(Variables::gather(&root)?);
+            root.variables = Some(Variables::gather(&root, Vec::new())?);
             root.prepare(setup, &[], ahead).await?;
             return Ok(Self { root, waiting: None });
         }
@@ -103,17 +103,19 @@ impl<'a> Session<'a> {
             let is_init = call.command == "init";
             let mut root = Root::at(cx, &call.dir, call.env.clone(), target.version).await?;
             root.wrapped = true;
+            let (variable_args, args): (_, Vec<_>) =
+                joined(&call.args).into_iter().partition(|arg| arg.starts_with("-var"));
             if !is_init {
-                root.extra_args = call.args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
+                root.extra_args = args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
             }
-            root.variables = Some(Variables::gather(&root)?);
+            root.variables = Some(Variables::gather(&root, variable_args)?);
             match prepared.take() {
                 // Providers see the environment, so they are kept only if Terragrunt left it alone.
                 Some(earlier) if earlier.env == root.env => {
                     root = Root { extra_args: root.extra_args, variables: root.variables, ..earlier }
                 }
                 Some(_) => root.prepare(Setup::Bundle, &[], ahead).await?,
-                None => root.prepare(setup, if is_init { &call.args } else { &[] }, ahead).await?,
+                None => root.prepare(setup, if is_init { &args } else { &[] }, ahead).await?,
             }
             if !is_init {
                 return Ok(Self { root, waiting: Some((wrapper, call)) });

@@ -7,69 +7,96 @@ use std::{
 };
 
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-use super::{Root, config, environment};
+use super::{
+    Root, environment,
+    syntax::{self, Attribute, Body},
+};
 use crate::{
     error::{Code, Error, Result},
     files,
-    request::{entries, items, relative_path},
+    request::{Command, entries, items, relative_path},
     text,
 };
 
+#[derive(Default)]
 pub struct Variables {
-    /// `-var-file` flags, weakest first.
+    /// `-var-file` and `-var` flags, weakest first.
     pub args: Vec<String>,
     missing: Vec<String>,
-    /// The request's `vars`, in a file because a command line can be read by others.
-    _file: tempfile::NamedTempFile,
+    /// The request's `vars`, in files because a command line can be read by others.
+    _files: Vec<NamedTempFile>,
+}
+
+/// A value as somebody gave it.
+enum Given<'a> {
+    Json(&'a Value),
+    /// As `-var` and `TF_VAR_` take it.
+    Text(&'a str),
+    Attribute(&'a Attribute),
 }
 
 impl Variables {
+    /// `wrapper_args` are Terragrunt's `-var` and `-var-file`.
     /// Also teaches the redactor every value given for a secret variable, before anything can print it.
-    pub fn gather(root: &Root<'_>) -> Result<Self> {
-        let cx = root.cx;
+    pub fn gather(root: &Root<'_>, wrapper_args: Vec<String>) -> Result<Self> {
+        let (request, declared) = (&root.cx.request, &root.module.variables);
+        if request.command == Some(Command::Validate) && !root.has_const_variables() {
+            return Ok(Self::default());
+        }
         let named_files =
-            items(&cx.request.var_files).iter().map(|file| var_file(root, file)).collect::<Result<Vec<_>>>()?;
+            items(&request.var_files).iter().map(|file| var_file(root, file)).collect::<Result<Vec<_>>>()?;
+        let wrapper_files =
+            wrapper_args.iter().filter_map(|arg| arg.strip_prefix("-var-file=")).map(|file| root.dir.join(file));
+        let all_files = automatic_files(&root.dir).into_iter().chain(wrapper_files).chain(named_files.iter().cloned());
+        let bodies: Vec<_> = all_files.map(|file| Body::parse_values(&file, &files::read_text(&file).ok()?)).collect();
         let vars = request_vars(root)?;
 
-        let mut given: Vec<(String, Value)> = vars.clone().into_iter().collect();
-        let wrapper_files =
-            root.extra_args.iter().filter_map(|arg| arg.strip_prefix("-var-file=")).map(|file| root.dir.join(file));
-        let mut all_read =
-            root.module.understood && root.extra_args.iter().all(|arg| arg != "-var" && !arg.starts_with("-var="));
-        for file in automatic_files(&root.dir).into_iter().chain(wrapper_files).chain(named_files.iter().cloned()) {
-            match files::read_text(&file).ok().and_then(|content| config::parse(&file, &content)) {
-                Some(Value::Object(values)) => given.extend(values),
-                _ => all_read = false,
+        let in_files = bodies.iter().flatten().flat_map(|body| &body.attributes);
+        let mut given: Vec<_> = in_files.map(|it| (it.name.as_str(), Given::Attribute(it))).collect();
+        given.extend(
+            vars.iter().map(|(name, value)| (name.as_str(), value.as_str().map_or(Given::Json(value), Given::Text))),
+        );
+        let flags = wrapper_args.iter().filter_map(|arg| arg.strip_prefix("-var=")?.split_once('='));
+        given.extend(flags.map(|(name, text)| (name, Given::Text(text))));
+        for (name, variable) in declared {
+            given.extend(
+                environment::get(&root.env, &format!("TF_VAR_{name}")).map(|text| (name.as_str(), Given::Text(text))),
+            );
+            given.extend(variable.default.as_ref().map(|default| (name.as_str(), Given::Attribute(default))));
+        }
+        given.iter().for_each(|(name, value)| learn_if_secret(root, name, value));
+        let given: BTreeSet<_> = given.iter().map(|(name, _)| *name).collect();
+        let all_read = root.module.is_understood() && bodies.iter().all(Option::is_some);
+        let missing = declared.keys().filter(|name| all_read && !given.contains(name.as_str())).cloned().collect();
+
+        let mut variables = Self { args: wrapper_args.clone(), missing, _files: Vec::new() };
+        variables.args.extend(named_files.iter().map(|file| format!("-var-file={}", file.display())));
+        variables.add_request_vars(root, vars)?;
+        Ok(variables)
+    }
+
+    /// A string means what it would with `-var`: itself, or for a collection an expression that Terraform evaluates.
+    fn add_request_vars(&mut self, root: &Root<'_>, vars: BTreeMap<String, Value>) -> Result<()> {
+        let (mut values, mut expressions) = (BTreeMap::new(), String::new());
+        for (name, value) in vars {
+            match (root.module.variables.get(&name), value.as_str()) {
+                (Some(variable), Some(code)) if variable.structured => {
+                    expressions += &format!("{name} = (\n{code}\n)\n")
+                }
+                // It may be declared in a file that tfrelay could not read.
+                (None, Some(text)) => self.args.push(format!("-var={name}={text}")),
+                _ => drop(values.insert(name, value)),
             }
         }
-        for (name, variable) in &root.module.variables {
-            if let Some(text) = environment::get(&root.env, &format!("TF_VAR_{name}")) {
-                given.push((
-                    name.clone(),
-                    variable.structured.then(|| expression(text)).flatten().unwrap_or_else(|| text.into()),
-                ));
-            }
-            given.extend(variable.default.clone().map(|value| (name.clone(), value)));
+        for (ending, content) in [(".tfvars.json", serde_json::json!(values).to_string()), (".tfvars", expressions)] {
+            let mut file = tempfile::Builder::new().prefix("vars").suffix(ending).tempfile_in(&root.cx.tmp)?;
+            file.write_all(content.as_bytes())?;
+            self.args.push(format!("-var-file={}", file.path().display()));
+            self._files.push(file);
         }
-
-        let is_secret = |name: &String| {
-            root.module.variables.get(name).is_some_and(|variable| variable.secret)
-                || entries(&cx.request.secrets).any(|(given, _)| given.strip_prefix("TF_VAR_") == Some(name))
-        };
-        given.iter().filter(|(name, _)| is_secret(name)).for_each(|(_, value)| cx.log.secrets().learn_json(value));
-        let given: BTreeSet<&String> = given.iter().map(|(name, _)| name).collect();
-        let missing = root.module.variables.keys().filter(|name| all_read && !given.contains(name)).cloned().collect();
-
-        let mut file = tempfile::Builder::new().suffix(".tfvars.json").tempfile_in(&cx.tmp)?;
-        file.write_all(serde_json::json!(vars).to_string().as_bytes())?;
-        let args = named_files
-            .iter()
-            .map(PathBuf::as_path)
-            .chain([file.path()])
-            .map(|path| format!("-var-file={}", path.display()))
-            .collect();
-        Ok(Self { args, missing, _file: file })
+        Ok(())
     }
 
     pub fn missing_error(&self) -> Option<Error> {
@@ -79,6 +106,25 @@ impl Variables {
                 "Give each in vars, in a file named in var_files, or as TF_VAR_name in env or secrets.",
             )
         })
+    }
+}
+
+fn learn_if_secret(root: &Root<'_>, name: &str, given: &Given<'_>) {
+    let (variable, secrets) = (root.module.variables.get(name), root.cx.log.secrets());
+    let is_fetched = entries(&root.cx.request.secrets).any(|(given, _)| given.strip_prefix("TF_VAR_") == Some(name));
+    if !is_fetched && !variable.is_some_and(|variable| variable.is_secret()) {
+        return;
+    }
+    let (value, code) = match *given {
+        Given::Json(value) => return secrets.learn_json(value),
+        Given::Text(text) if !variable.is_some_and(|variable| variable.structured) => return secrets.learn(text),
+        Given::Text(code) => (syntax::value_of(code), code),
+        Given::Attribute(attribute) => (attribute.value(), attribute.code.as_str()),
+    };
+    match value {
+        Some(value) => secrets.learn_json(&value),
+        // Terraform may make more of it than tfrelay can.
+        None => code.split('"').skip(1).step_by(2).chain([code]).for_each(|text| secrets.learn(text)),
     }
 }
 
@@ -100,7 +146,7 @@ fn request_vars(root: &Root<'_>) -> Result<BTreeMap<String, Value>> {
     let mut vars = BTreeMap::new();
     for (name, value) in entries(&root.cx.request.vars) {
         let declared = root.module.variables.get(name);
-        if declared.is_none() && root.module.understood {
+        if declared.is_none() && root.module.is_understood() {
             // In a tree, a variable may be meant for other units.
             if root.wrapped {
                 continue;
@@ -112,17 +158,9 @@ fn request_vars(root: &Root<'_>) -> Result<BTreeMap<String, Value>> {
                 Code::UnknownVariable.error(format!("vars sets `{name}`, which the root module does not declare"), fix)
             );
         }
-        // As `-var` does, so that a pipeline variable can give a list.
-        let parsed =
-            value.as_str().filter(|_| declared.is_some_and(|variable| variable.structured)).and_then(expression);
-        vars.insert(name.clone(), parsed.unwrap_or_else(|| value.clone()));
+        vars.insert(name.clone(), value.clone());
     }
     Ok(vars)
-}
-
-fn expression(text: &str) -> Option<Value> {
-    let body = config::parse(Path::new("value"), &format!("value = {text}\n"))?;
-    body.get("value").filter(|value| value.is_array() || value.is_object()).cloned()
 }
 
 fn automatic_files(dir: &Path) -> Vec<PathBuf> {

@@ -1,11 +1,13 @@
 //! Real Terragrunt, with this binary as its engine.
 
+mod arguments;
 mod discover;
 mod mocks;
 mod rendered;
 pub mod shim;
 mod wrapper;
 
+pub(super) use arguments::joined;
 pub use discover::{dependencies_of, discover};
 pub use mocks::Mocks;
 pub use rendered::{Rendered, UsedFeatures};

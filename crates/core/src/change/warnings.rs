@@ -16,6 +16,8 @@ pub enum WarningCode {
     UnknownFormat,
     StackNameTaken,
     UnknownAccount,
+    UnreadFile,
+    MissingProgram,
     StatefulDestroy,
     MissingDependency,
     PolicyWarning,
@@ -182,10 +184,20 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
 
 /// Apart from [`of`], since apply must leave them out when it renders a plan of release 0.1.0 again.
 pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warning> {
-    let is_provisioned = |change: &ResourceChange| {
-        let is_named = |from: &String| format!(".{}", config_address(&change.address)).ends_with(&format!(".{from}"));
-        change.action == Action::Delete && notes.provisioned_on_removal.iter().any(is_named)
+    let is_named = |change: &ResourceChange, address: &str| {
+        format!(".{}", config_address(&change.address)).ends_with(&format!(".{address}"))
     };
+    let is_provisioned = |change: &ResourceChange| {
+        change.action == Action::Delete && notes.provisioned_on_removal.iter().any(|from| is_named(change, from))
+    };
+    let will_start = |(owner, _): &&(String, String)| {
+        let starts = |action| {
+            matches!(action, Action::Create | Action::Replace | Action::Delete | Action::Invoke | Action::Read)
+        };
+        plan.changes.iter().any(|change| starts(change.action) && is_named(change, owner))
+    };
+    let missing =
+        notes.missing_programs.iter().filter(will_start).map(|(owner, program)| missing_program(owner, program));
     let runs = |change: &&ResourceChange| {
         is_provisioned(change) || (change.action.touches_infrastructure() && runs_code(&change.kind))
     };
@@ -204,7 +216,18 @@ pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warnin
     let is_check =
         |warning: &Warning| plan.failed_checks.iter().any(|(_, it)| !it.is_empty() && warning.message.ends_with(it));
     let noted = notes.warnings.iter().filter(|warning| !is_check(warning)).cloned();
-    code.into_iter().chain(partial).chain(unknown_format("plan has keys", &plan.unknown_keys)).chain(noted).collect()
+    code.into_iter()
+        .chain(missing)
+        .chain(partial)
+        .chain(unknown_format("plan has keys", &plan.unknown_keys))
+        .chain(noted)
+        .collect()
+}
+
+pub fn missing_program(owner: &str, program: &str) -> Warning {
+    WarningCode::MissingProgram.says(format!(
+        "{owner} starts {program}, which is not installed where the plan ran, so the apply may fail half way. In Lambda, deploy the container image or add a layer."
+    ))
 }
 
 pub fn unknown_format(what: &str, names: &BTreeSet<String>) -> Option<Warning> {

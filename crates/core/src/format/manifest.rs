@@ -3,7 +3,10 @@
 //! A bundle is a zip of `manifest.json`, the tree as plan left it under `src/`, and each unit's
 //! plan under `units/`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -73,6 +76,8 @@ pub struct PlanNotes {
     pub warnings: Vec<Warning>,
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
+    /// An address within its module, and a program that it starts and that is not there.
+    pub missing_programs: BTreeSet<(String, String)>,
 }
 
 /// How a unit is run.

@@ -1,0 +1,261 @@
+//! A file in either of HCL's syntaxes, as blocks and attributes. Expressions stay as they are written.
+
+use std::{ops::Range, path::Path, sync::LazyLock};
+
+use hcl::{
+    edit::{Span, structure},
+    eval::Evaluate,
+};
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::{Value, value::RawValue};
+
+/// The parser recurses for each bracket. Its stack holds this many.
+const MOST_OPEN_BRACKETS: i64 = 2000;
+const STACK_BYTES: usize = 512 << 20;
+
+/// JSON does not tell a block from an attribute. Each is a parent, a block in it, and its number of labels.
+const JSON_BLOCKS: &[(&str, &str, usize)] = &[
+    ("file", "terraform", 0),
+    ("file", "variable", 1),
+    ("file", "output", 1),
+    ("file", "locals", 0),
+    ("file", "provider", 1),
+    ("file", "module", 1),
+    ("file", "resource", 2),
+    ("file", "data", 2),
+    ("file", "removed", 0),
+    ("file", "dependency", 1),
+    ("file", "dependencies", 0),
+    ("terraform", "required_providers", 0),
+    ("terraform", "backend", 1),
+    ("terraform", "cloud", 0),
+    ("resource", "provisioner", 1),
+    ("removed", "provisioner", 1),
+];
+
+#[derive(Default)]
+pub struct Body {
+    pub attributes: Vec<Attribute>,
+    pub blocks: Vec<Block>,
+}
+
+pub struct Block {
+    pub kind: String,
+    pub labels: Vec<String>,
+    pub body: Body,
+    /// In bytes of the file.
+    pub span: Range<usize>,
+}
+
+pub struct Attribute {
+    pub name: String,
+    pub code: String,
+    pub span: Range<usize>,
+    is_json: bool,
+}
+
+impl Body {
+    /// A file of code. `None` if it does not parse.
+    pub fn parse(path: &Path, content: &str) -> Option<Self> {
+        Self::parse_in("file", path, content)
+    }
+
+    /// A file of values, in which nothing is a block.
+    pub fn parse_values(path: &Path, content: &str) -> Option<Self> {
+        Self::parse_in("values", path, content)
+    }
+
+    fn parse_in(parent: &str, path: &Path, content: &str) -> Option<Self> {
+        static LONG_NUMBER: LazyLock<regex::Regex> =
+            LazyLock::new(|| regex::Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
+        if path.extension().is_some_and(|extension| extension == "json") {
+            return Self::of_json(parent, serde_json::from_str(content).ok()?, content);
+        }
+        on_large_stack(content, || {
+            // Terraform's numbers have any size, and the parser's do not. Only their places matter here.
+            let with_small_numbers =
+                || LONG_NUMBER.replace_all(content, |found: &regex::Captures<'_>| "0".repeat(found[0].len()));
+            Some(Self::of_native(&content.parse().or_else(|_| with_small_numbers().parse()).ok()?, content))
+        })
+    }
+
+    fn of_native(body: &structure::Body, content: &str) -> Self {
+        let attribute = |found: &structure::Attribute| {
+            let span = found.span().unwrap_or_default();
+            let code = content[span.clone()].split_once('=').map_or("", |(_, code)| code.trim()).to_owned();
+            Attribute { name: found.key.as_str().to_owned(), code, span, is_json: false }
+        };
+        let block = |found: &structure::Block| Block {
+            kind: found.ident.as_str().to_owned(),
+            labels: found.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+            body: Self::of_native(&found.body, content),
+            span: found.span().unwrap_or_default(),
+        };
+        Self { attributes: body.attributes().map(attribute).collect(), blocks: body.blocks().map(block).collect() }
+    }
+
+    fn of_json(parent: &str, json: &RawValue, content: &str) -> Option<Self> {
+        let span = |part: &RawValue| {
+            let start = part.get().as_ptr().addr() - content.as_ptr().addr();
+            start..start + part.get().len()
+        };
+        let mut body = Self::default();
+        for (name, value) in members(json)?.into_iter().filter(|(name, _)| name != "//") {
+            let Some((.., labels)) = JSON_BLOCKS.iter().find(|known| (known.0, known.1) == (parent, &name)) else {
+                body.attributes.push(Attribute {
+                    name,
+                    code: value.get().to_owned(),
+                    span: span(value),
+                    is_json: true,
+                });
+                continue;
+            };
+            let mut found = vec![(Vec::new(), value)];
+            for _ in 0..*labels {
+                let mut below = Vec::new();
+                for (labels, value) in found {
+                    let named = members(value)?.into_iter().filter(|(label, _)| label != "//");
+                    below.extend(named.map(|(label, value)| ([&labels[..], &[label]].concat(), value)));
+                }
+                found = below;
+            }
+            for (labels, value) in found {
+                for each in items(value) {
+                    let inner = Self::of_json(&name, each, content)?;
+                    body.blocks.push(Block {
+                        kind: name.clone(),
+                        labels: labels.clone(),
+                        body: inner,
+                        span: span(each),
+                    });
+                }
+            }
+        }
+        Some(body)
+    }
+
+    pub fn blocks<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Block> {
+        self.blocks.iter().filter(move |block| block.kind == kind)
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(self.attribute(name)?.value()?.as_str()?.to_owned())
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.attribute(name)?.value().map(|value| value == true || value == "true")
+    }
+}
+
+impl Block {
+    pub fn label(&self) -> &str {
+        self.labels.first().map_or("", String::as_str)
+    }
+}
+
+impl Attribute {
+    /// `None` unless it is a constant.
+    pub fn value(&self) -> Option<Value> {
+        if self.is_json { serde_json::from_str(&self.code).ok() } else { value_of(&self.code) }
+    }
+
+    /// Of a type or an address, which JSON has to quote.
+    pub fn unquoted(&self) -> &str {
+        self.code.trim_matches('"')
+    }
+
+    /// The value of one key of an object whose other keys need not be constants.
+    pub fn member(&self, key: &str) -> Option<Value> {
+        if self.is_json {
+            return self.value()?.get(key).cloned();
+        }
+        on_large_stack(&self.code, || {
+            let hcl::Expression::Object(object) = expression(&self.code)? else { return None };
+            let (_, found) = object.iter().find(|(name, _)| name.to_string().trim_matches('"') == key)?;
+            evaluated(found)
+        })
+    }
+}
+
+/// `None` unless `code` is an expression with a constant value.
+pub fn value_of(code: &str) -> Option<Value> {
+    on_large_stack(code, || evaluated(&expression(code)?))
+}
+
+fn expression(code: &str) -> Option<hcl::Expression> {
+    let mut body: structure::Body = format!("value = {code}\n").parse().ok()?;
+    Some(body.remove_attribute("value")?.value.into())
+}
+
+fn evaluated(expression: &hcl::Expression) -> Option<Value> {
+    serde_json::to_value(expression.evaluate(&hcl::eval::Context::new()).ok()?).ok()
+}
+
+fn on_large_stack<T: Send>(content: &str, parse: impl FnOnce() -> Option<T> + Send) -> Option<T> {
+    let open = content.bytes().scan(0, |open: &mut i64, byte| {
+        *open = (*open + i64::from(b"([{".contains(&byte)) - i64::from(b")]}".contains(&byte))).max(0);
+        Some(*open)
+    });
+    if open.max() > Some(MOST_OPEN_BRACKETS) {
+        return None;
+    }
+    let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
+    std::thread::scope(|scope| parser.spawn_scoped(scope, parse).ok()?.join().ok()?)
+}
+
+/// One thing may stand for a list of them.
+fn items(json: &RawValue) -> Vec<&RawValue> {
+    serde_json::from_str::<Option<Vec<_>>>(json.get()).map_or_else(|_| vec![json], Option::unwrap_or_default)
+}
+
+/// Of an object, or of a list of objects. A key may repeat, as a block's does.
+fn members(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    struct Members;
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de RawValue)>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    let each = items(json)
+        .into_iter()
+        .map(|item| serde_json::Deserializer::from_str(item.get()).deserialize_map(Members).ok());
+    each.collect::<Option<Vec<_>>>().map(|all| all.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn whatever_terraform_accepts_parses() {
+        let comments = "# (see [a\n".repeat(101);
+        let deep = format!("{}1{}", "[".repeat(300), "]".repeat(300));
+        for code in
+            [r#"{ 443 = "https", true = 1, a = 1, a = 2 }"#, "1180591620717411303425", "provider::a::b(1)", &deep]
+        {
+            let content = format!("{comments}locals {{\n a = {code} # why\n}}\nvariable \"v\" {{ type = list(any) }}");
+            let body = Body::parse(Path::new("main.tf"), &content).unwrap();
+            assert_eq!((&*body.blocks[0].body.attributes[0].code, body.blocks[1].label()), (code, "v"));
+        }
+    }
+
+    #[test]
+    fn json_blocks_may_repeat_and_come_in_lists() {
+        let content = r#"{"//": "a note", "variable": {"a": {"default": {"variable": 1}}}, "variable": [{"b": [{}]}, {"//": "c"}]}"#;
+        let body = Body::parse(Path::new("main.tf.json"), content).unwrap();
+        assert_eq!(body.blocks("variable").map(Block::label).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(body.blocks[0].body.attribute("default").unwrap().value(), Some(json!({"variable": 1})));
+    }
+}
