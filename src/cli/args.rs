@@ -67,11 +67,19 @@ pub enum Action {
         /// Plan to destroy everything
         #[arg(long)]
         destroy: bool,
+        /// Plan only to accept into the state what has changed outside Terraform
+        #[arg(long)]
+        refresh_only: bool,
+        /// With false, plan from the state alone
+        #[arg(long, value_name = "BOOL")]
+        refresh: Option<String>,
         /// What a deferred unit may do: within_preview or non_destructive
         #[arg(long, value_name = "RULE")]
         deferred: Option<String>,
         #[command(flatten)]
         guards: GuardArgs,
+        #[command(flatten)]
+        controls: ControlArgs,
     },
     /// Apply a stored plan; asks first, unless given both the run and its digest
     Apply {
@@ -100,6 +108,8 @@ pub enum Action {
         output_variable: Vec<String>,
         #[command(flatten)]
         guards: GuardArgs,
+        #[command(flatten)]
+        controls: ControlArgs,
     },
     /// Check a stack's last applied source, or a folder, for drift
     Drift {
@@ -113,6 +123,8 @@ pub enum Action {
         /// When the schedule fired; a repeat of the same time gets the first answer
         #[arg(long, value_name = "TIME")]
         scheduled_time: Option<String>,
+        #[command(flatten)]
+        controls: ControlArgs,
     },
     /// Check formatting and validity, with no backend and no credentials
     Validate {
@@ -235,7 +247,10 @@ pub struct InputArgs {
     /// A backend setting, or a file of them relative to DIR
     #[arg(long, value_name = "NAME=VALUE|FILE")]
     pub backend_config: Vec<String>,
-    /// The workspace
+    /// A file of backend settings in the source, relative to DIR
+    #[arg(long, value_name = "FILE")]
+    pub backend_config_file: Vec<String>,
+    /// The workspace [default: the one that is selected in DIR]
     #[arg(long, value_name = "NAME", env = "TF_WORKSPACE")]
     pub workspace: Option<String>,
     /// Plan only this resource and what it needs
@@ -254,6 +269,19 @@ pub struct GuardArgs {
     /// Refuse to destroy more resources than this
     #[arg(long, value_name = "N")]
     pub max_destroy: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct ControlArgs {
+    /// How many operations Terraform runs at once
+    #[arg(long, value_name = "N")]
+    pub parallelism: Option<usize>,
+    /// How long an apply waits for the state's lock, such as 5m
+    #[arg(long, value_name = "DURATION")]
+    pub lock_timeout: Option<String>,
+    /// Keep Terraform's own log, which is not redacted, under the store's private/
+    #[arg(long, value_name = "LEVEL", env = "TF_LOG")]
+    pub log_level: Option<String>,
 }
 
 #[derive(Args)]

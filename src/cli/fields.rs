@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::{
-    args::{Action, GuardArgs, InputArgs, SourceArgs},
+    args::{Action, ControlArgs, GuardArgs, InputArgs, SourceArgs},
     locate,
 };
 use crate::{
     error::{Code, Result},
     files,
-    request::Request,
+    request::{LogLevel, Request},
+    settings::variable,
     terraform::syntax::Body,
 };
 
@@ -46,9 +47,10 @@ impl Action {
     /// The request's fields, but for where the source is. Flags that were not given are left out.
     fn fields(&self) -> Result<Map<String, Value>> {
         let parts = match self {
-            Self::Plan { source, inputs, replace, destroy, deferred, guards } => {
+            Self::Plan { source, inputs, replace, destroy, refresh_only, refresh, deferred, guards, controls } => {
                 let own = json!({"command": "plan", "replace": replace, "destroy": destroy.then_some(true), "deferred": deferred});
-                vec![own, source.fields()?, inputs.fields(source)?, guards.fields()]
+                let refreshing = json!({"refresh_only": refresh_only.then_some(true), "refresh": refresh});
+                vec![own, refreshing, source.fields()?, inputs.fields(source)?, guards.fields(), controls.fields()]
             }
             Self::Apply {
                 run,
@@ -60,19 +62,22 @@ impl Action {
                 allow_other_region,
                 output_variable,
                 guards,
+                controls,
             } => {
                 vec![
                     json!({"command": "apply", "run_id": run.id(), "digest": digest, "has_changes": has_changes, "role_arn": role_arn, "runner": runner}),
                     json!({"output_variables": output_variable, "allow_other_account": allow_other_account.then_some(true),
                         "allow_other_region": allow_other_region.then_some(true)}),
                     guards.fields(),
+                    controls.fields(),
                 ]
             }
-            Self::Drift { source, inputs, ignore, scheduled_time } => {
+            Self::Drift { source, inputs, ignore, scheduled_time, controls } => {
                 vec![
                     json!({"command": "drift", "ignore": ignore, "scheduled_time": scheduled_time}),
                     source.fields()?,
                     inputs.fields(source)?,
+                    controls.fields(),
                 ]
             }
             Self::Validate { source } => vec![json!({"command": "validate"}), source.fields()?],
@@ -114,7 +119,7 @@ impl InputArgs {
     fn fields(&self, source: &SourceArgs) -> Result<Value> {
         Ok(
             json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
-            "commit": self.commit, "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
+            "backend_config_files": self.backend_config_file, "commit": self.commit, "workspace": self.workspace, "targets": self.target, "role_arn": self.role_arn}),
         )
     }
 }
@@ -122,6 +127,20 @@ impl InputArgs {
 impl GuardArgs {
     fn fields(&self) -> Value {
         json!({"protect": self.protect, "max_destroy": self.max_destroy})
+    }
+}
+
+impl ControlArgs {
+    fn fields(&self) -> Value {
+        // Terraform takes any other value of TF_LOG for the most detailed level.
+        let is_level =
+            |level: &&str| level.trim().parse::<LogLevel>().is_ok() || variable("TF_LOG").as_deref() != Some(level);
+        let level = self
+            .log_level
+            .as_deref()
+            .filter(|level| !level.is_empty())
+            .map(|it| Some(it).filter(is_level).unwrap_or("trace"));
+        json!({"parallelism": self.parallelism, "lock_timeout": self.lock_timeout, "log_level": level})
     }
 }
 

@@ -18,7 +18,6 @@ const NOT_TAKEN: &[(&str, &str)] = &[
     ("out", "every plan is stored, and `tfrelay apply` takes the last one"),
     ("input", "Terraform never asks for input here"),
     ("lock", "a plan never takes the lock, and an apply always does"),
-    ("refresh-only", "`tfrelay drift` shows what has changed outside Terraform"),
     ("upgrade", "the committed lock file decides. Run `terraform init -upgrade`, and commit it"),
 ];
 
@@ -28,7 +27,7 @@ const NO_SUCH_COMMAND: &[(&str, &str)] = &[
     ("init", "`tfrelay plan` does that itself"),
     ("fmt", "`tfrelay validate` checks the formatting, and `terraform fmt` mends it"),
     ("import", "write an `import` block, then plan and apply"),
-    ("refresh", "`tfrelay drift` shows what has changed outside Terraform"),
+    ("refresh", "use `tfrelay plan --refresh-only`, then `tfrelay apply`"),
     ("output", "use `tfrelay outputs --stack NAME`"),
     ("state", "`terraform state` works on the same state"),
     ("force-unlock", "use `tfrelay unlock`"),

@@ -10,26 +10,31 @@ use tfrelay_core::{
     identity::AwsIdentity,
 };
 
-use super::{Caller, JobContext, JobInput, discover, source::Source, work_dir::LockedDir};
+use super::{Caller, JobContext, JobInput, discover, flattened_links, source::Source, work_dir::LockedDir};
 use crate::{
     aws::roles,
-    change::Plan,
+    change::{
+        Plan,
+        warnings::{Warning, WarningCode},
+    },
     digest,
     error::{Code, Result},
+    files,
     request::{Command, Request, StackFile},
     store::{
-        PrivateFiles,
-        layout::FunctionKind,
         pack::{Contents, pack},
         unpack::{Origin, read_entry, unpack},
     },
     task::blocking,
     terraform::{Context, environment, terragrunt::UsedFeatures},
+    text,
 };
 
 pub struct Checkout {
     pub cx: Context,
     pub folder: LockedDir,
+    /// About the source and the surroundings, and no one unit.
+    pub warnings: Vec<Warning>,
     used_features: OnceCell<UsedFeatures>,
 }
 
@@ -45,6 +50,9 @@ impl Checkout {
         let (zip, tree) = (context.scratch.path("source.zip"), context.scratch.path("src"));
         source.fetch(context.job, &zip).await?;
         unpack_off_thread(&zip, &tree, Origin::Source).await?;
+        let state_home = if let Source::Folder(home) = source { Some(home) } else { None };
+        let (top, is_work_tree) = (tree.clone(), state_home.as_ref().is_some_and(|home| home.join(".git").exists()));
+        let mut warnings = blocking(move || flattened_links::restore(&top, is_work_tree)).await?;
 
         let stack_file = tree.join(StackFile::NAME);
         let stack_file =
@@ -58,12 +66,24 @@ impl Checkout {
             });
         }
         discover::tool_of_dir(&tree, &request)?;
+        let dir = tree.join(request.dir());
+        flattened_links::refuse_broken(&dir)?;
+        if request.workspace.is_none() && request.command != Some(Command::Validate) {
+            // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
+            let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(request.dir()));
+            let selected = files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
+            request.workspace =
+                Some(selected.trim().to_owned()).filter(|name| !["", "default"].contains(&name.as_str()));
+            request = request.normalised()?;
+        }
+        warnings.extend(remove_working_files(&tree, &dir)?);
 
         let folder =
             LockedDir::take(context.job, &LockedDir::path_for(&context.job.settings.work_dir, &request)).await?;
         fs_err::rename(&tree, folder.path.join("src"))?;
-        let state_home = if let Source::Folder(home) = source { Some(home) } else { None };
-        Self::new(context, folder, request, state_home).await
+        let mut checkout = Self::new(context, folder, request, state_home).await?;
+        checkout.warnings.extend(warnings);
+        Ok(checkout)
     }
 
     /// `request` is the manifest's, with what this job may change about it.
@@ -98,16 +118,15 @@ impl Checkout {
             env,
             aws,
             _role_renewal: role_renewal,
-            private_files: PrivateFiles {
-                store: job.store.clone(),
-                prefix: FunctionKind::of(context.command).private_files(&job.id),
-            },
+            private_files: context.private_files(),
             tools: job.tools(),
             providers: context.providers.clone(),
             shutdown: job.budget.shutdown.clone(),
             log: job.log.clone(),
         };
-        Ok(Self { cx, folder, used_features: OnceCell::new() })
+        let warnings = Vec::from_iter(environment::ignored_settings(&cx.request));
+        warnings.iter().for_each(|warning| job.log.say(&warning.message));
+        Ok(Self { cx, folder, warnings, used_features: OnceCell::new() })
     }
 
     /// Whatever AWS does not tell is left open, and the log says why.
@@ -138,8 +157,8 @@ impl Checkout {
     pub fn plan_of(&self, unit: &Unit) -> Result<Plan> {
         let parsed = || Plan::parse(&fs_err::read(self.unit_file(&unit.name, "plan.json"))?, self.cx.log.secrets());
         Ok(match &unit.plan_kind {
-            PlanKind::Saved(_) => parsed()?,
-            PlanKind::Previewed { stand_ins, .. } => parsed()?.without(stand_ins),
+            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.request),
+            PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.request).without(stand_ins),
             PlanKind::Unseen { .. } => Plan::default(),
         })
     }
@@ -153,6 +172,26 @@ impl Checkout {
         let (folder, to) = (self.folder.path.clone(), to.to_owned());
         blocking(move || pack(&folder, Contents::Bundle, &[], &to)).await
     }
+}
+
+/// A zip of somebody's folder may hold what their last `init` left: its backend, its workspace and its modules.
+fn remove_working_files(tree: &Path, dir: &Path) -> Result<Option<Warning>> {
+    let mut found = Vec::new();
+    for entry in files::walk(dir).build() {
+        let path = entry.map_err(files::walk_error)?.into_path();
+        let is_new = |path: &PathBuf| found.last().is_none_or(|last| !path.starts_with(last));
+        if (path.ends_with(".terraform") || path.ends_with(".terragrunt-cache")) && path.is_dir() && is_new(&path) {
+            found.push(path);
+        }
+    }
+    found.iter().try_for_each(fs_err::remove_dir_all)?;
+    let names = found.iter().map(|path| path.strip_prefix(tree).unwrap_or(path).to_string_lossy());
+    Ok((!found.is_empty()).then(|| {
+        WarningCode::IgnoredSetting.says(format!(
+            "The source holds {}. Only the workspace that is selected in dir was taken from there.",
+            text::list(names, 10)
+        ))
+    }))
 }
 
 pub async fn unpack_off_thread(zip: &Path, into: &Path, origin: Origin) -> Result<()> {

@@ -6,6 +6,7 @@ mod checkout;
 mod discover;
 mod doctor;
 mod drift;
+mod flattened_links;
 mod index;
 mod order;
 mod outputs;
@@ -38,7 +39,7 @@ use crate::{
     report::summary::Summary,
     request::{Command, Request},
     settings::Settings,
-    store::{Store, layout},
+    store::{Body, PrivateFiles, Store, layout},
     task::on_own_thread,
     terraform::{
         environment::{self, Env, Place},
@@ -92,6 +93,24 @@ impl<'a> JobContext<'a> {
             &job.log,
         );
         Ok(Self { job, command, scratch, providers })
+    }
+
+    fn private_files(&self) -> PrivateFiles {
+        let prefix = layout::FunctionKind::of(self.command).private_files(&self.job.id);
+        PrivateFiles { store: self.job.store.clone(), prefix }
+    }
+
+    /// Says where it is, if there is one.
+    async fn keep_terraform_log(&self) -> Option<String> {
+        let (file, place) =
+            (Some(self.scratch.tmp().join(environment::LOG_FILE)).filter(|file| file.exists())?, self.private_files());
+        let note = match self.job.budget.with_cleanup_timeout(place.put(environment::LOG_FILE, Body::File(&file))).await
+        {
+            Ok(location) => format!("Terraform's log is at {location}"),
+            Err(error) => format!("Terraform's log could not be kept: {}", error.cause),
+        };
+        self.job.log.say(&note);
+        Some(note)
     }
 
     async fn environment(&self, request: &Request) -> Result<(Env, Aws, Option<Renewal>)> {
@@ -172,6 +191,12 @@ impl Job {
             }
         };
         drop(ahead);
+        let result = match (result, context.keep_terraform_log().await) {
+            (Ok(answer), note) => {
+                Ok(Answer { details: answer.details.iter().cloned().chain(note).collect(), ..answer })
+            }
+            (Err(error), note) => Err(error.noting(note)),
+        };
         self.budget.shutdown.stop.run_until_cancelled(context.providers.finish_uploads(&purpose)).await;
         result
     }

@@ -56,7 +56,14 @@ async fn of_stack(job: &Job, stack: &str) -> Result<Answer> {
             Err(error) if error.code == Code::RunNotFound && record.ending.as_deref() == Some("applied") => {
                 Outcome { run_id: record.run_id, ..Outcome::bare(Status::Applied, &details[0]) }
             }
-            answer => answer?.outcome,
+            Ok(answer) => answer.outcome,
+            Err(error) => {
+                let report = job.store.link(&layout::report(&record.run_id, "report.html")).await;
+                let good =
+                    record.last_good.map_or("none on record".into(), |(run, at)| format!("run {run}, begun {at:.0}"));
+                details.extend([format!("Report: {report}"), format!("Last good apply: {good}")]);
+                return Err(error.noting(details.join("\n")));
+            }
         },
         (None, None) => return Err(stack::unknown(job, stack).await),
     };

@@ -1,6 +1,7 @@
 //! A folder as a reproducible zip or tar.
 
 use std::{
+    collections::BTreeSet,
     io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -50,8 +51,17 @@ pub fn pack(root: &Path, contents: Contents, left_out: &[PathBuf], to: &Path) ->
 
     // Listed first, so that a folder past the limits is refused before anything is read.
     let (mut entries, mut bytes) = (Vec::new(), 0);
-    for entry in walk.build().skip(1) {
-        let path = entry.map_err(files::walk_error)?.into_path();
+    let mut paths = BTreeSet::new();
+    for entry in walk.build() {
+        let entry = entry.map_err(files::walk_error)?;
+        let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
+        let loaded = (is_dir && contents == Contents::Source).then(|| loaded_by_terraform(entry.path()));
+        paths.extend(loaded.into_iter().flatten().chain(Some(entry.into_path()).filter(|path| path != root)));
+        if contents != Contents::Bundle && paths.len() > MOST_ENTRIES {
+            break;
+        }
+    }
+    for path in paths {
         let found = fs_err::symlink_metadata(&path)?;
         bytes += found.len();
         entries.push((path, found.file_type(), found.permissions().mode(), found.len()));
@@ -81,6 +91,15 @@ pub fn pack(root: &Path, contents: Contents, left_out: &[PathBuf], to: &Path) ->
         }
     }
     Ok(zip.finish().map_err(zip_error)?.flush()?)
+}
+
+/// Terraform reads these whatever `.terraformignore` says, and a plan without one could destroy.
+fn loaded_by_terraform(dir: &Path) -> Vec<PathBuf> {
+    const ENDINGS: &[&str] =
+        &[".tf", ".tofu", ".auto.tfvars", "terraform.tfvars", ".terraform.lock.hcl", "terragrunt.hcl"];
+    let is_loaded =
+        |file: &PathBuf| ENDINGS.iter().any(|ending| files::name(file).trim_end_matches(".json").ends_with(ending));
+    files::entries(dir).into_iter().filter(|file| is_loaded(file) && file.is_file()).collect()
 }
 
 /// A small zip of the given files.

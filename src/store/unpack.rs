@@ -111,8 +111,8 @@ fn write_file(entry: &mut impl Read, size: u64, mode: Option<u32>, path: &Path) 
     if start.len() as u64 + rest != size {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "its size is not the declared one"));
     }
-    // Windows records no modes, so there a script is known by its first line.
-    let executable = mode.map_or(start == b"#!", |mode| mode & 0o111 != 0);
+    // Many a zip has lost its modes, so a script is known by its first line too.
+    let executable = start == b"#!" || mode.is_some_and(|mode| mode & 0o111 != 0);
     file.set_permissions(std::fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
 }
 

@@ -1,6 +1,10 @@
 //! The one owner of what children find in their environment.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    path::Path,
+};
 
 use aws_config::{
     meta::region::ProvideRegion,
@@ -16,11 +20,14 @@ use super::{
 };
 use crate::{
     aws::{self, Aws},
+    change::warnings::{Warning, WarningCode},
     child::JOB_MARK,
     error::Result,
     log::Log,
     redact::Secrets,
-    request::{Request, entries},
+    request::{Command, LogLevel, Request, entries},
+    settings::variable,
+    text,
 };
 
 pub type Env = BTreeMap<OsString, OsString>;
@@ -29,6 +36,9 @@ pub type Env = BTreeMap<OsString, OsString>;
 const LAMBDA_ONLY: &[&str] = &["AWS_LAMBDA_RUNTIME_API", "_HANDLER", "_X_AMZN_TRACE_ID"];
 /// Whoever starts tfrelay may set these, though a request may not.
 const DEPLOYERS_OWN: &[&str] = &["TF_CLI_CONFIG_FILE", "LD_LIBRARY_PATH"];
+
+/// In the job's temporary folder, if the request has a `log_level`.
+pub const LOG_FILE: &str = "terraform.log";
 
 pub struct Place<'a> {
     pub job_id: &'a str,
@@ -67,6 +77,10 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -
     set(&mut env, "TF_IN_AUTOMATION", "1");
     set(&mut env, "TF_INPUT", "0");
     set(&mut env, "CHECKPOINT_DISABLE", "1");
+    if let Some(level) = request.log_level.filter(|level| *level != LogLevel::Off) {
+        set(&mut env, "TF_LOG", <&str>::from(level));
+        set(&mut env, "TF_LOG_PATH", place.tmp.join(LOG_FILE));
+    }
     if let Some(home) = place.home {
         set(&mut env, "HOME", home);
     }
@@ -75,6 +89,25 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -
     set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
     git::configure(&mut env, secrets, place.home.is_some());
     Ok((env, identity, renewal))
+}
+
+/// What would steer Terraform by hand, and does not reach it here.
+pub fn ignored_settings(request: &Request) -> Option<Warning> {
+    let is_used = |name: &str| match name {
+        "TF_LOG" => request.log_level.is_some(),
+        "TF_WORKSPACE" => request.workspace.is_some() || request.command == Some(Command::Validate),
+        _ => DEPLOYERS_OWN.contains(&name) || name.starts_with("TF_PLUGIN_CACHE"),
+    };
+    let names =
+        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| variable(name).is_some());
+    let names: BTreeSet<_> =
+        names.filter(|name| name.starts_with("TF_") && Request::steers_terraform(name) && !is_used(name)).collect();
+    (!names.is_empty()).then(|| {
+        WarningCode::IgnoredSetting.says(format!(
+            "Terraform is not given {}. Use the request's fields, such as parallelism, var_files and log_level.",
+            text::list(names, 10)
+        ))
+    })
 }
 
 /// A request's `env` and `secrets` can give Terraform other credentials than tfrelay has.

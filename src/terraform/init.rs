@@ -1,6 +1,9 @@
 //! Making a root module ready: its backend, its modules and its providers.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
 
@@ -8,17 +11,19 @@ use super::{
     Root,
     config::{Module, provider_address},
     process,
+    syntax::Body,
     version::satisfies,
 };
 use crate::{
     error::{Code, Error, Result},
+    files,
     provider::{
         Package,
         lock_file::{self, LockFile},
         platform,
         relay::Relay,
     },
-    request::{Lockfile, entries},
+    request::{Lockfile, check_backend_setting, entries, items, relative_path},
     settings::ProviderMode,
     text,
 };
@@ -48,7 +53,7 @@ impl Root<'_> {
 
         self.complete_lock_file(committed.clone(), &packages)?;
 
-        let mut args = self.init_args(setup, wrapper_args);
+        let mut args = self.init_args(setup, wrapper_args)?;
         if setup != Setup::Bundle || packages.len() < committed.pins.len() {
             if setup == Setup::Source && self.cx.state_home.is_some() {
                 self.drop_copied_state();
@@ -130,7 +135,7 @@ impl Root<'_> {
         package.link_into(&installed)
     }
 
-    fn init_args(&self, setup: Setup, wrapper_args: &[String]) -> Vec<String> {
+    fn init_args(&self, setup: Setup, wrapper_args: &[String]) -> Result<Vec<String>> {
         let mut args: Vec<String> = vec!["init".into()];
         args.extend(
             wrapper_args
@@ -139,6 +144,9 @@ impl Root<'_> {
                 .cloned(),
         );
         args.extend(["-input=false", "-no-color", "-lock=false"].map(String::from));
+        for file in items(&self.cx.request.backend_config_files).iter().filter(|_| setup == Setup::Source) {
+            args.push(format!("-backend-config={}", self.backend_config_file(file)?.display()));
+        }
         match setup {
             Setup::Source => args.extend(entries(&self.cx.request.backend_config).map(|(name, value)| {
                 format!("-backend-config={name}={}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
@@ -147,7 +155,21 @@ impl Root<'_> {
             Setup::Bundle => args.extend(["-backend=false", "-get=false"].map(String::from)),
         }
         args.extend(self.with_static_variables(&[], None).into_iter().map(str::to_owned));
-        args
+        Ok(args)
+    }
+
+    fn backend_config_file(&self, file: &str) -> Result<PathBuf> {
+        let dir = self.cx.request.dir();
+        let places = [dir, "."].into_iter().filter_map(|base| relative_path(base, file));
+        let path = places.map(|inside| self.cx.tree.join(inside)).find(|path| path.is_file()).ok_or_else(|| {
+            Code::InvalidRequest.error(
+                format!("the source has no backend file {file}"),
+                format!("Commit it, or correct backend_config_files, which are relative to {dir}."),
+            )
+        })?;
+        let settings = Body::parse_values(&path, &files::read_text(&path)?).unwrap_or_default().attributes;
+        settings.iter().try_for_each(|setting| check_backend_setting(&format!("{file}: "), &setting.name))?;
+        Ok(path)
     }
 
     async fn init(&self, args: &[String], packages: &BTreeMap<String, Package>, committed: &LockFile) -> Result<()> {

@@ -1,6 +1,9 @@
 //! Planning a prepared root module.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::{Either, select};
 use tfrelay_core::format::manifest::PlanNotes;
@@ -8,10 +11,12 @@ use tfrelay_core::format::manifest::PlanNotes;
 use super::{
     Root,
     diagnostics::{Diagnostic, Messages},
+    events::Event,
     process::Finished,
     programs::{self, ProgramUse},
     sensitivity::Sensitivity,
     state::State,
+    terragrunt::unit_of,
 };
 use crate::{
     change::{Plan, warnings::WarningCode},
@@ -41,6 +46,9 @@ fn plan_args(request: &Request, out: &Path) -> Vec<String> {
     args.extend(items(&request.targets).iter().map(|address| format!("-target={address}")));
     args.extend(items(&request.replace).iter().map(|address| format!("-replace={address}")));
     args.extend(request.destroys().then(|| "-destroy".into()));
+    args.extend(request.only_refreshes().then(|| "-refresh-only".into()));
+    args.extend((request.refresh == Some(false)).then(|| "-refresh=false".into()));
+    args.extend(request.parallelism.map(|most| format!("-parallelism={most}")));
     args
 }
 
@@ -64,7 +72,7 @@ impl Root<'_> {
         if request.workspace.is_some() {
             pull().await;
         }
-        let plan = async { tokio::join!(pull(), self.run_with_events(self.command(&args), |_| ())).1 };
+        let plan = async { tokio::join!(pull(), self.run_with_events(self.command(&args), self.progress())).1 };
         // Beside the plan, which mostly waits. Not `-plan=`: that graph takes minutes for thousands of instances.
         let graph = async {
             pull().await;
@@ -87,6 +95,21 @@ impl Root<'_> {
         })?;
         let [text, graph] = [text, graph].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Planned { text, json, graph, state: pull().await.clone()?, notes: self.notes(&messages)? })
+    }
+
+    /// Counts alone: an address may hold a secret that only the finished plan marks.
+    fn progress(&self) -> impl FnMut(&Event) {
+        const EVERY: Duration = Duration::from_secs(2);
+        let (mut count, mut said) = (0, Instant::now());
+        let name = unit_of(&self.dir).strip_prefix(&self.cx.tree).unwrap_or(&self.dir).display().to_string();
+        move |event| {
+            count += usize::from(matches!(event, Event::RefreshComplete | Event::ApplyComplete { .. }));
+            if count > 0 && said.elapsed() >= EVERY {
+                said = Instant::now();
+                let place = if name.is_empty() { "." } else { &name };
+                self.cx.log.say(format!("planning {place}: {} read", text::count(count, "resource")));
+            }
+        }
     }
 
     fn notes(&self, messages: &Messages) -> Result<PlanNotes> {

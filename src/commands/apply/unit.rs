@@ -5,6 +5,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::PathBuf,
     rc::Rc,
+    time::{Duration, Instant},
 };
 
 use nix::sys::signal::Signal;
@@ -48,6 +49,10 @@ use crate::{
         terragrunt::Rendered,
     },
 };
+
+const MOST_PRINTED: usize = 16 << 20;
+const CUT: &str = "[output cut]\n";
+const LOCK_POLL: Duration = Duration::from_secs(1);
 
 struct UnitDriver<'d, 'a> {
     driver: &'d Driver<'a>,
@@ -151,7 +156,7 @@ impl<'a> UnitDriver<'_, 'a> {
     /// Off this thread, which other units' journal entries wait for.
     async fn parse_plan(&self, json: Vec<u8>) -> Result<Plan> {
         let secrets = self.checkout.cx.log.secrets().clone();
-        blocking(move || Plan::parse(&json, &secrets)).await
+        Ok(blocking(move || Plan::parse(&json, &secrets)).await?.made_for(&self.checkout.cx.request))
     }
 
     async fn replan(
@@ -208,6 +213,7 @@ impl<'a> UnitDriver<'_, 'a> {
             return Err(terraform::local_state_refused());
         }
         root.set_types(types);
+        self.wait_for_lock().await;
         let plan_file = async {
             if show_plan_file {
                 self.parse_plan(root.show(&self.file(PLAN_FILE)).await?).await.map(Some)
@@ -223,7 +229,14 @@ impl<'a> UnitDriver<'_, 'a> {
 
     async fn run_terraform(&self) -> Result<Exit> {
         let (session, job, label) = (self.session()?, self.driver.job, self.unit.tool.label(&self.unit.name));
+        let mut printed = String::new();
         let on_event = |event: &Event| {
+            // Whole lines only, since half of a secret cannot be masked.
+            match event.printed() {
+                Some(line) if printed.len() + line.len() < MOST_PRINTED => printed += &line,
+                Some(_) if !printed.ends_with(CUT) => printed += CUT,
+                _ => {}
+            }
             event.describe().into_iter().for_each(|line| job.log.say(label.clone() + &line));
             event
                 .for_apply()
@@ -248,6 +261,7 @@ impl<'a> UnitDriver<'_, 'a> {
                 && (root.has_direct_providers || job.budget.shutdown.stop.is_cancelled()),
             blames_configuration: messages.errors().any(|error| error.place().is_some()),
             warnings: messages.warnings().into_iter().filter(is_new).map(|it| label.clone() + &it.message).collect(),
+            printed,
             has_unsaved_state: root.unsaved_state().exists(),
             result: finished.and_then(|finished| match finished.status.success() {
                 true => Ok(()),
@@ -256,6 +270,20 @@ impl<'a> UnitDriver<'_, 'a> {
                 }
             }),
         })
+    }
+
+    /// Before the state is read, since the lock's holder may change that.
+    async fn wait_for_lock(&self) {
+        let (job, since) = (self.driver.job, Instant::now());
+        let Some(timeout) = self.checkout.cx.request.lock_timeout() else { return };
+        while let Lock::Held(lock) = self.read_lock().await {
+            if since.elapsed() < LOCK_POLL {
+                job.log.say(format!("waiting for {lock}"));
+            }
+            if since.elapsed() >= timeout || !job.budget.pause(LOCK_POLL).await {
+                return;
+            }
+        }
     }
 
     async fn read_lock(&self) -> Lock {

@@ -110,6 +110,7 @@ async fn plan_for_drift(
     };
     let request = &mut checkout.cx.request;
     (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
+    (request.refresh, request.refresh_only) = (None, None);
     let request = &checkout.cx.request;
 
     let units = discover::units(&checkout.cx).await?;
@@ -145,7 +146,7 @@ async fn last_applied(
         return Err(Code::SourceNotFound.error(cause, "Apply the stack again, or give a source."));
     }
     let manifest = manifest_of(&zip)?;
-    let stored = Request { targets: None, ..manifest.request.clone() };
+    let stored = Request { targets: None, log_level: None, ..manifest.request.clone() };
     let checkout = Checkout::from_bundle(context, &zip, &manifest, request.clone().over(&stored)).await?;
     checkout.forget_plans()?;
     Ok((checkout, manifest.revision))

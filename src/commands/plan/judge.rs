@@ -1,5 +1,7 @@
 //! Judging a finished plan: its warnings, and whether a guard or a policy refuses it.
 
+use std::collections::BTreeMap;
+
 use tfrelay_core::{
     apply::StoredStack,
     format::manifest::{Manifest, PlanKind, Tool, Unit},
@@ -44,6 +46,8 @@ impl Planned {
     /// With the warnings that follow from the stage's files alone.
     pub fn read(checkout: &Checkout, manifest: Manifest, purpose: Purpose) -> Result<Self> {
         let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
+        // Units that share a module or a root file share its warnings.
+        let mut noted: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();
         for unit in &manifest.units {
             let mut plan = checkout.plan_of(unit)?;
             let graph = Dependencies::from_dot(
@@ -57,15 +61,27 @@ impl Planned {
                 }
                 _ => own = warnings::of(&plan, &graph),
             }
-            if let Some(notes) = &unit.notes {
-                own.extend(warnings::of_notes(&plan, notes, request));
-            }
-            if purpose == Purpose::Drift {
-                own.retain(|warning| warning.code != WarningCode::RunsCode);
+            let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(&plan, notes, request));
+            for Warning { code, message } in of_notes {
+                let is_about_apply =
+                    matches!(code, WarningCode::RunsCode | WarningCode::SharedRole | WarningCode::MissingProgram);
+                if purpose == Purpose::Approval || !is_about_apply {
+                    noted.entry((code, message)).or_default().push(unit);
+                }
             }
             found.extend(in_unit(unit, own));
             plans.push(plan);
             graphs.push(graph);
+        }
+        found.extend(noted.into_iter().map(|((code, message), units)| {
+            code.says(units[0].tool.label(&text::list(units.iter().map(|unit| &unit.name), 5)) + &message)
+        }));
+        found.extend(manifest.warnings.iter().cloned());
+        if request.refresh == Some(false) {
+            found.push(
+                WarningCode::NoRefresh
+                    .says("refresh is false, so the plan misses whatever has changed outside Terraform."),
+            );
         }
         if !items(&request.targets).is_empty() {
             found.push(

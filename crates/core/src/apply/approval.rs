@@ -94,6 +94,9 @@ pub fn check_bundle(
 
 pub fn request_to_apply(manifest: &Manifest, asked: &Request) -> Request {
     let mut request = Request { role_arn: asked.role_arn.clone(), ..manifest.request.clone() };
+    request.parallelism = asked.parallelism.or(request.parallelism);
+    request.lock_timeout = asked.lock_timeout.clone().or(request.lock_timeout);
+    request.log_level = asked.log_level.or(request.log_level);
     request.tighten(&asked.protect, asked.max_destroy);
     request
 }

@@ -108,6 +108,7 @@ fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Out
         (planned_as(|change| change.imported), "imported"),
         (planned_as(|change| change.previous_address.is_some()), "moved"),
         (planned_as(|change| change.action == Action::Forget || change.forgets_old_object), "forgotten"),
+        (approved.plans.iter().map(|plan| plan.accepted_drift()).sum(), "accepted into the state"),
         (steps.filter(|step| step.action == Action::Invoke).count(), "invoked"),
     ];
     let others: String =

@@ -300,6 +300,8 @@ pub struct Exit {
     pub blames_configuration: bool,
     /// Terraform's, less those that the plan had too.
     pub warnings: Vec<String>,
+    /// What provisioners and actions have printed.
+    pub printed: String,
     /// It left an `errored.tfstate`.
     pub has_unsaved_state: bool,
 }

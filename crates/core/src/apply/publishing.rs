@@ -112,5 +112,8 @@ fn transcript(journal: &Journal, answer: &Result<Answer>) -> String {
         format!("{:.0} {unit}{}: {} {ending}", step.started, step.address, step.action.as_str())
     });
     let last = answer.as_ref().map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());
-    lines.chain(ending::details(journal)).chain([last]).map(|line| line + "\n").collect()
+    let printed = journal.units.iter().filter_map(|(name, log)| {
+        Some(format!("\nWhat provisioners and actions printed in {name}:\n{}", log.printed.as_deref()?))
+    });
+    lines.chain(printed).chain(ending::details(journal)).chain([last]).map(|line| line + "\n").collect()
 }

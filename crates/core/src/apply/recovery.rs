@@ -109,6 +109,11 @@ impl Recovery {
             }
             (Stage::Inspecting(unsaved), UnitInput::Inspected { state, lock }) => {
                 (self.state, self.lock) = (state.ok(), lock);
+                // Only the state tells of the secrets that the apply has made.
+                if let Some(exit) = self.exit.as_mut().filter(|exit| self.state.is_some() && !exit.printed.is_empty()) {
+                    let secrets = &unit.cx.invocation.secrets;
+                    unit.edit().add_printed(&std::mem::take(&mut exit.printed), secrets);
+                }
                 let Some(unsaved) = unsaved else { return self.unlock(unit) };
                 let left_at = self.state.as_ref().map(|state| &state.revision).or(unit.log().revision.as_ref());
                 let (key, addresses) = (unsaved.key.clone(), unsaved.addresses.clone());

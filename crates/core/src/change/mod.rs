@@ -15,6 +15,8 @@ use std::{borrow::Cow, collections::BTreeSet};
 use serde::{Deserialize, Serialize};
 use value::Val;
 
+use crate::request::Request;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -138,6 +140,7 @@ pub struct Plan {
     pub outputs: Vec<OutputChange>,
     /// Changes made outside Terraform.
     pub drift: Vec<ResourceChange>,
+    pub only_refreshes: bool,
     /// A check's address and its message.
     pub failed_checks: Vec<(String, String)>,
     /// Resources with provisioners, by configuration address.
@@ -179,7 +182,18 @@ impl Counts {
 impl Plan {
     /// A read alone is no change: a `check` block plans one on every run.
     pub fn has_changes(&self) -> bool {
-        self.changes.iter().any(|change| change.action != Action::Read) || self.changes_outputs()
+        self.changes.iter().any(|change| change.action != Action::Read)
+            || self.changes_outputs()
+            || self.accepted_drift() > 0
+    }
+
+    /// The plan's JSON does not say whether it only refreshes.
+    pub fn made_for(self, request: &Request) -> Self {
+        Self { only_refreshes: request.only_refreshes(), ..self }
+    }
+
+    pub fn accepted_drift(&self) -> usize {
+        if self.only_refreshes { self.drift.len() } else { 0 }
     }
 
     /// A preview, with whatever came from a stand-in for an upstream output made unknown.

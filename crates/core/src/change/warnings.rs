@@ -28,6 +28,11 @@ pub enum WarningCode {
     PartialApply,
     DeferredUnit,
     RemovedUnit,
+    SkippedUnit,
+    NoRefresh,
+    SharedRole,
+    IgnoredSetting,
+    FlattenedLink,
     TerraformWarning,
 }
 

@@ -44,11 +44,14 @@ impl Approval<'_> {
             };
             Some(format!("{} {}", change.step_name(), objection?))
         };
+        let unseen_drift =
+            later.drift.iter().filter(|change| later.only_refreshes && !self.plan.drift.contains(change));
         let outputs = later.outputs.iter().filter(|output| self.state_was_changed && output.action.is_some());
         later
             .changes
             .iter()
             .filter_map(to_resource)
+            .chain(unseen_drift.map(|change| format!("{} has changed again outside Terraform", change.address)))
             .chain(outputs.filter_map(|output| self.to_output(output)))
             .collect()
     }

@@ -14,12 +14,15 @@ use crate::{
     redact::{MASK, Redacted, Secrets},
     request::Request,
     terraform::state::{Outputs, Revision},
+    text,
 };
 
 /// How far the clocks of two machines may disagree.
 const CLOCK_SKEW: Duration = Duration::from_secs(1);
 /// How long an owner with no deadline counts as alive after its last write.
 const LEASE: Duration = Duration::from_secs(60);
+/// In bytes, for each unit. The journal is written often.
+const MOST_PRINTED: usize = 100_000;
 const BETWEEN_INVOCATIONS: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -101,6 +104,8 @@ pub struct UnitLog {
     /// What a reader should know although the unit was applied.
     #[serde(default)]
     pub warnings: Vec<Redacted<String>>,
+    /// By provisioners and actions.
+    pub printed: Option<Redacted<String>>,
     /// Those that hold no secret.
     pub outputs: BTreeMap<String, Value>,
     /// The names of the others. Release 0.1.0 did not record them, and masked secrets inside `outputs`.
@@ -185,6 +190,11 @@ impl UnitLog {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    pub fn add_printed(&mut self, more: &str, secrets: &Secrets) {
+        let all = self.printed.as_deref().cloned().unwrap_or_default() + more;
+        self.printed = Some(secrets.redact(text::shorten(&text::printable(&secrets.mask(&all)), MOST_PRINTED)));
     }
 
     pub fn set_outputs(&mut self, all: &Outputs, secrets: &Secrets) {

@@ -42,6 +42,9 @@ pub struct Manifest {
     pub request: Request,
     /// In dependency order.
     pub units: Vec<Unit>,
+    /// Those about no one unit.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
     /// What the reports mask, so that apply can render them again. Release 0.1.0 did not record it.
     pub masked: Option<Masked>,
 }

@@ -16,6 +16,8 @@ pub struct StackRecord {
     /// A copy from the journal, which expires. `None` until the apply has ended and the copy is made.
     pub ending: Option<String>,
     pub targeted: bool,
+    #[serde(default)]
+    only_refreshed: bool,
     /// The plan destroys everything.
     #[serde(default)]
     destroys: bool,
@@ -33,6 +35,8 @@ pub struct StackRecord {
     no_changes: bool,
     /// With `no_changes`, the last run that did start Terraform.
     changed_by: Option<AppliedBundle>,
+    /// The last run before this one that was applied whole, and when it began.
+    pub last_good: Option<(String, Timestamp)>,
     /// A copy from the journal, if the apply has succeeded. Release 0.1.0 made none.
     pub outputs: Option<PublicOutputs>,
 }
@@ -57,6 +61,7 @@ impl StackRecord {
             started: last.map_or(now, |last| now.max(last.started + Duration::from_millis(1))),
             ending: None,
             targeted,
+            only_refreshed: manifest.request.only_refreshes(),
             destroys: manifest.request.destroys() && !targeted,
             destroyed: false,
             units: manifest.unit_names().map(str::to_owned).collect(),
@@ -64,6 +69,10 @@ impl StackRecord {
             bundle_file: format!("{writer}.zip"),
             no_changes,
             changed_by: last.and_then(Self::last_changing_run).filter(|_| no_changes),
+            last_good: last.and_then(|last| match last.ending.as_deref() {
+                Some("applied") => Some((last.run_id.clone(), last.started)),
+                _ => last.last_good.clone(),
+            }),
             outputs: None,
         }
     }
@@ -109,6 +118,7 @@ impl StackRecord {
     /// Why the last apply did not cover the whole source, if it did not.
     pub fn shortfall(&self) -> Option<String> {
         match self.ending.as_deref() {
+            Some("applied") if self.only_refreshed => Some("used refresh_only".to_owned()),
             Some("applied") => self.targeted.then(|| "used targets".to_owned()),
             Some(ending) => Some(format!("ended as {ending}")),
             None => Some("has not finished".to_owned()),

@@ -32,6 +32,7 @@ pub(super) fn counts(report: &Report) -> String {
         (of(Action::Import), "import"),
         (of(Action::Move), "move"),
         (of(Action::Forget), "forget"),
+        (report.accepted_drift, "accept into the state"),
     ];
     parts.extend(others.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")));
     if report.output_count() > 0 {

@@ -12,6 +12,7 @@ pub fn render(report: &Report, link: &str) -> String {
     if report.has_changes {
         page += &format!("{}\n\n", code(&line::counts(report)));
     }
+    page.extend(report.next_step().map(|step| format!("{step}\n\n")));
     page += &format!("[Full report](<{link}>)\n\n");
     page.extend(
         report.facts.iter().map(|(name, value)| format!("- {name}: {}\n", code(&text::shorten(value.as_str(), 200)))),

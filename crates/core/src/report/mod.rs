@@ -59,6 +59,7 @@ pub struct Report {
     refusal: Option<Clean>,
     has_changes: bool,
     counts: Counts,
+    accepted_drift: usize,
     tally: BTreeMap<Action, usize>,
     warnings: Vec<(WarningCode, Clean)>,
     units: Vec<Unit>,
@@ -118,6 +119,7 @@ impl Report {
             refusal: heading.refusal.map(clean),
             has_changes: plans.iter().any(|unit| unit.plan.has_changes() || unit.deferred.is_some()),
             counts: Counts::of(actions()),
+            accepted_drift: plans.iter().map(|unit| unit.plan.accepted_drift()).sum(),
             tally,
             warnings,
             units: plans.iter().map(|unit| Unit::new(unit, &mut numbers, redactor)).collect(),
@@ -161,6 +163,12 @@ impl Report {
 
     fn full_name(&self, unit: &Unit, change: &Change) -> String {
         if self.has_many_units() { format!("{}: {}", unit.name, change.address) } else { change.address.to_string() }
+    }
+
+    fn next_step(&self) -> Option<&'static str> {
+        (self.is_drift && self.has_changes).then_some(
+            "To undo this, plan and apply. To keep it, change the code to match, or if only the state is behind, plan with refresh_only and apply that.",
+        )
     }
 
     fn verdict(&self) -> String {

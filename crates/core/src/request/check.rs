@@ -52,7 +52,7 @@ impl<'a> SecretRef<'a> {
 }
 
 impl Request {
-    pub(super) fn normalised(mut self) -> Result<Self> {
+    pub fn normalised(mut self) -> Result<Self> {
         if let Some(dir) = &mut self.dir {
             let trimmed: Vec<_> = dir.split(['/', '\\']).map(str::trim).collect();
             *dir = relative_path(".", &trimmed.join("/")).ok_or_else(|| {
@@ -62,7 +62,7 @@ impl Request {
                 )
             })?;
         }
-        for file in self.var_files.iter_mut().flatten() {
+        for file in self.var_files.iter_mut().chain(&mut self.backend_config_files).flatten() {
             *file = file.replace('\\', "/");
         }
         for (field, name) in [
@@ -70,6 +70,7 @@ impl Request {
             ("workspace", &mut self.workspace),
             ("run_id", &mut self.run_id),
             ("lock_id", &mut self.lock_id),
+            ("progress_id", &mut self.progress_id),
         ] {
             name.iter_mut().try_for_each(|name| check_name(field, name))?;
         }
@@ -95,6 +96,7 @@ impl Request {
             items(addresses).iter().try_for_each(|address| check_address(field, address))?;
         }
         self.check_environment()?;
+        self.check_controls()?;
         if let Some((name, _)) =
             entries(&self.vars).chain(entries(&self.backend_config)).find(|(_, value)| depth(value) > MOST_DEPTH)
         {
@@ -103,13 +105,28 @@ impl Request {
                 "Flatten it, or give it in a file in the source.",
             ));
         }
-        if let Some((key, _)) = entries(&self.backend_config).find(|(key, _)| CREDENTIALS.contains(&key.as_str())) {
+        entries(&self.backend_config).try_for_each(|(key, _)| check_backend_setting("backend_config.", key))?;
+        Ok(self)
+    }
+
+    fn check_controls(&self) -> Result<()> {
+        if self.parallelism == Some(0) {
+            return Err(invalid("parallelism is 0", "Give a whole number from 1."));
+        }
+        if let Some(given) = self.lock_timeout.as_ref().filter(|_| self.lock_timeout().is_none()) {
             return Err(invalid(
-                format!("backend_config.{key} is a credential, which the saved plan would keep and use again at apply"),
-                "Give backend credentials through role_arn, or as environment variables in secrets.",
+                format!("lock_timeout {given:?} is not a duration"),
+                "Give it a unit, such as 5m or 90s.",
             ));
         }
-        Ok(self)
+        let changes_more = self.destroys() || !items(&self.replace).is_empty() || self.refresh == Some(false);
+        if self.only_refreshes() && changes_more {
+            return Err(invalid(
+                "refresh_only cannot go with destroy, replace or refresh = false",
+                "Leave one of them out.",
+            ));
+        }
+        Ok(())
     }
 
     fn check_environment(&self) -> Result<()> {
@@ -123,7 +140,7 @@ impl Request {
             if Self::steers_terraform(name) {
                 return Err(invalid(
                     format!("{name} steers Terraform itself, so env and secrets may not set it"),
-                    "Remove it. Use the request's own fields, such as vars, targets and workspace.",
+                    "Remove it. Use the request's own fields, such as vars, targets, workspace and log_level.",
                 ));
             }
         }
@@ -136,6 +153,17 @@ impl Request {
     pub fn steers_terraform(name: &str) -> bool {
         RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     }
+}
+
+/// `place` goes before the key in the error.
+pub fn check_backend_setting(place: &str, key: &str) -> Result<()> {
+    if !CREDENTIALS.contains(&key) {
+        return Ok(());
+    }
+    Err(invalid(
+        format!("{place}{key} is a credential, which the saved plan would keep and use again at apply"),
+        "Give backend credentials through role_arn, or as environment variables in secrets.",
+    ))
 }
 
 /// `path` as seen from the top of the source, or `None` if it leaves the source.

@@ -29,6 +29,8 @@ choices! {
     #[derive(Default)]
     pub enum EngineKind { #[default] Terraform, #[strum(to_string = "tofu", serialize = "opentofu")] Tofu }
 
+    pub enum LogLevel { Trace, Debug, Info, Warn, Error, Json, Off }
+
     pub enum Lockfile { Auto, Readonly }
 
     #[derive(Default)]

@@ -8,8 +8,8 @@ mod stack_file;
 
 use std::collections::BTreeMap;
 
-pub use check::{SecretRef, relative_path, s3_location};
-pub use choices::{Command, Deferred, EngineKind, Lockfile, Runner};
+pub use check::{SecretRef, check_backend_setting, relative_path, s3_location};
+pub use choices::{Command, Deferred, EngineKind, Lockfile, LogLevel, Runner};
 use serde_json::Value;
 pub use stack_file::StackFile;
 
@@ -30,6 +30,9 @@ macro_rules! with_shared_fields {
             pub vars: Option<BTreeMap<String, Value>>,
             /// Backend settings, without credentials.
             pub backend_config: Option<BTreeMap<String, Value>>,
+            /// Files of backend settings, relative to `dir`. `backend_config` wins over them.
+            #[serde(deserialize_with = "lenient::list")]
+            pub backend_config_files: Option<Vec<String>>,
             /// A workspace name.
             pub workspace: Option<String>,
             /// As Terraform's -target.
@@ -41,6 +44,19 @@ macro_rules! with_shared_fields {
             /// As Terraform's -destroy.
             #[serde(deserialize_with = "lenient::flag")]
             pub destroy: Option<bool>,
+            /// As Terraform's -refresh-only: accepts drift into the state.
+            #[serde(deserialize_with = "lenient::flag")]
+            pub refresh_only: Option<bool>,
+            /// As Terraform's -refresh.
+            #[serde(deserialize_with = "lenient::flag")]
+            pub refresh: Option<bool>,
+            /// As Terraform's -parallelism.
+            #[serde(deserialize_with = "lenient::number")]
+            pub parallelism: Option<usize>,
+            /// As Terraform's -lock-timeout, such as `5m`.
+            pub lock_timeout: Option<String>,
+            /// As TF_LOG. That log cannot be redacted, so it goes under the store's `private/`.
+            pub log_level: Option<LogLevel>,
             /// `readonly` demands a complete committed lock file.
             pub lockfile: Option<Lockfile>,
             /// Which program plans and applies.
@@ -99,6 +115,8 @@ with_shared_fields! {
         /// Apply, outputs: the outputs that a pipeline's later stages get as the variables `output_NAME`.
         #[serde(deserialize_with = "lenient::list")]
         pub output_variables: Option<Vec<String>>,
+        /// The function keeps its latest log lines at `reports/progress/ID.json` while it works.
+        pub progress_id: Option<String>,
         /// Unlock: the id of the state lock.
         pub lock_id: Option<String>,
         /// Drift: when the schedule fired. A repeat of the same time gets the first answer.
@@ -120,6 +138,15 @@ impl Request {
 
     pub fn destroys(&self) -> bool {
         self.destroy == Some(true)
+    }
+
+    pub fn only_refreshes(&self) -> bool {
+        self.refresh_only == Some(true)
+    }
+
+    /// `None` also if it cannot be read.
+    pub fn lock_timeout(&self) -> Option<std::time::Duration> {
+        self.lock_timeout.as_ref()?.trim().parse::<jiff::SignedDuration>().ok()?.try_into().ok()
     }
 
     /// The fields that are set, as a request's JSON.

@@ -9,13 +9,18 @@ use crate::{
 };
 
 const SOURCE: &[&str] = &["source", "dir", "stack", "engine", "lockfile", "env", "secrets"];
-const INPUTS: &[&str] = &["commit", "var_files", "vars", "backend_config", "workspace", "targets", "role_arn"];
+const INPUTS: &[&str] =
+    &["commit", "var_files", "vars", "backend_config", "backend_config_files", "workspace", "targets", "role_arn"];
+const CONTROLS: &[&str] = &["parallelism", "lock_timeout", "log_level"];
 const GUARDS: &[&str] = &["protect", "max_destroy"];
 
 impl Command {
     fn fields(self) -> Vec<&'static str> {
         match self {
-            Self::Plan => [SOURCE, INPUTS, GUARDS, &["replace", "destroy", "deferred"]].concat(),
+            Self::Plan => {
+                [SOURCE, INPUTS, GUARDS, CONTROLS, &["replace", "destroy", "refresh_only", "refresh", "deferred"]]
+                    .concat()
+            }
             Self::Apply => [
                 &[
                     "run_id",
@@ -28,9 +33,10 @@ impl Command {
                     "allow_other_region",
                 ],
                 GUARDS,
+                CONTROLS,
             ]
             .concat(),
-            Self::Drift => [SOURCE, INPUTS, &["ignore", "scheduled_time"]].concat(),
+            Self::Drift => [SOURCE, INPUTS, CONTROLS, &["ignore", "scheduled_time"]].concat(),
             Self::Validate => SOURCE.to_vec(),
             Self::Status => vec!["run_id", "stack"],
             Self::Outputs => vec!["stack", "output_variables"],
@@ -78,7 +84,10 @@ impl Request {
     pub fn checked(self) -> Result<Self> {
         let command = self.command()?;
         let taken = command.fields();
-        if let Some(field) = self.to_json().keys().find(|field| *field != "command" && !taken.contains(&field.as_str()))
+        if let Some(field) = self
+            .to_json()
+            .keys()
+            .find(|field| !["command", "progress_id"].contains(&field.as_str()) && !taken.contains(&field.as_str()))
         {
             let why =
                 if command == Command::Apply { " Apply gets everything about the plan from its bundle." } else { "" };
@@ -189,6 +198,9 @@ mod tests {
                 Code::InvalidRequest,
                 "100 deep",
             ),
+            (plan(r#""parallelism":0"#), Code::InvalidRequest, "parallelism"),
+            (plan(r#""lock_timeout":"5""#), Code::InvalidRequest, "such as 5m"),
+            (plan(r#""refresh_only":true,"destroy":true"#), Code::InvalidRequest, "refresh_only"),
             (plan(r#""max_destroy":-1"#), Code::InvalidRequest, "max_destroy"),
             (plan(r#""targets":[""]"#), Code::InvalidRequest, "targets"),
             (plan(r#""workspace":"a; b""#), Code::InvalidRequest, "workspace"),

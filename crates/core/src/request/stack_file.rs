@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Deferred, EngineKind, Lockfile, Request, lenient, parse::refuse_unknown, with_shared_fields};
+use super::{Deferred, EngineKind, Lockfile, LogLevel, Request, lenient, parse::refuse_unknown, with_shared_fields};
 use crate::{
     error::{Code, Error, Result},
     text,
@@ -27,6 +27,7 @@ with_shared_fields! {
 macro_rules! fill {
     ($request:ident from $layer:ident) => {
         fill!(@values $request $layer: dir var_files workspace targets replace destroy lockfile engine deferred ignore);
+        fill!(@values $request $layer: backend_config_files refresh_only refresh parallelism lock_timeout log_level);
         fill!(@maps $request $layer: vars backend_config env secrets);
         $request.tighten(&$layer.protect, $layer.max_destroy);
     };

@@ -34,6 +34,13 @@ pub enum Event {
     ActionErrored {
         hook: ActionHook,
     },
+    ActionProgress {
+        hook: ActionHook,
+    },
+    ProvisionProgress {
+        hook: Hook,
+    },
+    RefreshComplete,
     Diagnostic {
         diagnostic: Diagnostic,
     },
@@ -52,12 +59,9 @@ const UNREAD: &[&str] = &[
     "change_summary",
     "outputs",
     "refresh_start",
-    "refresh_complete",
     "provision_start",
-    "provision_progress",
     "provision_complete",
     "provision_errored",
-    "action_progress",
     "ephemeral_op_start",
     "ephemeral_op_progress",
     "ephemeral_op_complete",
@@ -70,6 +74,7 @@ const UNREAD: &[&str] = &[
 pub struct ActionHook {
     action: Resource,
     lifecycle: Option<Lifecycle>,
+    message: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -87,6 +92,8 @@ pub struct Hook {
     pub action: String,
     /// May be a secret, so it is never logged.
     pub id_value: Option<String>,
+    /// A line that a provisioner has printed.
+    output: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -118,6 +125,15 @@ impl Event {
         self.subject().map(|(name, action)| format!("{name}: {action} {word}"))
     }
 
+    /// What a provisioner or an action has printed. It may hold secrets.
+    pub fn printed(&self) -> Option<String> {
+        match self {
+            Self::ProvisionProgress { hook } => Some(format!("{}: {}\n", hook.resource.addr, hook.output.as_ref()?)),
+            Self::ActionProgress { hook } => Some(format!("{}: {}\n", hook.action.addr, hook.message.as_ref()?.trim())),
+            _ => None,
+        }
+    }
+
     /// A step's name and its action.
     fn subject(&self) -> Option<(String, &str)> {
         match self {
@@ -133,7 +149,7 @@ impl Event {
                 });
                 Some((step_name(&hook.action.addr, trigger.as_ref()).into_owned(), Action::Invoke.as_str()))
             }
-            Self::PlannedChange | Self::Diagnostic { .. } | Self::Unknown(_) => None,
+            _ => None,
         }
     }
 
@@ -146,7 +162,7 @@ impl Event {
             Self::ActionStart { .. } => (StepProgress::Started, None),
             Self::ActionComplete { .. } => (StepProgress::Finished, None),
             Self::ActionErrored { .. } => (StepProgress::Errored, None),
-            Self::ApplyProgress { .. } | Self::Diagnostic { .. } | Self::Unknown(_) => return None,
+            _ => return None,
         };
         let (address, word) = self.subject()?;
         let steps = [Action::Create, Action::Update, Action::Delete, Action::Invoke];

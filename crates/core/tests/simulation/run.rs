@@ -109,6 +109,7 @@ impl Run {
             state_home: None,
             request: Request { stack: stack.clone(), ..Request::default() },
             units,
+            warnings: Vec::new(),
             masked: None,
         };
         let caller = [Caller::Pipeline, Caller::Invoke, Caller::Invoke, Caller::CommandLine][random.usize(..4)];

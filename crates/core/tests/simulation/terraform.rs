@@ -154,6 +154,7 @@ impl Simulation {
             calls_were_cancelled: shutdown >= Some(Signal::Stop),
             blames_configuration: false,
             warnings: Vec::new(),
+            printed: String::new(),
             has_unsaved_state,
         };
         self.tell(at, UnitInput::Exited(exit));
