@@ -18,8 +18,8 @@ locals {
     failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*", "package/deployment.json"]
   }
   writes = {
-    plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*"]
-    apply   = ["private/journal/*", "private/stacks/*", "private/rescue/*", "cache/apply/*", "reports/index.*", "reports/*/apply.txt"]
+    plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*", "reports/progress/*"]
+    apply   = ["private/journal/*", "private/stacks/*", "private/rescue/*", "cache/apply/*", "reports/index.*", "reports/progress/*", "reports/*/apply.txt"]
     failure = []
   }
   deletes = {

@@ -7,6 +7,7 @@ locals {
       # A journal must outlive its bundle, or the plan could be applied again.
       "private/journal/" = var.retention_days
       "private/bundles/" = 30
+      "reports/progress/" = 1
       "private/jobs/"    = 30
       "sources/"         = 30
       "cache/"           = 90

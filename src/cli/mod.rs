@@ -121,7 +121,7 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
         }
         Action::Apply { .. } if request.digest.is_none() => {
             let summary = job.summary(&run_id).await?;
-            terminal::confirm(&summary)?;
+            terminal::confirm(&summary, &job.command_flags)?;
             request.digest = Some(summary.outcome.digest);
         }
         _ => {}
@@ -174,5 +174,18 @@ async fn new_job(caller: Caller, global: &Global, log: Log) -> Result<Job> {
         Some(limit) => TimeBudget::limited(ShutdownSignals::default(), limit.unsigned_abs(), None),
         None => TimeBudget::unlimited(ShutdownSignals::default()),
     };
-    Ok(Job::new(caller, settings, store, aws, log, budget))
+    let mut job = Job::new(caller, settings, store, aws, log, budget);
+    if global.store.is_some() || caller == Caller::Build {
+        let place = job.store.location("");
+        let is_plain = place.chars().all(|letter| letter.is_alphanumeric() || "/:._-".contains(letter));
+        let place = if is_plain { place } else { format!("'{}'", place.replace('\'', r"'\''")) };
+        job.command_flags += &format!(" --store {place}");
+    }
+    // What is printed is an apply or an unlock, and the runner module names its functions so.
+    let applying = global
+        .function
+        .as_ref()
+        .map(|name| name.strip_suffix("-plan").map_or(name.clone(), |runner| format!("{runner}-apply")));
+    job.command_flags.extend(applying.map(|name| format!(" --function {name}")));
+    Ok(job)
 }

@@ -2,14 +2,16 @@
 
 use crate::{
     aws::function,
-    commands::{Answer, Job, source::Source},
+    commands::{Answer, Job, new_id, source::Source},
     digest,
     error::{Code, Result},
+    log::Latest,
     outcome::Status,
     request::{Command, Request},
     store::{Body, Store, layout},
+    text,
 };
-use std::path::PathBuf;
+use std::{convert::Infallible, path::PathBuf, time::Duration};
 
 pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option<PathBuf>) -> Result<Answer> {
     if matches!(job.store, Store::Folder(_)) {
@@ -27,10 +29,27 @@ pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option
     }
     job.log.say(format!("invoking {name}; it goes on even if you leave"));
     loop {
-        let answer = function::invoke(&job.aws, name, &request.to_json().into(), &job.log).await?;
+        let progress_id = request.progress_id.insert(new_id()).clone();
+        let payload = request.to_json().into();
+        let answer = tokio::select! {
+            answer = function::invoke(&job.aws, name, &payload, &job.log) => answer?,
+            never = show_progress(job, &progress_id) => match never {},
+        };
         if answer.outcome.status != Status::InProgress || request.command == Some(Command::Status) {
             return Ok(answer);
         }
         job.log.say(&answer.outcome.summary);
+    }
+}
+
+/// Whatever cannot be read only costs the caller some lines.
+async fn show_progress(job: &Job, id: &str) -> Infallible {
+    let mut seen = 0;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Ok(Some(latest)) = job.store.read::<Latest>(&layout::progress(id)).await {
+            latest.after(seen).for_each(|line| job.log.say(text::printable(line)));
+            seen = seen.max(latest.count);
+        }
     }
 }

@@ -25,7 +25,7 @@ pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Re
         matches!(outcome.status, Status::Planned | Status::NoChanges | Status::NeedsApproval | Status::Drifted);
     let summary = if is_plan && outcome.run_id != NONE { Some(job.summary(&outcome.run_id).await?) } else { None };
     print(summary.as_ref().map(terminal::changes).unwrap_or_default());
-    print(terminal::result(outcome, details, summary.as_ref()));
+    print(terminal::result(outcome, details, summary.as_ref(), &job.command_flags));
     print(terminal::outputs(&answer.public_outputs().unwrap_or_default()));
     Ok(())
 }
@@ -48,7 +48,7 @@ pub async fn run(job: &Job, run_id: &str, open: bool, file: Option<&str>) -> Res
         print(read("plan.txt").await?.unwrap_or_default());
         match read("apply.txt").await? {
             Some(applied) => print([b"\n", &applied[..]].concat()),
-            None => print(format!("\n{}", terminal::result(&summary.outcome, &[], Some(&summary)))),
+            None => print(format!("\n{}", terminal::result(&summary.outcome, &[], Some(&summary), &job.command_flags))),
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -86,7 +86,7 @@ pub fn changes(summary: &Summary) -> String {
 }
 
 /// `summary` is that of a plan.
-pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>) -> String {
+pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>, flags: &str) -> String {
     let mut shown = format!("{}\n", style(&outcome.summary).bold());
     shown.extend(details.iter().map(|line| format!("  {line}\n")));
     let own = [("Run", &outcome.run_id), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
@@ -96,7 +96,7 @@ pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>) 
     if let Some(summary) = summary.filter(|_| matches!(outcome.status, Status::Planned | Status::NeedsApproval))
         && outcome.digest != NONE
     {
-        shown += &format!("\nTo apply it: {}\n", apply_command(summary));
+        shown += &format!("\nTo apply it: {}{flags}\n", apply_command(summary));
     }
     shown
 }
@@ -111,8 +111,8 @@ pub fn outputs(outputs: &PublicOutputs) -> String {
     if lines.is_empty() { lines } else { format!("\n{}\n{lines}", style("Outputs:").bold()) }
 }
 
-pub fn confirm(summary: &Summary) -> Result<()> {
-    let shown = result(&Outcome { digest: NONE.into(), ..summary.outcome.clone() }, &[], Some(summary));
+pub fn confirm(summary: &Summary, flags: &str) -> Result<()> {
+    let shown = result(&Outcome { digest: NONE.into(), ..summary.outcome.clone() }, &[], Some(summary), flags);
     eprint!("{}{shown}\nApply this plan? Only 'yes' goes on: ", changes(summary));
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
@@ -122,6 +122,6 @@ pub fn confirm(summary: &Summary) -> Result<()> {
     eprintln!();
     Err(Code::Cancelled.error(
         "the plan was not approved, and nothing was applied",
-        format!("To apply it without a question: {}", apply_command(summary)),
+        format!("To apply it without a question: {}{flags}", apply_command(summary)),
     ))
 }

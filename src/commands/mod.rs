@@ -58,6 +58,8 @@ pub struct Job {
     pub aws: Aws,
     pub log: Log,
     pub budget: TimeBudget,
+    /// What a command that is printed needs to find this store, such as ` --function NAME`.
+    pub command_flags: String,
     /// The stack that the job turned out to be about.
     pub stack: OnceLock<String>,
     /// What to answer if time runs out, once a later invocation can do better than a bare failure.
@@ -145,6 +147,7 @@ impl Job {
             aws,
             log,
             budget,
+            command_flags: String::new(),
             stack: OnceLock::new(),
             answer_at_deadline: Mutex::default(),
         }

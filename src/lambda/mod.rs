@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     aws::{Aws, s3::Bucket},
@@ -20,8 +21,8 @@ use crate::{
     outcome::Outcome,
     redact::Redacted,
     request::Request,
-    settings::Settings,
-    store::Store,
+    settings::{Settings, variable},
+    store::{Store, layout},
     task::catching,
     terraform::process::ShutdownSignals,
 };
@@ -31,6 +32,8 @@ const LONGEST_PIPELINE_JOB: Duration = Duration::from_secs(19 * 60);
 
 /// Lambda returns at most 6 MB.
 const MOST_OUTPUT_BYTES: usize = 5 << 20;
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// One call of the function.
 struct Invocation {
@@ -121,17 +124,37 @@ impl Invocation {
             if caller == Caller::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
         let (store, budget) =
             (self.store(&settings)?, TimeBudget::limited(ShutdownSignals::default(), total, Some(self.deadline)));
-        Ok(Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget).into())
+        let mut job = Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget);
+        job.command_flags.extend(variable("AWS_LAMBDA_FUNCTION_NAME").map(|name| format!(" --function {name}")));
+        Ok(job.into())
     }
 
-    async fn execute(&self, job: &Arc<Job>, input: JobInput) -> Result<Answer> {
+    async fn execute(&self, job: &Arc<Job>, mut input: JobInput) -> Result<Answer> {
         let (command, started) = (input.request.command()?, std::time::Instant::now());
         job.settings.check_allowed(command)?;
+        let progress = input
+            .request
+            .progress_id
+            .take()
+            .map(|id| AbortOnDropHandle::new(tokio::spawn(publish_progress(job.clone(), id))));
         let result = job.execute(input).await;
+        drop(progress);
         if let Ok(answer) = &result {
             self.log.say(format!("{} {}: {}", command.as_str(), answer.outcome.run_id, answer.outcome.summary));
         }
         metrics::emit(job, command, &result, started.elapsed()).await;
         result
+    }
+}
+
+/// For a caller who is waiting, and cannot read the function's log.
+async fn publish_progress(job: Arc<Job>, id: String) {
+    let mut published = 0;
+    loop {
+        tokio::time::sleep(PROGRESS_EVERY).await;
+        let latest = job.log.latest();
+        if latest.count > published && job.store.write(&layout::progress(&id), &latest).await.is_ok() {
+            published = latest.count;
+        }
     }
 }

@@ -56,6 +56,10 @@ pub fn report(run_id: &str, file: &str) -> String {
     format!("reports/{run_id}/{file}")
 }
 
+pub fn progress(id: &str) -> String {
+    format!("reports/progress/{id}.json")
+}
+
 pub fn summary(run_id: &str) -> String {
     report(run_id, "summary.json")
 }

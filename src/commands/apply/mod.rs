@@ -45,6 +45,7 @@ pub(super) async fn apply(context: &JobContext<'_>, request: &Request) -> Result
         plan_lifetime: job.settings.plan_lifetime,
         has_codebuild_project: job.settings.codebuild_project.is_some(),
         parallel_units: order::at_once(job),
+        command_flags: job.command_flags.clone(),
         secrets: job.log.secrets().clone(),
     });
     let (opened, (events, event_queue)) = (OnceCell::new(), mpsc::unbounded_channel());

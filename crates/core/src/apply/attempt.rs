@@ -200,7 +200,12 @@ impl Attempt {
         } else if prepared.state.revision != base {
             AttemptEnd::Retryable(overtaken("the state changed while what is left was being planned"))
         } else if let Lock::Held(lock) = prepared.lock {
-            let fix = format!("Wait until that holder is done. If it is dead, use `tfrelay unlock {}`.", lock.id);
+            let fix = format!(
+                "Repeat the apply when that holder is done, or give it a lock_timeout. If the holder is dead, {} frees a lock that is over 12 hours old, and `{} force-unlock {}` any.",
+                unit.unlock_command(&lock.id),
+                manifest.request.engine().program(),
+                lock.id
+            );
             let locked = Code::StateLocked.error(format!("the state is locked: {lock}"), fix);
             if unit.has_left(&lock.id) {
                 unit.ask(UnitEffect::ForceUnlock { lock_id: lock.id });

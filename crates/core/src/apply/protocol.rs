@@ -58,6 +58,8 @@ pub struct Invocation {
     pub plan_lifetime: jiff::SignedDuration,
     pub has_codebuild_project: bool,
     pub parallel_units: usize,
+    /// What a command that is printed needs to find this store.
+    pub command_flags: String,
     pub secrets: Secrets,
 }
 

@@ -275,8 +275,8 @@ impl Recovery {
         match &self.lock {
             Lock::Free => None,
             Lock::Held(lock) => Some(format!(
-                "The state is still locked: {lock}. Once its holder is dead, `tfrelay unlock {} --run-id {}` frees it.",
-                lock.id, manifest.run_id
+                "The state is still locked: {lock}. Once its holder is dead, {} frees it.",
+                unit.unlock_command(&lock.id)
             )),
             Lock::Unreadable(why) => may_be_left.then(|| {
                 let which = unit.log().lock_id.as_ref().map_or("A state lock".into(), |id| format!("The state lock {id}"));

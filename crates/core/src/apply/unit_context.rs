@@ -52,6 +52,13 @@ impl<'a> UnitContext<'a, '_> {
         self.log().owner.is_none() && self.log().lock_id.as_deref() == Some(lock_id)
     }
 
+    pub fn unlock_command(&self, lock_id: &str) -> String {
+        let role =
+            self.approved.request.role_arn.as_ref().map(|role| format!(" --role-arn {role}")).unwrap_or_default();
+        let (run_id, flags) = (&self.approved.manifest.run_id, &self.cx.invocation.command_flags);
+        format!("`tfrelay unlock {lock_id} --run-id {run_id}{role}{flags}`")
+    }
+
     pub fn upstream(&self) -> Vec<OutputsFrom> {
         let source = |other: &String| match self.lease.journal().units.get(other) {
             Some(log) if log.state == UnitState::Applied => OutputsFrom::ThisApply,

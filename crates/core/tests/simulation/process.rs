@@ -67,6 +67,7 @@ impl Simulation {
             plan_lifetime: jiff::SignedDuration::from_hours(24),
             has_codebuild_project: true,
             parallel_units: self.random.usize(1..4),
+            command_flags: String::new(),
             secrets: self.secrets.clone(),
         };
         let answers_seen = planned.answers.len();
