@@ -1,6 +1,6 @@
 //! What the deployer sets, from the environment.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
 
 use jiff::SignedDuration;
 
@@ -26,6 +26,8 @@ pub struct Settings {
     pub topic_arn: Option<String>,
     pub codebuild_project: Option<String>,
     pub policy_dir: Option<PathBuf>,
+    /// The role that each AWS profile stands for.
+    pub profiles: BTreeMap<String, String>,
     pub plan_lifetime: SignedDuration,
     /// How many units run at once; `None` leaves it to the memory.
     pub parallel_units: Option<std::num::NonZeroUsize>,
@@ -45,6 +47,7 @@ impl Settings {
             topic_arn: variable("TFRELAY_TOPIC_ARN"),
             codebuild_project: variable("TFRELAY_CODEBUILD_PROJECT"),
             policy_dir: folder("TFRELAY_POLICY_DIR")?,
+            profiles: profiles()?,
             plan_lifetime: parsed("TFRELAY_PLAN_LIFETIME", "a duration such as 72h or 30m")?
                 .unwrap_or(SignedDuration::from_hours(7 * 24)),
             parallel_units: parsed("TFRELAY_PARALLEL_UNITS", "a whole number from 1")?,
@@ -77,6 +80,16 @@ fn parse<T: FromStr>(name: &str, value: &str, expected: &str) -> Result<T> {
 
 fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
     variable(name).map(|value| parse(name, &value, expected)).transpose()
+}
+
+fn profiles() -> Result<BTreeMap<String, String>> {
+    let (name, form) =
+        ("TFRELAY_PROFILES", "pairs such as prod=arn:aws:iam::111122223333:role/read, separated by spaces");
+    let pair = |pair: &str| match pair.split_once("=arn:") {
+        Some((profile, role)) if role.contains(":role/") => Ok((profile.to_owned(), format!("arn:{role}"))),
+        _ => Err(Code::InvalidSettings.error(format!("{name} holds {pair:?}"), format!("Set it to {form}."))),
+    };
+    variable(name).unwrap_or_default().split_whitespace().map(pair).collect()
 }
 
 fn path(name: &str) -> Result<Option<PathBuf>> {

@@ -3,6 +3,7 @@
 //! The SDK's futures are boxed: they are large enough to overflow the stack when nested.
 
 pub mod codebuild;
+pub mod dynamodb;
 pub mod function;
 pub mod pipeline;
 pub mod roles;
@@ -13,10 +14,11 @@ pub mod sns;
 use std::{sync::Arc, time::Duration};
 
 use aws_config::{
-    BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain, retry::RetryConfig, timeout::TimeoutConfig,
+    BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain, profile::ProfileFileCredentialsProvider,
+    retry::RetryConfig, timeout::TimeoutConfig,
 };
 use aws_sdk_s3::{
-    config::{ProvideCredentials, SharedCredentialsProvider, http::HttpResponse},
+    config::{Credentials, ProvideCredentials, SharedCredentialsProvider, http::HttpResponse},
     error::{ProvideErrorMetadata, SdkError},
 };
 use futures_util::FutureExt;
@@ -64,6 +66,17 @@ impl Aws {
         // A cache shared between identities would keep every job's credentials.
         let config = config.identity_cache(aws_config::identity::IdentityCache::no_cache());
         Self { config: Arc::new(config.build().into()), who: Some(who.to_owned()), ..Self::default() }
+    }
+
+    pub async fn with_profile(&self, name: &str) -> Self {
+        let credentials = ProfileFileCredentialsProvider::builder().profile_name(name).build();
+        self.acting_as(&format!("the profile {name}"), credentials).await
+    }
+
+    pub async fn with_keys(&self, id: &str, secret: &str, token: Option<&str>) -> Self {
+        let token = token.filter(|token| !token.is_empty()).map(str::to_owned);
+        self.acting_as("the access key that Terraform was given", Credentials::new(id, secret, token, None, "given"))
+            .await
     }
 
     /// The same identity, aimed where a state backend points.

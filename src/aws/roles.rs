@@ -11,9 +11,18 @@ use crate::error::{Code, Error, Result};
 
 /// The session lasts the default hour, which is also the most that a chained role may have.
 pub async fn assume(aws: &Aws, role_arn: &str, session: &str) -> Result<Credentials> {
-    let name: String = format!("tfrelay-{session}").chars().take(64).collect();
+    assume_as(aws, role_arn, &format!("tfrelay-{session}"), None).await
+}
+
+pub async fn assume_as(
+    aws: &Aws,
+    role_arn: &str,
+    session_name: &str,
+    external_id: Option<&str>,
+) -> Result<Credentials> {
+    let name: String = session_name.chars().take(64).collect();
     let call = Client::new(aws.config().await).assume_role().role_arn(role_arn).role_session_name(name);
-    match call.send().boxed().await {
+    match call.set_external_id(external_id.map(str::to_owned)).send().boxed().await {
         Ok(answer) => {
             let keys = answer.credentials.ok_or_else(|| Error::internal("AssumeRole returned no credentials"))?;
             let expiry = keys.expiration.try_into().ok();

@@ -121,6 +121,7 @@ impl<'a> JobContext<'a> {
             job_id: &job.id,
             tmp: &tmp,
             home: (job.caller != Caller::CommandLine).then_some(&home),
+            profiles: &job.settings.profiles,
             may_outlast_keys: self.command == Command::Apply && !job.caller.is_lambda(),
         };
         environment::build(request, &place, &job.aws, &job.log).await

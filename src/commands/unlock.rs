@@ -71,7 +71,7 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &Request) -> Resul
             .map(|other| Ok((other.clone(), UpstreamOutputs::load(&checkout, other)?.outputs)))
             .collect::<Result<BTreeMap<_, _>>>()?;
         let session = Session::of_unit(&checkout.cx, unit, &upstream, Purpose::Inspect).await?;
-        match session.root.backend().lock(&checkout.cx.aws).await {
+        match session.root.lock_reader().await.read().await {
             Lock::Held(lock) if lock.id == *lock_id => {
                 unlock::check_lock(&lock, &journal, &unit.name, &checkout.folder.disk_id()?, Timestamp::now())?;
                 session.root.force_unlock(lock_id).await?;
@@ -84,6 +84,6 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &Request) -> Resul
     }
     Err(Code::UnlockRefused.error(
         format!("no state of run {run_id} holds the lock {lock_id}; locks held: {}", text::list(others, 10)),
-        "Check the id. tfrelay reads only S3 lock files; free any other kind with `terraform force-unlock`.",
+        "Check the id. tfrelay reads only the locks of the S3 backend; free any other with `terraform force-unlock`.",
     ))
 }

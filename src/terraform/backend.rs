@@ -1,26 +1,38 @@
-//! Where a root module's state lives, as `init` recorded it, and who holds its lock.
+//! Where a root module's state lives, as `init` recorded it.
 
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::lock::Lock;
-use crate::{
-    aws::{self, Aws, s3::Bucket},
-    digest,
-    error::Result,
-};
+use crate::digest;
 
-const LOCATING: &[&str] =
-    &["bucket", "key", "prefix", "path", "address", "container_name", "schema_name", "secret_suffix"];
+/// The settings that tell one state from another. Release 0.1.0 knew the first eight.
+const LOCATING: &[&str] = &[
+    "bucket",
+    "key",
+    "prefix",
+    "path",
+    "address",
+    "container_name",
+    "schema_name",
+    "secret_suffix",
+    "storage_account_name",
+    "namespace",
+    "config_context",
+    "host",
+    "conn_str",
+    "table_name",
+    "hostname",
+    "organization",
+];
 
 #[derive(Clone, Deserialize)]
 pub struct Backend {
     #[serde(rename = "type")]
     kind: String,
     #[serde(default)]
-    config: Value,
+    pub(super) config: Value,
     #[serde(skip)]
     workspace: Option<String>,
 }
@@ -51,7 +63,12 @@ impl Backend {
 
     /// The same for every run that shares this state.
     pub fn state_id(&self) -> String {
-        let place: Vec<_> = LOCATING.iter().map(|name| self.setting(name)).collect();
+        digest::short(self.location())
+    }
+
+    /// As release 0.1.0 made it, which took some states for one.
+    pub fn former_state_id(&self) -> String {
+        let place: Vec<_> = LOCATING[..8].iter().map(|name| self.setting(name)).collect();
         digest::short(serde_json::json!([self.kind, place, self.workspace]).to_string())
     }
 
@@ -59,7 +76,7 @@ impl Backend {
         self.kind == "s3"
     }
 
-    fn s3_key(&self) -> Option<String> {
+    pub(super) fn s3_key(&self) -> Option<String> {
         let key = self.setting("key")?;
         let prefix = self.config["workspace_key_prefix"].as_str().unwrap_or("env:");
         let in_workspace = |name: &String| [prefix, name, key].join("/").trim_start_matches('/').to_owned();
@@ -72,47 +89,51 @@ impl Backend {
             return format!("s3://{bucket}/{key}");
         }
         let without_login = |value: &str| {
-            let value = value.split('?').next().unwrap_or(value);
+            // A connection string may also be a list of `name=value`.
+            let value =
+                value.split('?').next().unwrap_or(value).split(' ').filter(|part| !part.starts_with("password"));
+            let value = &value.collect::<Vec<_>>().join(" ");
             let parts = value.split_once("://").zip(value.rsplit_once('@'));
             parts.map_or(value.to_owned(), |((scheme, _), (_, rest))| format!("{scheme}://{rest}"))
         };
         let settings = LOCATING.iter().filter_map(|name| self.setting(name)).map(without_login);
+        let remote = ["name", "prefix"].iter().filter_map(|key| self.config["workspaces"][key].as_str());
+        let settings = settings.chain(remote.map(str::to_owned));
         let workspace = self.workspace.iter().map(|name| format!("in workspace {name}"));
         [self.kind.clone()].into_iter().chain(settings).chain(workspace).collect::<Vec<_>>().join(" ")
     }
 
-    fn has_lock_file(&self) -> bool {
-        self.kind == "s3" && self.config["use_lockfile"] == true
+    /// The roles that it assumes, in order. Each has a `role_arn`.
+    pub fn roles(&self) -> Vec<&Value> {
+        let chain = self.config["assume_role"]
+            .as_array()
+            .map_or(std::slice::from_ref(&self.config["assume_role"]), Vec::as_slice);
+        // Before Terraform 1.6, these settings stood at the top.
+        chain
+            .iter()
+            .chain([&self.config])
+            .filter(|role| role["role_arn"].as_str().is_some_and(|arn| !arn.is_empty()))
+            .collect()
     }
+}
 
-    /// A local lock dies with its holder, and S3 has none unless it is asked for.
-    fn has_unreadable_lock(&self) -> bool {
-        match self.kind.as_str() {
-            "s3" => !self.has_lock_file() && self.setting("dynamodb_table").is_some(),
-            _ => !self.is_local(),
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-    /// Only an S3 lock file can be read.
-    pub async fn lock(&self, aws: &Aws) -> Lock {
-        match (self.setting("bucket"), self.s3_key()) {
-            _ if self.has_unreadable_lock() => Lock::Unreadable("tfrelay reads only S3 lock files".into()),
-            (Some(bucket), Some(key)) if self.has_lock_file() => self
-                .read_lock_file(aws, bucket, &format!("{key}.tflock"))
-                .await
-                .unwrap_or_else(|error| Lock::Unreadable(error.cause)),
-            _ => Lock::Free,
-        }
-    }
+    use super::*;
 
-    async fn read_lock_file(&self, aws: &Aws, bucket: &str, key: &str) -> Result<Lock> {
-        let aws = match self.config["assume_role"]["role_arn"].as_str() {
-            Some(role) => aws.acting_as(role, aws::roles::assume(aws, role, "lock").await?).await,
-            None => aws.clone(),
-        };
-        let aws = aws
-            .aimed_at(self.setting("region"), self.config["endpoints"]["s3"].as_str().or(self.setting("endpoint")))
-            .await;
-        Ok(Bucket::new(&aws, bucket).get(key).await?.map_or(Lock::Free, |(bytes, _)| Lock::of_file(&bytes)))
+    #[test]
+    fn a_location_tells_states_apart_and_holds_no_password() {
+        let location =
+            |kind: &str, config: Value| Backend { kind: kind.into(), config, workspace: Some("w".into()) }.location();
+        assert_eq!(location("s3", json!({"bucket": "b", "key": "k", "workspace_key_prefix": null})), "s3://b/env:/w/k");
+        assert_eq!(location("s3", json!({"bucket": "b", "key": "k", "workspace_key_prefix": ""})), "s3://b/w/k");
+        assert_eq!(location("azurerm", json!({"storage_account_name": "a", "key": "k"})), "azurerm k a in workspace w");
+        assert_eq!(
+            location("pg", json!({"conn_str": "postgres://me:pw@db/x?password=pw"})),
+            "pg postgres://db/x in workspace w"
+        );
+        assert_eq!(location("pg", json!({"conn_str": "host=db password=pw"})), "pg host=db in workspace w");
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Root,
     diagnostics::{Diagnostic, Messages},
     events::Event,
+    lock::Lock,
     process::{self, Finished, ShutdownSignals},
     state::State,
 };
@@ -117,7 +118,11 @@ impl Root<'_> {
 
     pub async fn force_unlock(&self, lock_id: &str) -> Result<()> {
         let args = self.with_static_variables(&["force-unlock", "-no-color", "-force"], Some(lock_id));
-        self.output_under(&ShutdownSignals::none(), &args, Code::StateLocked).await.map(drop)
+        match self.output_under(&ShutdownSignals::none(), &args, Code::StateLocked).await {
+            // Where a backend locks twice and only one lock is left, Terraform frees that and fails.
+            Err(error) if !matches!(self.lock_reader().await.read().await, Lock::Free) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// The errors that `validate` finds.

@@ -6,15 +6,11 @@ use std::{
     path::Path,
 };
 
-use aws_config::{
-    meta::region::ProvideRegion,
-    profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
-};
-use aws_credential_types::Credentials;
+use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
 use futures_util::future::try_join_all;
 
 use super::{
-    git,
+    git, profiles,
     role::{self, Renewal},
     tools,
 };
@@ -45,6 +41,7 @@ pub struct Place<'a> {
     pub tmp: &'a Path,
     /// In Lambda a home of the job's own, so that no `~/.gitconfig` or cache reaches the next job.
     pub home: Option<&'a Path>,
+    pub profiles: &'a BTreeMap<String, String>,
     /// The job may take longer than an assumed role's hour.
     pub may_outlast_keys: bool,
 }
@@ -67,11 +64,14 @@ pub async fn build(request: &Request, place: &Place<'_>, aws: &Aws, log: &Log) -
     }
     learn_credentials(&env, secrets);
 
-    let (identity, renewal) = match &request.role_arn {
+    // Keys in the environment would win over a profile that is only named there.
+    let of_profile = request.env.as_ref().and_then(|env| place.profiles.get(env.get("AWS_PROFILE")?));
+    let (identity, renewal) = match request.role_arn.as_ref().or(of_profile) {
         Some(role_arn) => role::assume(&mut env, role_arn, place, aws, log).await?,
         None => (identity_in(&env, request, aws).await, None),
     };
 
+    profiles::configure(&mut env, place.profiles, place.tmp)?;
     set(&mut env, JOB_MARK, place.job_id);
     set(&mut env, "TMPDIR", place.tmp);
     set(&mut env, "TF_IN_AUTOMATION", "1");
@@ -113,17 +113,16 @@ pub fn ignored_settings(request: &Request) -> Option<Warning> {
 /// A request's `env` and `secrets` can give Terraform other credentials than tfrelay has.
 async fn identity_in(env: &Env, request: &Request, own: &Aws) -> Aws {
     let is_given = |name: &str| entries(&request.env).chain(entries(&request.secrets)).any(|(given, _)| given == name);
-    match (get(env, "AWS_ACCESS_KEY_ID").zip(get(env, "AWS_SECRET_ACCESS_KEY")), get(env, "AWS_PROFILE")) {
-        (Some((id, secret)), _) if is_given("AWS_ACCESS_KEY_ID") => {
-            let token = get(env, "AWS_SESSION_TOKEN").filter(|token| !token.is_empty()).map(str::to_owned);
-            own.acting_as("the request's access key", Credentials::new(id, secret, token, None, "env")).await
-        }
-        (None, Some(profile)) if is_given("AWS_PROFILE") => {
-            let credentials = ProfileFileCredentialsProvider::builder().profile_name(profile).build();
-            own.acting_as(&format!("the profile {profile}"), credentials).await
-        }
+    match (keys(env), get(env, "AWS_PROFILE")) {
+        (Some((id, secret, token)), _) if is_given("AWS_ACCESS_KEY_ID") => own.with_keys(id, secret, token).await,
+        (None, Some(profile)) if is_given("AWS_PROFILE") => own.with_profile(profile).await,
         _ => own.clone(),
     }
+}
+
+/// The id, the secret and any token.
+pub fn keys(env: &Env) -> Option<(&str, &str, Option<&str>)> {
+    Some((get(env, "AWS_ACCESS_KEY_ID")?, get(env, "AWS_SECRET_ACCESS_KEY")?, get(env, "AWS_SESSION_TOKEN")))
 }
 
 /// The region of a provider that names none.
@@ -146,7 +145,7 @@ pub fn get<'a>(env: &'a Env, name: &str) -> Option<&'a str> {
 }
 
 /// Real credentials are long. A short one is a placeholder such as `test`, which is no secret.
-fn learn_credentials(env: &Env, secrets: &Secrets) {
+pub fn learn_credentials(env: &Env, secrets: &Secrets) {
     const ENDINGS: &[&str] = &["_SECRET_ACCESS_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
     for (name, value) in env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
         if value.len() >= 16 && (name.starts_with("TF_TOKEN_") || ENDINGS.iter().any(|ending| name.ends_with(ending))) {

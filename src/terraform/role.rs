@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::environment::{Env, Place, get, set};
+use super::environment::{Env, Place, set};
 use crate::{
     aws::{Aws, roles},
     error::{Error, Result},
@@ -121,9 +121,7 @@ fn write_keys(keys: &Credentials, file: &Path) -> Result<SystemTime> {
 
 /// The user's own file comes along, since a provider or a backend may name one of its profiles.
 async fn config_with_profile(env: &Env, keys_file: &Path) -> String {
-    let own_file =
-        get(env, "AWS_CONFIG_FILE").map(Into::into).or_else(|| Some(std::env::home_dir()?.join(".aws/config")));
-    let mut config = own_file.and_then(|file| files::read_text(&file).ok()).unwrap_or_default();
+    let mut config = super::profiles::config_of(env);
     let quoted = keys_file.to_string_lossy().replace('\'', r"'\''");
     config += &format!("\n[profile {PROFILE}]\ncredential_process = cat '{quoted}'\n");
     let profiles = aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;

@@ -163,7 +163,7 @@ impl<'a> Root<'a> {
     }
 }
 
-pub const PROFILE_HINT: &str = "The configuration names an AWS profile, and there is none here. Remove `profile`, and give role_arn in the request to choose an account.";
+pub const PROFILE_HINT: &str = "The configuration names an AWS profile, and there is none here. Map it to a role with the runner's `profiles` input, or remove `profile` and give role_arn in the request.";
 
 pub fn out_of_time(what: &str) -> Error {
     Code::TimedOut.error(

@@ -287,18 +287,27 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn read_lock(&self) -> Lock {
-        // It holds no session, so that the unit can close meanwhile.
-        let backend = self.session().map(|session| session.root.backend());
-        let read = async { Ok(backend?.lock(&self.checkout.cx.aws).await) };
+        let read = async {
+            let reader = self.session()?.root.lock_reader().await;
+            Ok(reader.read().await)
+        };
         self.driver.in_time(read).await.unwrap_or_else(|error| Lock::Unreadable(error.cause))
     }
 
-    fn marker_key(&self) -> Result<String> {
-        Ok(layout::open_rescue(&self.session()?.root.backend().state_id()))
+    /// The one to write comes first.
+    fn marker_keys(&self) -> Result<[String; 2]> {
+        let backend = self.session()?.root.backend();
+        Ok([backend.state_id(), backend.former_state_id()].map(|id| layout::open_rescue(&id)))
     }
 
     async fn read_open_rescue(&self) -> Result<Option<StoredRescue>> {
-        let (store, key) = (&self.driver.job.store, self.marker_key()?);
+        let [key, former] = self.marker_keys()?;
+        let (found, former) = tokio::try_join!(self.read_marker(key), self.read_marker(former))?;
+        Ok(found.or(former))
+    }
+
+    async fn read_marker(&self, key: String) -> Result<Option<StoredRescue>> {
+        let store = &self.driver.job.store;
         let marker = store.read::<OpenRescue>(&key).await.map_err(|error| match error.code {
             Code::UnsupportedFormat => Code::RescuePending.error(
                 format!("an earlier apply's state was rescued, and {}", error.cause),
@@ -314,10 +323,10 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn set_open_rescue(&self, marker: Option<OpenRescue>) -> Result<()> {
-        let (store, key) = (&self.driver.job.store, self.marker_key()?);
+        let (store, [key, former]) = (&self.driver.job.store, self.marker_keys()?);
         match marker {
             Some(marker) => store.write(&key, &marker).await,
-            None => store.delete(&key).await,
+            None => tokio::try_join!(store.delete(&key), store.delete(&former)).map(drop),
         }
     }
 
