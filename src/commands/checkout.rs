@@ -114,6 +114,8 @@ impl Checkout {
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
             state_home,
+            may_write_state: context.command == Command::Apply,
+            is_deployed: job.caller != Caller::CommandLine,
             tmp: context.scratch.tmp(),
             env,
             aws,

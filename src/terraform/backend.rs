@@ -38,14 +38,14 @@ pub struct Backend {
 }
 
 impl Backend {
+    pub const RECORD: &str = ".terraform/terraform.tfstate";
+
     pub fn read(dir: &Path, workspace: Option<&str>) -> Self {
         #[derive(Deserialize)]
         struct Recorded {
             backend: Backend,
         }
-        let recorded = fs_err::read(dir.join(".terraform/terraform.tfstate"))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let recorded = fs_err::read(dir.join(Self::RECORD)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let backend = recorded
             .map_or(Self { kind: "local".into(), config: Value::Null, workspace: None }, |found: Recorded| {
                 found.backend

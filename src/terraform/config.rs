@@ -38,6 +38,7 @@ pub struct Module {
     pub backend: Option<String>,
     /// A provider's source as written, and a constraint on its version.
     pub provider_constraints: Vec<(String, String)>,
+    pub provider_assumes_role: bool,
     pub variables: BTreeMap<String, Variable>,
     pub outputs: Vec<String>,
     /// The `from` of each `removed` block that has a provisioner.
@@ -139,7 +140,11 @@ impl Module {
                     }
                 }
                 "provider" => {
-                    providers.configured.extend(body.text("version").map(|it| ((label, body.text("alias")), it)))
+                    let is_named = |name: &str| name == "assume_role";
+                    self.provider_assumes_role |=
+                        body.blocks.iter().any(|it| is_named(&it.kind) || is_named(it.label()))
+                            || body.attribute("assume_role").is_some();
+                    providers.configured.extend(body.text("version").map(|it| ((label, body.text("alias")), it)));
                 }
                 "removed" if body.blocks("provisioner").next().is_some() => {
                     self.provisioned_on_removal.extend(body.attribute("from").map(|from| from.unquoted().to_owned()));

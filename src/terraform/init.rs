@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Sorts last, so that it overrides the user's own override files.
-const LOCAL_STATE_OVERRIDE: &str = "zz_tfrelay_override.tf.json";
+pub(super) const LOCAL_STATE_OVERRIDE: &str = "zz_tfrelay_override.tf.json";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setup {
@@ -53,13 +53,17 @@ impl Root<'_> {
 
         self.complete_lock_file(committed.clone(), &packages)?;
 
-        let mut args = self.init_args(setup, wrapper_args)?;
+        let (mut args, mut lacks_workspace) = (self.init_args(setup, wrapper_args)?, false);
         if setup != Setup::Bundle || packages.len() < committed.pins.len() {
-            if setup == Setup::Source && self.cx.state_home.is_some() {
+            let is_local = self.module.backend.as_deref().is_none_or(|kind| kind == "local");
+            if setup == Setup::Source && self.cx.state_home.is_some() && is_local {
                 self.drop_copied_state();
+                // An earlier plan of this tree may have pointed the backend at the user's folder.
+                args.push("-reconfigure".into());
             }
             // A mismatch matters only if Terraform needs that provider, and then init fails too.
-            self.init(&args, &packages, &committed)
+            lacks_workspace = self
+                .init(&args, &packages, &committed)
                 .await
                 .map_err(|error| refusal.filter(|_| error.code == Code::InitFailed).unwrap_or(error))?;
         }
@@ -80,7 +84,16 @@ impl Root<'_> {
         self.adopt_installed(&committed, &mut packages, ahead).await?;
         self.set_types([]);
 
-        if setup == Setup::Source && self.move_local_state_home()? {
+        let mut has_other_backend = setup == Setup::Source && self.move_local_state_home()?;
+        let may_be_new =
+            lacks_workspace && setup == Setup::Source && !self.cx.may_write_state && !self.backend().is_local();
+        if let Some(workspace) = self.cx.request.workspace.as_ref().filter(|_| may_be_new)
+            && !self.has_workspace(workspace).await?
+        {
+            self.use_empty_state(workspace)?;
+            has_other_backend = true;
+        }
+        if has_other_backend {
             args.retain(|arg| !arg.starts_with("-backend-config"));
             args.push("-reconfigure".into());
             self.init(&args, &packages, &committed).await?;
@@ -172,7 +185,8 @@ impl Root<'_> {
         Ok(path)
     }
 
-    async fn init(&self, args: &[String], packages: &BTreeMap<String, Package>, committed: &LockFile) -> Result<()> {
+    /// `true` if it succeeded only outside the request's workspace.
+    async fn init(&self, args: &[String], packages: &BTreeMap<String, Package>, committed: &LockFile) -> Result<bool> {
         // Of this command's own, so that no two inits ever write to one cache.
         let view = self.view.path();
         let mut extra_env = Vec::new();
@@ -194,10 +208,15 @@ impl Root<'_> {
         };
         let mut finished = run(true).await?;
         // Init refuses a workspace that does not exist yet; the first apply creates it.
-        if !finished.status.success() && !finished.interrupted && self.cx.request.workspace.is_some() {
+        let is_refused = !finished.status.success() && !finished.interrupted && self.cx.request.workspace.is_some();
+        if is_refused {
             finished = run(false).await?;
         }
-        if finished.status.success() { Ok(()) } else { Err(self.failure(Code::InitFailed, "init", &finished, "")) }
+        if finished.status.success() {
+            Ok(is_refused)
+        } else {
+            Err(self.failure(Code::InitFailed, "init", &finished, ""))
+        }
     }
 
     /// Terraform does not check a reattached provider's version, so the relay must be sure of it.

@@ -7,6 +7,7 @@ pub mod environment;
 pub mod format;
 mod git;
 mod init;
+mod new_workspace;
 mod plan;
 mod printed;
 pub mod process;
@@ -43,6 +44,10 @@ pub struct Context {
     pub tree: PathBuf,
     /// The user's own folder, which keeps local state. `None` where local state would be lost.
     pub state_home: Option<PathBuf>,
+    /// Only an apply may create a workspace.
+    pub may_write_state: bool,
+    /// It does not run on the command line, so plan and apply have a role each.
+    pub is_deployed: bool,
     /// Private, short enough for sockets, and gone after the job.
     pub tmp: PathBuf,
     pub env: environment::Env,

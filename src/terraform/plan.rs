@@ -10,6 +10,7 @@ use tfrelay_core::format::manifest::PlanNotes;
 
 use super::{
     Root,
+    backend::Backend,
     diagnostics::{Diagnostic, Messages},
     events::Event,
     process::Finished,
@@ -19,7 +20,10 @@ use super::{
     terragrunt::unit_of,
 };
 use crate::{
-    change::{Plan, warnings::WarningCode},
+    change::{
+        Plan,
+        warnings::{Warning, WarningCode},
+    },
     digest,
     error::{Code, Error, Result},
     files,
@@ -69,7 +73,7 @@ impl Root<'_> {
             })
         };
         // The first reader of a new workspace creates it, under a lock.
-        if request.workspace.is_some() {
+        if request.workspace.is_some() && (self.cx.may_write_state || self.backend().is_local()) {
             pull().await;
         }
         let plan = async { tokio::join!(pull(), self.run_with_events(self.command(&args), self.progress())).1 };
@@ -131,11 +135,34 @@ impl Root<'_> {
         let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
         Ok(PlanNotes {
             state: backend.location(),
+            is_in_new_workspace: self.is_in_new_workspace(),
             uses_aws: backend.is_s3()
                 || providers.keys().any(|name| name.ends_with("/aws") || name.ends_with("/awscc")),
-            warnings: messages.warnings().into_iter().chain(partial).chain(unread).collect(),
+            warnings: messages
+                .warnings()
+                .into_iter()
+                .chain(partial)
+                .chain(unread)
+                .chain(self.shared_role(&backend))
+                .collect(),
             missing_programs: self.modules().flat_map(|module| &module.programs).filter_map(missing).collect(),
             provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
+        })
+    }
+
+    /// A saved plan keeps the backend's settings and the variables' values, and so the roles that they name.
+    fn shared_role(&self, backend: &Backend) -> Option<Warning> {
+        let tells_apart = self.modules().any(|module| {
+            module.identifiers.contains("applying") || module.variables.values().any(|variable| variable.ephemeral)
+        });
+        let in_provider = !tells_apart && self.modules().any(|module| module.provider_assumes_role);
+        let places = [(!backend.roles().is_empty(), "the backend"), (in_provider, "a provider")];
+        let places: Vec<_> = places.iter().filter_map(|(assumes, place)| assumes.then_some(*place)).collect();
+        (self.cx.is_deployed && !places.is_empty()).then(|| {
+            WarningCode::SharedRole.says(format!(
+                "The assume_role of {} names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail.",
+                places.join(" and ")
+            ))
         })
     }
 

@@ -13,6 +13,7 @@ use super::{
     config::{self, Module},
     environment::{self, Env},
     git,
+    new_workspace::NewWorkspace,
     printed::without_snippets,
     process::{self, Finished},
     tools::Engine,
@@ -22,6 +23,7 @@ use crate::{
     error::{Code, Error, Result, disk_full},
     files,
     provider::relay::Relay,
+    request::Command as RequestCommand,
 };
 
 pub struct Root<'a> {
@@ -39,6 +41,9 @@ pub struct Root<'a> {
     pub(super) view: tempfile::TempDir,
     /// Known after `init`.
     pub(super) children: Vec<Module>,
+    pub(super) new_workspace: Option<NewWorkspace>,
+    /// The last command's errors, as Terraform would have printed them. Terragrunt matches its patterns to them.
+    pub(super) printed_errors: parking_lot::Mutex<String>,
     /// Some provider is Terraform's own child, so an interrupt cancels its calls.
     pub has_direct_providers: bool,
 }
@@ -55,6 +60,17 @@ impl<'a> Root<'a> {
             ));
         }
         let module = Module::read(dir, kind)?;
+        // Validation and an apply's bundle need no answer from there.
+        let is_planning = version.is_none() && cx.request.command != Some(RequestCommand::Validate);
+        if let Some(backend @ ("cloud" | "remote")) = module.backend.as_deref().filter(|_| is_planning)
+            && environment::get(&env, "TF_FORCE_LOCAL_BACKEND").is_none_or(str::is_empty)
+        {
+            return Err(Code::RemoteExecution.error(
+                format!("the configuration uses the `{backend}` backend, whose runs belong to HCP Terraform or a service like it"),
+                r#"Run it there, or move the state to S3. If the workspace's execution mode is local, say so with "env": {"TF_FORCE_LOCAL_BACKEND": "1"}."#,
+            ));
+        }
+        environment::learn_credentials(&env, cx.log.secrets());
         let wanted: Vec<String> = match version {
             Some(exact) => vec![exact.to_owned()],
             None => {
@@ -78,12 +94,17 @@ impl<'a> Root<'a> {
             relay: None,
             view: tempfile::tempdir_in(&cx.tmp)?,
             children,
+            new_workspace: None,
+            printed_errors: Default::default(),
             has_direct_providers: false,
         })
     }
 
     pub fn backend(&self) -> Backend {
-        Backend::read(&self.dir, environment::get(&self.env, "TF_WORKSPACE"))
+        match &self.new_workspace {
+            Some(new) => new.backend.clone(),
+            None => Backend::read(&self.dir, environment::get(&self.env, "TF_WORKSPACE")),
+        }
     }
 
     pub(super) fn modules(&self) -> impl Iterator<Item = &Module> {
@@ -126,6 +147,7 @@ impl<'a> Root<'a> {
         if finished.interrupted {
             return self.out_of_time(&what);
         }
+        self.printed_errors.lock().push_str(&finished.stderr);
         let (providers_said, crashed) =
             self.relay.as_ref().map(Relay::stderr_and_crashed).filter(|(_, crashed)| *crashed).unwrap_or_default();
         let stderr = diagnostics.to_owned() + &without_snippets(&finished.stderr) + &providers_said;
@@ -148,6 +170,9 @@ impl<'a> Root<'a> {
         let lock_command = crate::provider::lock_file::lock_command(self.engine.kind);
         match code {
             _ if flat.contains("shared config profile") => PROFILE_HINT.into(),
+            Code::InitFailed if flat.contains("state migration") => {
+                "The source holds a local state, and has a backend. Run `terraform init -migrate-state`, or delete that file if it is old.".into()
+            }
             Code::InitFailed if flat.contains("checksums") => {
                 format!("The provider does not match the lock file. Run {lock_command} and commit it.")
             }

@@ -28,6 +28,7 @@ pub enum Code {
     DirOutsideSource,
     NoTerraformFiles,
     LocalState,
+    RemoteExecution,
     MissingVariable,
     UnknownVariable,
     MissingSecret,

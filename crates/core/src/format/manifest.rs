@@ -75,6 +75,7 @@ pub struct Unit {
 pub struct PlanNotes {
     /// Where its state is, in a backend's own words.
     pub state: String,
+    pub is_in_new_workspace: bool,
     pub uses_aws: bool,
     pub warnings: Vec<Warning>,
     /// The `from` of each `removed` block that has a provisioner.
