@@ -26,7 +26,10 @@ use crate::{
         unpack::{Origin, read_entry, unpack},
     },
     task::blocking,
-    terraform::{Context, environment, terragrunt::UsedFeatures},
+    terraform::{
+        Context, environment,
+        terragrunt::{self, UsedFeatures},
+    },
     text,
 };
 
@@ -65,8 +68,7 @@ impl Checkout {
                 secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"))
             });
         }
-        discover::tool_of_dir(&tree, &request)?;
-        let dir = tree.join(request.dir());
+        let (tool, dir) = (discover::tool_of_dir(&tree, &request)?, tree.join(request.dir()));
         flattened_links::refuse_broken(&dir)?;
         if request.workspace.is_none() && request.command != Some(Command::Validate) {
             // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
@@ -83,6 +85,9 @@ impl Checkout {
         fs_err::rename(&tree, folder.path.join("src"))?;
         let mut checkout = Self::new(context, folder, request, state_home).await?;
         checkout.warnings.extend(warnings);
+        if tool == Tool::Terragrunt {
+            terragrunt::prepare_tree(&checkout.cx).await?;
+        }
         Ok(checkout)
     }
 
@@ -167,7 +172,8 @@ impl Checkout {
 
     /// Leaves only the tree, so that it can be planned again.
     pub fn forget_plans(&self) -> Result<()> {
-        Ok(fs_err::remove_dir_all(self.folder.path.join("units"))?)
+        let units = self.folder.path.join("units");
+        if units.exists() { Ok(fs_err::remove_dir_all(units)?) } else { Ok(()) }
     }
 
     pub async fn pack(&self, to: &Path) -> Result<()> {

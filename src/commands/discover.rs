@@ -31,8 +31,10 @@ pub async fn units(cx: &Context) -> Result<Vec<FoundUnit>> {
     if tool == Tool::Engine {
         return Ok(vec![FoundUnit { name: dir.to_owned(), tool, depends_on: Vec::new(), after: Vec::new() }]);
     }
-    let (mut graph, to_run) = terragrunt::discover(cx).await?;
-    if to_run.is_empty() {
+    let (mut graph, to_run, excluded) = terragrunt::discover(cx).await?;
+    if !excluded.is_empty() {
+        cx.log.say(format!("Terragrunt's configuration excludes {}", text::list(&excluded, 50)));
+    } else if to_run.is_empty() {
         return Err(Code::NoTerraformFiles
             .error(format!("Terragrunt finds no unit to run in {dir}"), "Point dir at a unit, or at a tree of them."));
     }

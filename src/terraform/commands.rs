@@ -97,7 +97,9 @@ impl Root<'_> {
                 messages.note(event);
             }
         };
-        Ok((process::run_by_line(command, &self.cx.shutdown, on_line).await?, messages))
+        let finished = process::run_by_line(command, &self.cx.shutdown, on_line).await?;
+        *self.printed_errors.lock() = messages.errors().map(Diagnostic::as_printed).collect();
+        Ok((finished, messages))
     }
 
     /// Where `apply` leaves a state that the backend has refused.

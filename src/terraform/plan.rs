@@ -92,6 +92,10 @@ impl Root<'_> {
         if !matches!(finished.status.code(), Some(0 | 2)) {
             return Err(self.plan_failure(&finished, &messages, out).await);
         }
+        // Terraform writes only the last `-out`, and a hook may read the one that `extra_arguments` names.
+        if let Some(wanted) = self.extra_args.iter().rev().find_map(|arg| arg.strip_prefix("-out=")) {
+            fs_err::copy(out, self.dir.join(wanted))?;
+        }
         let file = out.to_string_lossy();
         let show_text = self.with_static_variables(&["show", "-no-color"], Some(&file));
         let (json, text, graph) = tokio::try_join!(self.show(out), self.output(&show_text, Code::PlanFailed), async {

@@ -11,7 +11,10 @@ use super::{
     terragrunt::{EngineCall, Wrapper, joined},
     variables::Variables,
 };
-use crate::error::{Code, Result};
+use crate::{
+    error::{Code, Error, Result},
+    request::Request,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -38,6 +41,14 @@ pub struct Target<'a> {
 pub struct Session<'a> {
     pub root: Root<'a>,
     waiting: Option<(Wrapper<'a>, EngineCall)>,
+    is_failure_ignored: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Closed {
+    AsItEnded,
+    /// By Terragrunt's `errors` block.
+    FailureIgnored,
 }
 
 impl Purpose {
@@ -87,61 +98,102 @@ impl<'a> Session<'a> {
             let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
             root.variables = Some(Variables::gather(&root, Vec::new())?);
             root.prepare(setup, &[], ahead).await?;
-            return Ok(Self { root, waiting: None });
+            return Ok(Self { root, waiting: None, is_failure_ignored: false });
         }
 
         let args = [&["run", "--"], purpose.terragrunt_args(cx.request.destroys())].concat();
         let mut wrapper = Wrapper::start(cx, target.name, &args, target.upstream).await?;
-        let mut prepared: Option<Root<'a>> = None;
+        let (mut prepared, mut init_failure): (Option<Root<'a>>, _) = (None, None);
         loop {
-            let call = wrapper.next(prepared.as_ref().and_then(Root::attachments)).await?.ok_or_else(|| {
-                Code::TerragruntFailed.error(
-                    format!("Terragrunt skipped {}", target.name),
-                    "Exclude it for all actions, or leave it out of dir.",
-                )
-            })?;
+            let call = match wrapper.next(prepared.as_ref().and_then(Root::attachments)).await {
+                Ok(Some(call)) => call,
+                Ok(None) => return Err(init_failure.unwrap_or_else(|| skipped(target.name))),
+                Err(error) => return Err(init_failure.unwrap_or(error)),
+            };
             let is_init = call.command == "init";
             let mut root = Root::at(cx, &call.dir, call.env.clone(), target.version).await?;
             root.wrapped = true;
             let (variable_args, args): (_, Vec<_>) =
                 joined(&call.args).into_iter().partition(|arg| arg.starts_with("-var"));
             if !is_init {
+                refuse_other_mode(&args, &cx.request)?;
                 root.extra_args = args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
             }
             root.variables = Some(Variables::gather(&root, variable_args)?);
-            match prepared.take() {
+            let made_ready = match prepared.take() {
                 // Providers see the environment, so they are kept only if Terragrunt left it alone.
                 Some(earlier) if earlier.env == root.env => {
-                    root = Root { extra_args: root.extra_args, variables: root.variables, ..earlier }
+                    root = Root { extra_args: root.extra_args, variables: root.variables, ..earlier };
+                    Ok(())
                 }
-                Some(_) => root.prepare(Setup::Bundle, &[], ahead).await?,
-                None => root.prepare(setup, if is_init { &args } else { &[] }, ahead).await?,
+                Some(earlier) => {
+                    root.new_workspace = earlier.new_workspace;
+                    root.prepare(Setup::Bundle, &[], ahead).await
+                }
+                None => root.prepare(setup, if is_init { &args } else { &[] }, ahead).await,
+            };
+            match made_ready {
+                Ok(()) if !is_init => {
+                    return Ok(Self { root, waiting: Some((wrapper, call)), is_failure_ignored: false });
+                }
+                Ok(()) => {
+                    (prepared, init_failure) = (Some(root), None);
+                    call.succeed().await;
+                }
+                // Terragrunt may run a hook for it, or try again.
+                Err(error) if is_init && error.code == Code::InitFailed => {
+                    init_failure = Some(error);
+                    call.fail(root.printed_errors.into_inner()).await;
+                }
+                Err(error) => return Err(error),
             }
-            if !is_init {
-                return Ok(Self { root, waiting: Some((wrapper, call)) });
-            }
-            prepared = Some(root);
-            call.finish(true).await;
         }
     }
 
+    /// Tells Terragrunt that the command has failed, and says whether that asks for it again.
+    pub async fn should_retry(&mut self) -> bool {
+        let Some((mut wrapper, call)) = self.waiting.take() else { return false };
+        let errors = std::mem::take(self.root.printed_errors.get_mut());
+        call.fail(errors).await;
+        match wrapper.next(self.root.attachments()).await {
+            Ok(Some(again)) => self.waiting = Some((wrapper, again)),
+            ended => self.is_failure_ignored = ended.is_ok(),
+        }
+        self.waiting.is_some()
+    }
+
     /// Lets Terragrunt run its hooks for the command's success or failure.
-    pub async fn close(self, success: bool) -> Result<()> {
-        let Some((mut wrapper, call)) = self.waiting else { return Ok(()) };
-        call.finish(success).await;
-        loop {
-            match wrapper.next(self.root.attachments()).await {
-                // A retry by Terragrunt must not start the plan again.
-                Ok(Some(retry)) => retry.finish(false).await,
-                Err(error) if success => return Err(error),
-                _ => return Ok(()),
+    pub async fn close(mut self, success: bool) -> Result<Closed> {
+        while !success && self.should_retry().await {}
+        if let Some((mut wrapper, call)) = self.waiting.take() {
+            call.succeed().await;
+            while let Some(again) = wrapper.next(self.root.attachments()).await? {
+                again.fail(String::new()).await;
             }
         }
+        Ok(if self.is_failure_ignored { Closed::FailureIgnored } else { Closed::AsItEnded })
+    }
+}
+
+fn skipped(unit: &str) -> Error {
+    Code::TerragruntFailed
+        .error(format!("Terragrunt skipped {unit}"), "Exclude it for all actions, or leave it out of dir.")
+}
+
+/// The report and the guards go by the request, so the kind of plan must come from there.
+fn refuse_other_mode(args: &[String], request: &Request) -> Result<()> {
+    let modes = [("-destroy", request.destroys()), ("-refresh-only", request.only_refreshes())];
+    match modes.iter().find(|(flag, is_asked)| !is_asked && args.iter().any(|arg| arg == flag)) {
+        Some((flag, _)) => Err(Code::TerragruntFailed.error(
+            format!("extra_arguments has {flag}"),
+            "Remove it, and give destroy or refresh_only in the request.",
+        )),
+        None => Ok(()),
     }
 }
 
 /// Flags that tfrelay sets for itself.
 fn is_ours(arg: &str) -> bool {
     ["-no-color", "-destroy", "-json", "-auto-approve"].contains(&arg)
-        || ["-input=", "-out=", "-lock="].iter().any(|flag| arg.starts_with(flag))
+        || ["-input=", "-lock="].iter().any(|flag| arg.starts_with(flag))
 }

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use tfrelay_core::{
     apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
@@ -45,7 +46,7 @@ use crate::{
     terraform::{
         self,
         process::{Finished, ShutdownSignals},
-        session::{Purpose, Session},
+        session::{Closed, Purpose, Session},
         terragrunt::Rendered,
     },
 };
@@ -104,10 +105,10 @@ impl Driver<'_> {
             }
             UnitEffect::CloseSession { success } => {
                 let session = self.sessions.borrow_mut().remove(&at).and_then(Rc::into_inner);
-                UnitInput::Finished(match session {
-                    Some(session) => session.close(success).await,
-                    None => Ok(()),
-                })
+                match OptionFuture::from(session.map(|session| session.close(success))).await.transpose() {
+                    Ok(Some(Closed::FailureIgnored)) => UnitInput::FailureIgnored,
+                    closed => UnitInput::Finished(closed.map(drop)),
+                }
             }
         })
     }

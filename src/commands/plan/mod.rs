@@ -139,7 +139,7 @@ pub(super) async fn plan_checkout(
         state_home: checkout.cx.state_home.clone(),
         request: request.clone(),
         units: planning.units,
-        warnings: checkout.warnings.clone(),
+        warnings: [checkout.warnings.clone(), planning.warnings].concat(),
         masked: None,
     };
     let planned = Planned::read(checkout, manifest, purpose)?.judge(job, checkout, &policies?).await?;

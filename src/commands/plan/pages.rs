@@ -83,7 +83,7 @@ impl Planned {
         let shown = shown.map(|((unit, plan), graph)| UnitPlan {
             name: &unit.name,
             depends_on: &unit.depends_on,
-            deferred: deferral(unit, rule),
+            deferred: deferral(unit, rule).filter(|_| !is_drift),
             plan,
             graph,
         });

@@ -17,18 +17,19 @@ use super::{
     upstream::{self, UpstreamOutputs},
 };
 use crate::{
+    change::warnings::{Warning, WarningCode},
     commands::{
         Job,
         checkout::Checkout,
         discover::{self, FoundUnit},
         order,
     },
-    error::{Code, Result},
+    error::{Code, Error, Result},
     files,
     request::Request,
     terraform::{
         Root,
-        session::{self, Session, Target},
+        session::{self, Closed, Session, Target},
         state::State,
         terragrunt::Rendered,
     },
@@ -45,6 +46,7 @@ pub struct Planning {
     pub advanced: bool,
     /// When the first unit was begun, perhaps by an earlier invocation.
     pub started: Option<Timestamp>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +54,8 @@ struct Finished {
     /// When its planning began.
     at: Timestamp,
     unit: Unit,
+    /// Its plan failed like this, and Terragrunt is told to ignore that. The run goes on without it.
+    ignored_failure: Option<String>,
 }
 
 pub async fn plan_all(
@@ -101,9 +105,8 @@ pub async fn plan_all(
             return false;
         }
         job.log.say(format!("planning {name}"));
-        let at = Timestamp::now();
-        let result = planner.plan(by_name[name]).await.and_then(|unit| {
-            Ok(files::write_atomic(&checkout.unit_file(name, "unit.json"), &format::encode(&Finished { at, unit })?)?)
+        let result = planner.plan(by_name[name]).await.and_then(|finished| {
+            Ok(files::write_atomic(&checkout.unit_file(name, "unit.json"), &format::encode(&finished)?)?)
         });
         advanced.set(advanced.get() || result.is_ok());
         result.map_err(|error| failures.borrow_mut().push(by_name[name].tool.in_unit(name, error))).is_ok()
@@ -113,8 +116,19 @@ pub async fn plan_all(
     {
         return Err(error);
     }
-    let (starts, units): (Vec<_>, Vec<_>) = all_finished().map(|done| (done.at, done.unit)).unzip();
-    Ok(Planning { left: found.len() - units.len(), units, advanced: advanced.get(), started: starts.into_iter().min() })
+    let finished: Vec<_> = all_finished().collect();
+    let (left, started) = (found.len() - finished.len(), finished.iter().map(|done| done.at).min());
+    let (mut units, mut warnings) = (Vec::new(), Vec::new());
+    for Finished { unit, ignored_failure, .. } in finished {
+        match ignored_failure {
+            Some(why) => warnings.push(
+                WarningCode::SkippedUnit
+                    .says(format!("{} is left out, since its errors block ignores this: {why}", unit.name)),
+            ),
+            None => units.push(unit),
+        }
+    }
+    Ok(Planning { left, units, advanced: advanced.get(), started, warnings })
 }
 
 struct Planner<'a> {
@@ -125,7 +139,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    async fn plan(&self, found: &FoundUnit) -> Result<Unit> {
+    async fn plan(&self, found: &FoundUnit) -> Result<Finished> {
+        let at = Timestamp::now();
         let (checkout, name, needs, tool) = (self.checkout, found.name.as_str(), &found.depends_on, found.tool);
         let used_features = checkout.used_features(tool)?;
         let upstream_outputs = needs
@@ -134,7 +149,7 @@ impl Planner<'_> {
             .collect::<Result<BTreeMap<_, _>>>()?;
         let deferred = upstream_outputs.values().any(|planned_outputs| planned_outputs.unsettled);
         let (mut rendered, may_use_mocks) = (Rendered::default(), used_features.mocks && !needs.is_empty());
-        if may_use_mocks || (self.lists_hooks && used_features.hooks) {
+        if may_use_mocks || (self.lists_hooks && used_features.for_reviewers) {
             match Rendered::of(&checkout.cx, name, &upstream::outputs_of(&upstream_outputs)).await {
                 Ok(found) => rendered = found,
                 Err(error) if !deferred => return Err(error),
@@ -142,7 +157,7 @@ impl Planner<'_> {
                 Err(_) => {}
             }
         }
-        let Rendered { mocks, hooks } = rendered;
+        let Rendered { mocks, hooks, warnings, .. } = rendered;
         let (outputs, stand_ins) = upstream::with_stand_ins(&upstream_outputs, &mocks)?;
         if !deferred {
             mocks.refuse_use(name, &outputs)?;
@@ -158,20 +173,35 @@ impl Planner<'_> {
             plan_kind: PlanKind::Unseen { why: String::new() },
             notes: None,
         };
-        let mut declared_outputs = Vec::new();
+        let (mut declared_outputs, mut outputs_if_ignored) = (Vec::new(), None);
         let planned = async {
             let target = Target { name, tool, version: None, upstream: &outputs };
-            let session = Session::open(&checkout.cx, &target, session::Purpose::Plan).await?;
+            let mut session = Session::open(&checkout.cx, &target, session::Purpose::Plan).await?;
             unit.engine_version = Some(session.root.engine.version.to_string());
             declared_outputs = session.root.declared_outputs().to_vec();
-            let planned = plan_into_files(checkout, &session.root, name, self.request).await;
-            session.close(planned.is_ok()).await?;
+            let (planned, state) = loop {
+                let planned = plan_into_files(checkout, &session.root, name, self.request).await;
+                if tool == Tool::Engine || !planned.as_ref().is_err_and(|error| error.code == Code::PlanFailed) {
+                    break (planned, None);
+                }
+                if !session.should_retry().await {
+                    break (planned, session.root.pull_state(&checkout.cx.shutdown).await.ok());
+                }
+            };
+            // A preview may fail only for its stand-ins.
+            if session.close(planned.is_ok()).await? == Closed::FailureIgnored && !deferred {
+                outputs_if_ignored = state.map(|state| state.outputs);
+            }
             planned
         };
-        let planned_outputs = match planned.await {
-            Ok((state, notes)) => {
+        let mut ignored_failure = None;
+        let why = |error: &Error| crate::text::shorten(&checkout.cx.log.secrets().mask(&error.cause), 800);
+        let planned_outputs = match (planned.await, outputs_if_ignored) {
+            (Ok((state, mut notes)), _) => {
+                let is_preview = deferred || notes.is_in_new_workspace;
+                notes.warnings.extend(warnings);
                 unit.notes = Some(notes);
-                unit.plan_kind = if deferred {
+                unit.plan_kind = if is_preview {
                     // A plan made on stand-ins must never be applied, so it is not kept.
                     fs_err::remove_file(checkout.unit_file(name, PLAN_FILE))?;
                     PlanKind::Previewed { stand_ins, revision: Some(state.revision.clone()) }
@@ -180,21 +210,25 @@ impl Planner<'_> {
                 };
                 // Only a unit of a tree has dependents.
                 if self.looks_ahead && tool == Tool::Terragrunt {
-                    UpstreamOutputs::planned(&checkout.plan_of(&unit)?, state.outputs, deferred)?
+                    UpstreamOutputs::planned(&checkout.plan_of(&unit)?, state.outputs, is_preview)?
                 } else {
                     UpstreamOutputs::current(state.outputs)
                 }
             }
-            Err(error) if deferred && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) => {
+            (Err(error), Some(outputs)) => {
                 let _ = fs_err::remove_file(checkout.unit_file(name, PLAN_FILE));
-                unit.plan_kind =
-                    PlanKind::Unseen { why: crate::text::shorten(&checkout.cx.log.secrets().mask(&error.cause), 800) };
+                ignored_failure = Some(why(&error));
+                UpstreamOutputs::current(outputs)
+            }
+            (Err(error), None) if deferred && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) => {
+                let _ = fs_err::remove_file(checkout.unit_file(name, PLAN_FILE));
+                unit.plan_kind = PlanKind::Unseen { why: why(&error) };
                 UpstreamOutputs::names_only(&declared_outputs)?
             }
-            Err(error) => return Err(error),
+            (Err(error), None) => return Err(error),
         };
         planned_outputs.save(checkout, name)?;
-        Ok(unit)
+        Ok(Finished { at, unit, ignored_failure })
     }
 }
 

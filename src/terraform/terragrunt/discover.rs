@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde_json::Value;
 use tfrelay_core::graph::{UnitGraph, dependency_cycle};
 
-use super::{CONFIG, command, failure, from_top};
+use super::{CONFIG, JSON_CONFIG, Rendered, UsedFeatures, command, failure, from_top};
 use crate::{
     error::{Code, Result},
+    files,
     request::relative_path,
-    terraform::{Context, process},
+    terraform::{Context, process, syntax::Body},
 };
 
 #[derive(Deserialize)]
@@ -22,22 +24,24 @@ struct Found {
     #[serde(default)]
     include: BTreeMap<String, String>,
     #[serde(default)]
-    exclude: serde_json::Value,
+    exclude: Value,
 }
 
 async fn find(cx: &Context, dir: &str, only: &str, flags: &[&str]) -> Result<Vec<Found>> {
     let mut find = command(cx, &cx.tree.join(dir)).await?;
     find.args(["find", "--json"]).args(flags).args((!only.is_empty()).then(|| format!("--filter=./{only}")));
     let finished = process::run(find, &cx.shutdown).await?;
-    serde_json::from_slice(&finished.stdout)
+    // A `run_cmd` prints before it.
+    let start = finished.stdout.windows(2).rposition(|bytes| bytes == b"\n[").unwrap_or(0);
+    serde_json::from_slice(&finished.stdout[start..])
         .ok()
         .filter(|_| finished.status.success())
         .ok_or_else(|| failure(&finished))
 }
 
 /// Each unit under `dir` with those that it depends on, as paths from the top of the source. Then those of them
-/// that Terragrunt would run.
-pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>)> {
+/// that `run --all` would run, and those that it would exclude.
+pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>, BTreeSet<String>)> {
     let (dir, details) = (cx.request.dir(), ["--dependencies", "--include", "--exclude"]);
     let (all, mut found) = tokio::try_join!(find(cx, dir, "", &[]), find(cx, dir, "", &details))?;
     // Terragrunt leaves out the units of a cycle and their dependents, and still succeeds. Asked
@@ -51,30 +55,91 @@ pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>)> {
     let from_top = |path: &str| from_top(&cx.tree, dir, path);
     let included: BTreeSet<_> =
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
-    let (mut graph, mut to_run) = (UnitGraph::default(), BTreeSet::new());
-    for unit in &found {
+    let (mut graph, mut units, mut excluded) = (UnitGraph::default(), BTreeSet::new(), BTreeSet::new());
+    let commands: &[&str] = if cx.request.destroys() { &["destroy"] } else { &["plan", "apply"] };
+    for unit in found.iter().filter(|unit| unit.kind == "unit") {
         let Some(name) = from_top(&unit.path) else { continue };
-        if unit.kind != "unit" {
-            return Err(Code::TerragruntFailed.error(
-                format!("{name} is a terragrunt.stack.hcl, whose units do not exist until they are generated"),
-                "Run `terragrunt stack generate`, commit the units, and point dir at them.",
-            ));
+        let dependencies: BTreeSet<_> = unit.dependencies.iter().filter_map(|path| from_top(path)).collect();
+        let is_listed = |action: &Value| ["all", "all_except_output"].iter().chain(commands).any(|name| action == name);
+        if unit.exclude["if"] == true && unit.exclude["actions"].as_array().is_some_and(|all| all.iter().any(is_listed))
+        {
+            excluded.insert(name.clone());
+            // Only those that it names itself.
+            excluded.extend(dependencies.iter().filter(|_| unit.exclude["exclude_dependencies"] == true).cloned());
         }
-        let mut excluded_from = unit.exclude["actions"].as_array().into_iter().flatten();
-        let excluded = unit.exclude["if"] == true
-            && excluded_from
-                .any(|action| ["all", "all_except_output", "plan", "apply"].iter().any(|name| action == name));
         // A file that others include is a root, whatever its name.
-        if !excluded && !relative_path(&name, CONFIG).is_some_and(|file| included.contains(&file)) {
-            to_run.insert(name.clone());
+        if !relative_path(&name, CONFIG).is_some_and(|file| included.contains(&file)) {
+            units.insert(name.clone());
         }
-        graph.0.insert(name, unit.dependencies.iter().filter_map(|path| from_top(path)).collect());
+        graph.0.insert(name, dependencies);
     }
-    Ok((graph, to_run))
+    for file in files::under(&cx.tree.join(dir))?.iter().filter(|file| file.ends_with(JSON_CONFIG)) {
+        let is_copy = file.components().any(|part| part.as_os_str() == ".terragrunt-cache");
+        let name = file.parent().and_then(|folder| from_top(&folder.to_string_lossy())).filter(|_| !is_copy);
+        if let Some(name) =
+            name.filter(|name| !relative_path(name, JSON_CONFIG).is_some_and(|file| included.contains(&file)))
+        {
+            graph.0.insert(name.clone(), dependencies_in_json(cx, &name)?);
+            units.insert(name);
+        }
+    }
+    excluded.extend(in_excludes_file(cx, &units)?);
+    if cx.request.destroys() && UsedFeatures::under(&cx.tree)?.prevent_destroy {
+        excluded.extend(protected(cx, &graph, &units).await?);
+    }
+    let (excluded, to_run) = units.into_iter().partition(|name| excluded.contains(name));
+    Ok((graph, to_run, excluded))
+}
+
+/// The units with `prevent_destroy`, and all that they need.
+async fn protected(cx: &Context, graph: &UnitGraph, units: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+    let (mut found, mut to_visit) = (BTreeSet::new(), Vec::new());
+    for name in units {
+        to_visit.extend(Rendered::of(cx, name, &BTreeMap::new()).await?.prevents_destroy.then_some(name));
+    }
+    while let Some(name) = to_visit.pop() {
+        to_visit.extend(graph.0.get(name).filter(|_| found.insert(name.clone())).into_iter().flatten());
+    }
+    Ok(found)
+}
+
+/// `find` does not read this file, and `run --all` does.
+fn in_excludes_file(cx: &Context, units: &BTreeSet<String>) -> Result<Vec<String>> {
+    let dir = cx.request.dir();
+    let content = files::read_text(&cx.tree.join(dir).join(".terragrunt-excludes")).unwrap_or_default();
+    let lines: Vec<_> =
+        content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    if let Some(pattern) = lines.iter().find(|line| line.contains(['*', '?', '[', '{'])) {
+        return Err(Code::TerragruntFailed.error(
+            format!(".terragrunt-excludes has the pattern {pattern}, and tfrelay takes only paths there"),
+            "Move it to .terragrunt-filters, with a ! before it.",
+        ));
+    }
+    Ok(lines.iter().filter_map(|line| relative_path(dir, line)).filter(|name| units.contains(name)).collect())
+}
+
+/// Terragrunt runs a unit that is written in JSON, but `find` does not list it.
+fn dependencies_in_json(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
+    let file = cx.tree.join(unit).join(JSON_CONFIG);
+    let body = Body::parse(&file, &files::read_text(&file)?).unwrap_or_default();
+    let named = body.blocks("dependency").filter(|it| it.body.flag("enabled") != Some(false));
+    let listed = body.blocks("dependencies").filter_map(|it| it.body.attribute("paths")?.value());
+    let listed = listed.flat_map(|paths| serde_json::from_value(paths).unwrap_or_else(|_| vec!["${".to_owned()]));
+    let paths: Vec<String> = named.filter_map(|it| it.body.text("config_path")).chain(listed).collect();
+    if paths.iter().any(|path| path.contains("${")) || body.attribute("exclude").is_some() {
+        return Err(Code::TerragruntFailed.error(
+            format!("{unit}/{JSON_CONFIG} has an exclude block, or a dependency whose path is an expression"),
+            "Write that unit as terragrunt.hcl.",
+        ));
+    }
+    Ok(paths.iter().filter_map(|path| from_top(&cx.tree, unit, path)).collect())
 }
 
 /// Of a unit outside `dir`. None, if the source does not have it.
 pub async fn dependencies_of(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
+    if cx.tree.join(unit).join(JSON_CONFIG).is_file() {
+        return dependencies_in_json(cx, unit);
+    }
     if !cx.tree.join(unit).join(CONFIG).is_file() {
         return Ok(BTreeSet::new());
     }

@@ -5,15 +5,17 @@ mod discover;
 mod mocks;
 mod rendered;
 pub mod shim;
+mod tree;
 mod wrapper;
 
 pub(super) use arguments::joined;
 pub use discover::{dependencies_of, discover};
 pub use mocks::Mocks;
 pub use rendered::{Rendered, UsedFeatures};
+pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
@@ -29,11 +31,15 @@ use crate::{
 };
 
 const CONFIG: &str = "terragrunt.hcl";
+const JSON_CONFIG: &str = "terragrunt.hcl.json";
+const STACK_FILE: &str = "terragrunt.stack.hcl";
 
 pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
-    dir.join(CONFIG).is_file()
+    let names = [CONFIG, JSON_CONFIG, STACK_FILE];
+    let is_configuration = |file: &PathBuf| names.iter().any(|name| file.ends_with(name));
+    names.iter().any(|name| dir.join(name).is_file())
         || (!config::has_terraform_files(dir, engine)
-            && files::under(dir).is_ok_and(|files| files.iter().any(|file| file.ends_with(CONFIG))))
+            && files::under(dir).is_ok_and(|files| files.iter().any(is_configuration)))
 }
 
 /// The unit that a working folder belongs to.
@@ -74,7 +80,7 @@ fn failure(finished: &Finished) -> Error {
     if finished.interrupted {
         return out_of_time("terragrunt");
     }
-    let stderr = &super::printed::without_snippets(&finished.stderr);
+    let stderr = &super::printed::without_snippets(&console::strip_ansi_codes(&finished.stderr));
     let hint = stderr.contains("shared config profile").then(|| PROFILE_HINT.to_owned()).or_else(|| git::hint(stderr));
     Code::TerragruntFailed.error(
         format!("terragrunt failed ({}):\n{stderr}", finished.status),

@@ -1,30 +1,44 @@
-//! What tfrelay asks Terragrunt about a unit's configuration: its mocks and its hooks.
+//! What tfrelay asks Terragrunt about a unit's configuration.
 
-use std::{collections::BTreeMap, path::Path};
-
-use serde::Deserialize;
-
-use super::{Mocks, Wrapper, mocks::Dependency};
-use crate::{
-    error::{Error, Result},
-    files,
-    terraform::{Context, state::Outputs},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
 };
 
-/// Asking costs half a second a unit, which a tree that mentions neither is spared.
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Mocks, Wrapper, joined, mocks::Dependency};
+use crate::{
+    change::warnings::{Warning, WarningCode, missing_program},
+    error::{Code, Error, Result},
+    files,
+    request::EngineKind,
+    terraform::{Context, programs, state::Outputs},
+    text,
+};
+
+/// Asking costs half a second a unit, which a tree that mentions none of these is spared.
 #[derive(Clone, Copy, Default)]
 pub struct UsedFeatures {
     pub mocks: bool,
-    pub hooks: bool,
+    pub prevent_destroy: bool,
+    /// Hooks, or a setting that may not work as it does by hand.
+    pub for_reviewers: bool,
 }
 
 impl UsedFeatures {
     pub fn under(tree: &Path) -> Result<Self> {
         let mut found = Self::default();
-        for file in files::under(tree)?.iter().filter(|file| file.extension().is_some_and(|ending| ending == "hcl")) {
+        for file in
+            files::under(tree)?.iter().filter(|file| files::name(file).trim_end_matches(".json").ends_with(".hcl"))
+        {
             let content = files::read_text(file)?;
-            found.mocks |= content.contains("mock_outputs");
-            found.hooks |= content.contains("_hook");
+            let has = |words: &[&str]| words.iter().any(|word| content.contains(word));
+            found.mocks |= has(&["mock_outputs"]);
+            found.prevent_destroy |= has(&["prevent_destroy"]);
+            found.for_reviewers |= has(&["_hook", "retryable_errors", "terraform_binary", "engine {", "\"engine\""])
+                || (has(&["extra_arguments"]) && has(&["\"plan\"", "\"apply\"", "\"destroy\""]));
         }
         Ok(found)
     }
@@ -35,40 +49,126 @@ pub struct Rendered {
     pub mocks: Mocks,
     /// The names of those that are switched on.
     pub hooks: Vec<String>,
+    pub prevents_destroy: bool,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Deserialize)]
 struct Configuration {
     dependency: Option<BTreeMap<String, Dependency>>,
-    terraform: Option<Hooks>,
+    terraform: Option<TerraformBlock>,
+    prevent_destroy: Option<bool>,
+    terraform_binary: Option<String>,
+    engine: Option<Value>,
+    #[serde(default)]
+    errors: Value,
 }
 
-#[derive(Deserialize)]
-struct Hooks {
+#[derive(Default, Deserialize)]
+struct TerraformBlock {
     before_hook: Option<BTreeMap<String, Hook>>,
     after_hook: Option<BTreeMap<String, Hook>>,
     error_hook: Option<BTreeMap<String, Hook>>,
+    extra_arguments: Option<BTreeMap<String, ExtraArguments>>,
 }
 
 #[derive(Deserialize)]
 struct Hook {
     #[serde(rename = "if")]
     condition: Option<bool>,
+    commands: Vec<String>,
+    execute: Vec<String>,
+    working_dir: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ExtraArguments {
+    commands: Vec<String>,
+    arguments: Option<Vec<String>>,
+    required_var_files: Option<Vec<String>>,
+    optional_var_files: Option<Vec<String>>,
+    env_vars: Option<BTreeMap<String, Value>>,
+}
+
+impl ExtraArguments {
+    /// By name alone, those that change what a plan holds.
+    fn inputs(&self) -> BTreeSet<String> {
+        const FLAGS: &[&str] = &["-var", "-target", "-exclude", "-replace", "-refresh"];
+        let args = joined(self.arguments.as_deref().unwrap_or_default());
+        let flags = args.iter().filter(|arg| FLAGS.iter().any(|flag| arg.starts_with(flag)));
+        let flags = flags.map(|arg| arg.splitn(3, '=').take(2).collect::<Vec<_>>().join("="));
+        let files = self.required_var_files.iter().chain(&self.optional_var_files).flatten();
+        let variables =
+            self.env_vars.iter().flatten().map(|(name, _)| name.clone()).filter(|name| name.starts_with("TF_VAR_"));
+        flags.chain(files.map(|file| format!("-var-file={file}"))).chain(variables).collect()
+    }
 }
 
 impl Rendered {
     pub async fn of(cx: &Context, unit: &str, upstream: &BTreeMap<String, Outputs>) -> Result<Self> {
-        let mut wrapper = Wrapper::start(cx, unit, &["render", "--json"], upstream).await?;
+        // To a file, since a `run_cmd` prints too.
+        let file = tempfile::NamedTempFile::new_in(&cx.tmp)?;
+        let args = ["render", "--json", "--write", "--out", &file.path().to_string_lossy()];
+        let mut wrapper = Wrapper::start(cx, unit, &args, upstream).await?;
         while let Some(call) = wrapper.next(None).await? {
-            call.finish(true).await;
+            call.succeed().await;
         }
-        let Configuration { dependency, terraform } = serde_json::from_slice(&wrapper.printed)
-            .map_err(|_| Error::internal("terragrunt render printed no configuration"))?;
-        let kinds = terraform.into_iter().flat_map(|hooks| [hooks.before_hook, hooks.after_hook, hooks.error_hook]);
-        let hooks = kinds.flatten().flatten().filter(|(_, hook)| hook.condition != Some(false));
+        let configuration: Configuration = serde_json::from_slice(&fs_err::read(file.path())?)
+            .map_err(|_| Error::internal("terragrunt render wrote no configuration"))?;
+        configuration.check_engine(cx.request.engine())?;
+        let Configuration { dependency, terraform, prevent_destroy, errors, .. } = configuration;
+        let TerraformBlock { before_hook, after_hook, error_hook, extra_arguments } = terraform.unwrap_or_default();
+        let hooks = [before_hook, after_hook, error_hook].into_iter().flatten().flatten();
+        let hooks: Vec<_> = hooks.filter(|(_, hook)| hook.condition != Some(false)).collect();
+
+        let apply = if cx.request.destroys() { "destroy" } else { "apply" };
+        let missing = |(name, hook): &(String, Hook)| {
+            let program = hook.execute.first().filter(|_| hook.commands.iter().any(|command| command == apply))?;
+            // The engine is on a hook's PATH, wherever it came from.
+            let dir = cx.tree.join(unit).join(hook.working_dir.as_deref().unwrap_or_default());
+            let program =
+                programs::missing(program, &dir, &cx.env).filter(|name| name != cx.request.engine().program())?;
+            Some(missing_program(&format!("The hook {name}"), &program))
+        };
+        let inputs_of = |command: &str| -> BTreeSet<_> {
+            let all = extra_arguments.iter().flat_map(BTreeMap::values);
+            all.filter(|extra| extra.commands.iter().any(|listed| listed == command))
+                .flat_map(ExtraArguments::inputs)
+                .collect()
+        };
+        let unplanned = &inputs_of(apply) - &inputs_of("plan");
+        let unplanned = (!unplanned.is_empty()).then(|| {
+            format!(
+                "extra_arguments gives {} to {apply} alone. A saved plan takes no more, so add plan to its commands.",
+                text::list(unplanned, 10)
+            )
+        });
+        let retries = errors["retry"].as_array().is_some_and(|blocks| !blocks.is_empty());
+        let retries = retries
+            .then(|| "errors.retry holds for init and plan only, since a saved plan is applied once.".to_owned());
+        let ignored = unplanned.into_iter().chain(retries).map(|message| WarningCode::IgnoredSetting.says(message));
         Ok(Self {
             mocks: Mocks::of(&cx.tree, unit, dependency.into_iter().flat_map(BTreeMap::into_values)),
-            hooks: hooks.map(|(name, _)| name).collect(),
+            warnings: hooks.iter().filter_map(missing).chain(ignored).collect(),
+            hooks: hooks.into_iter().map(|(name, _)| name).collect(),
+            prevents_destroy: prevent_destroy == Some(true),
         })
+    }
+}
+
+impl Configuration {
+    fn check_engine(&self, engine: EngineKind) -> Result<()> {
+        let binary = self
+            .terraform_binary
+            .as_deref()
+            .filter(|path| !path.is_empty() && !Path::new(path).ends_with(engine.program()));
+        let setting = binary.map(|path| format!("terraform_binary = {path:?}"));
+        match setting.or(self.engine.as_ref().map(|_| "an engine block".into())) {
+            Some(setting) => Err(Code::TerragruntFailed.error(
+                format!("the unit has {setting}, and tfrelay runs {}", engine.program()),
+                r#"Choose the program with the request's "engine", terraform or tofu, and remove any other."#,
+            )),
+            None => Ok(()),
+        }
     }
 }

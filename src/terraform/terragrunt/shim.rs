@@ -22,9 +22,11 @@ pub struct Call {
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    Exit {
-        code: u8,
+    Succeed {
         stdout: String,
+    },
+    Fail {
+        stderr: String,
     },
     /// Become the real engine.
     Run {
@@ -51,7 +53,8 @@ fn hand_over(socket: &Path) -> io::Result<ExitCode> {
     stream.write_all(&serde_json::to_vec(&call)?)?;
     stream.shutdown(std::net::Shutdown::Write)?;
     match serde_json::from_reader(io::BufReader::new(stream))? {
-        Answer::Exit { code, stdout } => io::stdout().write_all(stdout.as_bytes()).map(|()| code.into()),
+        Answer::Succeed { stdout } => io::stdout().write_all(stdout.as_bytes()).map(|()| ExitCode::SUCCESS),
+        Answer::Fail { stderr } => io::stderr().write_all(stderr.as_bytes()).map(|()| ExitCode::FAILURE),
         Answer::Run { program, args, env } => Err(Command::new(program).args(args).envs(env).exec()),
     }
 }

@@ -33,8 +33,13 @@ pub struct EngineCall {
 }
 
 impl EngineCall {
-    pub async fn finish(self, success: bool) {
-        send(self.stream, &Answer::Exit { code: u8::from(!success), stdout: String::new() }).await;
+    pub async fn succeed(self) {
+        send(self.stream, &Answer::Succeed { stdout: String::new() }).await;
+    }
+
+    /// Terragrunt matches `on_errors` and its `errors` block to `stderr`.
+    pub async fn fail(self, stderr: String) {
+        send(self.stream, &Answer::Fail { stderr }).await;
     }
 }
 
@@ -48,8 +53,6 @@ pub struct Wrapper<'a> {
     cx: &'a Context,
     unit: PathBuf,
     command: String,
-    /// Terragrunt's stdout, once it has ended.
-    pub printed: Vec<u8>,
     engine: Engine,
     /// What to tell Terragrunt of other units' outputs, in place of reading their state.
     outputs: BTreeMap<String, Outputs>,
@@ -80,17 +83,7 @@ impl<'a> Wrapper<'a> {
         let shutdown = ShutdownSignals { kill: cx.shutdown.kill.clone(), ..ShutdownSignals::none() };
         let running = AbortOnDropHandle::new(tokio::spawn(async move { process::run(run, &shutdown).await }));
         let command = args.iter().skip_while(|arg| **arg != "--").nth(1).copied().unwrap_or_default().to_owned();
-        Ok(Self {
-            cx,
-            unit,
-            command,
-            printed: Vec::new(),
-            engine,
-            outputs: outputs.clone(),
-            listener,
-            running,
-            _shim: shim,
-        })
+        Ok(Self { cx, unit, command, engine, outputs: outputs.clone(), listener, running, _shim: shim })
     }
 
     /// The unit's next `init` or main command (Terragrunt spells `apply -destroy` as `destroy`),
@@ -105,7 +98,6 @@ impl<'a> Wrapper<'a> {
                     if !finished.status.success() {
                         return Err(failure(&finished));
                     }
-                    self.printed = finished.stdout;
                     return Ok(None);
                 }
             };
@@ -127,7 +119,7 @@ impl<'a> Wrapper<'a> {
             }
             let other = owner.strip_prefix(&self.cx.tree).ok().filter(|_| owner != self.unit && !from_hook);
             let other = other.map(|name| name.to_string_lossy().into_owned());
-            let print = |stdout: String| Answer::Exit { code: 0, stdout };
+            let print = |stdout: String| Answer::Succeed { stdout };
             let answer = match (command.as_str(), other.as_ref().and_then(|name| self.outputs.get(name))) {
                 ("-version" | "--version", _) => {
                     let product = if self.engine.kind == EngineKind::Tofu { "OpenTofu" } else { "Terraform" };
@@ -137,7 +129,7 @@ impl<'a> Wrapper<'a> {
                 ("output", Some(outputs)) => print(serde_json::to_string(outputs).map_err(Error::internal)?),
                 // Of its own accord, Terragrunt may only read.
                 (command, _) if !from_hook && !["init", "output"].contains(&command) => {
-                    Answer::Exit { code: 1, stdout: String::new() }
+                    Answer::Fail { stderr: format!("tfrelay does not run `{command}` for Terragrunt") }
                 }
                 _ => {
                     if let Some(mirror) = self.cx.settings.provider_mirror.as_ref().filter(|_| command == "init") {

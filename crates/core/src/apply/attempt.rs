@@ -135,7 +135,18 @@ impl Attempt {
                     AttemptEnd::Failed(hook)
                 });
             }
-            (Self::Closing(end), UnitInput::Finished(_)) => return end,
+            (Self::Closing(Some(AttemptEnd::Failed(error))), UnitInput::FailureIgnored)
+                if error.code == Code::ApplyFailed =>
+            {
+                let name = &unit.manifest().name;
+                unit.warn(format!(
+                    "{name} failed, and its errors block ignores that. Its outputs are not handed on. {}",
+                    error.cause
+                ));
+                unit.edit().is_failure_ignored = true;
+                return Some(AttemptEnd::Done(UnitState::Applied));
+            }
+            (Self::Closing(end), UnitInput::Finished(_) | UnitInput::FailureIgnored) => return end,
             (attempt, input) => {
                 unit.cx.unexpected((&input).into(), (&attempt).into());
                 attempt

@@ -95,7 +95,9 @@ pub fn conclude(
 
 fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Outcome {
     // A deferred unit may do more or less than its preview showed.
-    let Counts { add, change, destroy } = if approved.manifest.units.iter().any(|unit| unit.is_deferred()) {
+    let is_inexact = approved.manifest.units.iter().any(|unit| unit.is_deferred())
+        || journal.units.values().any(|log| log.is_failure_ignored);
+    let Counts { add, change, destroy } = if is_inexact {
         Counts::of(journal.units.values().flat_map(|log| log.finished()).map(|step| step.action))
     } else {
         Counts { add: planned.add, change: planned.change, destroy: planned.destroy }

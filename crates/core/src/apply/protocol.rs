@@ -193,6 +193,8 @@ pub enum UnitInput {
     /// With where they are.
     ImportsSaved(Result<String>),
     Finished(Result<()>),
+    /// In place of `Finished`, for a session whose failure Terragrunt is told to ignore.
+    FailureIgnored,
 }
 
 /// Where the outputs of one of a unit's `depends_on` come from.

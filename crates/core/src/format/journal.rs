@@ -94,6 +94,9 @@ pub struct UnitLog {
     /// A new plan has found nothing left after a kill, so every change counts as done, on record or not.
     #[serde(default)]
     pub is_complete: bool,
+    /// It counts as applied only because Terragrunt is told to ignore its failure.
+    #[serde(default)]
+    pub is_failure_ignored: bool,
     /// The state lock that Terraform was seen to hold.
     pub lock_id: Option<String>,
     /// The state's lineage and serial as this run last knew them. Any other is somebody else's write.

@@ -97,7 +97,7 @@ impl StackRecord {
                 text::list(self.states.values(), 3),
             )
         };
-        (!is_same && !self.destroyed).then(|| {
+        (!is_same && !self.destroyed && !self.units.is_empty() && !manifest.units.is_empty()).then(|| {
             format!(
                 "The name {stack} belonged to another state ({which}), whose drift is not checked once this plan is applied. Unless the state has moved, give each root a stack of its own."
             )

@@ -43,6 +43,13 @@ impl Diagnostic {
         line.into_iter().chain(self.address.clone()).reduce(|line, address| format!("{line}: {address}"))
     }
 
+    /// In the layout of Terraform's own text, less the source.
+    pub fn as_printed(&self) -> String {
+        let address = self.address.as_ref().map(|address| format!("  with {address},\n")).unwrap_or_default();
+        let line = self.range.as_ref().map(|range| format!("  on {} line {}:\n", range.filename, range.start.line));
+        format!("\nError: {}\n\n{address}{}\n{}\n", self.summary, line.unwrap_or_default(), self.detail)
+    }
+
     /// As Terraform heads it.
     pub fn with_severity(&self) -> String {
         format!("{}: {self}\n", if self.is_error() { "Error" } else { "Warning" })
