@@ -104,12 +104,15 @@ impl Relay {
     pub async fn serve(&mut self, package: &Package, ahead: usize) -> Result<bool> {
         let launch = Launch { address: package.address.clone(), program: package.program()?, ..self.launch.clone() };
         let name = format!("{}-{}", hash::name(&package.h1), self.variant);
-        let (schemas, unconfigured) = match self.cache.get(&name).await {
+        let cached = self.cache.get(&name).await.filter(|schemas| schemas.are_fixed(&package.address));
+        let (schemas, unconfigured) = match cached {
             Some(schemas) => (schemas, None),
             None => {
                 let process = Process::start(&launch).await?;
                 let Some(schemas) = Schemas::ask(&process).await? else { return Ok(false) };
-                self.cache.put(&name, &schemas).await?;
+                if schemas.are_fixed(&package.address) {
+                    self.cache.put(&name, &schemas).await?;
+                }
                 (schemas, Some(Arc::new(process)))
             }
         };

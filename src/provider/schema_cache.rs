@@ -29,6 +29,14 @@ impl Schemas {
         Ok(provider.map(|provider| Self { protocol: process.protocol, provider, identities }))
     }
 
+    /// A provider may build its schema from files in the root module. Those of HashiCorp and those that are
+    /// generated from a large API do not, and any other is quick to ask each time.
+    pub fn are_fixed(&self, address: &str) -> bool {
+        const LARGE: usize = 1 << 20;
+        let is_hashicorps = address.split('/').nth(1) == Some("hashicorp") && !address.ends_with("/tfcoremock");
+        is_hashicorps || self.provider.len() > LARGE
+    }
+
     pub fn reply(&self, call: SchemaCall) -> Option<&Bytes> {
         match call {
             SchemaCall::Provider => Some(&self.provider),

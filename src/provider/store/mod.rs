@@ -34,6 +34,7 @@ use crate::{
         unpack::{Origin, unpack},
     },
     task::blocking,
+    terraform::tools::package_dir,
 };
 
 /// What is known of one version of a provider for this platform.
@@ -130,6 +131,12 @@ impl ProviderStore {
             }
         }
 
+        if let Some((record, dir)) =
+            self.in_image(address, &pin.version).await?.filter(|(record, _)| record.matches(pin))
+        {
+            return Ok(Some(package(&record.h1, dir)));
+        }
+
         let mirrored = self.mirrored(address, &pin.version).await?;
         if let Some((record, dir)) = mirrored
             .as_ref()
@@ -155,6 +162,16 @@ impl ProviderStore {
             Some(_) => Err(mismatch(address, pin, engine)),
             None => Ok(None),
         }
+    }
+
+    /// `make image` leaves the `zh:` hashes that it checked a package against beside it.
+    async fn in_image(&self, address: &str, version: &str) -> Result<Option<(Record, PathBuf)>> {
+        let dir = package_dir().map(|package| package.join("providers").join(address).join(version).join(platform()));
+        let (Some(dir), disk) = (dir.filter(|dir| dir.is_dir()), self.disk.clone()) else { return Ok(None) };
+        let zips: BTreeSet<_> =
+            files::read_text(&dir.with_extension("zh")).unwrap_or_default().lines().map(str::to_owned).collect();
+        let zh = Some(zips).filter(|zips| !zips.is_empty()).into_iter().collect();
+        blocking(move || Ok(Some((Record { h1: disk.h1(&dir)?, zh, ..Record::default() }, dir)))).await
     }
 
     /// An unpacked package is used where it lies: copying a gigabyte would gain nothing.
