@@ -6,6 +6,7 @@ use hcl::{
     edit::{Span, structure},
     eval::Evaluate,
 };
+use regex::Regex;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::{Value, value::RawValue};
 
@@ -66,17 +67,10 @@ impl Body {
     }
 
     fn parse_in(parent: &str, path: &Path, content: &str) -> Option<Self> {
-        static LONG_NUMBER: LazyLock<regex::Regex> =
-            LazyLock::new(|| regex::Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
         if path.extension().is_some_and(|extension| extension == "json") {
             return Self::of_json(parent, serde_json::from_str(content).ok()?, content);
         }
-        on_large_stack(content, || {
-            // Terraform's numbers have any size, and the parser's do not. Only their places matter here.
-            let with_small_numbers =
-                || LONG_NUMBER.replace_all(content, |found: &regex::Captures<'_>| "0".repeat(found[0].len()));
-            Some(Self::of_native(&content.parse().or_else(|_| with_small_numbers().parse()).ok()?, content))
-        })
+        on_large_stack(content, || Some(Self::of_native(&parse_native(content)?, content)))
     }
 
     fn of_native(body: &structure::Body, content: &str) -> Self {
@@ -179,6 +173,28 @@ impl Attribute {
             evaluated(found)
         })
     }
+}
+
+/// Terraform takes numbers of any size and a key twice in an object, and the parser does not. Only places
+/// are read from the result, so each of these can give way to other text of the same length.
+fn parse_native(content: &str) -> Option<structure::Body> {
+    static LONG_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
+    static KEY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^("[^"\n]*"|[\w-]+)\s*[=:]"#).expect("a valid pattern"));
+    if let Ok(body) = content.parse() {
+        return Some(body);
+    }
+    let mut content =
+        LONG_NUMBER.replace_all(content, |found: &regex::Captures<'_>| "0".repeat(found[0].len())).into_owned();
+    for letter in ('A'..='Z').chain('a'..='z') {
+        let at = match content.parse::<structure::Body>() {
+            Ok(body) => return Some(body),
+            Err(error) => error.location().offset(),
+        };
+        let length = KEY.captures(content.get(at..)?)?[1].len();
+        content.replace_range(at..at + length, &format!("{letter:_<length$}"));
+    }
+    None
 }
 
 /// `None` unless `code` is an expression with a constant value.
