@@ -84,9 +84,12 @@ impl Process {
             Arc::new(Mutex::new(ProviderStderr { address: launch.address.clone(), said: String::new(), ending: None }));
         launch.stderr_texts.lock().push(stderr_text.clone());
         let (heard, ended) = (stderr_text.clone(), CancellationToken::new());
+        // Terraform would have put the provider's log into its own.
+        let log = launch.env.get(&OsString::from("TF_LOG_PATH"));
+        let log = log.and_then(|path| std::fs::File::options().create(true).append(true).open(path).ok());
         let on_end = ended.clone().drop_guard();
         let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard));
+            let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard, log));
             heard.lock().ending = Some(status.map_or_else(|error| error.to_string(), |status| status.to_string()));
             drop(on_end);
         }));
@@ -153,11 +156,14 @@ impl Process {
 }
 
 /// Keeps what a provider says outside its log, such as a panic. Log records may hold secrets.
-async fn listen(stderr: ChildStderr, stderr_text: &Mutex<ProviderStderr>) {
+async fn listen(stderr: ChildStderr, stderr_text: &Mutex<ProviderStderr>, mut log: Option<std::fs::File>) {
     const KEPT: usize = 32 << 10;
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
+        if let Some(log) = &mut log {
+            let _ = std::io::Write::write_all(log, format!("{line}\n").as_bytes());
+        }
         let is_log = line.starts_with("{\"")
             || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].iter().any(|level| line.contains(level));
         let said = &mut stderr_text.lock().said;
