@@ -47,6 +47,9 @@ pub fn guarded(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
         ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("CHECKPOINT_DISABLE", "1"),
+        // Some clients ignore the endpoint above. They end at the stand-in, which is no proxy.
+        ("HTTPS_PROXY", endpoint),
+        ("NO_PROXY", "127.0.0.1,localhost"),
     ]);
     command
 }
