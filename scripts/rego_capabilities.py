@@ -24,7 +24,9 @@ def without_prose(value: Any) -> Any:
 
 if __name__ == "__main__":
     capabilities = json.load(sys.stdin)
-    builtins = [without_prose(builtin) for builtin in capabilities["builtins"] if builtin["name"] not in REACH_A_NETWORK]
+    builtins = [
+        without_prose(builtin) for builtin in capabilities["builtins"] if builtin["name"] not in REACH_A_NETWORK
+    ]
     for name, count in CONFTEST.items():
         declaration = {"args": [{"type": "any"}] * count, "result": {"type": "any"}, "type": "function"}
         builtins.append({"name": name, "decl": declaration})
