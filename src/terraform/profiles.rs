@@ -25,6 +25,10 @@ pub fn configure(env: &mut Env, profiles: &BTreeMap<String, String>, tmp: &Path)
     fs_err::write(&file, config)?;
     set(env, "AWS_CONFIG_FILE", file);
     set(env, "AWS_SDK_LOAD_CONFIG", "1");
+    // Terraform assumes a profile's role at this endpoint only, and not at the general one.
+    if let Some(endpoint) = get(env, "AWS_ENDPOINT_URL_STS").or(get(env, "AWS_ENDPOINT_URL")).map(str::to_owned) {
+        set(env, "AWS_ENDPOINT_URL_STS", endpoint);
+    }
     Ok(())
 }
 
