@@ -4,7 +4,7 @@ locals {
 
 # What doctor checks besides the function's own settings.
 resource "aws_s3_object" "deployment" {
-  bucket  = aws_s3_object.package.bucket
+  bucket  = aws_s3_bucket_server_side_encryption_configuration.this.bucket
   key     = "package/deployment.json"
   content = jsonencode({ format = 1, plan_role_arns = local.assumable.plan, apply_role_arns = local.assumable.apply, secret_arns = var.secret_arns })
 
@@ -24,7 +24,7 @@ resource "aws_lambda_invocation" "doctor" {
 
   triggers = {
     deployment = sha256(jsonencode([
-      aws_s3_object.package.key, aws_s3_object.deployment.content, aws_s3_bucket_policy.this.policy,
+      aws_s3_object.package[*].key, var.image_uri, var.profiles, aws_s3_object.deployment.content, aws_s3_bucket_policy.this.policy,
       local.documents[each.key], local.managed_policies[each.key], var.permissions_boundary,
       local.sizing, var.layers, var.environment_variables, var.vpc, var.kms_key_arn,
     ]))

@@ -58,9 +58,13 @@ locals {
     ["Allow", ["s3:ListBucket", "s3:GetBucketLocation", "s3:GetBucketAcl"], [local.store], null],
     ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this[role].arn}:*"], null],
     ["Allow", ["kms:Decrypt", "kms:GenerateDataKey"], var.kms_key_arn[*], null],
-    ["Allow", ["sts:AssumeRole"], side == "failure" ? [] : local.assumable[side], null],
+    # An apply plans too: after a drain, in a new workspace, and for a deferred unit.
+    ["Allow", ["sts:AssumeRole"], side == "failure" ? [] : distinct(concat(local.assumable[side], local.assumable.plan)), null],
     ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], side == "failure" ? [] : var.secret_arns, null],
     ["Allow", ["sns:Publish", "sns:GetTopicAttributes"], role == "plan" ? [aws_sns_topic.this.arn] : [], null],
+
+    ["Allow", ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", "ecr:BatchCheckLayerAvailability"], local.image_repositories, null],
+    ["Allow", ["ecr:GetAuthorizationToken"], local.has_image && role == "build" ? ["*"] : [], null],
 
     # What refreshing a secret and reading encrypted state need, and ReadOnlyAccess lacks.
     ["Allow", ["secretsmanager:GetSecretValue"], role == "plan" && var.plan_reads_secrets ? ["*"] : [], null],

@@ -28,11 +28,13 @@ resource "aws_lambda_function" "this" {
 
   function_name = "${var.name}-${each.key}"
   role          = aws_iam_role.this[each.key].arn
-  runtime       = "provided.al2023"
-  handler       = "bootstrap"
+  package_type  = local.has_image ? "Image" : "Zip"
+  image_uri     = var.image_uri
+  runtime       = local.has_image ? null : "provided.al2023"
+  handler       = local.has_image ? null : "bootstrap"
   architectures = [local.architecture]
-  s3_bucket     = aws_s3_object.package.bucket
-  s3_key        = aws_s3_object.package.key
+  s3_bucket     = one(aws_s3_object.package[*].bucket)
+  s3_key        = one(aws_s3_object.package[*].key)
   memory_size   = local.sizing.memory
   timeout       = local.sizing.timeout
   layers        = var.layers
@@ -45,6 +47,7 @@ resource "aws_lambda_function" "this" {
   environment {
     variables = merge(
       var.environment_variables,
+      local.profile_settings[each.key],
       { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = each.value },
       each.key == "plan" ? { TFRELAY_TOPIC_ARN = aws_sns_topic.this.arn } : {},
       each.key == "apply" && var.codebuild != null ? { TFRELAY_CODEBUILD_PROJECT = aws_codebuild_project.this[0].name } : {},
@@ -68,11 +71,13 @@ resource "aws_lambda_function" "this" {
 resource "aws_lambda_function" "failure" {
   function_name = "${var.name}-failure"
   role          = aws_iam_role.this["failure"].arn
-  runtime       = "provided.al2023"
-  handler       = "bootstrap"
+  package_type  = local.has_image ? "Image" : "Zip"
+  image_uri     = var.image_uri
+  runtime       = local.has_image ? null : "provided.al2023"
+  handler       = local.has_image ? null : "bootstrap"
   architectures = [local.architecture]
-  s3_bucket     = aws_s3_object.package.bucket
-  s3_key        = aws_s3_object.package.key
+  s3_bucket     = one(aws_s3_object.package[*].bucket)
+  s3_key        = one(aws_s3_object.package[*].key)
   memory_size   = 256
   timeout       = 60
   tags          = var.tags
@@ -108,8 +113,8 @@ resource "aws_codebuild_project" "this" {
   tags          = var.tags
 
   source {
-    type      = "S3"
-    location  = "${aws_s3_object.package.bucket}/${aws_s3_object.package.key}"
+    type      = local.has_image ? "NO_SOURCE" : "S3"
+    location  = one([for package in aws_s3_object.package : "${package.bucket}/${package.key}"])
     buildspec = file("${path.module}/buildspec.yml")
   }
 
@@ -119,12 +124,14 @@ resource "aws_codebuild_project" "this" {
 
   environment {
     type         = local.architecture == "arm64" ? "ARM_CONTAINER" : "LINUX_CONTAINER"
-    image        = local.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0"
+    image        = coalesce(var.image_uri, local.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0")
     compute_type = local.codebuild.compute_type
+
+    image_pull_credentials_type = local.has_image ? "SERVICE_ROLE" : "CODEBUILD"
 
     dynamic "environment_variable" {
       # The apply drains before CodeBuild would kill it.
-      for_each = merge(var.environment_variables, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
+      for_each = merge(var.environment_variables, local.profile_settings.apply, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
 
       content {
         name  = environment_variable.key

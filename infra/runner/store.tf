@@ -5,12 +5,12 @@ locals {
     { for digit in split("", "0123456789abcdef") : "reports/${digit}" => var.retention_days },
     {
       # A journal must outlive its bundle, or the plan could be applied again.
-      "private/journal/" = var.retention_days
-      "private/bundles/" = 30
+      "private/journal/"  = var.retention_days
+      "private/bundles/"  = 30
       "reports/progress/" = 1
-      "private/jobs/"    = 30
-      "sources/"         = 30
-      "cache/"           = 90
+      "private/jobs/"     = 30
+      "sources/"          = 30
+      "cache/"            = 90
     },
   )
 }
@@ -113,6 +113,8 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
 
 # Objects have no tags: S3 allows them 10, which `tags` and the provider's default_tags can exceed.
 resource "aws_s3_object" "package" {
+  count = local.has_image ? 0 : 1
+
   bucket = aws_s3_bucket_server_side_encryption_configuration.this.bucket
   key    = "package/${filesha256(var.package)}.zip"
   source = var.package
@@ -124,10 +126,15 @@ resource "aws_s3_object" "package" {
   }
 }
 
+moved {
+  from = aws_s3_object.package
+  to   = aws_s3_object.package[0]
+}
+
 resource "aws_s3_object" "tool" {
   for_each = var.tools
 
-  bucket      = aws_s3_object.package.bucket
+  bucket      = aws_s3_bucket_server_side_encryption_configuration.this.bucket
   key         = "tools/${each.key}/${dirname(each.key)}"
   source      = each.value
   source_hash = filesha256(each.value)
@@ -156,7 +163,7 @@ resource "aws_s3_object" "tool_hash" {
 resource "aws_s3_object" "policy" {
   for_each = var.policy_dir == null ? toset([]) : fileset(var.policy_dir, "**/*.{rego,json,yaml,yml}")
 
-  bucket  = aws_s3_object.package.bucket
+  bucket  = aws_s3_bucket_server_side_encryption_configuration.this.bucket
   key     = "policies/${each.key}"
   content = file("${var.policy_dir}/${each.key}")
 

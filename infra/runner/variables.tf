@@ -11,15 +11,37 @@ variable "name" {
 variable "package" {
   description = "Path of the zip that `make package` writes."
   type        = string
+  default     = null
 
   validation {
-    condition     = fileexists(var.package)
+    condition     = var.package == null || try(fileexists(var.package), false)
     error_message = "The package does not exist. Run `make package`, and give the path of dist/tfrelay.zip."
   }
 }
 
+variable "image_uri" {
+  description = "In place of `package`: the image that `make image` builds, in an ECR repository of this region. Name it by digest or by a tag that never moves."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = (var.image_uri == null) != (var.package == null)
+    error_message = "Give either package or image_uri."
+  }
+
+  validation {
+    condition     = var.image_uri == null || can(regex(local.image_pattern, var.image_uri))
+    error_message = "The image_uri must read like 111122223333.dkr.ecr.us-east-1.amazonaws.com/tfrelay:1, or end in @sha256:DIGEST."
+  }
+
+  validation {
+    condition     = var.image_uri == null || length(var.layers) == 0
+    error_message = "A function that runs an image takes no layers. Put their programs into the image."
+  }
+}
+
 variable "architecture" {
-  description = "The processor. A package from `make package` says which, so give it only for another one. The default is then x86_64."
+  description = "The processor. A package from `make package` says which, so give it only for another one or for an image. The default is then x86_64."
   type        = string
   default     = null
 
@@ -76,6 +98,25 @@ variable "assumable_role_arns" {
   validation {
     condition     = length(try(setintersection(var.assumable_role_arns.plan, var.assumable_role_arns.apply), [])) == 0
     error_message = "A role that applies must not be one that the plan function can assume, since unapproved code runs there. To accept that for a role, list it under plan_and_apply alone."
+  }
+}
+
+variable "profiles" {
+  description = "For code that names an AWS profile: each profile's name, with the role that it stands for at `plan` and at `apply`."
+  type        = map(map(string))
+  default     = {}
+
+  validation {
+    condition = alltrue([
+      for name, roles in var.profiles :
+      can(regex("^[\\w.@+-]+$", name)) && toset(keys(roles)) == toset(["plan", "apply"]) && alltrue([for arn in roles : can(regex("^arn:[^:]+:iam::\\d+:role/\\S+$", arn))])
+    ])
+    error_message = "Each of profiles needs a name without spaces, and exactly the keys plan and apply, each with a role's ARN."
+  }
+
+  validation {
+    condition     = length(setsubtract(setintersection([for roles in var.profiles : try(roles.plan, "")], [for roles in var.profiles : try(roles.apply, "-")]), try(coalesce(var.assumable_role_arns.plan_and_apply), []))) == 0
+    error_message = "A role that applies must not be one that plans, since unapproved code runs there. To accept that for a role, list it under plan_and_apply in assumable_role_arns."
   }
 }
 

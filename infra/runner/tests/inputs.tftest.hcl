@@ -119,3 +119,40 @@ run "another_architecture_than_the_packages" {
 
   expect_failures = [var.architecture]
 }
+
+run "an_image_and_profiles" {
+  command = plan
+
+  variables {
+    package   = null
+    image_uri = "111122223333.dkr.ecr.us-east-1.amazonaws.com/tools/tfrelay:1"
+    codebuild = {}
+    profiles  = { prod = { plan = "arn:aws:iam::444455556666:role/read", apply = "arn:aws:iam::444455556666:role/write" } }
+  }
+
+  assert {
+    condition     = alltrue([for function in local.functions : function.package_type == "Image"]) && aws_codebuild_project.this[0].environment[0].image == var.image_uri
+    error_message = "Something does not run the image."
+  }
+
+  assert {
+    condition     = local.image_repositories == ["arn:aws:ecr:us-east-1:111122223333:repository/tools/tfrelay"]
+    error_message = "The roles cannot pull the image."
+  }
+
+  assert {
+    condition     = aws_lambda_function.this["plan"].environment[0].variables["TFRELAY_PROFILES"] == "prod=arn:aws:iam::444455556666:role/read" && !contains(local.assumable.plan, var.profiles.prod.apply)
+    error_message = "A profile's role is on the wrong side."
+  }
+}
+
+run "both_a_package_and_an_image_and_one_role_for_both_sides" {
+  command = plan
+
+  variables {
+    image_uri = "111122223333.dkr.ecr.us-east-1.amazonaws.com/tfrelay:1"
+    profiles  = { prod = { plan = "arn:aws:iam::444455556666:role/admin", apply = "arn:aws:iam::444455556666:role/admin" } }
+  }
+
+  expect_failures = [var.image_uri, var.profiles]
+}
