@@ -1,5 +1,5 @@
 .DELETE_ON_ERROR:
-.PHONY: demo test lint clippy package debug-package bench chaos sim tools cargo-zigbuild
+.PHONY: demo test lint clippy package debug-package image image-test differential bench chaos sim tools cargo-zigbuild
 
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
@@ -9,6 +9,8 @@ export PATH := $(TOOLS)/conda/bin:$(PATH)
 ENGINE ?= $(TOOLS)/conda/bin/terraform
 TARGET := $(shell uname -m)-unknown-linux-gnu
 BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/$(TARGET)
+BUILDER ?= docker
+IMAGE ?= tfrelay
 CHAOS_SEEDS ?= 0..200
 SIM_SEEDS ?= 0..1000000
 
@@ -39,6 +41,20 @@ package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 debug-package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 	$(CARGO) zigbuild $(FOR_LAMBDA) --bins --tests --examples
 	$(PYTHON) scripts/package.py $(BUILT)/debug/tfrelay $(ENGINE) $(TOOLS)/conda $(TOOLS)/git $(BUILT)/debug/tfrelay.zip
+
+# LOCK_FILES names the lock files whose providers go into the image. BUILDER may be podman or buildah.
+image: $(TOOLS)/conda/.done
+	$(CARGO) zigbuild $(FOR_LAMBDA) --release
+	$(PYTHON) scripts/image.py $(BUILT)/release/tfrelay $(TOOLS)/conda dist/image $(LOCK_FILES)
+	BUILDX_NO_DEFAULT_ATTESTATIONS=1 $(BUILDER) build --file Dockerfile --tag $(IMAGE) $(addprefix --build-arg BASE=,$(BASE)) dist/image
+
+# Needs root, buildah and mmdebstrap.
+image-test: tools
+	$(CARGO) test $(FOR_LAMBDA) --test integration image:: -- --ignored
+
+# The comparisons with Terraform and Terragrunt by hand, and with OpenTofu too.
+differential: tools
+	$(CARGO) test $(FOR_LAMBDA) --test integration differential:: -- --include-ignored
 
 # BENCH names some of the benchmarks, such as BENCH="plan report".
 bench: tools package
