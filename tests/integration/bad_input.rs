@@ -15,12 +15,7 @@ fn bad_requests_and_sources_are_refused_by_code() {
         (good.clone().with("docs/README", ""), json!({"dir": "docs"}), "no_terraform_files", "docs"),
         (wrapped, json!({"dir": "env"}), "dir_not_found", "\"dir\": \"repo-main/env\""),
         (good.clone().with("../evil.tf", ""), json!({}), "unsafe_source", "evil.tf"),
-        (
-            good.clone().with("shared/p.tf", "").with("p.tf", "shared/p.tf"),
-            json!({}),
-            "invalid_source",
-            "symbolic link",
-        ),
+        (good.clone().with("p.tf", "shared/p.tf"), json!({}), "invalid_source", "symbolic link"),
         (
             Files::default().with("main.tf", "resource \"terraform_data\" \"a\" {}"),
             json!({}),

@@ -171,10 +171,10 @@ fn a_third_ctrl_c_kills_terraform_frees_its_lock_and_names_what_was_in_flight() 
 #[test]
 fn a_lock_that_cannot_be_read_is_still_reported_after_a_kill() {
     let world = World::new();
-    let key = json!([{"AttributeName": "LockID", "KeyType": "HASH"}]);
-    let table = json!({"TableName": "locks", "KeySchema": key, "BillingMode": "PAY_PER_REQUEST",
-        "AttributeDefinitions": [{"AttributeName": "LockID", "AttributeType": "S"}]});
-    world.aws.json("dynamodb", "DynamoDB_20120810.CreateTable", table);
+    world.lock_table("locks");
+    world.inject(|call| {
+        (call.is("GetItem", "") && !call.from_terraform).then_some(cloud::Fault::Status(403, "AccessDenied"))
+    });
     let files =
         world.root(&chain(1, 120_000)).replacing("settings.tf", "use_lockfile = true", "dynamodb_table = \"locks\"");
     assert_has(kill_an_apply(&world, &files), &["A state lock may be left", "terraform force-unlock ID"]);

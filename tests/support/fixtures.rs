@@ -36,6 +36,15 @@ impl Files {
         Self::of_folder(&repository().join("examples").join(name))
     }
 
+    /// Each link under `root` as a file that holds its target, as a source action zips it.
+    pub fn with_flattened_links(self, root: &Path) -> Self {
+        let paths =
+            ignore::WalkBuilder::new(root).standard_filters(false).build().map(|entry| entry.unwrap().into_path());
+        paths.filter(|path| path.is_symlink()).fold(self, |files, link| {
+            files.with(link.strip_prefix(root).unwrap().to_str().unwrap(), link.read_link().unwrap().to_str().unwrap())
+        })
+    }
+
     pub fn of_zip(zip: &[u8]) -> Self {
         let mut archive = ZipArchive::new(Cursor::new(zip)).unwrap();
         let read = |index| {

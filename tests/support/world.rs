@@ -95,7 +95,9 @@ impl World {
         let dir = self.path(&format!("bin-{}", unique()));
         std::fs::create_dir(&dir).unwrap();
         for name in programs {
-            let find = || which::which_in(name, Some(search_path()), "/").unwrap();
+            // The first Python on a PATH may be a script that needs more programs.
+            let path = if *name == "python3" { tool("venv/bin").display().to_string() } else { search_path() };
+            let find = || which::which_in(name, Some(path), "/").unwrap();
             std::os::unix::fs::symlink(if *name == "tfrelay" { binary() } else { find() }, dir.join(name)).unwrap();
         }
         dir.display().to_string()
@@ -262,6 +264,14 @@ impl World {
 
     pub fn lock(&self) -> Value {
         self.state("main.tfstate.tflock")
+    }
+
+    /// Makes a table that an S3 backend can lock in.
+    pub fn lock_table(&self, name: &str) {
+        let table = json!({"TableName": name, "BillingMode": "PAY_PER_REQUEST",
+            "KeySchema": [{"AttributeName": "LockID", "KeyType": "HASH"}],
+            "AttributeDefinitions": [{"AttributeName": "LockID", "AttributeType": "S"}]});
+        self.aws.json("dynamodb", "DynamoDB_20120810.CreateTable", table);
     }
 
     pub fn history(&self) -> Vec<String> {

@@ -4,6 +4,7 @@
 
 mod custom_action;
 mod definition;
+mod estate;
 mod readme;
 mod rights;
 mod upgrade;

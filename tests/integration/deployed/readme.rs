@@ -25,6 +25,7 @@ fn the_readmes_deployment_works_the_first_time() {
         assert_has(&shown, &["Ready: ", "pipeline: jobs can be answered"]);
         assert_eq!(shown.contains("store refusals: s3://"), function != "infra-failure", "{shown}");
     }
+    the_command_line_shows_a_functions_progress_and_its_command_applies(&deployment);
     assert_nothing_denied(&deployment);
     rights::hold_whatever_else_is_attached(&deployment, &reviewer);
 }
@@ -112,4 +113,23 @@ fn a_root_with_a_role_a_secret_and_encrypted_state_applies_and_plans_again(
         );
     assert_eq!(reviewer.approve_all(deployment.release(&files)).succeeded().variables["apply_stg.add"], "3");
     assert_eq!(reviewer.approve_all(deployment.release(&files)).succeeded().variables["plan_stg.status"], "no_changes");
+}
+
+fn the_command_line_shows_a_functions_progress_and_its_command_applies(deployment: &Deployment) {
+    let (world, log) = (&deployment.world, deployment.world.path("progress"));
+    // The plan waits until its caller has seen it at work.
+    let waiting = format!("until test -e {}; do sleep 0.1; done; echo {{}}", world.path("seen").display());
+    world
+        .root(&format!(
+            "data \"external\" \"e\" {{ program = [\"sh\", \"-c\", \"{waiting}\"] }}\noutput \"a\" {{ value = 1 }}"
+        ))
+        .write_to(&world.path("project"));
+    let mut plan = deployment.command(binary());
+    plan.current_dir(world.path("project")).args(["plan", "--function", "infra-plan"]);
+    let plan = plan.stdout(std::process::Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+    wait_until(|| std::fs::read_to_string(&log).unwrap().contains("planning ."));
+    std::fs::write(world.path("seen"), "").unwrap();
+    let printed = String::from_utf8(plan.wait_with_output().unwrap().stdout).unwrap();
+    let command = printed.split_once("To apply it: tfrelay ").unwrap().1.split_whitespace();
+    assert_has(succeed(deployment.command(binary()).args(command)), &["a = 1"]);
 }

@@ -17,6 +17,10 @@ use crate::support::{
 /// All that the package may count on in `provided.al2023`, and what the tests' provisioners use.
 const BASE_PROGRAMS: &[&str] = &["sh", "sed", "basename", "uname", "chmod", "cat", "sleep", "touch"];
 
+/// No container runs here. An image is the package, with the programs of this machine that the image would have.
+const IMAGE: &str = "image";
+const IMAGE_PROGRAMS: &[&str] = &["python3", "jq"];
+
 #[derive(Default)]
 pub struct Functions {
     /// Each function's package, as `bucket/key`.
@@ -39,6 +43,9 @@ impl Deployment {
         let code = body.get("Code").unwrap_or(&body);
         if let Some((bucket, key)) = code["S3Bucket"].as_str().zip(code["S3Key"].as_str()) {
             self.functions.packages.lock().unwrap().insert(name.to_owned(), format!("{bucket}/{key}"));
+        }
+        if code["ImageUri"].is_string() {
+            self.functions.packages.lock().unwrap().insert(name.to_owned(), IMAGE.into());
         }
         if !path.ends_with("/invocations") {
             return None;
@@ -93,7 +100,8 @@ impl Deployment {
 
     fn start_sandbox(&self, config: &Value, package: &str) -> Sandbox {
         let processor = if config["Architectures"][0] == "arm64" { "aarch64" } else { "x86_64" };
-        assert_eq!((text(&config["Runtime"]), processor), ("provided.al2023", std::env::consts::ARCH));
+        let runtime = (package != IMAGE).then_some("provided.al2023");
+        assert_eq!((config["Runtime"].as_str(), processor), (runtime, std::env::consts::ARCH));
         let task = self.unpacked(package);
         let mut command = self.compute(task.join("bootstrap"), "lambda", text(&config["Role"]));
         let variables = config["Environment"]["Variables"].as_object().unwrap();
@@ -103,6 +111,9 @@ impl Deployment {
             .env("AWS_LAMBDA_FUNCTION_NAME", text(&config["FunctionName"]))
             .env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", config["MemorySize"].to_string())
             .envs(variables.iter().map(|(name, value)| (name, text(value))));
+        if package == IMAGE {
+            command.env("PATH", self.world.path_with(&[BASE_PROGRAMS, IMAGE_PROGRAMS].concat()));
+        }
         refuse_system_calls(&mut command);
         self.world.start(command).with_timeout(config["Timeout"].as_f64().unwrap())
     }
@@ -121,7 +132,9 @@ impl Deployment {
         let (_turn, dir) =
             (self.functions.unpacking.lock().unwrap(), self.world.path(&package.replace(['/', '.'], "-")));
         if !dir.exists() {
-            let zip = std::io::Cursor::new(self.world.aws.get(package).unwrap());
+            let built = || std::fs::read(crate::support::guards::package()).unwrap().into();
+            let zip =
+                std::io::Cursor::new(if package == IMAGE { built() } else { self.world.aws.get(package).unwrap() });
             zip::ZipArchive::new(zip).unwrap().extract(&dir).unwrap();
         }
         dir
