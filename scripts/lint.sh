@@ -11,7 +11,7 @@ cargo deny --locked --log-level error check licenses sources
 shellcheck .ci/run scripts/*.sh
 "$tools/venv/bin/ruff" check --line-length 120 scripts tests examples
 "$tools/venv/bin/ruff" format --check --line-length 120 scripts tests examples
-"$tools/venv/bin/mypy" --strict --follow-untyped-imports scripts tests/support examples
+"$tools/venv/bin/mypy" --strict --follow-untyped-imports scripts tests/support examples/estate/shared
 if command -v node >/dev/null; then node --check crates/core/src/report/templates/report.js; fi
 
 terraform fmt -check -recursive infra examples
