@@ -36,6 +36,7 @@ pub struct Module {
     pub required_versions: Vec<String>,
     /// The backend's type, or `cloud`.
     pub backend: Option<String>,
+    pub backend_has_token: bool,
     /// A provider's source as written, and a constraint on its version.
     pub provider_constraints: Vec<(String, String)>,
     pub provider_assumes_role: bool,
@@ -133,6 +134,7 @@ impl Module {
                     let backend = body.blocks("backend").map(|backend| backend.label());
                     let backend = backend.chain(body.blocks("cloud").map(|_| "cloud")).next();
                     self.backend = backend.map(str::to_owned).or(self.backend.take());
+                    self.backend_has_token |= body.blocks.iter().any(|it| it.body.attribute("token").is_some());
                     for wanted in body.blocks("required_providers").flat_map(|required| &required.body.attributes) {
                         let text = |value: Option<serde_json::Value>| Some(value?.as_str()?.to_owned());
                         let version = text(wanted.member("version").or_else(|| wanted.value()));

@@ -44,6 +44,9 @@ pub enum Setup {
 impl Root<'_> {
     /// `ahead` is how many processes of each provider the coming commands are sure to need.
     pub(super) async fn prepare(&mut self, setup: Setup, wrapper_args: &[String], ahead: usize) -> Result<()> {
+        if setup == Setup::Source {
+            self.refuse_service_without_token()?;
+        }
         let committed = LockFile::read(&self.dir)?;
         let (mut packages, refusal) = self.find_pinned(&committed).await?;
         self.relay = self.new_relay()?;

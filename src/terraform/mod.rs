@@ -13,6 +13,7 @@ mod printed;
 pub mod process;
 mod profiles;
 mod programs;
+mod remote_execution;
 pub mod role;
 mod root;
 mod sensitivity;

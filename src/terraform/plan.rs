@@ -43,7 +43,7 @@ pub struct Planned {
     pub notes: PlanNotes,
 }
 
-fn plan_args(request: &Request, out: &Path) -> Vec<String> {
+fn plan_args(request: &Request, parallelism: Option<usize>, out: &Path) -> Vec<String> {
     // No lock: the plan role cannot write state, and the stale-plan check protects apply.
     let mut args = ["-input=false", "-json", "-lock=false", "-detailed-exitcode"].map(String::from).to_vec();
     args.push(format!("-out={}", out.display()));
@@ -52,15 +52,15 @@ fn plan_args(request: &Request, out: &Path) -> Vec<String> {
     args.extend(request.destroys().then(|| "-destroy".into()));
     args.extend(request.only_refreshes().then(|| "-refresh-only".into()));
     args.extend((request.refresh == Some(false)).then(|| "-refresh=false".into()));
-    args.extend(request.parallelism.map(|most| format!("-parallelism={most}")));
+    args.extend(parallelism.map(|most| format!("-parallelism={most}")));
     args
 }
 
 impl Root<'_> {
     /// `request` may differ from the job's in `replace`, when part of it has been applied.
     pub async fn plan(&self, request: &Request, out: &Path) -> Result<Planned> {
-        let args =
-            [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &plan_args(request, out)].concat();
+        let ours = plan_args(request, self.parallelism_of_plan(request.parallelism), out);
+        let args = [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &ours].concat();
         let _ = fs_err::remove_file(out);
         // Types that only the state holds are learnt while the plan starts up.
         self.relay.iter().for_each(|relay| relay.set_types(None));
@@ -213,6 +213,6 @@ mod tests {
             "-replace=c.d",
             "-destroy",
         ];
-        assert_eq!(plan_args(&request, Path::new("/p")), expected);
+        assert_eq!(plan_args(&request, None, Path::new("/p")), expected);
     }
 }

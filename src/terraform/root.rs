@@ -16,6 +16,7 @@ use super::{
     new_workspace::NewWorkspace,
     printed::without_snippets,
     process::{self, Finished},
+    remote_execution,
     tools::Engine,
     variables::Variables,
 };
@@ -23,7 +24,6 @@ use crate::{
     error::{Code, Error, Result, disk_full},
     files,
     provider::relay::Relay,
-    request::Command as RequestCommand,
 };
 
 pub struct Root<'a> {
@@ -60,16 +60,6 @@ impl<'a> Root<'a> {
             ));
         }
         let module = Module::read(dir, kind)?;
-        // Validation and an apply's bundle need no answer from there.
-        let is_planning = version.is_none() && cx.request.command != Some(RequestCommand::Validate);
-        if let Some(backend @ ("cloud" | "remote")) = module.backend.as_deref().filter(|_| is_planning)
-            && environment::get(&env, "TF_FORCE_LOCAL_BACKEND").is_none_or(str::is_empty)
-        {
-            return Err(Code::RemoteExecution.error(
-                format!("the configuration uses the `{backend}` backend, whose runs belong to HCP Terraform or a service like it"),
-                r#"Run it there, or move the state to S3. If the workspace's execution mode is local, say so with "env": {"TF_FORCE_LOCAL_BACKEND": "1"}."#,
-            ));
-        }
         environment::learn_credentials(&env, cx.log.secrets());
         let wanted: Vec<String> = match version {
             Some(exact) => vec![exact.to_owned()],
@@ -170,6 +160,7 @@ impl<'a> Root<'a> {
         let lock_command = crate::provider::lock_file::lock_command(self.engine.kind);
         match code {
             _ if flat.contains("shared config profile") => PROFILE_HINT.into(),
+            Code::PlanFailed if flat.contains("custom parallelism") => remote_execution::HINT.into(),
             Code::InitFailed if flat.contains("state migration") => {
                 "The source holds a local state, and has a backend. Run `terraform init -migrate-state`, or delete that file if it is old.".into()
             }

@@ -3,6 +3,7 @@
 use crate::support::{
     cloud::Fault,
     guards::{fail, succeed},
+    moto::python_server,
     *,
 };
 
@@ -153,6 +154,54 @@ fn a_state_that_belongs_elsewhere_is_refused() {
     );
     world.root(PLAIN).write_to(&world.path("project"));
     assert_has(fail(&mut world.cli("project", &["plan"])), &["init_failed", "-migrate-state"]);
+}
+
+#[test]
+fn a_workspace_of_hcp_terraform_works_if_its_execution_is_local_and_queues_no_run_if_not() {
+    let world = World::new();
+    let answer =
+        |kind: &str, id: &str, it: Value| json!({"data": {"type": kind, "id": id, "attributes": it}}).to_string();
+    std::fs::create_dir(world.path("served")).unwrap();
+    let (_server, port) = python_server("https_server.py", &[world.path("served").to_str().unwrap()]);
+    let upload = format!("https://127.0.0.1:{port}/api/upload");
+    let version = answer(
+        "state-versions",
+        "sv-1",
+        json!({"hosted-state-upload-url": upload, "hosted-json-state-upload-url": upload}),
+    );
+    let mut served = Files::default()
+        .with("api/upload", "")
+        .with("api/v2/state-versions/sv-1", &version)
+        .with(".well-known/terraform.json", r#"{"tfe.v2": "/api/v2/", "tfe.v2.1": "/api/v2/"}"#)
+        .with("api/v2/ping", "")
+        .with("api/v2/organizations/o/entitlement-set", answer("entitlement-sets", "o", json!({"operations": true})))
+        .with("api/v2/workspaces/local/state-versions", &version);
+    for mode in ["local", "remote"] {
+        let settings = json!({"name": mode, "execution-mode": mode, "operations": mode == "remote",
+            "terraform-version": "latest", "permissions": {"can-queue-run": true}});
+        let paths =
+            ["organizations/o/workspaces/NAME", "workspaces/NAME/actions/lock", "workspaces/NAME/actions/unlock"];
+        for path in paths.map(|path| format!("api/v2/{}", path.replace("NAME", mode))) {
+            served = served.with(&path, answer("workspaces", mode, settings.clone()));
+        }
+    }
+    served.write_to(&world.path("served"));
+    let certificate = world.path("served/certificate.pem");
+    let sandbox = world.sandbox(&[("SSL_CERT_FILE", certificate.to_str().unwrap())]);
+    let requests = || std::fs::read_to_string(world.path("served/requests.log")).unwrap();
+    for (block, engine) in [("cloud", "terraform"), ("backend \"remote\"", "terraform"), ("cloud", "tofu")] {
+        let plan = |name: &str| {
+            let settings = format!("hostname = \"127.0.0.1:{port}\"\n organization = \"o\"\n token = \"dummy\"");
+            let main =
+                format!("terraform {{\n {block} {{\n {settings}\n workspaces {{ name = \"{name}\" }}\n}}\n}}\n{PLAIN}");
+            world.plan(&sandbox, &Files::default().with("main.tf", main), json!({"engine": engine}))
+        };
+        assert_has(plan("remote").failure("plan_failed"), &["set its execution mode to local"]);
+        let saved_before = requests().matches("/api/upload").count();
+        assert_eq!(sandbox.invoke(&World::apply_of(&plan("local").ok())).ok()["add"], 1, "{block}");
+        assert!(requests().matches("/api/upload").count() > saved_before);
+    }
+    assert!(!requests().contains("configuration-versions") && !requests().contains("/runs"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 """Serves a folder over HTTPS on loopback: its files, and git repositories under /git/.
 
+Under /api/, a file stands for an answer of HCP Terraform, whatever the method.
 Writes certificate.pem and requests.log into the folder. Git needs the token in the file `token`.
 Prints the port, and ends when stdin closes.
 """
@@ -27,7 +28,18 @@ class Handler(SimpleHTTPRequestHandler):
         else:
             super().do_GET()
 
+    def end_headers(self) -> None:
+        self.send_header("TFP-API-Version", "2.6")
+        super().end_headers()
+
+    def do_PUT(self) -> None:
+        self.do_POST()
+
     def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path.startswith("/api/"):
+            super().do_GET()
+            return
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
         if login.partition(b":")[2] != Path("token").read_bytes():
             self.send_error(401)
@@ -41,7 +53,6 @@ class Handler(SimpleHTTPRequestHandler):
             "REQUEST_METHOD": self.command,
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | request)
         length = len(reply.partition(b"\r\n\r\n")[2])
         self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Length: {length}\r\n".encode() + reply)
