@@ -10,10 +10,6 @@ use regex::Regex;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::{Value, value::RawValue};
 
-/// The parser recurses for each bracket. Its stack holds this many.
-const MOST_OPEN_BRACKETS: i64 = 2000;
-const STACK_BYTES: usize = 512 << 20;
-
 /// JSON does not tell a block from an attribute. Each is a parent, a block in it, and its number of labels.
 const JSON_BLOCKS: &[(&str, &str, usize)] = &[
     ("file", "terraform", 0),
@@ -70,7 +66,7 @@ impl Body {
         if path.extension().is_some_and(|extension| extension == "json") {
             return Self::of_json(parent, serde_json::from_str(content).ok()?, content);
         }
-        on_large_stack(content, || Some(Self::of_native(&parse_native(content)?, content)))
+        Some(Self::of_native(&parse_native(content)?, content))
     }
 
     fn of_native(body: &structure::Body, content: &str) -> Self {
@@ -167,11 +163,9 @@ impl Attribute {
         if self.is_json {
             return self.value()?.get(key).cloned();
         }
-        on_large_stack(&self.code, || {
-            let hcl::Expression::Object(object) = expression(&self.code)? else { return None };
-            let (_, found) = object.iter().find(|(name, _)| name.to_string().trim_matches('"') == key)?;
-            evaluated(found)
-        })
+        let hcl::Expression::Object(object) = expression(&self.code)? else { return None };
+        let (_, found) = object.iter().find(|(name, _)| name.to_string().trim_matches('"') == key)?;
+        evaluated(found)
     }
 }
 
@@ -199,7 +193,7 @@ fn parse_native(content: &str) -> Option<structure::Body> {
 
 /// `None` unless `code` is an expression with a constant value.
 pub fn value_of(code: &str) -> Option<Value> {
-    on_large_stack(code, || evaluated(&expression(code)?))
+    evaluated(&expression(code)?)
 }
 
 fn expression(code: &str) -> Option<hcl::Expression> {
@@ -209,18 +203,6 @@ fn expression(code: &str) -> Option<hcl::Expression> {
 
 fn evaluated(expression: &hcl::Expression) -> Option<Value> {
     serde_json::to_value(expression.evaluate(&hcl::eval::Context::new()).ok()?).ok()
-}
-
-fn on_large_stack<T: Send>(content: &str, parse: impl FnOnce() -> Option<T> + Send) -> Option<T> {
-    let open = content.bytes().scan(0, |open: &mut i64, byte| {
-        *open = (*open + i64::from(b"([{".contains(&byte)) - i64::from(b")]}".contains(&byte))).max(0);
-        Some(*open)
-    });
-    if open.max() > Some(MOST_OPEN_BRACKETS) {
-        return None;
-    }
-    let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
-    std::thread::scope(|scope| parser.spawn_scoped(scope, parse).ok()?.join().ok()?)
 }
 
 /// One thing may stand for a list of them.
@@ -256,14 +238,22 @@ mod tests {
 
     #[test]
     fn whatever_terraform_accepts_parses() {
-        let comments = "# (see [a\n".repeat(101);
-        let deep = format!("{}1{}", "[".repeat(300), "]".repeat(300));
+        let comments = "# (see [a\n".repeat(5000);
+        let deep = format!("{}1{}", "[".repeat(60), "]".repeat(60));
         for code in
             [r#"{ 443 = "https", true = 1, a = 1, a = 2 }"#, "1180591620717411303425", "provider::a::b(1)", &deep]
         {
             let content = format!("{comments}locals {{\n a = {code} # why\n}}\nvariable \"v\" {{ type = list(any) }}");
-            let body = Body::parse(Path::new("main.tf"), &content).unwrap();
+            let body = Body::parse(Path::new("main.tf"), &content).expect(code);
             assert_eq!((&*body.blocks[0].body.attributes[0].code, body.blocks[1].label()), (code, "v"));
+        }
+    }
+
+    #[test]
+    fn code_that_nests_too_deep_is_unread_and_does_not_overflow_the_stack() {
+        for (open, close) in [("[", "]"), ("{a = ", "}"), ("\"${", "}\""), ("f(", ")"), ("!", ""), ("1 + ", "")] {
+            let code = format!("{}1{}", open.repeat(100_000), close.repeat(100_000));
+            assert_eq!(value_of(&code), None, "{open}");
         }
     }
 
