@@ -189,7 +189,7 @@ fn cycles_profiles_and_a_missing_terragrunt_say_what_to_change() {
     ) else {
         panic!()
     };
-    assert_has(message, &["Remove `profile`"]);
+    assert_has(message, &["remove `profile`"]);
 
     let without = world.sandbox(&[("PATH", &world.path_with(&["terraform", "git", "sh"]))]);
     assert_has(

@@ -46,6 +46,10 @@ fn the_estate_goes_through_the_pipeline_and_plans_as_terraform_does() {
         world.aws.read(&format!("{}/reports/{}/{file}", deployment.store(), variables["plan_prod.run_id"]))
     };
     assert_has(report(&released, "apply.txt"), &["aws_ssm_parameter.queue: 14\n"]);
+    // Init tries to create a workspace that it does not find.
+    let denials = Vec::from_iter(deployment.take_denials());
+    assert_eq!(denials.len(), 1, "{denials:?}");
+    assert_has(&denials[0], &["role/estate-plan is not authorized to perform dynamodb:PutItem"]);
 
     let changed = estate.replacing("shared/settings.json", "14", "7");
     let by_hand = plan_by_hand(&deployment, &changed);
