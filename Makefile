@@ -52,9 +52,9 @@ image: $(TOOLS)/conda/.done
 image-test: tools
 	$(CARGO) test $(FOR_LAMBDA) --test integration image:: -- --ignored
 
-# The comparisons with Terraform and Terragrunt by hand, and with OpenTofu too.
+# Every comparison with the tools by hand, and of the relay with providers run direct.
 differential: tools
-	$(CARGO) test $(FOR_LAMBDA) --test integration differential:: -- --include-ignored
+	DIFFERENTIAL=1 $(CARGO) test $(FOR_LAMBDA) --test integration -- --include-ignored differential:: examples::
 
 # BENCH names some of the benchmarks, such as BENCH="plan report".
 bench: tools package

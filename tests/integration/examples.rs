@@ -47,16 +47,23 @@ impl Trace<'_> {
     }
 }
 
+fn traced(mode: &str, example: impl Fn(&mut Trace<'_>)) -> String {
+    let world = World::sharing_cache();
+    let mut trace = Trace { world: &world, settings: vec![("TFRELAY_PROVIDERS", mode)], seen: Vec::new() };
+    example(&mut trace);
+    trace.seen.extend(world.aws.list(&world.states, "").iter().map(|key| world.aws.read(key)));
+    let chance = r"\d{4}-\d\d-\d\dT[\d:.]+Z|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|1000000\d{5}|AROA\w+|.serial.: \d+|Hello, [a-z-]+|.id.: .[a-z]+-[a-z]+.,";
+    regex::Regex::new(chance).unwrap().replace_all(&trace.seen.join("\n"), "_").into_owned()
+}
+
 fn both_ways(example: impl Fn(&mut Trace<'_>)) {
-    let [relayed, direct] = ["relay", "direct"].map(|mode| {
-        let world = World::sharing_cache();
-        let mut trace = Trace { world: &world, settings: vec![("TFRELAY_PROVIDERS", mode)], seen: Vec::new() };
-        example(&mut trace);
-        trace.seen.extend(world.aws.list(&world.states, "").iter().map(|key| world.aws.read(key)));
-        let chance = r"\d{4}-\d\d-\d\dT[\d:.]+Z|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|1000000\d{5}|AROA\w+|.serial.: \d+|Hello, [a-z-]+|.id.: .[a-z]+-[a-z]+.,";
-        regex::Regex::new(chance).unwrap().replace_all(&trace.seen.join("\n"), "_").into_owned()
-    });
+    let [relayed, direct] = ["relay", "direct"].map(|mode| traced(mode, &example));
     assert!(relayed == direct, "{}", similar::TextDiff::from_lines(&relayed, &direct).unified_diff());
+}
+
+/// For an example that takes minutes without the relay.
+fn both_ways_in_make_differential(example: impl Fn(&mut Trace<'_>)) {
+    if std::env::var_os("DIFFERENTIAL").is_some() { both_ways(example) } else { drop(traced("relay", example)) }
 }
 
 fn locked(example: &str, dir: &str, engine: &str) -> Files {
@@ -89,7 +96,7 @@ fn environments_on_tofu_through_invoke_with_no_lock_file() {
 
 #[test]
 fn cloudformation() {
-    both_ways(|trace| {
+    both_ways_in_make_differential(|trace| {
         let files = locked("cloudformation", "", "terraform");
         let targeted = trace.release(&files, json!({"targets": ["aws_cloudformation_stack.events"]}));
         assert_eq!(trace.world.warning_codes(&targeted), ["partial_plan"]);
@@ -108,7 +115,7 @@ fn cloudformation() {
 
 #[test]
 fn codedeploy() {
-    both_ways(|trace| {
+    both_ways_in_make_differential(|trace| {
         let files = locked("codedeploy", "", "terraform");
         let racing = trace.plan(&files, json!({}));
         let warnings = trace.world.summary(racing.variables())["warnings"].clone();
@@ -155,7 +162,7 @@ fn terragrunt_example(environment: &str, engine: &str) -> Files {
 
 #[test]
 fn terragrunt() {
-    both_ways(|trace| {
+    both_ways_in_make_differential(|trace| {
         let world = trace.world;
         let plan = trace.release(
             &terragrunt_example("stg", "terraform"),

@@ -102,6 +102,7 @@ fn with_terraform() {
 }
 
 #[test]
+#[ignore = "slow; `make differential` runs it"]
 fn with_tofu() {
     compare("tofu");
 }
