@@ -115,7 +115,7 @@ impl PolicySet {
         if all.status.success() {
             return Ok(());
         }
-        let each = policies.iter().map(async |(path, text)| {
+        let each = policies.iter().filter(|(_, text)| rego::may_use_v1_keywords(text)).map(async |(path, text)| {
             if parse_as_v1(path).await?.status.success() {
                 fs_err::write(self.path("policy").join(path), rego::readable_as_v0(text))?;
             }

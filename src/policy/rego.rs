@@ -7,6 +7,12 @@ use regex::Regex;
 static PACKAGE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?m)^\s*package\s+([^\s#;]+)").expect("a valid pattern"));
 
+/// A file without them reads the same in both versions, or only as v0.
+pub fn may_use_v1_keywords(policy: &str) -> bool {
+    let mut words = policy.split(|letter: char| !letter.is_ascii_alphabetic());
+    words.any(|word| ["if", "in", "contains", "every"].contains(&word))
+}
+
 /// A file in Rego v1, so that it also reads as v0. Its lines keep their numbers.
 pub fn readable_as_v0(policy: &str) -> String {
     match policy.lines().any(|line| line.split_whitespace().take(2).eq(["import", "rego.v1"])) {
