@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use tfrelay_core::{change::access::COMPUTED_BLOCKS, terraform::remote_state::DATA_SOURCE};
+use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
 use super::{
     declarations::{Declarations, may_name_file},
@@ -175,7 +175,7 @@ impl Module {
                     self.provisioned_on_removal.extend(body.attribute("from").map(|from| from.unquoted().to_owned()));
                 }
                 "resource" => {
-                    let names = body.blocks("dynamic").map(|it| it.label()).filter(|it| COMPUTED_BLOCKS.contains(it));
+                    let names = body.blocks("dynamic").map(|it| it.label());
                     self.dynamic_blocks.extend(names.map(|name| format!("{}.{name}", block.labels.join("."))));
                 }
                 "variable" => self.variables.entry(label).or_default().merge(body),

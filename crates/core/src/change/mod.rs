@@ -64,6 +64,8 @@ pub struct ResourceChange {
     /// The module instance, or empty for the root.
     pub module: String,
     pub kind: String,
+    /// The provider's full address.
+    pub provider: String,
     pub deposed: Option<String>,
     pub action: Action,
     /// Terraform's own words for an action that tfrelay does not know, which counts as a replace.
@@ -114,6 +116,7 @@ impl ResourceChange {
             address,
             module: String::new(),
             kind,
+            provider: String::new(),
             deposed: None,
             action,
             unknown_action: None,
@@ -127,6 +130,11 @@ impl ResourceChange {
             before: Val::Null,
             after: Val::Null,
         }
+    }
+
+    /// Any provider may call its types `aws_`, so the name alone does not tell.
+    pub fn is_of_aws_provider(&self) -> bool {
+        ["registry.terraform.io/hashicorp/aws", "registry.opentofu.org/hashicorp/aws"].contains(&self.provider.as_str())
     }
 
     /// What the journal calls it.
@@ -177,10 +185,21 @@ pub struct Plan {
     pub recorded_dependencies: Vec<(String, String)>,
     /// Those that were read while planning.
     pub remote_states: Vec<RemoteState>,
-    /// The names that the code sets in each of AWS's resources, by configuration address.
+    /// The names that the code sets in each resource, by configuration address.
     pub arguments: BTreeMap<String, Vec<String>>,
     /// The documents of the IAM policies in the state, by ARN.
     pub managed_policies: BTreeMap<String, String>,
+    /// The resources that the access of others is judged by.
+    pub existing: Vec<Existing>,
+}
+
+/// A resource of the state, as the refresh has found it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Existing {
+    pub address: String,
+    pub kind: String,
+    pub provider: String,
+    pub values: Val,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -298,7 +317,12 @@ pub mod testing {
             let mut change = rest.clone();
             change["actions"] = actions.split(',').collect();
             let bare = config_address(address);
-            json!({"address": address, "type": split_module(&bare).1.split('.').next(), "change": change,
+            let kind = split_module(&bare).1.trim_start_matches("data.").split('.').next().unwrap();
+            let provider = match kind.split('_').next().unwrap() {
+                "terraform" => "terraform.io/builtin/terraform".to_owned(),
+                name => format!("registry.terraform.io/hashicorp/{name}"),
+            };
+            json!({"address": address, "type": kind, "provider_name": provider, "change": change,
                 "deposed": rest["deposed"], "action_reason": rest["reason"], "previous_address": rest["moved"]})
         };
         json!({"format_version": "1.2", "resource_changes": changes.iter().map(resource).collect::<Vec<_>>()})

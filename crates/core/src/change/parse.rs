@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Action, OutputChange, Plan, ResourceChange, Trigger, config_address,
+    Action, Existing, OutputChange, Plan, ResourceChange, Trigger, access, config_address,
     plan_json::{ActionInvocation, Change, Check, ConfigModule, Document, Raw, Resource, StateModule, Variable},
     value::{Val, parse_bounded, push_key},
     warnings::runs_code,
@@ -87,10 +87,8 @@ impl Plan {
             if !resource.provisioners.is_empty() {
                 self.provisioned.push(format!("{prefix}{}", resource.address));
             }
-            if resource.address.starts_with("aws_") {
-                self.arguments
-                    .insert(format!("{prefix}{}", resource.address), resource.expressions.keys().cloned().collect());
-            }
+            let names = resource.expressions.keys().cloned().collect();
+            self.arguments.insert(format!("{prefix}{}", resource.address), names);
             match resource.address.split('.').collect::<Vec<_>>()[..] {
                 ["data", "external", _] => self.external_programs.push(format!("{prefix}{}", resource.address)),
                 ["data" | "ephemeral", kind, _] if runs_code(kind) => {
@@ -114,6 +112,15 @@ impl Plan {
                 let values = parsed(resource.values);
                 let [arn, policy] = ["arn", "policy"].map(|name| values[name].as_str().map(str::to_owned));
                 self.managed_policies.extend(arn.zip(policy));
+            }
+            if resource.mode == "managed" && access::is_context(&resource.kind) {
+                let marks = parsed(resource.sensitive_values);
+                self.existing.push(Existing {
+                    address: resource.address.clone(),
+                    kind: resource.kind.clone(),
+                    provider: resource.provider_name.clone(),
+                    values: Val::marked(&parsed(resource.values), &Value::Null, &marks, secrets),
+                });
             }
             if has_marks(resource.sensitive_values) {
                 self.marked.insert(config_address(&resource.address));
@@ -176,6 +183,7 @@ impl Resource<'_> {
             address: self.address,
             module: self.module_address.unwrap_or_default(),
             kind: self.kind,
+            provider: self.provider_name,
             deposed: self.deposed,
             action,
             unknown_action: (action == Action::Replace && change.known_action().is_none())

@@ -38,7 +38,6 @@ const UNREAD: &[&str] = &[
     "relevant_attributes",
     "resource_changes.name",
     "resource_changes.index",
-    "resource_changes.provider_name",
     "resource_changes.change.before_identity",
     "resource_changes.change.after_identity",
     "resource_changes.change.generated_config",
@@ -117,6 +116,8 @@ pub struct Resource<'a> {
     pub mode: Option<String>,
     pub module_address: Option<String>,
     pub previous_address: Option<String>,
+    #[serde(default)]
+    pub provider_name: String,
     #[serde(rename = "type")]
     pub kind: String,
     pub deposed: Option<String>,
@@ -184,8 +185,10 @@ pub struct StateModule<'a> {
 #[serde(default)]
 pub struct StateResource<'a> {
     pub address: String,
+    pub mode: String,
     #[serde(rename = "type")]
     pub kind: String,
+    pub provider_name: String,
     #[serde(borrow)]
     pub values: Raw<'a>,
     pub sensitive_values: Raw<'a>,

@@ -115,6 +115,12 @@ impl Val {
         }
     }
 
+    /// Those of a map, whether or not it is marked.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let entries = if let Self::Map(entries) = self.unmarked() { &entries[..] } else { &[] };
+        entries.iter().map(|(key, value)| (&**key, value))
+    }
+
     /// Of a string, a number or a boolean.
     pub fn text(&self) -> Option<&str> {
         if let Self::Text(text) | Self::Literal(text) = self { Some(text) } else { None }

@@ -147,7 +147,7 @@ pub struct PlanNotes {
     pub warnings: Vec<Warning>,
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
-    /// As `TYPE.NAME.BLOCK`, of the blocks that a provider would otherwise fill in.
+    /// As `TYPE.NAME.BLOCK`.
     pub dynamic_blocks: BTreeSet<String>,
     /// An address within its module, and a program that it starts and that is not there.
     pub missing_programs: BTreeSet<(String, String)>,

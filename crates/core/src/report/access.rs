@@ -15,6 +15,7 @@ pub(super) struct AccessRow {
     pub address: Clean,
     pub kind: Kind,
     pub effect: Effect,
+    pub rank: usize,
     pub what: Clean,
 }
 
@@ -37,6 +38,7 @@ impl AccessRow {
             address: redactor.address(&unit.plan.changes[found.change].address),
             kind: found.kind,
             effect: found.effect,
+            rank: found.rank,
             what: redactor.text(&found.what).printable().shortened(2000),
         });
         rows.collect()

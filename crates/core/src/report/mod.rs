@@ -97,7 +97,7 @@ pub struct Report {
     accepted_drift: usize,
     tally: BTreeMap<Action, usize>,
     warnings: Vec<(WarningCode, Clean)>,
-    /// What widens comes first.
+    /// The worst comes first.
     access: Vec<AccessRow>,
     units: Vec<Unit>,
     unit_order: Option<Drawing>,
@@ -143,7 +143,7 @@ impl Report {
             access.extend(AccessRow::of_unit(unit, numbers.start, redactor));
             units.push(Unit::new(unit, &mut numbers, redactor));
         }
-        access.sort_by_key(|row| row.effect);
+        access.sort_by_key(|row| (row.effect, row.rank));
         let units_to_destroy =
             heading.left_out.into_iter().flatten().filter(|unit| matches!(unit.why, LeftOut::ToDestroy)).count();
         let is_deferred = plans.iter().any(|unit| unit.deferred.is_some());

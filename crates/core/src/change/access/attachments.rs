@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Effect, policy,
+    Effect, Table, policy,
     resource::{Resource, UNKNOWN, items, shown},
 };
 
@@ -21,6 +21,9 @@ const ATTACHMENTS: &[(&str, &[&str], &str)] = &[
     ("aws_iam_group_membership", &["users"], "group"),
     ("aws_iam_user_group_membership", &["user"], "groups"),
 ];
+
+pub const COMPARED: Table =
+    &[("aws_iam_role", &["managed_policy_arns", "permissions_boundary"]), ("aws_iam_user", &["permissions_boundary"])];
 
 /// With each of these, an identity can do nearly anything, or give itself that right.
 const ADMINISTRATOR_POLICIES: &[&str] = &["AdministratorAccess", "PowerUserAccess", "IAMFullAccess"];
@@ -77,6 +80,7 @@ pub fn compare_boundary(resource: &mut Resource<'_>) {
         _ if before == after || resource.is_deleted() => return,
         ("", _) if resource.change.before.is_empty() => return,
         ("", UNKNOWN) => (Effect::Unknown, format!("gets the permissions boundary {after}")),
+        ("", _) if !super::is_compared(resource.kind(), "permissions_boundary") => return,
         ("", _) => (Effect::Narrows, format!("gets the permissions boundary {after}")),
         (_, "") => (Effect::Widens, format!("loses the permissions boundary {before}")),
         _ => (Effect::Unknown, format!("gets the permissions boundary {after} in place of {before}")),

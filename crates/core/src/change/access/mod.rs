@@ -1,21 +1,26 @@
 //! Who can do what after a plan, and could not before.
 
 mod attachments;
+mod identities;
 mod network;
 mod pattern;
 mod policies;
 pub mod policy;
 mod public;
 mod resource;
+mod routes;
+mod sharing;
 mod statement;
 mod traffic;
 
 use std::collections::BTreeSet;
 
+use network::GroupRules;
+pub use network::RULE_TYPES;
 use resource::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, value::Val};
+use super::{Plan, ResourceChange, config_address, split_module, value::Val};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -42,9 +47,14 @@ pub struct AccessChange {
     pub change: usize,
     pub kind: Kind,
     pub effect: Effect,
+    /// Among those of one effect, the worst has the lowest.
+    pub rank: usize,
     /// It quotes values as they are written, so that a secret among them can still be masked.
     pub what: String,
 }
+
+/// Types, each with some of its arguments.
+type Table = &'static [(&'static str, &'static [&'static str])];
 
 /// What a plan's JSON does not tell.
 #[derive(Default, Clone, Copy)]
@@ -54,10 +64,23 @@ pub struct Surroundings<'a> {
     pub dynamic_blocks: Option<&'a BTreeSet<String>>,
 }
 
-/// The blocks that a provider fills in by itself unless the code has some.
+impl Surroundings<'_> {
+    /// Otherwise the argument's value is the provider's choice.
+    pub fn code_may_set(&self, plan: &Plan, change: &ResourceChange, name: &str) -> bool {
+        let address = config_address(&change.address);
+        // A plan's JSON leaves dynamic blocks out of the configuration.
+        let may_be_dynamic = match self.dynamic_blocks {
+            Some(blocks) => blocks.contains(&format!("{}.{name}", split_module(&address).1)),
+            None => COMPUTED_BLOCKS.contains(&name),
+        };
+        may_be_dynamic || plan.arguments.get(&address).is_none_or(|set| set.iter().any(|it| it == name))
+    }
+}
+
+/// The blocks about access that a provider fills in by itself unless the code has some.
 pub const COMPUTED_BLOCKS: &[&str] = &["ingress", "egress", "inline_policy", "grant", "access_control_policy"];
 
-/// Parts of the names of types that give or limit access, and that are not compared.
+/// Parts of the names of types that give or limit access in ways that are not compared.
 const NOT_COMPARED: &[&str] = &[
     "_iam_access_key",
     "_iam_user_login_profile",
@@ -95,35 +118,72 @@ const NOT_COMPARED: &[&str] = &[
     "azurerm_network_security_",
 ];
 
+/// The words of a finding that make it grave, the gravest first.
+const GRAVE: &[&str] = &["administrator", "any principal", "anyone", "any address", "public", "another account"];
+
+/// Whether the access of other resources is judged by those of this type.
+pub fn is_context(kind: &str) -> bool {
+    RULE_TYPES.contains(&kind) || routes::LOAD_BALANCERS.contains(&kind)
+}
+
+/// Whether [`of`] finds every way in which a change of this argument widens access.
+pub fn is_compared(kind: &str, argument: &str) -> bool {
+    [policies::COMPARED, attachments::COMPARED, network::COMPARED, public::COMPARED]
+        .iter()
+        .flat_map(|table| table.iter())
+        .any(|(known, arguments)| *known == kind && arguments.contains(&argument))
+}
+
 pub fn of(plan: &Plan, surroundings: Surroundings<'_>) -> Vec<AccessChange> {
+    let group_rules = GroupRules::of([plan]);
+    let changes = plan.changes.iter().enumerate().filter(|(_, change)| change.action.touches_infrastructure());
+    changes.flat_map(|(at, change)| of_change(at, change, plan, &group_rules, surroundings)).collect()
+}
+
+fn of_change(
+    at: usize,
+    change: &ResourceChange,
+    plan: &Plan,
+    group_rules: &GroupRules,
+    surroundings: Surroundings<'_>,
+) -> Vec<AccessChange> {
     type Compare = fn(&mut Resource<'_>);
-    let comparisons: [(Kind, Compare); 6] = [
+    let comparisons: [(Kind, Compare); 11] = [
         (Kind::Iam, policies::compare),
         (Kind::Iam, attachments::compare),
         (Kind::Iam, attachments::compare_boundary),
+        (Kind::Iam, identities::compare_roles),
+        (Kind::Iam, sharing::compare),
+        (Kind::Network, identities::compare_security_groups),
         (Kind::Network, network::compare_security_group),
         (Kind::Network, network::compare_acl),
+        (Kind::Network, routes::compare_routes),
+        (Kind::Public, routes::compare_listener),
         (Kind::Public, public::compare),
     ];
     let mut found = Vec::new();
-    for (at, change) in plan.changes.iter().enumerate().filter(|(_, change)| change.action.touches_infrastructure()) {
-        if NOT_COMPARED.iter().any(|part| change.kind.contains(part)) {
-            found.extend(changes_more_than_tags(&change.before, &change.after).then(|| AccessChange {
-                change: at,
-                kind: kind_of(&change.kind),
-                effect: Effect::Unknown,
-                what: format!("{} decides on access, and tfrelay does not compare that type", change.kind),
-            }));
-        } else if change.kind.starts_with("aws_") {
-            for (kind, compare) in comparisons {
-                let mut resource = Resource::new(change, plan, surroundings);
-                compare(&mut resource);
-                let said = resource.findings().into_iter();
-                found.extend(said.map(|(effect, what)| AccessChange { change: at, kind, effect, what }));
-            }
+    for (kind, compare) in comparisons.into_iter().filter(|_| change.kind.starts_with("aws_")) {
+        let mut resource = Resource::new(change, plan, group_rules, surroundings);
+        compare(&mut resource);
+        for (effect, rank, what) in resource.findings() {
+            let effect = if change.is_of_aws_provider() { effect } else { effect.min(Effect::Unknown) };
+            found.push(AccessChange { change: at, kind, effect, rank, what });
         }
     }
+    let decides_on_access = NOT_COMPARED.iter().any(|part| change.kind.contains(part));
+    if found.is_empty() && decides_on_access && changes_more_than_tags(&change.before, &change.after) {
+        let what = format!("{} decides on access, and tfrelay does not compare that type", change.kind);
+        let (kind, effect) = (kind_of(&change.kind), Effect::Unknown);
+        found.push(AccessChange { change: at, kind, effect, rank: GRAVE.len(), what });
+    }
     found
+}
+
+/// It only orders findings, so their words may decide it. The web's ports are often meant to be open.
+fn rank(what: &str) -> usize {
+    let is_web = ["on tcp 80 from", "on tcp 443 from"].iter().any(|port| what.contains(port));
+    let words = if is_web { "public" } else { what };
+    GRAVE.iter().position(|grave| words.contains(grave)).unwrap_or(GRAVE.len())
 }
 
 fn kind_of(resource_type: &str) -> Kind {

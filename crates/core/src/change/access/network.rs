@@ -1,11 +1,13 @@
 //! Security groups and network ACLs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{
-    Effect,
+    Effect, Table,
     resource::{Resource, UNKNOWN, field, items, shown},
     traffic::{self, Span, Traffic},
 };
-use crate::change::value::Val;
+use crate::change::{Plan, value::Val};
 
 const CIDRS: &[&str] = &["cidr_blocks", "ipv6_cidr_blocks", "cidr_ipv4", "cidr_ipv6", "cidr_block", "ipv6_cidr_block"];
 const OTHER_PEERS: &[&str] = &[
@@ -15,6 +17,16 @@ const OTHER_PEERS: &[&str] = &[
     "source_security_group_id",
     "referenced_security_group_id",
 ];
+/// The types that are one rule of a security group.
+pub const RULE_TYPES: &[&str] =
+    &["aws_security_group_rule", "aws_vpc_security_group_ingress_rule", "aws_vpc_security_group_egress_rule"];
+pub const COMPARED: Table = &[
+    ("aws_security_group", &["ingress", "egress"]),
+    ("aws_default_security_group", &["ingress", "egress"]),
+    ("aws_network_acl", &["ingress", "egress"]),
+    ("aws_default_network_acl", &["ingress", "egress"]),
+];
+const OWN_GROUP: &str = "its own group";
 const ALL_PORTS: Span = (0, 0xffff);
 
 /// With one peer.
@@ -28,18 +40,61 @@ struct Rule {
     number: i64,
 }
 
+/// The rules that are resources of their own, before and after, by the id of their group.
+#[derive(Default)]
+pub struct GroupRules(BTreeMap<String, [Vec<Rule>; 2]>);
+
+impl GroupRules {
+    pub fn of<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Self {
+        let mut all = Self::default();
+        for plan in plans {
+            let changes = plan.changes.iter().filter(|change| change.action.touches_infrastructure());
+            let changed: BTreeSet<_> = changes.clone().map(|change| &change.address).collect();
+            for change in changes {
+                all.add(&change.kind, [&change.before, &change.after]);
+            }
+            for existing in plan.existing.iter().filter(|existing| !changed.contains(&existing.address)) {
+                all.add(&existing.kind, [&existing.values; 2]);
+            }
+        }
+        all
+    }
+
+    fn add(&mut self, kind: &str, sides: [&Val; 2]) {
+        for (side, values) in sides.into_iter().enumerate().filter(|_| RULE_TYPES.contains(&kind)) {
+            let Some(group) = field(values, "security_group_id").text() else { continue };
+            let rules = Rule::read(direction(kind, field(values, "type")), group, |name| field(values, name));
+            let known = rules.into_iter().filter(|rule| rule.traffic.is_some());
+            self.0.entry(group.to_owned()).or_default()[side].extend(known);
+        }
+    }
+
+    fn of_group(&self, id: &Val) -> [&[Rule]; 2] {
+        let found = id.text().and_then(|id| self.0.get(id));
+        found.map_or([&[], &[]], |[before, after]| [before, after])
+    }
+}
+
+fn direction<'a>(kind: &str, given: &'a Val) -> &'a str {
+    match kind {
+        "aws_vpc_security_group_ingress_rule" => "ingress",
+        "aws_vpc_security_group_egress_rule" => "egress",
+        _ => shown(given),
+    }
+}
+
 pub fn compare_security_group(resource: &mut Resource<'_>) {
     match resource.kind() {
         "aws_security_group" | "aws_default_security_group" => {
             let [before, after] = inline_rules(resource);
-            compare_rules(resource, &before, &after);
+            let id = field(&resource.change.after, "id");
+            let [apart, _] = resource.group_rules.of_group(id);
+            compare_rules(resource, [&before, &after], [apart, &[]]);
         }
-        "aws_security_group_rule" => {
-            let directions = resource.sides("type").map(shown);
+        kind if RULE_TYPES.contains(&kind) => {
+            let directions = resource.sides("type").map(|given| direction(kind, given));
             compare_lone_rule(resource, directions, "security_group_id");
         }
-        "aws_vpc_security_group_ingress_rule" => compare_lone_rule(resource, ["ingress"; 2], "security_group_id"),
-        "aws_vpc_security_group_egress_rule" => compare_lone_rule(resource, ["egress"; 2], "security_group_id"),
         _ => {}
     }
 }
@@ -48,7 +103,7 @@ pub fn compare_acl(resource: &mut Resource<'_>) {
     match resource.kind() {
         "aws_network_acl" | "aws_default_network_acl" => {
             let [before, after] = inline_rules(resource);
-            compare_rules(resource, &before, &after);
+            compare_rules(resource, [&before, &after], [&[], &[]]);
             let [old, new] = resource.sides("subnet_ids").map(items);
             if old.len() != new.len() || old.iter().any(|subnet| !new.contains(subnet)) {
                 resource.say(Effect::Unknown, "subnets move between this network ACL and another".into());
@@ -72,11 +127,12 @@ pub fn compare_acl(resource: &mut Resource<'_>) {
 }
 
 fn inline_rules(resource: &mut Resource<'_>) -> [Vec<Rule>; 2] {
+    let id = shown(field(&resource.change.before, "id"));
     [0, 1].map(|side| {
         let mut rules = Vec::new();
         for direction in ["ingress", "egress"] {
             for block in items(resource.sides(direction)[side]) {
-                rules.extend(Rule::read(direction, |name| field(block, name)));
+                rules.extend(Rule::read(direction, id, |name| field(block, name)));
             }
         }
         rules.sort_by_key(|rule| rule.number);
@@ -84,38 +140,42 @@ fn inline_rules(resource: &mut Resource<'_>) -> [Vec<Rule>; 2] {
     })
 }
 
-/// The other rules of its group or ACL are not known here.
+/// A group's rule is compared with the whole group. The other rules of an ACL are not known here.
 fn compare_lone_rule(resource: &mut Resource<'_>, directions: [&str; 2], owner: &'static str) {
+    let owners = resource.sides(owner);
     let [before, after] = [0, 1].map(|side| {
         let value = |name| {
             if side == 1 && resource.is_left_to_provider(name) { &Val::Null } else { resource.sides(name)[side] }
         };
-        Rule::read(directions[side], value)
+        Rule::read(directions[side], shown(owners[side]), value)
     });
-    let owners = resource.sides(owner);
-    let steps: &[[&[Rule]; 2]] =
-        if owners[0] == owners[1] { &[[&before, &after]] } else { &[[&before, &[]], [&[], &after]] };
-    for sides in steps {
+    let steps: &[(&Val, [&[Rule]; 2])] = match owners {
+        [old, new] if old == new => &[(old, [&before, &after])],
+        [old, new] => &[(old, [&before, &[]]), (new, [&[], &after])],
+    };
+    for (owner, sides) in steps {
         let [allows, denies] = [true, false].map(|allows| {
             sides.map(|rules| rules.iter().filter(|rule| rule.allows == allows).cloned().collect::<Vec<_>>())
         });
-        compare_rules(resource, &allows[0], &allows[1]);
+        compare_rules(resource, [&allows[0], &allows[1]], resource.group_rules.of_group(owner));
         // A later rule may allow whatever this one denies.
         let known = denies.iter().flatten().filter(|rule| rule.traffic.is_some());
         let later: Vec<_> = known.map(|rule| Rule { allows: true, ..rule.clone() }).collect();
         let [before, after] = denies.map(|rules| [rules, later.clone()].concat());
-        compare_rules(resource, &before, &after);
+        compare_rules(resource, [&before, &after], [&[], &[]]);
     }
 }
 
-fn compare_rules(resource: &mut Resource<'_>, before: &[Rule], after: &[Rule]) {
+/// `whole` is what else the group allows, before and after.
+fn compare_rules(resource: &mut Resource<'_>, [before, after]: [&[Rule]; 2], whole: [&[Rule]; 2]) {
     let unknown: Vec<_> = after.iter().filter(|rule| rule.traffic.is_none() && !before.contains(rule)).collect();
     for rule in &unknown {
         resource.say(Effect::Unknown, format!("{} {}", if rule.allows { "allows" } else { "denies" }, rule.text));
     }
+    let [all_before, all_after] = [[before, whole[0]].concat(), [after, whole[1]].concat()];
     // What seems to go may be among what is not known yet.
-    let lost = if unknown.is_empty() { gains(after, before) } else { Some(Vec::new()) };
-    let Some((gained, lost)) = gains(before, after).zip(lost) else {
+    let lost = if unknown.is_empty() { gains(&all_after, before) } else { Some(Vec::new()) };
+    let Some((gained, lost)) = gains(&all_before, after).zip(lost) else {
         return resource.say(Effect::Unknown, "its rules change, and are too many to compare".into());
     };
     for rule in gained {
@@ -162,7 +222,7 @@ fn gains<'a>(before: &'a [Rule], after: &'a [Rule]) -> Option<Vec<&'a Rule>> {
 
 impl Rule {
     /// All three forms of a group's rule, and both of an ACL's, call their arguments nearly alike.
-    fn read<'a>(direction: &str, mut value: impl FnMut(&'static str) -> &'a Val) -> Vec<Self> {
+    fn read<'a>(direction: &str, group: &str, mut value: impl FnMut(&'static str) -> &'a Val) -> Vec<Self> {
         let mut either =
             |names: [&'static str; 2]| names.map(|name| shown(value(name))).into_iter().find(|it| !it.is_empty());
         let protocol = either(["protocol", "ip_protocol"]).unwrap_or_default();
@@ -180,10 +240,11 @@ impl Rule {
             peers.push((cidr, traffic::network(cidr).map(traffic::addresses)));
         }
         let own_group = match shown(value("self")) {
-            "true" => Some("its own group"),
+            "true" => Some(OWN_GROUP),
             other => Some(other).filter(|it| *it == UNKNOWN),
         };
-        let others: Vec<_> = OTHER_PEERS.iter().flat_map(|name| items(value(name))).map(shown).collect();
+        let named = |peer: &'a Val| if peer.text() == Some(group) { OWN_GROUP } else { shown(peer) };
+        let others: Vec<_> = OTHER_PEERS.iter().flat_map(|name| items(value(name))).map(named).collect();
         peers.extend(
             others.into_iter().chain(own_group).map(|peer| (peer, (peer != UNKNOWN).then_some((peer, (0, 0))))),
         );

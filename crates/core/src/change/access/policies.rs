@@ -3,13 +3,13 @@
 use serde_json::{Map, json};
 
 use super::{
-    Effect, policy,
+    Effect, Table, policy,
     resource::{Resource, UNKNOWN, field, items, shown},
 };
-use crate::change::value::Val;
+use crate::change::value::{Val, is_under};
 
 /// The arguments that hold a document, in any of AWS's types.
-const DOCUMENTS: &[&str] = &[
+pub const DOCUMENTS: &[&str] = &[
     "assume_role_policy",
     "inline_policy",
     "policy",
@@ -17,6 +17,27 @@ const DOCUMENTS: &[&str] = &[
     "resource_policy",
     "access_policy",
     "access_policies",
+];
+
+/// Where less in a policy means less access. Elsewhere it may not: an endpoint with no policy allows everything.
+pub const COMPARED: Table = &[
+    ("aws_iam_policy", &["policy"]),
+    ("aws_iam_role", &["assume_role_policy", "inline_policy"]),
+    ("aws_iam_role_policy", &["policy"]),
+    ("aws_iam_user_policy", &["policy"]),
+    ("aws_iam_group_policy", &["policy"]),
+    ("aws_ssoadmin_permission_set_inline_policy", &["inline_policy"]),
+    ("aws_s3_bucket", &["policy"]),
+    ("aws_s3_bucket_policy", &["policy"]),
+    ("aws_sqs_queue", &["policy"]),
+    ("aws_sqs_queue_policy", &["policy"]),
+    ("aws_sns_topic", &["policy"]),
+    ("aws_sns_topic_policy", &["policy"]),
+    ("aws_kms_key", &["policy"]),
+    ("aws_kms_key_policy", &["policy"]),
+    ("aws_secretsmanager_secret", &["policy"]),
+    ("aws_secretsmanager_secret_policy", &["policy"]),
+    ("aws_ecr_repository_policy", &["policy"]),
 ];
 
 /// Parts of the names of types whose policy is about something else.
@@ -51,7 +72,32 @@ pub fn compare(resource: &mut Resource<'_>) {
         "aws_lambda_permission" => compare_function_permission(resource),
         "aws_organizations_policy" => compare_argument(resource, "content"),
         kind if NOT_ABOUT_ACCESS.iter().any(|part| kind.contains(part)) => {}
-        _ => DOCUMENTS.iter().for_each(|name| compare_argument(resource, name)),
+        _ => {
+            DOCUMENTS.iter().for_each(|name| compare_argument(resource, name));
+            compare_other_documents(resource);
+        }
+    }
+}
+
+/// Those in blocks, or under another name. Their place may change what they mean, so none is said to narrow.
+fn compare_other_documents(resource: &mut Resource<'_>) {
+    let is_document = |name: &str, value: &Val| match value {
+        Val::Unknown => DOCUMENTS.contains(&name) || name.ends_with("policy_document"),
+        _ => name.contains("polic") && value.text().is_some_and(|text| text.contains("\"Statement\"")),
+    };
+    let found = if resource.is_deleted() { Default::default() } else { resource.at_any_depth(is_document) };
+    for (path, [before, after]) in found {
+        if before == after || DOCUMENTS.iter().any(|name| is_under(&path, name)) {
+            continue;
+        }
+        let [old, new] = [&before, &after].map(|side| side.iter().filter_map(|it| it.text()).collect::<Vec<_>>());
+        if new.len() < after.len() {
+            resource.say(Effect::Unknown, format!("{path}: it is known only after apply"));
+            continue;
+        }
+        for (effect, what) in policy::compare(&old, &new, resource.account()) {
+            resource.say(effect.min(Effect::Unknown), format!("{path}: {what}"));
+        }
     }
 }
 
@@ -88,8 +134,14 @@ fn compare_argument(resource: &mut Resource<'_>, name: &'static str) {
         found.retain(|(_, what)| what.starts_with("allows"));
         found.push((Effect::Unknown, "it is known only after apply".into()));
     }
+    let is_understood = super::is_compared(resource.kind(), name);
+    if is_gone && !is_understood {
+        lost.clear();
+    }
     for (label, findings) in labels.iter().zip([lost, found]) {
-        findings.into_iter().for_each(|(effect, what)| resource.say(effect, format!("{label}: {what}")));
+        for (effect, what) in findings {
+            resource.say(if is_understood { effect } else { effect.min(Effect::Unknown) }, format!("{label}: {what}"));
+        }
     }
 }
 

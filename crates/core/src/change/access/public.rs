@@ -3,12 +3,46 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Effect,
+    Effect, Table,
     resource::{Resource, UNKNOWN, field, items, shown},
 };
 use crate::change::value::Val;
 
 const BLOCKS: &[&str] = &["block_public_acls", "block_public_policy", "ignore_public_acls", "restrict_public_buckets"];
+
+pub const COMPARED: Table = &[
+    ("aws_s3_bucket_public_access_block", BLOCKS),
+    ("aws_s3_account_public_access_block", BLOCKS),
+    ("aws_db_instance", &["publicly_accessible"]),
+    ("aws_rds_cluster_instance", &["publicly_accessible"]),
+    ("aws_redshift_cluster", &["publicly_accessible"]),
+    ("aws_lambda_function_url", &["authorization_type"]),
+];
+
+const PUBLIC_ADDRESS: &str = "gets a public address";
+const PUBLIC_ENDPOINT: &str = "gets a public endpoint";
+const NO_AUTHORISATION: &str = "anyone can call it, with no authorisation";
+
+/// An argument at any depth of any type, the value that opens the resource, and what that means.
+const SWITCHES: &[(&str, &str, &str)] = &[
+    ("publicly_accessible", "true", PUBLIC_ADDRESS),
+    ("assign_public_ip", "true", PUBLIC_ADDRESS),
+    ("assign_public_ip", "ENABLED", PUBLIC_ADDRESS),
+    ("associate_public_ip_address", "true", PUBLIC_ADDRESS),
+    ("map_public_ip_on_launch", "true", "its instances get public addresses"),
+    ("internal", "false", PUBLIC_ENDPOINT),
+    ("is_publicly_accessible", "true", PUBLIC_ENDPOINT),
+    ("endpoint_public_access", "true", PUBLIC_ENDPOINT),
+    ("public_access_cidrs", "0.0.0.0/0", "its public endpoint admits any address"),
+    ("public_connectivity", "true", PUBLIC_ENDPOINT),
+    ("endpoint_type", "PUBLIC", PUBLIC_ENDPOINT),
+    ("authorization", "NONE", NO_AUTHORISATION),
+    ("authorization_type", "NONE", NO_AUTHORISATION),
+    ("authentication", "UNAUTHENTICATED", NO_AUTHORISATION),
+    ("unauthenticated", "true", NO_AUTHORISATION),
+    ("allow_unauthenticated_identities", "true", NO_AUTHORISATION),
+    ("anonymous_auth_enabled", "true", NO_AUTHORISATION),
+];
 
 pub fn compare(resource: &mut Resource<'_>) {
     match resource.kind() {
@@ -18,29 +52,25 @@ pub fn compare(resource: &mut Resource<'_>) {
         "aws_s3_bucket" | "aws_s3_bucket_acl" | "aws_s3_object" | "aws_s3_bucket_object" | "aws_s3_object_copy" => {
             compare_acl(resource);
         }
-        "aws_lambda_function_url" => {
-            let words = ["anyone can call the function's URL", "the function's URL is no longer open to anyone"];
-            compare_switch(resource, "authorization_type", "NONE", words);
-        }
-        _ => compare_switch(
-            resource,
-            "publicly_accessible",
-            "true",
-            ["gets a public address", "loses its public address"],
-        ),
+        _ => compare_switches(resource),
     }
 }
 
-fn compare_switch(resource: &mut Resource<'_>, name: &'static str, open: &str, [opened, closed]: [&str; 2]) {
-    let [before, after] = resource.sides(name).map(shown);
-    match (before == open, after == open) {
-        _ if after == UNKNOWN => resource.say(Effect::Unknown, format!("{name} is known only after apply")),
-        (false, true) => resource.say(Effect::Widens, format!("{opened} ({name} is {open})")),
-        (true, true) if moves(resource, "function_name") => {
-            resource.say(Effect::Widens, format!("{opened} ({name} is {open})"))
+fn compare_switches(resource: &mut Resource<'_>) {
+    let has_moved = moves(resource, "function_name");
+    for (path, sides) in resource.at_any_depth(|name, _| SWITCHES.iter().any(|(switch, ..)| *switch == name)) {
+        if sides[1].contains(&&Val::Unknown) {
+            resource.say(Effect::Unknown, format!("{path} is known only after apply"));
+            continue;
         }
-        (true, false) => resource.say(Effect::Narrows, closed.to_owned()),
-        _ => {}
+        for (_, open, meaning) in SWITCHES.iter().filter(|(name, ..)| path.rsplit('.').next() == Some(name)) {
+            let [was_open, is_open] = sides.each_ref().map(|values| values.iter().any(|it| shown(it) == *open));
+            if is_open && (!was_open || has_moved) {
+                resource.say(Effect::Widens, format!("{meaning} ({path} is {open})"));
+            } else if was_open && !is_open && super::is_compared(resource.kind(), &path) {
+                resource.say(Effect::Narrows, format!("is no longer public ({path} was {open})"));
+            }
+        }
     }
 }
 
@@ -108,9 +138,10 @@ fn grants<'a>(resource: &mut Resource<'a>, side: usize) -> BTreeSet<(&'a str, &'
     };
     // Beside a canned ACL, the grants only repeat what that was when the state was read.
     for grant in items(resource.sides("grant")[side]).into_iter().filter(|_| canned.is_empty()) {
-        found.extend(
-            items(field(grant, "permissions")).into_iter().filter_map(|what| Some((group(grant)?, shown(what)))),
-        );
+        // The owner's own grant is among these, and goes only with the bucket.
+        let account = field(grant, "id").text().filter(|id| !id.is_empty() && !resource.is_deleted());
+        let Some(who) = group(grant).or(account) else { continue };
+        found.extend(items(field(grant, "permissions")).into_iter().map(|what| (who, shown(what))));
     }
     for policy in items(resource.sides("access_control_policy")[side]).into_iter().filter(|_| canned.is_empty()) {
         let owners: Vec<_> = items(field(policy, "owner")).into_iter().map(|owner| shown(field(owner, "id"))).collect();

@@ -1,8 +1,10 @@
 //! One resource's arguments before and after, and what has been found in them.
 
-use super::{COMPUTED_BLOCKS, Effect, Surroundings};
+use std::collections::BTreeMap;
+
+use super::{Effect, Surroundings, network::GroupRules};
 use crate::{
-    change::{Action, Plan, ResourceChange, config_address, split_module, value::Val},
+    change::{Action, Plan, ResourceChange, value::Val},
     redact::MASK,
 };
 
@@ -11,15 +13,21 @@ pub const UNKNOWN: &str = "(known after apply)";
 pub struct Resource<'a> {
     pub change: &'a ResourceChange,
     pub plan: &'a Plan,
+    pub group_rules: &'a GroupRules,
     surroundings: Surroundings<'a>,
     /// The first sensitive argument that was read.
-    sensitive: Option<&'static str>,
+    sensitive: Option<&'a str>,
     findings: Vec<(Effect, String)>,
 }
 
 impl<'a> Resource<'a> {
-    pub fn new(change: &'a ResourceChange, plan: &'a Plan, surroundings: Surroundings<'a>) -> Self {
-        Self { change, plan, surroundings, sensitive: None, findings: Vec::new() }
+    pub fn new(
+        change: &'a ResourceChange,
+        plan: &'a Plan,
+        group_rules: &'a GroupRules,
+        surroundings: Surroundings<'a>,
+    ) -> Self {
+        Self { change, plan, group_rules, surroundings, sensitive: None, findings: Vec::new() }
     }
 
     pub fn kind(&self) -> &'a str {
@@ -31,7 +39,7 @@ impl<'a> Resource<'a> {
     }
 
     /// Before and after. An argument that the code leaves to the provider counts as unchanged.
-    pub fn sides(&mut self, name: &'static str) -> [&'a Val; 2] {
+    pub fn sides(&mut self, name: &'a str) -> [&'a Val; 2] {
         let [before, after] = [&self.change.before, &self.change.after].map(|side| {
             if matches!(side, Val::Sensitive(_)) || side.get(name).has_sensitive() {
                 self.sensitive.get_or_insert(name);
@@ -41,16 +49,32 @@ impl<'a> Resource<'a> {
         if self.is_left_to_provider(name) { [before, before] } else { [before, after] }
     }
 
-    pub fn is_left_to_provider(&self, name: &str) -> bool {
-        if *field(&self.change.after, name) != Val::Unknown {
-            return false;
+    /// The wanted arguments of the resource and of its blocks: the items before and after, by a path without indexes.
+    pub fn at_any_depth(&mut self, is_wanted: impl Fn(&str, &Val) -> bool) -> BTreeMap<String, [Vec<&'a Val>; 2]> {
+        let mut found: BTreeMap<String, [Vec<&Val>; 2]> = BTreeMap::new();
+        for (side, values) in [&self.change.before, &self.change.after].into_iter().enumerate() {
+            for (top, value) in values.entries() {
+                let is_kept = side == 1 && self.is_left_to_provider(top);
+                let value = if is_kept { field(&self.change.before, top) } else { value };
+                let mut to_visit = vec![(top.to_owned(), top, value.unmarked())];
+                while let Some((path, name, value)) = to_visit.pop() {
+                    if is_wanted(name, value) {
+                        self.sides(top);
+                        found.entry(path).or_default()[side].extend(items(value));
+                    // Blocks come in lists. The keys of a bare map are the user's, as a tag's are.
+                    } else if let Val::List(blocks) = value {
+                        let inner = blocks.iter().flat_map(Val::entries);
+                        to_visit.extend(inner.map(|(name, it)| (format!("{path}.{name}"), name, it.unmarked())));
+                    }
+                }
+            }
         }
-        let address = config_address(&self.change.address);
-        // A plan's JSON leaves dynamic blocks out of the configuration.
-        let may_be_dynamic = COMPUTED_BLOCKS.contains(&name)
-            && (self.surroundings.dynamic_blocks)
-                .is_none_or(|blocks| blocks.contains(&format!("{}.{name}", split_module(&address).1)));
-        !may_be_dynamic && self.plan.arguments.get(&address).is_some_and(|set| !set.iter().any(|it| it == name))
+        found
+    }
+
+    pub fn is_left_to_provider(&self, name: &str) -> bool {
+        *field(&self.change.after, name) == Val::Unknown
+            && !self.surroundings.code_may_set(self.plan, self.change, name)
     }
 
     /// A provider with a role of its own works in another account than the run.
@@ -62,10 +86,13 @@ impl<'a> Resource<'a> {
         self.findings.push((effect, what));
     }
 
-    pub fn findings(self) -> Vec<(Effect, String)> {
-        let masked = |(effect, what)| (effect, self.sensitive.map_or(what, |name| format!("{name} is {MASK}")));
+    /// Each with its rank.
+    pub fn findings(self) -> Vec<(Effect, usize, String)> {
+        let masked = |(effect, what): (Effect, String)| {
+            (effect, super::rank(&what), self.sensitive.map_or(what, |name| format!("{name} is {MASK}")))
+        };
         let mut findings: Vec<_> = self.findings.into_iter().map(masked).collect();
-        findings.sort_by_key(|(effect, _)| *effect);
+        findings.sort_by_key(|(effect, ..)| *effect);
         findings.dedup();
         findings
     }

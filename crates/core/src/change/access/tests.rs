@@ -179,10 +179,7 @@ fn what_the_code_sets_to_an_unknown_value_is_unknown_and_a_providers_default_is_
         };
         assert_eq!(effects(json!({}), &[]), [""; 0], "{kind}");
         assert_eq!(effects(json!({name: {}}), &[]), ["unknown"], "{kind}");
-        assert_eq!(
-            effects(json!({}), &[&format!("{kind}.a.{name}")]).len(),
-            usize::from(COMPUTED_BLOCKS.contains(&name))
-        );
+        assert_eq!(effects(json!({}), &[&format!("{kind}.a.{name}")]), ["unknown"], "{kind}");
     }
     let old_default = json!({"policy": document(allow(json!("kms:*")))});
     let replaced = json!({"before": old_default, "after": {}, "after_unknown": {"policy": true}, "replace_paths": [["key_usage"]]});
@@ -282,6 +279,145 @@ fn a_security_group_is_compared_by_its_traffic_in_each_form() {
     );
 }
 
+#[test]
+fn rules_that_only_shift_their_index_do_not_widen_their_group() {
+    let rule =
+        |port| with(with(tcp(port, port, "0.0.0.0/0"), "type", json!("ingress")), "security_group_id", json!("g"));
+    let mut plan = plan_json(&[
+        ("aws_security_group_rule.a[0]", "delete,create", json!({"before": rule(22), "after": rule(80)})),
+        ("aws_security_group_rule.a[1]", "delete,create", json!({"before": rule(80), "after": rule(443)})),
+        ("aws_security_group_rule.a[2]", "delete", json!({"before": rule(443)})),
+        ("aws_security_group_rule.again", "create", json!({"after": rule(25)})),
+    ]);
+    let unchanged = json!({"address": "aws_security_group_rule.b", "mode": "managed", "type": "aws_security_group_rule", "values": rule(25)});
+    plan["prior_state"] = json!({"values": {"root_module": {"resources": [unchanged]}}});
+    assert_eq!(in_plan(&plan, &[]), ["narrows: no longer allows ingress on tcp 22 from 0.0.0.0/0"]);
+    plan["resource_changes"][0]["change"]["after"]["security_group_id"] = json!("other");
+    assert!(in_plan(&plan, &[])[0].starts_with("widens: allows ingress on tcp 80"));
+}
+
+#[test]
+fn roles_groups_routes_endpoints_shares_and_nested_policies_are_put_into_words() {
+    let open = document(with(allow(json!("s3:*")), "Principal", json!("*")));
+    let route = |gateway: &str| json!({"route": [{"cidr_block": "0.0.0.0/0", "gateway_id": gateway}]});
+    let in_vpc = |groups| json!({"vpc_config": [{"security_group_ids": groups}]});
+    let grant = |id: &str| json!({"id": id, "permissions": ["FULL_CONTROL"], "uri": ""});
+    for (kind, before, after, said) in [
+        (
+            "aws_iam_instance_profile",
+            json!({"role": "a"}),
+            json!({"role": "b"}),
+            "unknown: gets the role b in place of a (role)",
+        ),
+        (
+            "aws_lambda_function",
+            in_vpc(json!(["a"])),
+            in_vpc(json!(["a", "b"])),
+            "widens: gets the security group b (vpc_config.security_group_ids)",
+        ),
+        (
+            "aws_network_interface_sg_attachment",
+            Value::Null,
+            json!({"security_group_id": "a"}),
+            "widens: gets the security group a",
+        ),
+        (
+            "aws_route_table",
+            route("vgw-1"),
+            route("igw-1"),
+            "widens: routes 0.0.0.0/0 to the public internet, through igw-1",
+        ),
+        (
+            "aws_route",
+            Value::Null,
+            json!({"destination_ipv6_cidr_block": "::/0", "gateway_id": "igw-1"}),
+            "widens: routes ::/0",
+        ),
+        ("aws_lb", json!({"internal": true}), json!({"internal": false}), "widens: gets a public endpoint"),
+        (
+            "aws_lb_listener",
+            Value::Null,
+            json!({"protocol": "HTTP", "port": 80, "load_balancer_arn": "x"}),
+            "unknown: listens on HTTP 80",
+        ),
+        (
+            "aws_eks_cluster",
+            json!({}),
+            json!({"vpc_config": [{"endpoint_public_access": true}]}),
+            "widens: gets a public endpoint",
+        ),
+        (
+            "aws_apigatewayv2_route",
+            json!({"authorization_type": "AWS_IAM"}),
+            json!({"authorization_type": "NONE"}),
+            "widens: anyone can call it",
+        ),
+        (
+            "aws_db_snapshot",
+            json!({}),
+            json!({"shared_accounts": ["all", ACCOUNT]}),
+            "widens: is shared with all (shared_accounts: anyone)",
+        ),
+        (
+            "aws_ami_launch_permission",
+            Value::Null,
+            json!({"account_id": "444455556666"}),
+            "widens: is shared with 444455556666",
+        ),
+        (
+            "aws_s3_access_point",
+            json!({}),
+            json!({"details": [{"policy": open}]}),
+            "widens: details.policy: allows s3:*",
+        ),
+        (
+            "aws_s3_bucket",
+            json!({"grant": [grant("me")]}),
+            json!({"grant": [grant("me"), grant("you")]}),
+            "widens: its ACL gives FULL_CONTROL to you",
+        ),
+    ] {
+        let found = between(kind, before, after.clone());
+        assert!(matches!(&found[..], [one] if one.starts_with(said)), "{kind}: {found:?}");
+        assert_eq!(between(kind, after.clone(), with(after, "tags", json!({"role": "x"}))), [""; 0], "{kind}");
+    }
+}
+
+#[test]
+fn a_listener_is_public_if_its_load_balancer_is() {
+    for (internal, expected) in [(true, &[][..]), (false, &["widens: listens on TCP 22, on a public load balancer"])] {
+        let listener = json!({"protocol": "TCP", "port": 22, "load_balancer_arn": "x"});
+        let mut plan = changing("aws_lb_listener", json!({"after": listener}));
+        let balancer = json!({"mode": "managed", "type": "aws_lb", "values": {"arn": "x", "internal": internal}});
+        plan["prior_state"] = json!({"values": {"root_module": {"resources": [balancer]}}});
+        assert_eq!(in_plan(&plan, &[]), expected);
+    }
+}
+
+#[test]
+fn an_unknown_type_or_provider_is_never_said_to_narrow() {
+    let before = json!({"policy": document(allow(json!("s3:*")))});
+    let after = json!({"policy": document(allow(json!("s3:GetObject")))});
+    let mut plan = changing("aws_iam_policy", json!({"before": before, "after": after}));
+    assert!(in_plan(&plan, &[])[0].starts_with("narrows"));
+    plan["resource_changes"][0]["provider_name"] = json!("example.invalid/other/aws");
+    assert!(in_plan(&plan, &[])[0].starts_with("unknown"));
+    assert!(between("aws_vpc_endpoint", before, after)[0].starts_with("unknown"));
+}
+
+#[test]
+fn ssh_from_anywhere_ranks_before_the_web_and_an_ordinary_trust() {
+    let trust =
+        json!({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": "ecs-tasks.amazonaws.com"}});
+    let plan = crate::change::testing::plan(&[
+        ("aws_iam_role.a", "create", json!({"after": {"assume_role_policy": document(trust)}})),
+        ("aws_security_group.web", "create", json!({"after": {"ingress": [tcp(443, 443, "0.0.0.0/0")]}})),
+        ("aws_security_group.ssh", "create", json!({"after": {"ingress": [tcp(22, 22, "0.0.0.0/0")]}})),
+    ]);
+    let ranks: Vec<_> = of(&plan, Surroundings::default()).iter().map(|it| it.rank).collect();
+    assert!(ranks.len() == 3 && ranks.is_sorted_by(|a, b| a > b), "{ranks:?}");
+}
+
 fn acl_rule(number: u16, action: &str, (from, to): (u16, u16), cidr: &str) -> Value {
     json!({"rule_no": number, "action": action, "protocol": "tcp", "from_port": from, "to_port": to, "cidr_block": cidr})
 }
@@ -329,7 +465,7 @@ fn public_settings_are_named() {
             "aws_lambda_function_url",
             url("AWS_IAM"),
             url("NONE"),
-            "anyone can call the function's URL (authorization_type is NONE)",
+            "anyone can call it, with no authorisation (authorization_type is NONE)",
         ),
     ] {
         assert_eq!(between(kind, closed.clone(), open.clone()), [format!("widens: {said}")]);
