@@ -31,8 +31,17 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         is_tree: false,
     };
     let access = &access::of(&plan, Default::default());
-    let unit =
-        UnitPlan { name: ".", depends_on: &[], deferred: None, reason: None, plan: &plan, graph: &graph, access };
+    let risks = &tfrelay_core::change::risk::of(&plan, access, Default::default());
+    let unit = UnitPlan {
+        name: ".",
+        depends_on: &[],
+        deferred: None,
+        reason: None,
+        plan: &plan,
+        graph: &graph,
+        access,
+        risks,
+    };
     let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
     let summary = format::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
     Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())

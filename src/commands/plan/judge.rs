@@ -13,6 +13,7 @@ use crate::{
         access::{self, AccessChange, Surroundings},
         graph::Dependencies,
         guards,
+        risk::{self, Risk},
         warnings::{self, Warning, WarningCode},
     },
     commands::{
@@ -32,6 +33,7 @@ pub struct Planned {
     pub plans: Vec<Plan>,
     pub(super) graphs: Vec<Dependencies>,
     pub(super) access: Vec<Vec<AccessChange>>,
+    pub(super) risks: Vec<Vec<Risk>>,
     pub warnings: Vec<Warning>,
     pub(super) refusal: Option<Error>,
 }
@@ -40,7 +42,7 @@ impl Planned {
     /// With the warnings that follow from the stage's files alone.
     pub fn read(checkout: &Checkout, manifest: Manifest, purpose: Purpose) -> Result<Self> {
         let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
-        let mut access = Vec::new();
+        let (mut access, mut risks) = (Vec::new(), Vec::new());
         // Units that share a module or a root file share its warnings.
         let mut noted: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();
         for unit in &manifest.units {
@@ -56,7 +58,11 @@ impl Planned {
                 }
                 _ => own = warnings::of(&plan, &graph),
             }
-            let reach = access_of(&plan, unit, &manifest)?;
+            let identity = manifest.identity_of(&unit.name)?;
+            let dynamic_blocks = unit.notes.as_ref().map(|notes| &notes.dynamic_blocks);
+            let surroundings = Surroundings { account: identity.account(), dynamic_blocks };
+            let reach = access::of(&plan, surroundings);
+            risks.push(risk::of(&plan, &reach, surroundings));
             own.extend(warnings::of_access(&plan, &reach));
             access.push(reach);
             let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(&plan, notes, request));
@@ -94,7 +100,7 @@ impl Planned {
             ));
         }
         found.extend(hooks(&manifest.units).filter(|_| purpose != Purpose::Drift));
-        Ok(Self { manifest, purpose, plans, graphs, access, warnings: found, refusal: None })
+        Ok(Self { manifest, purpose, plans, graphs, access, risks, warnings: found, refusal: None })
     }
 
     pub async fn policy_findings(&self, checkout: &Checkout, policies: &Policies) -> Result<Vec<Warning>> {
@@ -127,12 +133,6 @@ impl Planned {
         self.refusal = guarded.err().or_else(|| policies::denial(&self.warnings));
         Ok(self)
     }
-}
-
-fn access_of(plan: &Plan, unit: &Unit, manifest: &Manifest) -> Result<Vec<AccessChange>> {
-    let identity = manifest.identity_of(&unit.name)?;
-    let dynamic_blocks = unit.notes.as_ref().map(|notes| &notes.dynamic_blocks);
-    Ok(access::of(plan, Surroundings { account: identity.account(), dynamic_blocks }))
 }
 
 fn in_unit(unit: &Unit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {

@@ -129,8 +129,8 @@ impl Planned {
             is_tree: self.manifest.is_tree(),
         };
         let rule = request.deferred.unwrap_or_default();
-        let shown = units.iter().zip(&self.plans).zip(&self.graphs).zip(&self.access);
-        let shown = shown.map(|(((unit, plan), graph), access)| UnitPlan {
+        let shown = units.iter().zip(&self.plans).zip(&self.graphs).zip(self.access.iter().zip(&self.risks));
+        let shown = shown.map(|(((unit, plan), graph), (access, risks))| UnitPlan {
             name: &unit.name,
             depends_on: &unit.depends_on,
             deferred: deferral(unit, rule).filter(|_| !is_drift),
@@ -138,6 +138,7 @@ impl Planned {
             plan,
             graph,
             access,
+            risks,
         });
         Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings, redactor)
     }

@@ -9,6 +9,7 @@ mod missing_dependency;
 pub mod pairing;
 mod parse;
 mod plan_json;
+pub mod risk;
 pub mod value;
 pub mod warnings;
 pub mod within;

@@ -85,6 +85,23 @@ impl WarningCode {
         }
     }
 
+    /// Whether a plan with it may skip its approval. Some repeat what makes a change risky by itself.
+    pub fn adds_no_risk(self) -> bool {
+        let repeats = [Self::UnknownAction, Self::StatefulDestroy, Self::WidensAccess, Self::DeferredUnit];
+        let was_asked_for = [Self::PartialPlan, Self::PartialApply, Self::SkippedUnit, Self::NoRefresh];
+        // At worst the apply fails.
+        let may_fail = [Self::UnknownAccount, Self::MissingProgram, Self::MissingDependency, Self::SlowOperation];
+        let is_about_the_code = [
+            Self::FailedCheck,
+            Self::UncheckedUpstream,
+            Self::SharedRole,
+            Self::IgnoredSetting,
+            Self::FlattenedLink,
+            Self::TerraformWarning,
+        ];
+        [&repeats[..], &was_asked_for, &may_fail, &is_about_the_code].iter().any(|codes| codes.contains(&self))
+    }
+
     pub fn says(self, message: impl Into<String>) -> Warning {
         Warning { code: self, message: message.into() }
     }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    code, markdown,
+    code, markdown, risk,
     summary::{Entry, Summary},
     units::UnitStatus,
     verdict::Verdict,
@@ -82,6 +82,7 @@ impl Comment<'_> {
             page.section("Destroyed or replaced", "diff", destroyed);
             page.section("Access", "text", summary.access.iter().map(|entry| entry.line(is_tree)));
             page.section("Warnings", "text", summary.warnings.iter().map(|it| format!("{}: {}", it.code, it.message)));
+            page.section("Not known to be harmless", "diff", risk::lines(&summary.risk, is_tree));
         }
 
         let changing =
@@ -325,6 +326,7 @@ mod tests {
             let mut summary = summary(&[(&unit, vec![address.clone(); copies]), ("other", vec![address])], json!({
                 "warnings": vec![json!({"code": code, "message": message}); copies], "refusal": refusal, "summary": link,
                 "access": vec![json!({"unit": unit, "address": code, "kind": "iam", "effect": "widens", "what": message}); copies],
+                "risk": vec![json!({"unit": unit, "address": code, "kind": "change", "why": message, "arguments": [cause]}); copies],
                 "report_url": link, "run_id": link, "preview": {"label": label, "failure": failure, "diffs": diffs}}));
             summary.changes[0].action = Action::Delete;
             let body = body(&summary, limit);

@@ -1,6 +1,6 @@
 //! `summary.md`, for a chat or a CI job's page. Users' text stands only inside code.
 
-use super::{Change, Report, Unit, code, diff::Row, line};
+use super::{Change, Report, Unit, code, diff::Row, line, risk};
 use crate::{change::Action, text};
 
 /// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
@@ -38,6 +38,8 @@ pub fn render(report: &Report, link: &str) -> String {
     section(&mut page, "Destroyed or replaced", "diff", report.destroyed().map(entry));
     section(&mut page, "Access", "text", report.access.iter().map(|row| row.entry().line(report.is_tree)));
     section(&mut page, "Warnings", "text", report.warnings.iter().map(|(code, message)| format!("{code}: {message}")));
+    let doubts = if report.is_drift() { Vec::new() } else { risk::lines(&report.risk_entries(), report.is_tree) };
+    section(&mut page, "Not known to be harmless", "diff", doubts.into_iter());
     section(&mut page, "Deferred units", "text", deferred);
     section(&mut page, "Changes", "diff", report.changes().filter(|(_, change)| !change.action.destroys()).map(entry));
     section(&mut page, "Outputs", "diff", outputs);
@@ -76,7 +78,7 @@ fn entry(change: &Change, name: &str) -> String {
     action_and_name(change.action, name) + &notes + &who
 }
 
-fn row(row: &Row) -> Vec<String> {
+pub(super) fn row(row: &Row) -> Vec<String> {
     let values: Vec<_> = [&row.before, &row.after].into_iter().flatten().map(|value| value.as_str()).collect();
     let forces = if row.forces_replace { "  # forces replacement" } else { "" };
     let first = format!("{}     {} = {}{forces}", row.sign, row.path, values.join(" -> "));

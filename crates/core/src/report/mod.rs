@@ -14,6 +14,7 @@ pub mod index;
 pub mod line;
 mod links;
 pub mod markdown;
+pub mod risk;
 pub mod summary;
 pub mod target;
 pub mod units;
@@ -25,6 +26,7 @@ use access::AccessRow;
 use changes::{Change, Unit};
 use graph::Drawing;
 use jiff::Timestamp;
+use risk::RiskRow;
 use target::Target;
 use units::{UnitRow, UnitStatus};
 use verdict::Verdict;
@@ -34,6 +36,7 @@ use crate::{
         Action, Counts, Plan,
         access::{AccessChange, Effect},
         graph::Dependencies,
+        risk::Risk,
         warnings::{Warning, WarningCode},
     },
     error::Error,
@@ -77,6 +80,7 @@ pub struct UnitPlan<'a> {
     pub plan: &'a Plan,
     pub graph: &'a Dependencies,
     pub access: &'a [AccessChange],
+    pub risks: &'a [Risk],
 }
 
 /// Its fields are private and hold only [`Clean`] text, so a renderer cannot reach a secret.
@@ -99,6 +103,7 @@ pub struct Report {
     warnings: Vec<(WarningCode, Clean)>,
     /// The worst comes first.
     access: Vec<AccessRow>,
+    risks: Vec<RiskRow>,
     units: Vec<Unit>,
     unit_order: Option<Drawing>,
     is_tree: bool,
@@ -138,9 +143,10 @@ impl Report {
         warnings.sort_by_key(|(code, _)| *code);
         let mut numbers = 0..;
 
-        let (mut access, mut units) = (Vec::new(), Vec::new());
+        let (mut access, mut risks, mut units) = (Vec::new(), Vec::new(), Vec::new());
         for unit in plans {
             access.extend(AccessRow::of_unit(unit, numbers.start, redactor));
+            risks.extend(RiskRow::of_unit(unit, numbers.start, redactor));
             units.push(Unit::new(unit, &mut numbers, redactor));
         }
         access.sort_by_key(|row| (row.effect, row.rank));
@@ -167,6 +173,7 @@ impl Report {
             tally,
             warnings,
             access,
+            risks,
             units,
             unit_order: graph::of_units(plans, heading.left_out, redactor),
             is_tree: heading.is_tree,
@@ -232,15 +239,6 @@ impl Report {
 
     fn replaces(&self) -> usize {
         self.tally.get(&Action::Replace).copied().unwrap_or(0)
-    }
-
-    fn is_risky(&self) -> bool {
-        use WarningCode::{InterruptedRun, PolicyDenied, PolicyWarning, RunsCode, WidensAccess};
-        self.has_destroys()
-            || self.units.iter().any(|unit| unit.deferred.is_some())
-            || self.warnings.iter().any(|(code, _)| {
-                matches!(code, WidensAccess | RunsCode | PolicyWarning | PolicyDenied | InterruptedRun)
-            })
     }
 
     fn can_be_applied(&self) -> bool {

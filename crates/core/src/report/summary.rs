@@ -8,6 +8,7 @@ use super::{
     Purpose, Report, Unit,
     access::{AccessEntry, AccessRow},
     line, markdown,
+    risk::RiskEntry,
     target::Target,
     units::UnitStatus,
 };
@@ -37,6 +38,9 @@ pub struct Summary {
     pub units: Vec<UnitEntry>,
     #[serde(default)]
     pub access: Vec<AccessEntry>,
+    /// Releases before 0.2.0 did not record it.
+    #[serde(default)]
+    pub risk: Vec<RiskEntry>,
     /// Only of a drift check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drift: Vec<DriftEntry>,
@@ -85,8 +89,8 @@ pub struct Notice {
 impl Summary {
     /// With nothing but its outcome.
     pub fn bare(outcome: Outcome) -> Self {
-        let (stack, target, refusal, changes, warnings, units, access, drift, preview) = Default::default();
-        Self { outcome, stack, target, refusal, changes, warnings, units, access, drift, preview }
+        let (stack, target, refusal, changes, warnings, units, access, risk, drift, preview) = Default::default();
+        Self { outcome, stack, target, refusal, changes, warnings, units, access, risk, drift, preview }
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -112,6 +116,7 @@ impl Summary {
             (Purpose::Preview, _) => Status::Previewed,
         };
         let counts = report.counts;
+        let risk = report.risk_entries();
         let mut changes: Vec<_> = report.changes().collect();
         changes.sort_by_key(|(_, change)| change.number);
         Self {
@@ -119,7 +124,7 @@ impl Summary {
                 status,
                 has_changes: report.has_changes,
                 has_destroys: report.has_destroys(),
-                risky: report.is_risky(),
+                risky: !risk.is_empty(),
                 add: counts.add,
                 change: counts.change,
                 destroy: counts.destroy,
@@ -153,6 +158,7 @@ impl Summary {
                 })
                 .collect(),
             access: report.access.iter().map(AccessRow::entry).collect(),
+            risk,
             drift: report.units.iter().flat_map(drift_of).collect(),
             preview: (report.purpose == Purpose::Preview).then(|| Preview {
                 label: None,

@@ -32,8 +32,17 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
     let (plan, graph) =
         (Plan::parse(plan_json(changes).to_string().as_bytes(), &secrets).unwrap(), Dependencies::default());
     let access = &crate::change::access::of(&plan, Default::default());
-    let unit =
-        UnitPlan { name: ".", depends_on: &[], deferred: None, reason: None, plan: &plan, graph: &graph, access };
+    let risks = &crate::change::risk::of(&plan, access, Default::default());
+    let unit = UnitPlan {
+        name: ".",
+        depends_on: &[],
+        deferred: None,
+        reason: None,
+        plan: &plan,
+        graph: &graph,
+        access,
+        risks,
+    };
     let report = Report::new(&heading(), &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
     let summary = Summary::of(&report, Outcome::bare(Status::Planned, "-"), None);
     assert!(summary.outcome.summary.chars().count() < 400 && !summary.outcome.summary.contains(['\n', '"']));
@@ -76,6 +85,18 @@ fn a_policy_is_compared_line_by_line() {
 }
 
 #[test]
+fn a_risky_create_is_shown_with_its_arguments() {
+    let after = json!({"name": "AWS-RunShellScript", "parameters": {"commands": "reboot"}});
+    let [page, markdown, json] = formats(&[("aws_ssm_association.a", "create", json!({"after": after}))]);
+    let summary: Summary = serde_json::from_str(&json).unwrap();
+    let label = &comment::Label::new(None, None);
+    let body = |is_public| comment::Comment { label, commit: "0", link: None, summary: &summary, is_public }.body(9000);
+    assert!(summary.outcome.risky && page.contains(&summary.risk[0].why));
+    assert!([markdown, body(false)].iter().all(|text| text.contains(r#"parameters.commands = "reboot""#)));
+    assert!(!body(true).contains("reboot"));
+}
+
+#[test]
 fn huge_values_and_huge_plans_are_cut_with_a_note() {
     let [page, ..] = formats(&[(
         "a.b",
@@ -106,6 +127,8 @@ proptest! {
         let outputs = formats(&[
             ("a.marked", "no-op", json!({side: {"p": {"q": [secret]}}, marks: {"p": true}})),
             (&address, &action, json!({"before": {"id": 1}, "after": copies, "replace_paths": [[copy]]})),
+            ("aws_thing.edited", "update", json!({"before": {"id": 1}, "after": {"id": 1, "map": copies}})),
+            ("aws_thing.new", "create", json!({"after": copies})),
             ("a.gone", "delete", json!({"before": copies})),
             ("aws_iam_policy.p", "create", json!({"after": {"policy": json!({"Statement":
                 {"Effect": "Allow", "Action": copy, "Principal": {"Service": copy}, "Condition": {"Bool": {&copy: copy}}}}).to_string()}})),
@@ -142,6 +165,7 @@ fn a_large_tree_opens_on_the_units_that_change() {
         plan: if at < 2 { &changing } else { &quiet },
         graph: &graph,
         access: &[],
+        risks: &[],
     };
     let skipped = |name: &String| LeftOutUnit { name: name.clone(), why: LeftOut::Unchanged, depends_on: Vec::new() };
     let left_out: Vec<_> = names[50..].iter().map(skipped).collect();

@@ -20,7 +20,12 @@ pub use network::RULE_TYPES;
 use resource::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, ResourceChange, config_address, split_module, value::Val};
+use super::{
+    Plan, ResourceChange, config_address,
+    risk::harmless::LABELS,
+    split_module,
+    value::{Val, is_under},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -171,7 +176,7 @@ fn of_change(
         }
     }
     let decides_on_access = NOT_COMPARED.iter().any(|part| change.kind.contains(part));
-    if found.is_empty() && decides_on_access && changes_more_than_tags(&change.before, &change.after) {
+    if found.is_empty() && decides_on_access && changes_more_than_labels(&change.before, &change.after) {
         let what = format!("{} decides on access, and tfrelay does not compare that type", change.kind);
         let (kind, effect) = (kind_of(&change.kind), Effect::Unknown);
         found.push(AccessChange { change: at, kind, effect, rank: GRAVE.len(), what });
@@ -195,9 +200,10 @@ fn kind_of(resource_type: &str) -> Kind {
     }
 }
 
-fn changes_more_than_tags(before: &Val, after: &Val) -> bool {
+fn changes_more_than_labels(before: &Val, after: &Val) -> bool {
+    let is_label = |path: &str| LABELS.iter().any(|label| is_under(path, label));
     let mut differs = false;
-    Val::walk(before, after, &mut |path, old, new| differs |= old != new && !path.starts_with("tags"));
+    Val::walk(before, after, &mut |path, old, new| differs |= old != new && !is_label(path));
     differs
 }
 
