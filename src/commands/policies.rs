@@ -1,40 +1,58 @@
 //! Where policies come from: the source, and places that only the deployer can change.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{Job, checkout::Checkout};
 use crate::{
     change::warnings::{Warning, WarningCode},
+    digest,
     error::{Code, Error, Result},
     files,
     policy::{Folder, PolicySet, is_policy, is_policy_or_data},
+    request::{Request, items},
     store::layout,
     text,
 };
 
 const FETCHED_AT_ONCE: usize = 16;
 
-/// A set for each place, so that one cannot redefine another's rules or data.
 #[derive(Default)]
-pub struct Policies(Vec<PolicySet>);
+pub struct Policies {
+    /// One for each place, so that one cannot redefine another's rules or data.
+    sets: Vec<PolicySet>,
+    /// Each of the source's folders, by its name and a digest.
+    in_source: Vec<String>,
+}
 
 impl Policies {
     pub async fn load(job: &Job, checkout: &Checkout) -> Result<Self> {
         let tree = &checkout.cx.tree;
         let mut in_source = vec![tree.join("policy"), tree.join(checkout.cx.request.dir()).join("policy")];
         in_source.dedup();
-        let places =
-            [vec![stored(job).await?], read(job.settings.policy_dir.as_slice(), tree)?, read(&in_source, tree)?];
+        let committed = read(&in_source, tree)?;
+        let digest_of = |folder: &Folder| digest::short(serde_json::json!(folder.files).to_string());
+        let in_source = committed.iter().map(|it| format!("the policies in {} ({})", it.name, digest_of(it))).collect();
+        let places = [vec![stored(job).await?], read(job.settings.policy_dir.as_slice(), tree)?, committed];
         let has_policy =
             |folders: &Vec<Folder>| folders.iter().flat_map(|it| &it.files).any(|(name, _)| is_policy(name));
         let sets = places.into_iter().filter(has_policy).map(|folders| PolicySet::new(&checkout.cx, folders));
-        Ok(Self(try_join_all(sets).await?))
+        Ok(Self { sets: try_join_all(sets).await?, in_source })
+    }
+
+    /// All that holds a plan back and that a commit can change, in words.
+    pub fn with_guards(&self, request: &Request) -> BTreeSet<String> {
+        let protected = items(&request.protect).iter().map(|pattern| format!("protect {pattern}"));
+        let ceiling = request.max_destroy.map(|most| format!("max_destroy {most}"));
+        protected.chain(ceiling).chain(self.in_source.iter().cloned()).collect()
     }
 
     pub async fn evaluate(&self, checkout: &Checkout, plan_json: &Path) -> Result<Vec<Warning>> {
-        Ok(try_join_all(self.0.iter().map(|set| set.evaluate(&checkout.cx, plan_json))).await?.concat())
+        Ok(try_join_all(self.sets.iter().map(|set| set.evaluate(&checkout.cx, plan_json))).await?.concat())
     }
 }
 

@@ -19,5 +19,6 @@ pub mod redact;
 pub mod report;
 pub mod request;
 pub mod selection;
+pub mod since_last_apply;
 pub mod terraform;
 pub mod text;

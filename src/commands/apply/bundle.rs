@@ -67,8 +67,7 @@ impl<'a> Driver<'a> {
         let mut policy_finding = None;
         if with_policies && altered_report.is_none() {
             let policies = self.policies.get_or_try_init(|| Policies::load(self.job, &checkout)).await?;
-            policy_finding =
-                planned.policy_findings(&checkout, policies).await?.into_iter().next().map(|it| it.message);
+            policy_finding = planned.unapproved_finding(self.job, &checkout, policies).await?;
             if comparison.is_some_and(|comparison| comparison.is_risky) {
                 policy_finding.get_or_insert_with(|| "this release judges it so, though an earlier one did not".into());
             }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::format::{
-    manifest::{Manifest, PlanKind, Unit},
-    stack::StackRecord,
+use tfrelay_core::{
+    format::{
+        manifest::{Manifest, PlanKind, Unit},
+        stack::StackRecord,
+    },
+    since_last_apply,
 };
 
 use crate::{
@@ -17,12 +20,14 @@ use crate::{
         warnings::{self, Warning, WarningCode},
     },
     commands::{
+        Job,
         checkout::Checkout,
         policies::{self, Policies},
     },
     error::{Error, Result},
     report::Purpose,
     request::items,
+    store::layout,
     text,
 };
 
@@ -111,6 +116,27 @@ impl Planned {
         Ok(all)
     }
 
+    /// For an apply that nobody has approved: what the plan may have left unsaid, or could not know.
+    pub async fn unapproved_finding(
+        &self,
+        job: &Job,
+        checkout: &Checkout,
+        policies: &Policies,
+    ) -> Result<Option<String>> {
+        let Manifest { run_id, request, compared_with, .. } = &self.manifest;
+        let mut findings = self.policy_findings(checkout, policies).await?;
+        if let Some(stack) = &request.stack
+            && let (Some(record), _) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?
+            && record.run_id != *run_id
+        {
+            findings.extend(since_last_apply::differences(&record, &self.manifest, &policies.with_guards(request)));
+            // A later apply has written the state, and the check for a stale plan says so.
+            let is_overtaken = compared_with.as_ref() != Some(&record.run_id);
+            findings.retain(|finding| !is_overtaken || finding.code != WarningCode::LostState);
+        }
+        Ok(findings.into_iter().next().map(|finding| finding.message))
+    }
+
     /// Adds what the policies, the guards and the stack's last apply have to say.
     pub(super) async fn judge(
         mut self,
@@ -123,9 +149,17 @@ impl Planned {
         }
         super::slips::refuse_unknown_order(&self.manifest, &self.plans)?;
         self.warnings.extend(self.policy_findings(checkout, policies).await?);
+        let guards = policies.with_guards(&self.manifest.request);
+        let mut differences =
+            record.map_or(Vec::new(), |it| since_last_apply::differences(it, &self.manifest, &guards));
+        if record.is_some_and(|record| record.guards.is_none()) && self.plans.iter().any(Plan::has_changes) {
+            let message = "An earlier release made the last apply, and did not record its guards, policies or account.";
+            differences.push(WarningCode::ChangedGuard.says(message));
+        }
+        self.warnings.extend(differences.clone());
+        self.manifest.warnings.extend(differences);
+        self.manifest.guards = Some(guards);
         let manifest = &self.manifest;
-        let taken = record.and_then(|record| record.name_taken_by(manifest));
-        self.warnings.extend(taken.map(|message| WarningCode::StackNameTaken.says(message)));
         let guarded = super::unplanned_destroys::of(checkout, manifest, record).await.and_then(|unplanned| {
             let unplanned = unplanned.iter().map(|(unit, plan)| (unit.as_str(), plan));
             guards::check(&manifest.request, manifest.unit_names().zip(&self.plans).chain(unplanned))

@@ -84,7 +84,7 @@ impl LastApply {
             selection::give_reasons(&mut found.units, &known);
         }
         let interruption = if purpose == Purpose::Approval { interruption(job, &stored).await } else { None };
-        Ok(Self { is_damaged: is_tree && record.is_none() && stored.version.is_some(), record, known, interruption })
+        Ok(Self { is_damaged: record.is_none() && stored.version.is_some(), record, known, interruption })
     }
 
     /// The units that `destroy_removed` names, each with the source that last had it.
@@ -125,12 +125,15 @@ impl LastApply {
         request: &Request,
     ) -> Result<(Vec<Unit>, Vec<LeftOutUnit>, Vec<Warning>)> {
         let mut missing = self.missing(checkout, &units, request);
+        let is_tree = units.iter().all(Unit::is_in_tree);
         selection::order_destroys(&mut units, &self.known, request.destroys())?;
         let (planned, unchanged) = selection::without_skipped(units, skipped);
         missing.warnings.extend(self.is_damaged.then(|| {
             let stack = request.stack.as_deref().unwrap_or_default();
-            WarningCode::RemovedUnit
-                .says(format!("The record of {stack} is damaged, so a removed unit would not be noticed."))
+            let code = if is_tree { WarningCode::RemovedUnit } else { WarningCode::ChangedGuard };
+            code.says(format!(
+                "The record of {stack} is damaged, so a removed unit, a changed guard or a lost state would not be noticed."
+            ))
         }));
         missing.warnings.extend((!missing.to_destroy.is_empty()).then(|| {
             WarningCode::RemovedUnit.says(format!(

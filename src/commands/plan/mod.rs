@@ -235,6 +235,7 @@ pub(super) async fn plan_checkout(
             Vec::from_iter(last.interruption),
         ]
         .concat(),
+        guards: None,
         masked: None,
     };
     let planned = Planned::read(checkout, manifest, purpose)?.judge(checkout, &policies?, last.record.as_ref()).await?;

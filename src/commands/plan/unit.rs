@@ -211,6 +211,9 @@ impl<'a> Planner<'a> {
                 notes
                     .warnings
                     .extend(warnings.into_iter().chain(plan.iter().filter_map(|plan| self.unresolved(&unit, plan))));
+                notes.warnings.extend(used_features.run_cmd.then(|| {
+                    WarningCode::RunsCode.says("This Terragrunt tree has a run_cmd, which may run as the apply role.")
+                }));
                 notes.missing_hook_programs = missing_programs;
                 notes.iam_role = iam_role;
                 unit.notes = Some(notes);

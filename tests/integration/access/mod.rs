@@ -1,6 +1,7 @@
 //! The access diff and `risky`, on real plans.
 
 mod oracle;
+pub mod risk;
 mod schema;
 
 use crate::{report::report_in_browser, support::*};

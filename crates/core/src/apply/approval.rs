@@ -69,7 +69,7 @@ pub fn check_summary(summary: &Summary, digest: &str, asked: &Request) -> Result
 fn unapproved_risk(run_id: &str, why: &str) -> Error {
     Code::UnapprovedChanges.error(
         format!("risky is false, but run {run_id} is risky, so nothing was applied: {why}"),
-        "In a pipeline, either a policy has changed since the plan, or code that ran during the plan gave the false answer: review the commit, and release it again. Otherwise have the plan approved, and apply it with risky true.",
+        "In a pipeline, either a policy or the stack has changed since the plan, or code that ran during the plan gave the false answer: review the commit, and release it again. Otherwise have the plan approved, and apply it with risky true.",
     )
 }
 

@@ -9,9 +9,10 @@ use super::{
     manifest::{Inputs, LeftOut, Manifest, Unit},
 };
 use crate::{
+    digest,
     outputs::{OutputDigests, PublicOutputs, differing_keys},
     redact::Fingerprints,
-    terraform::remote_state::UsedOutputs,
+    terraform::{remote_state::UsedOutputs, state::Revision},
     text,
 };
 
@@ -31,6 +32,10 @@ pub struct KnownUnit {
     pub progress: Progress,
     pub inputs: Option<Inputs>,
     pub state: Option<String>,
+    /// Of that state, as the stack has left it.
+    pub serial: Option<StateSerial>,
+    pub account: Option<String>,
+    pub region: Option<String>,
     /// The states whose outputs it uses.
     pub reads: BTreeMap<String, UsedOutputs>,
     pub outputs: PublicOutputs,
@@ -38,6 +43,21 @@ pub struct KnownUnit {
     /// Of the secrets that its state may hold.
     #[serde(skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StateSerial {
+    /// The lineage itself is the key of the outputs' digests.
+    pub lineage_digest: String,
+    pub serial: u64,
+}
+
+impl StateSerial {
+    /// `None` of a state that does not exist.
+    pub fn of(revision: &Revision) -> Option<Self> {
+        let lineage_digest = digest::short(&revision.lineage);
+        (*revision != Revision::default()).then_some(Self { lineage_digest, serial: revision.serial })
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +144,8 @@ impl KnownUnits {
                 (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.is_in_tree());
                 (known.inputs, known.state) = (unit.inputs.clone().filter(|_| is_whole), unit.state.clone());
                 known.reads = reads;
+                known.serial = unit.planned_revision().and_then(StateSerial::of);
+                (known.account, known.region) = manifest.place_of(unit);
             }
         }
     }
@@ -131,8 +153,12 @@ impl KnownUnits {
     /// Takes over the units that the run has applied so far.
     pub fn complete_from(&mut self, journal: &Journal) {
         for (name, log) in &journal.units {
-            if let Some((known, fingerprints)) = self.0.get_mut(name).zip(log.fingerprints.as_ref()) {
+            let Some(known) = self.0.get_mut(name) else { continue };
+            if let Some(fingerprints) = &log.fingerprints {
                 known.fingerprints = fingerprints.clone();
+            }
+            if let Some(revision) = &log.revision {
+                known.serial = StateSerial::of(revision);
             }
         }
         let mut changed_outputs = BTreeMap::new();

@@ -59,6 +59,8 @@ pub struct Manifest {
     pub left_out: Vec<LeftOutUnit>,
     /// The run that the stack had last applied when this was planned.
     pub compared_with: Option<String>,
+    /// Each guard, and the source's policies, in words. Releases before 0.2.0 did not record them.
+    pub guards: Option<BTreeSet<String>>,
     /// Those about no one unit.
     #[serde(default)]
     pub warnings: Vec<Warning>,
@@ -305,6 +307,13 @@ impl Manifest {
     /// What that unit was planned as.
     pub fn identity_of(&self, unit: &str) -> Result<AwsIdentity> {
         self.planned_identity().unwrap_or_default().of_unit(&self.request, unit)
+    }
+
+    /// The account and the region that Terraform starts with for that unit.
+    pub fn place_of(&self, unit: &Unit) -> (Option<String>, Option<String>) {
+        let account = self.identity_of(&unit.name).ok().and_then(|identity| Some(identity.account()?.to_owned()));
+        let of_unit = unit.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
+        (account, of_unit.or(self.identity.as_ref().and_then(|identity| identity.region.as_ref())).cloned())
     }
 
     /// By unit.

@@ -48,6 +48,8 @@ pub struct StackRecord {
     changed_by: Option<AppliedBundle>,
     /// The last run before this one that was applied whole, and when it began.
     pub last_good: Option<(String, Timestamp)>,
+    /// As the manifest has them. Releases before 0.2.0 did not record them.
+    pub guards: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +70,10 @@ impl StackRecord {
         let (bundle_file, mut known_units) = (format!("{writer}.zip"), last.map(Self::known_units).unwrap_or_default());
         let is_as_compared = last.is_some_and(|last| Some(&last.run_id) == manifest.compared_with.as_ref());
         known_units.start(manifest, &bundle_file, is_as_compared);
+        // A plan without changes may have skipped its approval, so the next plan tells of a guard that has gone.
+        let earlier_guards = last.filter(|_| no_changes).and_then(|last| last.guards.clone()).unwrap_or_default();
         Self {
+            guards: manifest.guards.as_ref().map(|guards| guards | &earlier_guards),
             run_id: manifest.run_id.clone(),
             started: last.map_or(now, |last| now.max(last.started + Duration::from_millis(1))),
             ending: None,

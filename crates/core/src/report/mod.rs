@@ -193,10 +193,9 @@ impl Report {
 
     /// Takes over the warnings that cannot be worked out again from the bundle.
     pub fn add_external_warnings(&mut self, published: &summary::Summary) {
-        for code in [WarningCode::PolicyWarning, WarningCode::StackNameTaken] {
-            let notices = published.warnings.iter().filter(|notice| notice.code == code.to_string());
-            self.warnings.extend(notices.map(|notice| (code, Clean::published(&notice.message))));
-        }
+        let code = WarningCode::PolicyWarning;
+        let notices = published.warnings.iter().filter(|notice| notice.code == code.to_string());
+        self.warnings.extend(notices.map(|notice| (code, Clean::published(&notice.message))));
         self.warnings.sort_by_key(|(code, _)| *code);
     }
 

@@ -116,6 +116,7 @@ impl Run {
         let outcome =
             Outcome { run_id: run_id.clone(), add, change, destroy, ..Outcome::bare(Status::Planned, "Planned.") };
         let manifest = Manifest {
+            guards: None,
             made_by: None,
             run_id,
             from_pipeline: false,
