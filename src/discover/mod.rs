@@ -11,6 +11,7 @@ mod scope;
 mod settings;
 mod source;
 mod undeclared_vars;
+mod unknowns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +26,7 @@ use settings::settings_of;
 use source::Source;
 use tfrelay_core::format::manifest::{Tool, Unit};
 pub use undeclared_vars::undeclared_var;
+pub use unknowns::evaluate_unknowns;
 
 use crate::{
     change::warnings::Warning,

@@ -89,7 +89,7 @@ impl RootFacts {
             let has_instance = has_instance && !instances.is_empty();
             for instance in if instances.is_empty() { vec![Instance::new()] } else { instances } {
                 scope.root.deeper(|| {
-                    let child = scope.child(arguments, instance)?;
+                    let child = scope.child(name, instance)?;
                     self.add(&child, &format!("{prefix}module.{name}."), has_instance);
                     Some(())
                 });

@@ -1,6 +1,6 @@
 //! Evaluating a module's expressions without Terraform, as far as they follow from the source.
 //!
-//! Whatever needs a resource, a data source, a secret or a function that is not covered is `None`.
+//! Whatever needs a secret or a function that is not covered is `None`. So is a resource, unless there is a plan.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -12,7 +12,7 @@ use std::{
 use hcl::{
     Value,
     edit::{
-        Ident,
+        Decorated, Ident,
         expr::{BinaryOperator, Expression, FuncCall, TraversalOperator},
         visit_mut::{VisitMut, visit_expr_mut},
     },
@@ -22,6 +22,7 @@ use hcl::{
 use super::{
     functions::{self, FUNCTIONS, from_json},
     source::Source,
+    unknowns::PlannedValues,
 };
 use crate::{
     files,
@@ -41,6 +42,7 @@ pub struct RootScope<'a> {
     pub request: &'a Request,
     pub dir: PathBuf,
     pub module: Arc<Module>,
+    planned: Option<&'a PlannedValues<'a>>,
     given: OnceCell<BTreeMap<String, Option<Value>>>,
     depth: Cell<usize>,
     steps: Cell<usize>,
@@ -52,6 +54,8 @@ pub struct Scope<'a> {
     pub module: Arc<Module>,
     /// As `path.module`.
     pub path: String,
+    /// What its resources' addresses begin with.
+    pub prefix: String,
     call: Option<(&'a Scope<'a>, &'a Arguments, Instance)>,
     /// `None` also while one is being worked out, which ends a cycle.
     known: RefCell<BTreeMap<(String, String), Option<Value>>>,
@@ -62,11 +66,32 @@ pub type Instance = BTreeMap<(&'static str, &'static str), Value>;
 
 impl<'a> RootScope<'a> {
     pub fn new(source: &'a Source, request: &'a Request, dir: PathBuf, module: Arc<Module>) -> Self {
-        Self { source, request, dir, module, given: OnceCell::new(), depth: Cell::new(0), steps: Cell::new(0) }
+        Self {
+            source,
+            request,
+            dir,
+            module,
+            planned: None,
+            given: OnceCell::new(),
+            depth: Cell::new(0),
+            steps: Cell::new(0),
+        }
+    }
+
+    /// With the plan's variables, modules and resources.
+    pub fn after_plan(self, planned: &'a PlannedValues<'a>) -> Self {
+        Self { planned: Some(planned), given: planned.variables().into(), ..self }
     }
 
     pub fn scope(&'a self) -> Scope<'a> {
-        Scope { root: self, module: self.module.clone(), path: ".".into(), call: None, known: RefCell::default() }
+        Scope {
+            root: self,
+            module: self.module.clone(),
+            path: ".".into(),
+            prefix: String::new(),
+            call: None,
+            known: RefCell::default(),
+        }
     }
 
     /// The values that are given for its variables.
@@ -147,13 +172,20 @@ impl<'a> Scope<'a> {
         self.root.resolve(&self.path).unwrap_or_else(|| self.root.dir.clone())
     }
 
-    pub fn child<'c>(&'c self, arguments: &'c Arguments, instance: Instance) -> Option<Scope<'c>> {
-        let path = self.local_path(arguments)?;
+    pub fn child<'c>(&'c self, name: &str, instance: Instance) -> Option<Scope<'c>> {
+        let arguments = self.module.declarations.calls.get(name)?;
+        let key = instance.get(&("each", "key")).or(instance.get(&("count", "index")));
+        let prefix = format!("{}module.{name}{}.", self.prefix, key.map(subscript).unwrap_or_default());
+        let path = match self.root.planned {
+            Some(planned) => planned.module_dir(&prefix)?.to_owned(),
+            None => self.local_path(arguments)?,
+        };
         let module = self.root.source.module(&self.root.resolve(&path)?, self.root.request.engine()).ok()?;
         Some(Scope {
             root: self.root,
             module,
             path,
+            prefix,
             call: Some((self, arguments, instance)),
             known: RefCell::default(),
         })
@@ -180,26 +212,33 @@ impl<'a> Scope<'a> {
     }
 
     fn output(&self, call: &str, name: &str) -> Option<Value> {
-        let arguments = self.module.declarations.calls.get(call)?;
-        let child = self.child(arguments, Instance::new())?;
+        let child = self.child(call, Instance::new())?;
         child.value(child.module.declarations.outputs.get(name)?.get("value")?, &Instance::new())
     }
 
     fn variable(&self, name: &str) -> Option<Value> {
-        // Terraform fills in the optional attributes of an object, which a `lookup` would otherwise miss.
         let declared = self.module.variables.get(name).filter(|it| !it.is_secret())?;
-        let kind = Some(declared.kind.as_deref().unwrap_or("any")).filter(|kind| !kind.contains("optional"))?;
+        let kind = declared.kind.as_deref().unwrap_or("any");
         let given = match &self.call {
             Some((caller, arguments, instance)) => arguments.get(name).map(|code| caller.value(code, instance)),
             None => self.root.given().get(name).cloned(),
         };
         let value = given.unwrap_or_else(|| Some(from_json(&declared.default.as_ref()?.value()?)))?;
         match (kind, functions::text(&value)) {
+            // Terraform fills in the optional attributes of an object, which a `lookup` would otherwise miss.
+            _ if kind.contains("optional") && value.as_array().is_none_or(|items| !items.is_empty()) => None,
+            // Unless it is nullable, the default takes the place of a null.
+            _ if value.is_null() && declared.default.as_ref().is_some_and(|it| it.code != "null") => None,
             ("string", Some(text)) => Some(text.into()),
             ("number" | "bool", Some(text)) => Some(from_json(&serde_json::from_str(&text).ok()?)),
             _ => Some(value),
         }
     }
+}
+
+/// An instance's key, as its address has it.
+pub fn subscript(key: &Value) -> String {
+    format!("[{}]", serde_json::json!(key))
 }
 
 /// Puts a variable in the place of each reference that is known, and of each call that needs more than its arguments.
@@ -229,6 +268,26 @@ impl Resolver<'_> {
             ("var" | "local" | "path" | "terraform", [name, ..]) => Some((self.scope.reference(root, name)?, 1)),
             _ => None,
         }
+    }
+
+    /// The same, for an attribute of a resource or a data source.
+    fn planned(&self, root: &str, steps: &[Decorated<TraversalOperator>]) -> Option<(Value, usize)> {
+        let planned = self.scope.root.planned?;
+        let labels = if root == "data" { 2 } else { 1 };
+        let (mut address, mut key) = (root.to_owned(), None);
+        for (at, step) in steps.iter().enumerate() {
+            match step.value() {
+                TraversalOperator::GetAttr(label) if at < labels => address += &format!(".{}", label.as_str()),
+                TraversalOperator::GetAttr(name) => {
+                    return Some((planned.attribute(self.scope, &address, key, name)?.into(), at + 1));
+                }
+                TraversalOperator::Index(index) if at == labels => {
+                    key = Some(hcl::Expression::from(index.clone()).evaluate(&self.context).ok()?);
+                }
+                _ => break,
+            }
+        }
+        None
     }
 
     fn call(&self, call: &FuncCall) -> Option<Value> {
@@ -264,10 +323,9 @@ impl VisitMut for Resolver<'_> {
                     _ => None,
                 });
                 let names: Vec<_> = names.collect();
-                let Some((value, steps)) = traversal.expr.as_variable().and_then(|root| self.start(root, &names))
-                else {
-                    return;
-                };
+                let Some(root) = traversal.expr.as_variable() else { return };
+                let start = self.start(root, &names).or_else(|| self.planned(root, &traversal.operators));
+                let Some((value, steps)) = start else { return };
                 traversal.expr = self.declare(value);
                 traversal.operators.drain(..steps);
             }

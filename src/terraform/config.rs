@@ -28,6 +28,9 @@ const KEYWORDS: &[&str] = &[
     "local_command",
     "locals",
     "dynamic",
+    "policy",
+    "assume_role_policy",
+    "aws_iam_policy_document",
     "module",
     DATA_SOURCE,
 ];
@@ -58,8 +61,6 @@ pub struct Module {
     pub variables: BTreeMap<String, Variable>,
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
-    /// As `TYPE.NAME.BLOCK`.
-    pub dynamic_blocks: Vec<String>,
     pub programs: Vec<ProgramUse>,
     pub output_uses: OutputUses,
     pub declarations: Declarations,
@@ -174,10 +175,6 @@ impl Module {
                 "removed" if body.blocks("provisioner").next().is_some() => {
                     self.provisioned_on_removal.extend(body.attribute("from").map(|from| from.unquoted().to_owned()));
                 }
-                "resource" => {
-                    let names = body.blocks("dynamic").map(|it| it.label());
-                    self.dynamic_blocks.extend(names.map(|name| format!("{}.{name}", block.labels.join("."))));
-                }
                 "variable" => self.variables.entry(label).or_default().merge(body),
                 _ => {}
             }
@@ -200,22 +197,27 @@ impl Module {
 
     /// The modules that `init` has installed under the root module at `dir`.
     pub fn read_children(dir: &Path, engine: EngineKind) -> Result<Vec<Self>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Manifest {
-            modules: Vec<Installed>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Installed {
-            dir: String,
-        }
-        let Ok(manifest) = fs_err::read(dir.join(".terraform/modules/modules.json")) else { return Ok(Vec::new()) };
-        let manifest: Manifest = serde_json::from_slice(&manifest).map_err(std::io::Error::from)?;
-        let dirs: BTreeSet<_> =
-            manifest.modules.into_iter().map(|module| module.dir).filter(|dir| dir != ".").collect();
+        let dirs: BTreeSet<_> = installed_modules(dir)?.into_values().filter(|dir| dir != ".").collect();
         dirs.iter().map(|child| Self::read(&dir.join(child), engine)).collect()
     }
+}
+
+/// The folder of each module below the root at `dir`, by the names of the calls that lead to it, joined by dots.
+pub fn installed_modules(dir: &Path) -> Result<BTreeMap<String, String>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Manifest {
+        modules: Vec<Installed>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Installed {
+        key: String,
+        dir: String,
+    }
+    let Ok(manifest) = fs_err::read(dir.join(".terraform/modules/modules.json")) else { return Ok(BTreeMap::new()) };
+    let manifest: Manifest = serde_json::from_slice(&manifest).map_err(std::io::Error::from)?;
+    Ok(manifest.modules.into_iter().map(|module| (module.key, module.dir)).collect())
 }
 
 impl Variable {

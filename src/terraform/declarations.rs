@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use regex::Regex;
 use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
-use super::syntax::Body;
+use super::syntax::{Block, Body};
 
 /// The code of each argument, by its name.
 pub type Arguments = BTreeMap<String, String>;
@@ -18,6 +18,10 @@ pub struct Declarations {
     pub outputs: BTreeMap<String, Arguments>,
     pub calls: BTreeMap<String, Arguments>,
     pub remote_states: BTreeMap<String, Arguments>,
+    /// Of resources and data sources, by their address in the module: `for_each`, and those that may hold a policy.
+    pub resources: BTreeMap<String, Arguments>,
+    /// The `for_each` of each dynamic block, by `TYPE.NAME.BLOCK`.
+    pub dynamic_blocks: BTreeMap<String, Vec<String>>,
     pub configures_provider: bool,
     /// The code of every argument that may name a file.
     pub path_uses: Vec<String>,
@@ -41,6 +45,7 @@ impl Declarations {
                 .into_iter()
                 .filter(|it| !is_module_source(&it.name) && may_name_file(&it.code));
             self.path_uses.extend(uses.map(|it| it.code.clone()));
+            self.add_resource(block);
             let (blocks, label) = match (block.kind.as_str(), &block.labels[..]) {
                 ("output", [name]) => (&mut self.outputs, name),
                 ("module", [name]) => (&mut self.calls, name),
@@ -60,6 +65,21 @@ impl Declarations {
                 self.backend.insert(nested.kind.clone(), format!("{{\n{members}}}"));
             }
         }
+    }
+
+    fn add_resource(&mut self, block: &Block) {
+        let address = match block.kind.as_str() {
+            "resource" => block.labels.join("."),
+            "data" => format!("data.{}", block.labels.join(".")),
+            _ => return,
+        };
+        for dynamic in block.body.blocks("dynamic") {
+            let code = dynamic.body.attribute("for_each").map(|it| it.code.clone());
+            self.dynamic_blocks.entry(format!("{address}.{}", dynamic.label())).or_default().extend(code);
+        }
+        let mut wanted = arguments(&block.body);
+        wanted.retain(|name, _| name == "for_each" || name.contains("polic"));
+        self.resources.entry(address).or_default().extend(wanted);
     }
 }
 

@@ -178,7 +178,10 @@ impl Root<'_> {
                 .collect(),
             missing_programs: self.modules().flat_map(|module| &module.programs).filter_map(missing).collect(),
             provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
-            dynamic_blocks: self.modules().flat_map(|module| module.dynamic_blocks.clone()).collect(),
+            dynamic_blocks: self
+                .modules()
+                .flat_map(|module| module.declarations.dynamic_blocks.keys().cloned())
+                .collect(),
             undeclared_vars: self.undeclared_vars(),
             ..PlanNotes::default()
         })

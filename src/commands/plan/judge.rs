@@ -1,6 +1,6 @@
 //! Judging a finished plan: its warnings, and whether a guard or a policy refuses it.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use tfrelay_core::{
     format::{
@@ -66,8 +66,11 @@ impl Planned {
             let identity = manifest.identity_of(&unit.name)?;
             let dynamic_blocks = unit.notes.as_ref().map(|notes| &notes.dynamic_blocks);
             let surroundings = Surroundings { account: identity.account(), dynamic_blocks };
-            let reach = access::of(&plan, surroundings);
-            risks.push(risk::of(&plan, &reach, surroundings));
+            // A preview's values may have come from stand-ins.
+            let notes = unit.notes.as_ref().filter(|_| !unit.is_deferred());
+            let judged = notes.map_or(Cow::Borrowed(&plan), |notes| plan.with(&notes.evaluated));
+            let reach = access::of(&judged, surroundings);
+            risks.push(risk::of(&judged, &reach, surroundings));
             own.extend(warnings::of_access(&plan, &reach));
             access.push(reach);
             let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(&plan, notes, request));

@@ -24,7 +24,7 @@ use crate::{
         warnings::{Warning, WarningCode},
     },
     commands::checkout::{Checkout, MASKS_FILE},
-    discover::Found,
+    discover::{self, Found},
     error::{Code, Error, Result},
     files,
     redact::Fingerprints,
@@ -281,6 +281,7 @@ pub async fn plan_into_files(
     let (mut planned, secrets) = (root.plan(request, &file(PLAN_FILE)).await?, checkout.cx.log.secrets());
     let plan = Plan::parse(&planned.json, secrets)?.made_for(request);
     checkout.remote_states.note(root, &plan, &planned.state, &mut planned.notes).await?;
+    planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned.json)?;
     plan.learn_replaced_secrets(secrets);
     let masks = secrets.redactor().masks_for(&String::from_utf8_lossy(&planned.json));
     fs_err::write(file(MASKS_FILE), format::encode(&masks)?)?;

@@ -130,3 +130,92 @@ fn a_false_claim_of_no_risk_applies_nothing() {
     assert_eq!(world.plan(&sandbox, &more, json!({})).ok()["risky"], true);
     assert_eq!(World::instances(&world.state("main.tfstate"))[0].1["attributes"]["input"], Value::Null);
 }
+
+const TOPIC_MODULE: &str = r#"variable "name" {}
+variable "team" {}
+variable "actions" {}
+variable "ports" { default = [] }
+resource "aws_sns_topic" "this" {
+  count = 1
+  name = var.name
+  tags = { Team = var.team }
+}
+data "aws_iam_policy_document" "own" {
+  count = 1
+  statement {
+    sid = "Own"
+    actions = var.actions
+    resources = ["${aws_sns_topic.this[0].arn}-&{aws:userid}", "_ARN_"]
+    principals {
+      type = "*"
+      identifiers = ["*"]
+    }
+    condition {
+      test = "StringEquals"
+      variable = "aws:SourceVpc"
+      values = ["vpc-1"]
+    }
+    condition {
+      test = "StringEquals"
+      variable = "aws:SourceVpc"
+      values = ["vpc-2"]
+    }
+  }
+}
+data "aws_iam_policy_document" "combined" {
+  source_policy_documents = compact([var.name != "" ? data.aws_iam_policy_document.own[0].json : ""])
+}
+locals { policy = replace(data.aws_iam_policy_document.combined.json, "_ARN_", aws_sns_topic.this[0].arn) }
+resource "aws_sns_topic_policy" "this" {
+  arn = aws_sns_topic.this[0].arn
+  policy = local.policy
+}
+resource "aws_security_group" "this" {
+  dynamic "ingress" {
+    for_each = var.ports
+    content {
+      protocol = "tcp"
+      from_port = ingress.value
+      to_port = ingress.value
+      self = true
+    }
+  }
+}
+resource "aws_vpc_security_group_ingress_rule" "web" {
+  count = length(local.open)
+  security_group_id = aws_security_group.this.id
+  ip_protocol = "tcp"
+  from_port = local.open[count.index]
+  to_port = local.open[count.index]
+  cidr_ipv4 = "10.0.0.0/8"
+}
+locals { open = var.team == "a" ? [22, 80, 443] : [80, 443] }
+resource "aws_cloudwatch_log_group" "this" {
+  count = var.team == "a" ? 0 : 1
+  retention_in_days = 7
+}"#;
+
+#[test]
+fn everyday_work_in_a_module_is_calm_and_a_deferred_document_is_compared() {
+    let world = World::sharing_cache();
+    let sandbox = world.sandbox(&[]);
+    let files = |team: &str, actions: &str| {
+        let arguments = format!("name = \"{}-site\"\n team = \"{team}\"\n actions = [{actions:?}]", world.states);
+        let call = format!("module \"m\" {{\n for_each = toset([\"k\"])\n source = \"./m\"\n {arguments}\n}}");
+        let root = world.root(&call).with("m/main.tf", TOPIC_MODULE);
+        root.with(LOCK_FILE, lock_file(&["aws"], "terraform"))
+    };
+    let first = world.plan(&sandbox, &files("a", "sns:Publish"), json!({})).ok();
+    assert!(!access_of(&world, &first).iter().any(|line| line.ends_with("aws_security_group.this")));
+    sandbox.invoke(&World::apply_of(&first)).ok();
+
+    let everyday = world.plan(&sandbox, &files("b", "sns:Publish"), json!({})).ok();
+    assert_eq!(risk::risk_of(&world, &everyday), "");
+    assert_eq!(
+        access_of(&world, &everyday),
+        [r#"narrows network module.m["k"].aws_vpc_security_group_ingress_rule.web[0]"#]
+    );
+
+    let opened = world.plan(&sandbox, &files("b", "sns:*"), json!({})).ok();
+    assert_has(risk::risk_of(&world, &opened), &["aws_sns_topic_policy.this", "allows sns:* on arn:aws:sns:"]);
+}

@@ -194,6 +194,10 @@ pub struct Plan {
     pub existing: Vec<Existing>,
 }
 
+/// Arguments that a plan leaves unknown though they follow from what it knows, by address and name. Each is a policy's
+/// text, or `None` for blocks that the code does not set.
+pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
+
 /// A resource of the state, as the refresh has found it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Existing {
@@ -247,6 +251,18 @@ impl Plan {
             .chain(self.outputs.iter_mut().map(|output| &mut output.after));
         values.for_each(|value| value.forget(stand_ins));
         self
+    }
+
+    /// The plan as it is judged: with the values that tfrelay has worked out.
+    pub fn with(&self, evaluated: &Evaluated) -> Cow<'_, Self> {
+        let mut plan = Cow::Borrowed(self);
+        for (at, change) in self.changes.iter().enumerate() {
+            for (name, text) in evaluated.get(&change.address).into_iter().flatten() {
+                let value = text.as_deref().map_or(change.before.get(name).clone(), |text| Val::Text(text.into()));
+                plan.to_mut().changes[at].after.set(name, value);
+            }
+        }
+        plan
     }
 
     /// An old value that stands where a secret is about to stand is taken for that secret's last value.

@@ -115,6 +115,21 @@ impl Val {
         }
     }
 
+    /// Replaces an entry of a map. A mark on the old value holds for the new one too.
+    pub fn set(&mut self, key: &str, value: Self) {
+        match self {
+            Self::Sensitive(inner) => inner.set(key, value),
+            Self::Map(entries) => {
+                let mut all: BTreeMap<_, _> = std::mem::take(entries).into_iter().collect();
+                let is_marked =
+                    matches!(all.get(key), Some(Self::Sensitive(_))) && !matches!(value, Self::Sensitive(_));
+                all.insert(key.into(), if is_marked { Self::Sensitive(Box::new(value)) } else { value });
+                *entries = all.into_iter().collect();
+            }
+            _ => {}
+        }
+    }
+
     /// Those of a map, whether or not it is marked.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
         let entries = if let Self::Map(entries) = self.unmarked() { &entries[..] } else { &[] };

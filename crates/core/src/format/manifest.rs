@@ -12,7 +12,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    change::warnings::{Warning, WarningCode},
+    change::{
+        Evaluated,
+        warnings::{Warning, WarningCode},
+    },
     error::{Error, Result},
     graph::UnitGraph,
     identity::AwsIdentity,
@@ -151,6 +154,7 @@ pub struct PlanNotes {
     pub provisioned_on_removal: Vec<String>,
     /// As `TYPE.NAME.BLOCK`.
     pub dynamic_blocks: BTreeSet<String>,
+    pub evaluated: Evaluated,
     /// An address within its module, and a program that it starts and that is not there.
     pub missing_programs: BTreeSet<(String, String)>,
     /// The same for Terragrunt's hooks, by name.

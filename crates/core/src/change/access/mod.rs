@@ -1,6 +1,7 @@
 //! Who can do what after a plan, and could not before.
 
 mod attachments;
+pub mod document;
 mod identities;
 mod network;
 mod pattern;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 
 use network::GroupRules;
 pub use network::RULE_TYPES;
+pub use policies::DOCUMENTS;
 use resource::Resource;
 use serde::{Deserialize, Serialize};
 
