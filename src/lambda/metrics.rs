@@ -25,7 +25,7 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         Ok(outcome) if outcome.status == Status::Drifted => {
             // The result counts a replace twice, and the summary once.
             let drifted = job.budget.with_cleanup_timeout(job.summary(&outcome.run_id)).await;
-            values.extend(drifted.ok().map(|summary| ("DriftedResources", "Count", summary.changes.len())));
+            values.extend(drifted.ok().map(|summary| ("DriftedResources", "Count", summary.drifted_resources())));
         }
         Ok(outcome)
             if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::Previewed | Status::Applied) =>

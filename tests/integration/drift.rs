@@ -134,6 +134,65 @@ fn drift_in_aws_is_announced_once_and_so_is_its_end() {
 }
 
 #[test]
+fn access_that_was_added_by_hand_is_drift_until_it_is_removed_or_accepted() {
+    let world = World::sharing_cache();
+    let sandbox = world.sandbox(&[]);
+    let main = r#"resource "aws_security_group" "web" { description = "Web" }
+    resource "aws_vpc_security_group_ingress_rule" "https" {
+      security_group_id = aws_security_group.web.id
+      ip_protocol = "tcp"
+      from_port = 443
+      to_port = 443
+      cidr_ipv4 = "0.0.0.0/0"
+    }
+    resource "aws_iam_role" "app" {
+      name = "app"
+      assume_role_policy = jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "ec2.amazonaws.com" } }] })
+    }
+    resource "aws_iam_role_policy" "own" {
+      role = aws_iam_role.app.id
+      policy = jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Allow", Action = "sqs:*", Resource = "*" }] })
+    }
+    resource "terraform_data" "other" { input = "one" }
+    output "group" { value = aws_security_group.web }"#;
+    let files = world.root(main).with(LOCK_FILE, lock_file(&["aws"], "terraform"));
+    let group = world.deploy(&sandbox, &files, json!({"stack": "s"}))["outputs"]["group"]["id"].take();
+    assert_eq!(sandbox.invoke(&check("s")).ok()["status"], "clean");
+
+    let ssh = "IpPermissions.1.IpProtocol=tcp&IpPermissions.1.FromPort=22&IpPermissions.1.ToPort=22&IpPermissions.1.IpRanges.1.CidrIp=0.0.0.0/0";
+    world.aws.query("ec2", &format!("Action=AuthorizeSecurityGroupIngress&GroupId={}&{ssh}", text(&group)));
+    let policy = |mut statement: Value| {
+        statement["Effect"] = "Allow".into();
+        moto::encoded(json!({"Version": "2012-10-17", "Statement": [statement]}))
+    };
+    let all = policy(json!({"Action": "*", "Resource": "*"}));
+    world.aws.query("iam", &format!("Action=PutRolePolicy&RoleName=app&PolicyName=hand&PolicyDocument={all}"));
+    // This takes both into the state.
+    let edited = files.replacing("main.tf", "\"one\"", "\"two\"");
+    let plan = world.plan(&sandbox, &edited, json!({"stack": "s"})).ok();
+    assert_has(world.report(&plan, "summary.md"), &["Changed outside Terraform", "from_port = 22"]);
+    sandbox.invoke(&World::apply_of(&plan)).ok();
+
+    let access = |result: &Value| -> Vec<String> {
+        let found = world.summary(result)["access"].take();
+        found.as_array().unwrap().iter().map(|it| format!("{} {}", text(&it["effect"]), text(&it["what"]))).collect()
+    };
+    let drifted = sandbox.invoke(&check("s")).ok();
+    let [role, rule] = &access(&drifted)[..] else { panic!("{:?}", access(&drifted)) };
+    assert_has(role, &["widens inline policy: allows * on * (administrator access", "would not undo it"]);
+    assert_has(rule, &["widens allows ingress on tcp 22 from 0.0.0.0/0", "would not undo it"]);
+    assert_eq!((text(&drifted["status"]), &drifted["change"]), ("drifted", &json!(0)));
+    assert_has(world.report(&drifted, "report.html"), &["Drift: access was added by hand", "remove it by hand"]);
+
+    world.deploy(&sandbox, &edited, json!({"stack": "s", "refresh_only": true}));
+    let anyone = policy(json!({"Action": "sts:AssumeRole", "Principal": {"AWS": "*"}}));
+    world.aws.query("iam", &format!("Action=UpdateAssumeRolePolicy&RoleName=app&PolicyDocument={anyone}"));
+    let opened = access(&sandbox.invoke(&check("s")).ok());
+    assert_has(&opened[0], &["widens trust policy: allows sts:AssumeRole for *", "An apply would undo it"]);
+    assert_eq!(opened.len(), 1, "{opened:?}");
+}
+
+#[test]
 fn failures_timestamps_duplicates_and_lost_messages_are_each_told_once() {
     let world = World::new();
     let inbox = Inbox::new(&world);

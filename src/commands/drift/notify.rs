@@ -7,7 +7,7 @@ use crate::{
     commands::{Job, chat},
     error::Result,
     outcome::{NONE, Outcome, Status},
-    report::chat::Message,
+    report::{chat::Message, summary::Summary},
     store::layout,
     text,
 };
@@ -64,7 +64,12 @@ async fn to_topic(
         Ok(outcome) => {
             body.push(outcome.summary.clone());
             if outcome.status == Status::Drifted {
-                let changes = job.summary(&outcome.run_id).await?.changes;
+                let Summary { changes, access, .. } = job.summary(&outcome.run_id).await?;
+                let allowed =
+                    access.iter().take(20).map(|entry| format!("\n  {}", text::shorten(&entry.line(true), 500)));
+                body.extend(
+                    (!access.is_empty()).then(|| format!("Access has changed:{}", allowed.collect::<String>())),
+                );
                 let lines = changes
                     .iter()
                     .take(50)

@@ -10,10 +10,11 @@ use tfrelay_core::{
     since_last_apply,
 };
 
+use super::outside;
 use crate::{
     change::{
         Plan,
-        access::{self, AccessChange, Surroundings},
+        access::{self, AccessChange},
         graph::Dependencies,
         guards,
         risk::{self, Risk},
@@ -45,35 +46,35 @@ pub struct Planned {
 
 impl Planned {
     /// With the warnings that follow from the stage's files alone.
-    pub fn read(checkout: &Checkout, manifest: Manifest, purpose: Purpose) -> Result<Self> {
-        let (request, mut plans, mut graphs, mut found) = (&manifest.request, Vec::new(), Vec::new(), Vec::new());
-        let (mut access, mut risks) = (Vec::new(), Vec::new());
+    pub fn read(checkout: &Checkout, mut manifest: Manifest, purpose: Purpose) -> Result<Self> {
+        let mut plans = manifest.units.iter().map(|unit| checkout.plan_of(unit)).collect::<Result<Vec<_>>>()?;
+        let of_drift = outside::keep_real_changes(&mut manifest, &mut plans, purpose)?;
+        let request = &manifest.request;
+        let (mut graphs, mut access, mut risks, mut found) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         // Units that share a module or a root file share its warnings.
         let mut noted: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();
-        for unit in &manifest.units {
-            let mut plan = checkout.plan_of(unit)?;
+        for ((unit, plan), of_drift) in manifest.units.iter().zip(&plans).zip(of_drift) {
             let graph = Dependencies::from_dot(
                 &fs_err::read_to_string(checkout.unit_file(&unit.name, "graph.dot")).unwrap_or_default(),
             );
-            let mut own = Vec::new();
-            match (&unit.plan_kind, purpose) {
-                (_, Purpose::Drift) => plan.keep_drift(items(&request.ignore)),
+            let mut own = match (&unit.plan_kind, purpose) {
+                (_, Purpose::Drift) => Vec::new(),
                 (PlanKind::Unseen { why }, _) => {
-                    own.push(WarningCode::DeferredUnit.says(format!("No preview could be made: {why}")))
+                    vec![WarningCode::DeferredUnit.says(format!("No preview could be made: {why}"))]
                 }
-                _ => own = warnings::of(&plan, &graph),
-            }
+                _ => warnings::of(plan, &graph),
+            };
             let identity = manifest.identity_of(&unit.name)?;
-            let dynamic_blocks = unit.notes.as_ref().map(|notes| &notes.dynamic_blocks);
-            let surroundings = Surroundings { account: identity.account(), dynamic_blocks };
+            let surroundings = unit.surroundings(&identity);
             // A preview's values may have come from stand-ins.
             let notes = unit.notes.as_ref().filter(|_| !unit.is_deferred());
-            let judged = notes.map_or(Cow::Borrowed(&plan), |notes| plan.with(&notes.evaluated));
-            let reach = access::of(&judged, surroundings);
-            risks.push(risk::of(&judged, &reach, surroundings));
-            own.extend(warnings::of_access(&plan, &reach));
+            let judged = notes.map_or(Cow::Borrowed(plan), |notes| plan.with(&notes.evaluated));
+            let of_changes = access::of(&judged, surroundings);
+            risks.push(risk::of(&judged, &of_changes, surroundings));
+            let reach = if plan.is_check { of_drift } else { of_changes };
+            own.extend(warnings::of_access(plan, &reach));
             access.push(reach);
-            let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(&plan, notes, request));
+            let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(plan, notes, request));
             for Warning { code, message } in of_notes {
                 let is_about_apply =
                     matches!(code, WarningCode::RunsCode | WarningCode::SharedRole | WarningCode::MissingProgram);
@@ -82,7 +83,6 @@ impl Planned {
                 }
             }
             found.extend(in_unit(unit, own));
-            plans.push(plan);
             graphs.push(graph);
         }
         found.extend(noted.into_iter().map(|((code, message), units)| {

@@ -76,6 +76,7 @@ impl LastApply {
         let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
         known.give_fingerprints(&mut found.units);
         for unit in &mut found.units {
+            unit.accepted_access = known.0.get(&unit.name).map(|it| it.accepted_access.clone()).unwrap_or_default();
             let recorded = known.with_inputs_of(unit);
             unit.state = unit.state.take().or_else(|| recorded?.state.clone());
             unit.reason.take_if(|_| !request.skips_unchanged());

@@ -5,6 +5,7 @@ pub(super) mod claim;
 mod judge;
 mod last_apply;
 pub(super) mod observed;
+mod outside;
 pub(super) mod pages;
 mod publish;
 mod slips;

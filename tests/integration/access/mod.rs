@@ -24,17 +24,20 @@ fn the_example_shows_each_kind() {
     assert_eq!(
         access_of(&world, &plan),
         [
+            "widens iam aws_iam_role_policy_attachment.administrator[0]",
+            "widens network aws_security_group.web",
+            "widens public aws_s3_bucket_public_access_block.site",
             "widens iam aws_iam_role.app",
             "widens iam aws_iam_role_policy.app",
-            "widens iam aws_iam_role_policy_attachment.administrator[0]",
-            "widens public aws_s3_bucket_public_access_block.site",
-            "widens network aws_security_group.web",
             "unknown iam aws_sqs_queue_policy.orders[0]",
             "narrows iam aws_iam_role_policy.app",
         ]
     );
     assert_eq!((&plan["risky"], world.warning_codes(&plan)), (&json!(true), vec!["widens_access".to_owned()]));
-    assert_has(text(&plan["summary"]), &["Widens access: aws_iam_role.app: trust policy: allows", "and 5 more"]);
+    assert_has(
+        text(&plan["summary"]),
+        &["Widens access: aws_iam_role_policy_attachment.administrator[0]", "and 5 more"],
+    );
     assert_has(world.report(&plan, "summary.md"), &["### Access", "allows ingress on tcp 22 from 0.0.0.0/0"]);
     report_in_browser(&world, "access", &plan);
 }
@@ -215,6 +218,8 @@ fn everyday_work_in_a_module_is_calm_and_a_deferred_document_is_compared() {
         access_of(&world, &everyday),
         [r#"narrows network module.m["k"].aws_vpc_security_group_ingress_rule.web[0]"#]
     );
+    let text = world.report(&everyday, "summary.md");
+    assert!(!text.contains("Changed outside Terraform") && !text.contains("tags_all"), "{text}");
 
     let opened = world.plan(&sandbox, &files("b", "sns:*"), json!({})).ok();
     assert_has(risk::risk_of(&world, &opened), &["aws_sns_topic_policy.this", "allows sns:* on arn:aws:sns:"]);

@@ -1,25 +1,60 @@
-//! Drift is what an apply would now change.
+//! Drift is what an apply would now change, and access that was added by hand.
+
+use std::collections::HashSet;
 
 use super::{
-    Action, Plan, ResourceChange, config_address,
+    Action, Plan, ResourceChange,
+    access::{AccessChange, Effect},
+    config_address,
     guards::covers,
+    reads,
     value::{Val, is_under},
 };
 use crate::digest;
 
 impl Plan {
-    /// Leaves only drift: no reads, and nothing that `ignore` names.
-    pub fn keep_drift(&mut self, ignore: &[String]) {
+    /// Leaves only the changes that are drift: no reads, no output that catches up, and nothing that `ignore` names.
+    pub fn keep_drifted_changes(&mut self, ignore: &[String]) {
         self.changes.retain(|change| change.action != Action::Read && !is_ignored(change, ignore));
-        // What changed outside matters only where an apply would undo it.
-        let drifted: std::collections::HashSet<_> = self.changes.iter().map(|change| change.address.clone()).collect();
+        let drifted: HashSet<_> = self.changes.iter().map(|change| change.address.clone()).collect();
         self.changes.retain(|change| change.trigger.as_ref().is_none_or(|trigger| drifted.contains(&trigger.resource)));
-        self.drift.retain(|change| drifted.contains(&change.address));
         // An output that is unknown only follows a resource, which is either listed or ignored.
         let follows = |value: &Val| value.any(&|part| *part == Val::Unknown);
+        let only_catch_up = self.changes.is_empty()
+            && self.drift.iter().any(|drift| self.is_relevant(&drift.address))
+            && !self.relevant.iter().any(|address| reads::reads_outside(address));
         self.outputs.retain(|output| {
-            !follows(&output.after) && !ignore.iter().any(|glob| covers(glob, &format!("output.{}", output.name)))
+            let is_named = ignore.iter().any(|glob| covers(glob, &format!("output.{}", output.name)));
+            !only_catch_up && !follows(&output.after) && !is_named
         });
+    }
+
+    /// Terraform names a whole resource, where the code does not pick one instance.
+    fn is_relevant(&self, address: &str) -> bool {
+        self.relevant.iter().any(|relevant| config_address(relevant) == config_address(address))
+    }
+
+    /// Of the changes outside Terraform, those that an apply would undo or that may widen access, with that access.
+    pub fn drift_among(
+        &self,
+        outside: Vec<ResourceChange>,
+        ignore: &[String],
+        access_of: impl Fn(usize, &ResourceChange) -> Vec<AccessChange>,
+    ) -> (Vec<ResourceChange>, Vec<AccessChange>) {
+        let undone: HashSet<_> = self.changes.iter().map(|change| &change.address).collect();
+        let (mut kept, mut access) = (Vec::new(), Vec::new());
+        for drift in outside.into_iter().filter(|drift| !is_ignored(drift, ignore)) {
+            let mut heeded = drift.clone();
+            for (name, now) in drift.after.entries().filter(|(name, _)| names(ignore, &drift, name)) {
+                heeded.before.set(name, now.clone());
+            }
+            let found = access_of(kept.len(), &heeded);
+            if undone.contains(&drift.address) || found.iter().any(|it| it.effect != Effect::Narrows) {
+                kept.push(drift);
+                access.extend(found);
+            }
+        }
+        (kept, access)
     }
 
     /// The same for the same drift. Planned values are left out, since a timestamp differs every time.
@@ -33,6 +68,14 @@ impl Plan {
                 }
             });
         }
+        let undone: HashSet<_> = self.changes.iter().map(|change| &change.address).collect();
+        for drift in &self.drift {
+            let changed = drift.after.entries().filter(|(name, now)| drift.before.get(name) != *now);
+            let is_undone = |name: &str| {
+                undone.contains(&drift.address) && !super::access::declared::listings(&drift.kind).contains(&name)
+            };
+            facts.extend(changed.filter(|(name, _)| !is_undone(name)).map(|it| format!("{} {it:?}\n", drift.address)));
+        }
         facts.extend(
             self.outputs
                 .iter()
@@ -43,6 +86,11 @@ impl Plan {
     }
 }
 
+fn names(ignore: &[String], change: &ResourceChange, path: &str) -> bool {
+    let addresses = [change.address.clone(), config_address(&change.address)];
+    ignore.iter().any(|glob| addresses.iter().any(|address| covers(glob, &format!("{address}.{path}"))))
+}
+
 fn is_ignored(change: &ResourceChange, ignore: &[String]) -> bool {
     if ignore.iter().any(|glob| covers(glob, &change.address)) {
         return true;
@@ -50,10 +98,7 @@ fn is_ignored(change: &ResourceChange, ignore: &[String]) -> bool {
     if !matches!(change.action, Action::Update | Action::Replace) {
         return false;
     }
-    let addresses = [change.address.clone(), config_address(&change.address)];
-    let named = |path: &str| {
-        ignore.iter().any(|glob| addresses.iter().any(|address| covers(glob, &format!("{address}.{path}"))))
-    };
+    let named = |path: &str| names(ignore, change, path);
     let (mut ignored, mut other) = (false, false);
     Val::walk(&change.before, &change.after, &mut |path, before, after| {
         // The AWS provider copies `tags` into `tags_all`.
@@ -88,7 +133,7 @@ mod tests {
             (&["a.c"], true),
         ] {
             let mut plan = plan(&[("a.b[0]", "update", change.clone())]);
-            plan.keep_drift(&ignore.iter().map(|glob| (*glob).to_owned()).collect::<Vec<_>>());
+            plan.keep_drifted_changes(&ignore.iter().map(|glob| (*glob).to_owned()).collect::<Vec<_>>());
             assert_eq!(plan.has_changes(), drifted, "{ignore:?}");
         }
     }

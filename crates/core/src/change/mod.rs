@@ -6,9 +6,11 @@ pub mod drift;
 pub mod graph;
 pub mod guards;
 mod missing_dependency;
+pub mod outside;
 pub mod pairing;
 mod parse;
 mod plan_json;
+pub mod reads;
 pub mod risk;
 pub mod value;
 pub mod warnings;
@@ -164,6 +166,10 @@ pub struct Plan {
     /// Of a drift check: what CloudTrail says of each, or why it was not asked, by address.
     pub changed_by: BTreeMap<String, String>,
     pub only_refreshes: bool,
+    /// It is a drift check's, so whatever is left in `drift` counts.
+    pub is_check: bool,
+    /// The resources and data sources that its changes follow from.
+    pub relevant: BTreeSet<String>,
     /// A check's address and its message.
     pub failed_checks: Vec<(String, String)>,
     /// How many resources and data sources the configuration has.
@@ -231,11 +237,20 @@ impl Plan {
         self.changes.iter().any(|change| change.action != Action::Read)
             || self.changes_outputs()
             || self.accepted_drift() > 0
+            || (self.is_check && !self.drift.is_empty())
     }
 
     /// The plan's JSON does not say whether it only refreshes.
     pub fn made_for(self, request: &Request) -> Self {
         Self { only_refreshes: request.only_refreshes(), ..self }
+    }
+
+    /// What a finding about access stands for, with its position among the changes and then the drift.
+    pub fn cause_of(&self, found: &access::AccessChange) -> (usize, &ResourceChange) {
+        match self.is_check {
+            true => (self.changes.len() + found.change, &self.drift[found.change]),
+            false => (found.change, &self.changes[found.change]),
+        }
     }
 
     pub fn accepted_drift(&self) -> usize {

@@ -58,6 +58,7 @@ impl Plan {
             outputs: document.output_changes.into_iter().map(output).collect(),
             failed_checks: failed.map(|check| (check.address.to_display.clone(), message(&check))).collect(),
             deferred: deferred.map(|deferred| deferred.resource_change.address).collect(),
+            relevant: document.relevant_attributes.into_iter().map(|it| it.resource).collect(),
             is_incomplete: document.complete == Some(false),
             unknown_keys,
             ..Self::default()

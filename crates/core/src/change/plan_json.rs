@@ -16,6 +16,7 @@ pub struct Document<'a> {
     #[serde(borrow)]
     pub resource_changes: Vec<Resource<'a>>,
     pub resource_drift: Vec<Resource<'a>>,
+    pub relevant_attributes: Vec<Relevant>,
     pub output_changes: BTreeMap<String, Change<'a>>,
     pub variables: BTreeMap<String, Variable<'a>>,
     pub prior_state: PriorState<'a>,
@@ -35,7 +36,6 @@ const UNREAD: &[&str] = &[
     "timestamp",
     "applyable",
     "errored",
-    "relevant_attributes",
     "resource_changes.name",
     "resource_changes.index",
     "resource_changes.change.before_identity",
@@ -103,6 +103,11 @@ pub struct LifecycleTrigger {
 pub struct DeferredChange {
     #[serde(alias = "action_invocation")]
     pub resource_change: Addressed,
+}
+
+#[derive(Deserialize)]
+pub struct Relevant {
+    pub resource: String,
 }
 
 #[derive(Deserialize)]

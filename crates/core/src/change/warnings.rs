@@ -289,9 +289,10 @@ pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warnin
 }
 
 pub fn of_access(plan: &Plan, access: &[AccessChange]) -> Option<Warning> {
-    let mut wider: Vec<_> = access.iter().filter(|it| it.effect != Effect::Narrows).map(|it| it.change).collect();
+    let wider = access.iter().filter(|it| it.effect != Effect::Narrows);
+    let mut wider: Vec<_> = wider.map(|it| &plan.cause_of(it).1.address).collect();
     wider.dedup();
-    let which = text::list(wider.iter().map(|at| &plan.changes[*at].address), 10);
+    let which = text::list(&wider, 10);
     (!wider.is_empty()).then(|| WarningCode::WidensAccess.says(format!("Access widens, or may widen, with {which}.")))
 }
 

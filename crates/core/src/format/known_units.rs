@@ -43,6 +43,8 @@ pub struct KnownUnit {
     /// Of the secrets that its state may hold.
     #[serde(skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub accepted_access: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -144,6 +146,7 @@ impl KnownUnits {
                 (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.is_in_tree());
                 (known.inputs, known.state) = (unit.inputs.clone().filter(|_| is_whole), unit.state.clone());
                 known.reads = reads;
+                known.accepted_access.clone_from(&unit.accepted_access);
                 known.serial = unit.planned_revision().and_then(StateSerial::of);
                 (known.account, known.region) = manifest.place_of(unit);
             }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     change::{
         Evaluated,
+        access::Surroundings,
         warnings::{Warning, WarningCode},
     },
     error::{Error, Result},
@@ -109,6 +110,9 @@ pub struct Unit {
     /// Of the secrets in its state: as the stack's record has them, and once it is planned, as that plan found them.
     #[serde(default)]
     pub fingerprints: Fingerprints,
+    /// Digests of the access that no resource declares, and that a plan with `refresh_only` has accepted.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub accepted_access: BTreeSet<String>,
 }
 
 /// A digest of each thing that a unit's plan follows from, by a name that a reviewer can read.
@@ -247,6 +251,10 @@ impl Unit {
             }
         };
         Ok(Request { role_arn: run.role_of(&self.name)?.cloned(), role_arns: None, ..base }.with(&self.settings))
+    }
+
+    pub fn surroundings<'a>(&'a self, identity: &'a AwsIdentity) -> Surroundings<'a> {
+        Surroundings { account: identity.account(), dynamic_blocks: self.notes.as_ref().map(|it| &it.dynamic_blocks) }
     }
 
     pub fn outputs_used_of(&self, other: &str) -> &UsedOutputs {

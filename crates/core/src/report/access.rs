@@ -33,9 +33,9 @@ impl AccessRow {
     /// `first` is the number of the unit's first change.
     pub fn of_unit(unit: &UnitPlan<'_>, first: usize, redactor: &Redactor) -> Vec<Self> {
         let rows = unit.access.iter().map(|found| Self {
-            number: first + found.change,
+            number: first + unit.plan.cause_of(found).0,
             unit: Clean::identifier(unit.name),
-            address: redactor.address(&unit.plan.changes[found.change].address),
+            address: redactor.address(&unit.plan.cause_of(found).1.address),
             kind: found.kind,
             effect: found.effect,
             rank: found.rank,

@@ -115,6 +115,7 @@ impl Comment<'_> {
             is_refused: self.summary.refusal.is_some(),
             is_drift: matches!(outcome.status, Status::Clean | Status::Drifted),
             has_changes: outcome.has_changes,
+            is_lasting: self.summary.changes.is_empty() && !self.summary.access.is_empty(),
             replaces: self.replaces(),
             access: self.summary.access.iter().map(|entry| entry.effect).min(),
             destroys: outcome.has_destroys.then_some(outcome.destroy),

@@ -40,6 +40,11 @@ impl Diff {
             if old.is_empty() && new.is_empty() && (name.is_empty() || !path.is_empty()) {
                 return;
             }
+            // The AWS provider copies `tags` into `tags_all`.
+            let tag = path.strip_prefix("tags_all.").filter(|_| name.is_empty());
+            if tag.is_some_and(|key| [before, after].map(|side| side.get("tags").get(key)) == [old, new]) {
+                return;
+            }
             let same = old == new && !old.is_empty();
             let rows = if same { &mut diff.unchanged } else { &mut diff.changed };
             if rows.len() >= MOST_ROWS {

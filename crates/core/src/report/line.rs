@@ -25,7 +25,12 @@ pub fn render(report: &Report) -> String {
 
 fn access(report: &Report) -> Option<String> {
     let (first, others) = report.access_by_effect().0.split_first()?;
-    let lead = if first.effect == Effect::Widens { "Widens access" } else { "May widen access" };
+    let lead = match (report.is_drift(), first.effect) {
+        (true, Effect::Widens) => "Newly allowed",
+        (true, _) => "Access may have widened",
+        (false, Effect::Widens) => "Widens access",
+        (false, _) => "May widen access",
+    };
     let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
     let (place, what) = (first.entry().place(report.is_tree), first.what.as_str());
     Some(format!(" {lead}: {}: {}{more}.", text::shorten(&place, 72), text::shorten(what, 120)))
@@ -64,5 +69,9 @@ pub(super) fn counts(report: &Report) -> String {
     if deferred > 0 {
         parts.push(format!("{} deferred", text::count(deferred, "unit")));
     }
-    if parts.is_empty() { "nothing to change".into() } else { parts.join(", ") }
+    match parts.is_empty() {
+        true if report.is_lasting_drift() => "an apply would not undo it".into(),
+        true => "nothing to change".into(),
+        false => parts.join(", "),
+    }
 }

@@ -156,6 +156,9 @@ impl Report {
         let has_changes = units_to_destroy > 0 || is_deferred || plans.iter().any(|unit| unit.plan.has_changes());
         let next_step = match heading.refusal {
             Some(error) => Some(clean(&error.fix)),
+            None if heading.purpose == Purpose::Drift && tally.is_empty() && !access.is_empty() => Some(Clean::from(
+                "To undo this, remove it by hand. To keep it, declare it in the code, or plan with refresh_only and apply that.",
+            )),
             None => next_step(heading.purpose, has_changes, is_deferred).map(Clean::from),
         };
         Self {
@@ -201,6 +204,10 @@ impl Report {
 
     fn is_drift(&self) -> bool {
         self.purpose == Purpose::Drift
+    }
+
+    fn is_lasting_drift(&self) -> bool {
+        self.is_drift() && self.tally.is_empty() && !self.access.is_empty()
     }
 
     fn changes(&self) -> impl Iterator<Item = (&Unit, &Change)> {
@@ -262,6 +269,7 @@ impl Report {
             is_refused: self.refusal.is_some(),
             is_drift: self.is_drift(),
             has_changes: self.has_changes,
+            is_lasting: self.is_lasting_drift(),
             replaces: self.replaces(),
             access: self.access.first().map(|row| row.effect),
             destroys: self.has_destroys().then_some(self.counts.destroy),

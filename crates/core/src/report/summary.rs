@@ -1,6 +1,6 @@
 //! `summary.json`: the result, every change and every warning, for programs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,12 @@ impl Summary {
 
     pub fn failure(&self) -> Option<&Error> {
         self.preview.as_ref()?.failure.as_ref()
+    }
+
+    /// Of a drift check. An apply would not change all of them.
+    pub fn drifted_resources(&self) -> usize {
+        let changed = self.changes.iter().map(|entry| (&entry.unit, &entry.address));
+        BTreeSet::from_iter(changed.chain(self.access.iter().map(|entry| (&entry.unit, &entry.address)))).len()
     }
 
     /// Whether both tell of the same changes, in whatever words.

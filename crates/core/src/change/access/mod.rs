@@ -1,6 +1,7 @@
 //! Who can do what after a plan, and could not before.
 
 mod attachments;
+pub mod declared;
 pub mod document;
 mod identities;
 mod network;
@@ -16,6 +17,7 @@ mod traffic;
 
 use std::collections::BTreeSet;
 
+use declared::Declared;
 use network::GroupRules;
 pub use network::RULE_TYPES;
 pub use policies::DOCUMENTS;
@@ -50,7 +52,7 @@ pub enum Effect {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AccessChange {
-    /// The position of its cause in the plan's changes.
+    /// The position of its cause in the plan's changes or, in a drift check, in its drift.
     pub change: usize,
     pub kind: Kind,
     pub effect: Effect,
@@ -130,7 +132,7 @@ const GRAVE: &[&str] = &["administrator", "any principal", "anyone", "any addres
 
 /// Whether the access of other resources is judged by those of this type.
 pub fn is_context(kind: &str) -> bool {
-    RULE_TYPES.contains(&kind) || routes::LOAD_BALANCERS.contains(&kind)
+    RULE_TYPES.contains(&kind) || routes::LOAD_BALANCERS.contains(&kind) || declared::is_needed(kind)
 }
 
 /// Whether [`of`] finds every way in which a change of this argument widens access.
@@ -144,16 +146,24 @@ pub fn is_compared(kind: &str, argument: &str) -> bool {
 pub fn of(plan: &Plan, surroundings: Surroundings<'_>) -> Vec<AccessChange> {
     let group_rules = GroupRules::of([plan]);
     let changes = plan.changes.iter().enumerate().filter(|(_, change)| change.action.touches_infrastructure());
-    changes.flat_map(|(at, change)| of_change(at, change, plan, &group_rules, surroundings)).collect()
+    changes.flat_map(|(at, change)| compare(at, &Resource::new(change, plan, &group_rules, surroundings))).collect()
 }
 
-fn of_change(
+/// What a change outside Terraform has done.
+pub fn of_drift(
     at: usize,
-    change: &ResourceChange,
+    drift: &ResourceChange,
     plan: &Plan,
-    group_rules: &GroupRules,
+    declared: &Declared<'_>,
     surroundings: Surroundings<'_>,
 ) -> Vec<AccessChange> {
+    let mut resource = Resource::new(drift, plan, &declared.group_rules, surroundings);
+    resource.is_drift = true;
+    compare(at, &resource)
+}
+
+fn compare(at: usize, unread: &Resource<'_>) -> Vec<AccessChange> {
+    let change = unread.change;
     type Compare = fn(&mut Resource<'_>);
     let comparisons: [(Kind, Compare); 11] = [
         (Kind::Iam, policies::compare),
@@ -170,7 +180,7 @@ fn of_change(
     ];
     let mut found = Vec::new();
     for (kind, compare) in comparisons.into_iter().filter(|_| change.kind.starts_with("aws_")) {
-        let mut resource = Resource::new(change, plan, group_rules, surroundings);
+        let mut resource = unread.clone();
         compare(&mut resource);
         for (effect, rank, what) in resource.findings() {
             let effect = if change.is_of_aws_provider() { effect } else { effect.min(Effect::Unknown) };

@@ -69,6 +69,13 @@ impl GroupRules {
         }
     }
 
+    /// Whether they allow all that a block of that group does.
+    pub fn covers(&self, id: &Val, direction: &str, block: &Val) -> bool {
+        let own = Rule::read(direction, shown(id), |name| field(block, name));
+        own.iter().all(|rule| rule.traffic.is_some())
+            && gains(self.of_group(id)[0], &own).is_some_and(|it| it.is_empty())
+    }
+
     fn of_group(&self, id: &Val) -> [&[Rule]; 2] {
         let found = id.text().and_then(|id| self.0.get(id));
         found.map_or([&[], &[]], |[before, after]| [before, after])
@@ -157,7 +164,8 @@ fn compare_lone_rule(resource: &mut Resource<'_>, directions: [&str; 2], owner: 
         let [allows, denies] = [true, false].map(|allows| {
             sides.map(|rules| rules.iter().filter(|rule| rule.allows == allows).cloned().collect::<Vec<_>>())
         });
-        compare_rules(resource, [&allows[0], &allows[1]], resource.group_rules.of_group(owner));
+        let whole = if resource.is_drift { [&[][..]; 2] } else { resource.group_rules.of_group(owner) };
+        compare_rules(resource, [&allows[0], &allows[1]], whole);
         // A later rule may allow whatever this one denies.
         let known = denies.iter().flatten().filter(|rule| rule.traffic.is_some());
         let later: Vec<_> = known.map(|rule| Rule { allows: true, ..rule.clone() }).collect();

@@ -10,10 +10,13 @@ use crate::{
 
 pub const UNKNOWN: &str = "(known after apply)";
 
+#[derive(Clone)]
 pub struct Resource<'a> {
     pub change: &'a ResourceChange,
     pub plan: &'a Plan,
     pub group_rules: &'a GroupRules,
+    /// The change has happened, so the state shows its end.
+    pub is_drift: bool,
     surroundings: Surroundings<'a>,
     /// The first sensitive argument that was read.
     sensitive: Option<&'a str>,
@@ -27,7 +30,7 @@ impl<'a> Resource<'a> {
         group_rules: &'a GroupRules,
         surroundings: Surroundings<'a>,
     ) -> Self {
-        Self { change, plan, group_rules, surroundings, sensitive: None, findings: Vec::new() }
+        Self { change, plan, group_rules, is_drift: false, surroundings, sensitive: None, findings: Vec::new() }
     }
 
     pub fn kind(&self) -> &'a str {

@@ -1,0 +1,46 @@
+//! Leaving in a run's plans only what was really changed outside Terraform.
+
+use tfrelay_core::format::manifest::Manifest;
+
+use super::Purpose;
+use crate::{
+    change::{
+        Plan,
+        access::{AccessChange, declared::Declared},
+        outside::Refresh,
+    },
+    error::Result,
+    request::items,
+};
+
+/// Returns, for each unit of a drift check, what its drift has done to access.
+pub fn keep_real_changes(
+    manifest: &mut Manifest,
+    plans: &mut [Plan],
+    purpose: Purpose,
+) -> Result<Vec<Vec<AccessChange>>> {
+    let ignore = items(&manifest.request.ignore).to_vec();
+    for plan in plans.iter_mut().filter(|_| purpose == Purpose::Drift) {
+        plan.is_check = true;
+        plan.keep_drifted_changes(&ignore);
+    }
+    let declared = Declared::of(plans);
+    let mut found = Vec::new();
+    for (at, plan) in plans.iter().enumerate() {
+        let unit = &manifest.units[at];
+        let identity = manifest.identity_of(&unit.name)?;
+        let refresh = Refresh::new(plan, &declared, unit.surroundings(&identity));
+        if plan.is_check {
+            let outside = refresh.outside_changes(Some(&unit.accepted_access));
+            found.push(plan.drift_among(outside, &ignore, |at, drift| refresh.access_of(at, drift)));
+        } else if plan.only_refreshes {
+            found.push((plan.drift.clone(), Vec::new()));
+            manifest.units[at].accepted_access = refresh.undeclared_access();
+        } else {
+            found.push((refresh.outside_changes(None), Vec::new()));
+        }
+    }
+    let (drifts, access): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+    plans.iter_mut().zip(drifts).for_each(|(plan, drift)| plan.drift = drift);
+    Ok(access)
+}
