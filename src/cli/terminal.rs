@@ -123,7 +123,9 @@ fn apply_command(Summary { outcome, target, .. }: &Summary) -> String {
 }
 
 pub fn run(run: &Run) -> String {
-    let counts = run.counts.map(|it| format!("{} added, {} changed, {} destroyed", it.add, it.change, it.destroy));
+    let others = run.state_only.unwrap_or_default().as_done();
+    let counts =
+        run.counts.map(|it| format!("{} added, {} changed, {} destroyed{others}", it.add, it.change, it.destroy));
     let facts = [
         ("Changes", counts.as_ref()),
         ("Commit", run.commit.as_ref()),

@@ -11,6 +11,18 @@ use crate::{
 const STACK: &str = "shop-production";
 
 #[test]
+fn a_run_that_only_moves_is_counted() {
+    let world = World::new();
+    let (sandbox, request) = (world.sandbox(&[]), json!({"stack": "s"}));
+    world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"a\" {}"), request.clone());
+    let moved = "resource \"terraform_data\" \"b\" {}\nmoved {\n from = terraform_data.a\n to = terraform_data.b\n}";
+    world.deploy(&sandbox, &world.root(moved), request);
+    let history = sandbox.invoke(&json!({"command": "history", "stack": "s"})).ok();
+    assert_eq!(history["runs"][0]["state_only"]["moved"], 1);
+    assert_has(world.aws.read(&format!("{}/reports/stacks/s/history.html", world.store)), &["0 destroyed, 1 moved"]);
+}
+
+#[test]
 fn the_index_leads_to_a_failed_apply_its_history_and_a_failed_check() {
     let world = World::new();
     let cli = |args: &[&str]| world.cli("project", &[args, &["--json"]].concat());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{outputs::PublicOutputs, report::history::Run};
+use crate::{change::StateCounts, outputs::PublicOutputs, report::history::Run};
 
 /// Stands for a value that a result lacks: a pipeline variable may not be empty.
 pub const NONE: &str = "none";
@@ -42,6 +42,8 @@ pub struct Outcome {
     pub add: usize,
     pub change: usize,
     pub destroy: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_only: Option<StateCounts>,
     pub summary: String,
     pub report_url: String,
 }
@@ -98,6 +100,7 @@ impl Outcome {
             add: 0,
             change: 0,
             destroy: 0,
+            state_only: None,
             summary: one_line(summary),
             report_url: NONE.into(),
         }
@@ -113,7 +116,9 @@ impl Outcome {
     }
 
     pub fn variables(&self) -> BTreeMap<String, String> {
-        let fields = serde_json::json!(self).as_object().cloned().unwrap_or_default();
+        // A pipeline's variables are the same ones at every run.
+        let fields =
+            serde_json::json!(Self { state_only: None, ..self.clone() }).as_object().cloned().unwrap_or_default();
         let as_text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         fields.into_iter().map(|(name, value)| (name, as_text(value))).collect()
     }

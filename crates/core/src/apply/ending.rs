@@ -10,7 +10,7 @@ use super::{
     partial::{NAMED, PartialApply, list_steps},
 };
 use crate::{
-    change::{Action, Counts, ResourceChange},
+    change::{Action, Counts, StateCounts},
     error::{Code, Error, Result},
     format::journal::{Journal, Phase, Step, UnitState},
     outcome::{Answer, Outcome, Status},
@@ -127,21 +127,17 @@ fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Out
     } else {
         Counts { add: planned.add, change: planned.change, destroy: planned.destroy }
     };
-    let planned_as = |test: fn(&ResourceChange) -> bool| {
-        approved.plans.iter().flat_map(|plan| &plan.changes).filter(|change| test(change)).count()
-    };
+    let state_only = StateCounts::of(&approved.plans);
     let steps = journal.units.values().flat_map(|log| log.finished());
     let others = [
-        (planned_as(|change| change.imported), "imported"),
-        (planned_as(|change| change.previous_address.is_some()), "moved"),
-        (planned_as(|change| change.action == Action::Forget || change.forgets_old_object), "forgotten"),
         (approved.plans.iter().map(|plan| plan.accepted_drift()).sum(), "accepted into the state"),
         (steps.filter(|step| step.action == Action::Invoke).count(), "invoked"),
     ];
     let others: String =
         others.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}")).collect();
+    let others = state_only.unwrap_or_default().as_done() + &others;
     let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed{others}.{}", warned(journal));
-    Outcome { add, change, destroy, has_destroys: destroy > 0, ..planned.with(Status::Applied, &line) }
+    Outcome { add, change, destroy, state_only, has_destroys: destroy > 0, ..planned.with(Status::Applied, &line) }
 }
 
 /// The end of the one line. A unit's last warning is tfrelay's own, if there is such a one.

@@ -220,6 +220,41 @@ pub struct Counts {
     pub destroy: usize,
 }
 
+/// Changes of the state alone, which Terraform counts apart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateCounts {
+    pub imported: usize,
+    pub moved: usize,
+    pub forgotten: usize,
+}
+
+impl StateCounts {
+    /// `None` if there are none.
+    pub fn of<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Option<Self> {
+        let mut counts = Self::default();
+        for change in plans.into_iter().flat_map(|plan| &plan.changes) {
+            counts.imported += usize::from(change.imported);
+            counts.moved += usize::from(change.previous_address.is_some());
+            counts.forgotten += usize::from(change.action == Action::Forget || change.forgets_old_object);
+        }
+        Some(counts).filter(|counts| *counts != Self::default())
+    }
+
+    /// What follows the other counts, once it has happened.
+    pub fn as_done(&self) -> String {
+        self.in_words(["imported", "moved", "forgotten"])
+    }
+
+    pub fn as_planned(&self) -> String {
+        self.in_words(["to import", "to move", "to forget"])
+    }
+
+    fn in_words(&self, words: [&str; 3]) -> String {
+        let counts = [self.imported, self.moved, self.forgotten].into_iter().zip(words);
+        counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}")).collect()
+    }
+}
+
 impl Counts {
     /// As Terraform counts: a replace both adds and destroys.
     pub fn of(actions: impl IntoIterator<Item = Action>) -> Self {

@@ -130,7 +130,8 @@ impl Comment<'_> {
         let (outcome, replaces) = (&self.summary.outcome, self.replaces());
         let [add, destroy] = [outcome.add, outcome.destroy].map(|count| count.saturating_sub(replaces));
         let replace = if replaces > 0 { format!(", {replaces} to replace") } else { String::new() };
-        let counts = format!(" {add} to add, {} to change{replace}, {destroy} to destroy.", outcome.change);
+        let others = outcome.state_only.unwrap_or_default().as_planned();
+        let counts = format!(" {add} to add, {} to change{replace}, {destroy} to destroy{others}.", outcome.change);
         if outcome.has_changes { counts } else { String::new() }
     }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    change::Counts,
+    change::{Counts, StateCounts},
     error::{Error, Result},
     format::journal::{Journal, Phase},
     outcome::Status,
@@ -34,6 +34,8 @@ pub struct Run {
     pub commit: Option<String>,
     /// What was done, which after a failure is less than was planned.
     pub counts: Option<Counts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_only: Option<StateCounts>,
     pub report_url: Option<String>,
     pub outcome_url: Option<String>,
     pub release_command: Option<String>,
@@ -56,8 +58,9 @@ impl Run {
             }
             _ => Counts::of(journal.units.values().flat_map(|log| log.finished()).map(|step| step.action)),
         };
+        let state_only = if let Phase::Succeeded(outcome) = &journal.phase { outcome.state_only } else { None };
         let (run_id, status) = (journal.run_id.clone(), journal.phase.ending()?.to_owned());
-        Some(Self { run_id, status, finished: journal.updated, counts: Some(counts), ..Self::default() })
+        Some(Self { run_id, status, finished: journal.updated, counts: Some(counts), state_only, ..Self::default() })
     }
 }
 

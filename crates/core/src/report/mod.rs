@@ -33,7 +33,7 @@ use verdict::Verdict;
 
 use crate::{
     change::{
-        Action, Counts, Plan,
+        Action, Counts, Plan, StateCounts,
         access::{AccessChange, Effect},
         graph::Dependencies,
         risk::Risk,
@@ -98,6 +98,7 @@ pub struct Report {
     /// Those that a preview knows only by name.
     units_to_destroy: usize,
     counts: Counts,
+    state_only: Option<StateCounts>,
     accepted_drift: usize,
     tally: BTreeMap<Action, usize>,
     warnings: Vec<(WarningCode, Clean)>,
@@ -172,6 +173,7 @@ impl Report {
             has_changes,
             units_to_destroy,
             counts: Counts::of(actions()),
+            state_only: StateCounts::of(plans.iter().map(|unit| unit.plan)),
             accepted_drift: plans.iter().map(|unit| unit.plan.accepted_drift()).sum(),
             tally,
             warnings,

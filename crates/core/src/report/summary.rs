@@ -134,6 +134,7 @@ impl Summary {
                 add: counts.add,
                 change: counts.change,
                 destroy: counts.destroy,
+                state_only: report.state_only,
                 summary: line::render(report),
                 ..base
             },
