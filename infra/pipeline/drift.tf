@@ -41,9 +41,9 @@ resource "aws_cloudwatch_metric_alarm" "drift" {
   for_each = local.alarms
 
   alarm_name          = "${var.name}-drift-${each.key}"
-  alarm_description   = "The drift check of ${each.value.stack} ${each.value.failing ? "is failing" : "has stopped running"}."
+  alarm_description   = "The drift check of ${each.value.stack} ${each.value.failing ? "is failing" : "has given no verdict for three periods"}."
   namespace           = "tfrelay"
-  metric_name         = each.value.failing ? "Failures" : "Runs"
+  metric_name         = each.value.failing ? "Failures" : "Verdicts"
   dimensions          = { Command = "drift", Stack = each.value.stack }
   statistic           = "Sum"
   period              = local.drift.every_hours * 3600

@@ -20,6 +20,10 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         ("Failures", "Count", usize::from(result.is_err())),
         ("Duration", "Milliseconds", took.as_millis() as usize),
     ];
+    if command == Command::Drift {
+        let has_verdict = |answer: &Answer| matches!(answer.outcome.status, Status::Clean | Status::Drifted);
+        values.push(("Verdicts", "Count", usize::from(result.as_ref().is_ok_and(has_verdict))));
+    }
     match result.as_ref().map(|answer| &answer.outcome) {
         Ok(outcome) if outcome.status == Status::Clean => values.push(("DriftedResources", "Count", 0)),
         Ok(outcome) if outcome.status == Status::Drifted => {

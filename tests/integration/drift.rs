@@ -126,11 +126,17 @@ fn drift_in_aws_is_announced_once_and_so_is_its_end() {
 
     let metrics: Value = serde_json::from_str(sandbox.log().lines().last().unwrap()).unwrap();
     assert_eq!(
-        json!([metrics["Command"], metrics["Stack"], metrics["DriftedResources"], metrics["Failures"]]),
-        json!(["drift", "shop", 1, 0])
+        json!([
+            metrics["Command"],
+            metrics["Stack"],
+            metrics["DriftedResources"],
+            metrics["Failures"],
+            metrics["Verdicts"]
+        ]),
+        json!(["drift", "shop", 1, 0, 1])
     );
     let declared = metrics["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
-    assert!(declared.len() == 4 && declared.iter().all(|metric| metrics[text(&metric["Name"])].is_number()));
+    assert!(declared.len() == 5 && declared.iter().all(|metric| metrics[text(&metric["Name"])].is_number()));
 }
 
 #[test]
@@ -229,6 +235,7 @@ fn stacks_that_are_unknown_partial_or_destroyed_say_so() {
     let (sandbox, files) =
         (world.sandbox(&[]), world.root("resource \"terraform_data\" \"a\" {}\nresource \"terraform_data\" \"b\" {}"));
     assert_eq!(sandbox.invoke(&check("s")).ok()["status"], "skipped");
+    assert_has(sandbox.log(), &[r#""Verdicts":0"#]);
     assert_has(
         sandbox.invoke(&json!({"command": "status", "stack": "s"})).failure("never_applied"),
         &["Apply it first"],

@@ -96,7 +96,7 @@ run "codecommit_with_the_custom_action_and_drift" {
   }
 
   assert {
-    condition     = !contains(values(aws_cloudwatch_metric_alarm.drift)[*].treat_missing_data, "breaching") && length(aws_cloudwatch_metric_alarm.drift["stg-stopped"].insufficient_data_actions) == 1
+    condition     = !contains(values(aws_cloudwatch_metric_alarm.drift)[*].treat_missing_data, "breaching") && length(aws_cloudwatch_metric_alarm.drift["stg-stopped"].insufficient_data_actions) == 1 && aws_cloudwatch_metric_alarm.drift["stg-stopped"].metric_name == "Verdicts"
     error_message = "An alarm would go off before the first check, or none when the checks stop."
   }
 }
