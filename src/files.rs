@@ -77,6 +77,12 @@ pub fn private_dir(path: &Path) -> Result<()> {
     Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(0o700))?)
 }
 
+/// A state, its backup or its lock. `s3.tfstate.tf` is code.
+pub fn is_state(name: &str) -> bool {
+    let is_backup = name.contains(".tfstate.") && name.ends_with(".backup");
+    is_backup || [".tfstate", ".tfstate.d", ".tfstate.lock.info"].iter().any(|ending| name.ends_with(ending))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,7 +10,13 @@ use crate::{
     request::SecretRef,
 };
 
-pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<String> {
+pub struct Secret {
+    pub value: String,
+    /// It changes with the value, and tells nothing of it.
+    pub version: String,
+}
+
+pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<Secret> {
     let missing = |why: &str| -> Error {
         Code::MissingSecret.error(
             format!("secrets.{name} refers to {reference}, which {why}"),
@@ -22,7 +28,13 @@ pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<String> {
             let call =
                 aws_sdk_ssm::Client::new(aws.config().await).get_parameter().name(parameter).with_decryption(true);
             match call.send().boxed().await {
-                Ok(answer) => answer.parameter.and_then(|found| found.value).ok_or_else(|| missing("has no value")),
+                Ok(answer) => {
+                    let found = answer.parameter.ok_or_else(|| missing("has no value"))?;
+                    // A parameter that is made again starts at version 1.
+                    let time = found.last_modified_date.map(|time| time.as_nanos()).unwrap_or_default();
+                    let version = format!("{} {time}", found.version);
+                    Ok(Secret { value: found.value.ok_or_else(|| missing("has no value"))?, version })
+                }
                 Err(error) if matches!(error.code(), Some("ParameterNotFound" | "ParameterVersionNotFound")) => {
                     Err(missing("does not exist"))
                 }
@@ -31,18 +43,20 @@ pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<String> {
         }
         SecretRef::Secret { id, key } => {
             let call = aws_sdk_secretsmanager::Client::new(aws.config().await).get_secret_value().secret_id(id);
-            let whole = match call.send().boxed().await {
-                Ok(answer) => answer.secret_string.ok_or_else(|| missing("is binary, not text"))?,
+            let answer = match call.send().boxed().await {
+                Ok(answer) => answer,
                 Err(error) if error.code() == Some("ResourceNotFoundException") => {
                     return Err(missing("does not exist"));
                 }
                 Err(error) => return Err(aws.failure("secretsmanager:GetSecretValue", id, &error).await),
             };
-            let Some(key) = key else { return Ok(whole) };
+            let whole = answer.secret_string.ok_or_else(|| missing("is binary, not text"))?;
+            let version = answer.version_id.unwrap_or_default();
+            let Some(key) = key else { return Ok(Secret { value: whole, version }) };
             let document: Value =
                 serde_json::from_str(&whole).map_err(|_| missing("is not JSON and so has no keys"))?;
             let value = document.get(key).ok_or_else(|| missing("has no such key"))?;
-            Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            Ok(Secret { value: value.as_str().map_or_else(|| value.to_string(), str::to_owned), version })
         }
     }
 }

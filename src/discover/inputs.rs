@@ -6,21 +6,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tfrelay_core::format::manifest::{Inputs, Tool, Unit};
+use tfrelay_core::format::manifest::{Inputs, MIRROR_INPUT, Tool, Unit, provider_input};
 
-use super::{Found, RootFacts, dir_of, is_working_file, name_of};
+use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, terragrunt_reads::TerragruntReads};
 use crate::{
+    aws::{self, Aws},
     change::warnings::WarningCode,
     digest,
     error::Result,
     files,
-    request::{Only, Request, StackFile, entries, globs, items, relative_path},
+    provider::lock_file::LockFile,
+    request::{Request, StackFile, entries, globs, items, relative_path},
     task::on_all_cores,
-    terraform::{Context, backend_config_file, environment, terragrunt, variables::var_file},
+    terraform::{Context, backend_config_file, environment, variables::var_file},
     text,
 };
+
+const SECRETS_AT_ONCE: usize = 8;
 
 /// Digests of files and folders, each worked out once.
 struct Digests<'a> {
@@ -32,48 +37,58 @@ struct Digests<'a> {
 
 struct Sources<'a> {
     cx: &'a Context,
-    /// With everything below a folder, without the units below it, and without only Terragrunt's.
+    source: Source,
+    /// With everything below a folder, and without the units below it.
     whole: Digests<'a>,
     own: Digests<'a>,
-    around_terragrunt: Digests<'a>,
-    /// By unit.
-    read_by_terragrunt: BTreeMap<String, Vec<String>>,
+}
+
+/// What is known of one unit from the source alone.
+struct OfSource {
+    inputs: Inputs,
+    engine_constraints: Vec<String>,
+    doubt: Option<String>,
 }
 
 /// Gives each unit that has none its inputs, or if some are not known, that as its reason to be planned.
-pub async fn add_inputs(cx: &Context, found: &mut Found) -> Result<()> {
-    let dirs_of = |is_wanted: fn(&&Unit) -> bool| {
-        found.units.iter().filter(is_wanted).map(|it| dir_of(&cx.tree, &it.name)).collect()
-    };
+/// `aws` is the identity that fetches secrets.
+pub async fn add_inputs(cx: &Context, aws: &Aws, found: &mut Found) -> Result<()> {
     let digests = |apart| Digests { tree: &cx.tree, apart, known: Mutex::default() };
-    let asks_terragrunt =
-        cx.request.only == Some(Only::Changed) && found.units.iter().any(|unit| unit.tool == Tool::Terragrunt);
     let sources = Sources {
         cx,
+        source: Source::new(cx.tree.clone(), cx.state_home.clone()),
         whole: digests(BTreeSet::new()),
-        own: digests(dirs_of(|_| true)),
-        around_terragrunt: digests(dirs_of(|unit| unit.tool == Tool::Terragrunt)),
-        read_by_terragrunt: if asks_terragrunt { terragrunt::files_read(cx).await? } else { BTreeMap::new() },
+        own: digests(found.units.iter().map(|unit| dir_of(&cx.tree, &unit.name)).collect()),
     };
-    let of_units = on_all_cores(&found.units, |unit| sources.inputs(unit, found.roots.get(&unit.name)))?;
+    let of_units = on_all_cores(&found.units, |unit| sources.of_unit(unit, found.roots.get(&unit.name)))?;
+    let versions = secret_versions(cx, aws, &found.units).await?;
+    let mirror = cx.settings.provider_mirror.as_deref().map(mirror_digest);
 
     let (mut engines, mut unmatched) = (BTreeMap::new(), BTreeSet::new());
-    for (unit, inputs) in found.units.iter_mut().zip(of_units).filter(|(unit, _)| unit.inputs.is_none()) {
-        let (mut inputs, facts) = (inputs.map_err(|error| unit.named_in(error))?, found.roots.get(&unit.name));
+    for (unit, of_source) in found.units.iter_mut().zip(of_units).filter(|(unit, _)| unit.inputs.is_none()) {
+        let OfSource { mut inputs, engine_constraints, mut doubt } = of_source.map_err(|error| unit.named_in(error))?;
         unmatched.extend(
             items(&unit.settings.watch).iter().filter(|glob| !inputs.contains_key(&format!("watch {glob}"))).cloned(),
         );
         let kind = unit.settings.engine.unwrap_or(cx.request.engine());
-        let wanted = facts.map(|it| it.module.engine_constraints(&dir_of(&cx.tree, &unit.name), &cx.tree, kind));
-        let key = (kind.program(), wanted.unwrap_or_default());
+        let key = (kind.program(), engine_constraints);
         if !engines.contains_key(&key) {
             // If there is none, the unit is planned, and that says so.
             let version = cx.tools.engine(kind, &key.1).await.map(|engine| engine.version.to_string());
             engines.insert(key.clone(), format!("{} {}", key.0, version.unwrap_or_default()));
         }
         inputs.insert("the engine".into(), engines[&key].clone());
-        match facts.and_then(|facts| facts.named_paths.doubt.as_ref()).filter(|_| unit.settings.watch.is_none()) {
-            Some(doubt) => unit.reason = Some(format!("{doubt}, and it has no watch")),
+        inputs.extend(mirror.clone().map(|digest| (MIRROR_INPUT.to_owned(), digest)));
+        let request = unit.request(&cx.request)?;
+        for (name, reference) in entries(&request.secrets).filter(|(name, _)| counts(found.roots.get(&unit.name), name))
+        {
+            match &versions[&(name.clone(), reference.clone())] {
+                Some(version) => _ = inputs.insert(format!("the secret {name}"), digest::short(version)),
+                None => doubt = Some(format!("the version of the secret {name} cannot be told")),
+            }
+        }
+        match doubt {
+            Some(doubt) => unit.reason = Some(doubt),
             None => unit.inputs = Some(inputs),
         }
     }
@@ -84,33 +99,92 @@ pub async fn add_inputs(cx: &Context, found: &mut Found) -> Result<()> {
     Ok(())
 }
 
+/// By a secret's name and its reference. If one cannot be read, the unit's plan says why.
+async fn secret_versions(
+    cx: &Context,
+    aws: &Aws,
+    units: &[Unit],
+) -> Result<BTreeMap<(String, String), Option<String>>> {
+    let mut wanted = BTreeSet::new();
+    for unit in units {
+        wanted.extend(unit.request(&cx.request)?.secrets.into_iter().flatten());
+    }
+    let fetch = async |(name, reference): (String, String)| {
+        let secret = aws::secrets::fetch(aws, &name, &reference).await.ok();
+        // The run has fetched its own secrets already, and one may have been rotated since.
+        let is_of_run = entries(&cx.request.secrets).any(|own| own == (&name, &reference));
+        let secret = secret.filter(|it| !is_of_run || environment::get(&cx.env, &name) == Some(&it.value));
+        ((name, reference), secret.map(|secret| secret.version))
+    };
+    Ok(stream::iter(wanted).map(fetch).buffer_unordered(SECRETS_AT_ONCE).collect().await)
+}
+
+/// The names down to `HOST/NAMESPACE/TYPE/VERSION` tell which versions it has.
+fn mirror_digest(mirror: &Path) -> String {
+    let entries = files::walk(mirror).follow_links(true).max_depth(Some(4)).build().flatten();
+    let names: BTreeSet<_> = entries.map(|entry| name_of(mirror, entry.path())).collect();
+    digest::short(json!(names).to_string())
+}
+
+/// A variable counts only for the plain roots that declare it.
+fn counts(root: Option<&RootFacts>, env_name: &str) -> bool {
+    env_name.strip_prefix("TF_VAR_").is_none_or(|name| root.is_none_or(|root| !root.module.lacks_variable(name)))
+}
+
 impl Sources<'_> {
-    fn inputs(&self, unit: &Unit, facts: Option<&RootFacts>) -> Result<Inputs> {
+    fn of_unit(&self, unit: &Unit, root: Option<&RootFacts>) -> Result<OfSource> {
         let (tree, request) = (&self.cx.tree, unit.request(&self.cx.request)?);
+        let dir = dir_of(tree, &unit.name);
+        let env = |name: &str| {
+            let is_secret = entries(&request.secrets).any(|(secret, _)| secret == name);
+            let own = request.env.as_ref().and_then(|env| env.get(name)).map(String::as_str);
+            (!is_secret).then(|| own.or(environment::get(&self.cx.env, name)).unwrap_or_default().to_owned())
+        };
+        let wrapped = (unit.tool == Tool::Terragrunt).then(|| TerragruntReads::of(&self.source, &request, &dir, &env));
+        let wrapped = wrapped.transpose()?;
+        let no_facts = RootFacts::default();
+        let facts = wrapped.as_ref().map(|it| &it.facts).or(root).unwrap_or(&no_facts);
+        let module_dir = wrapped.as_ref().map_or(&dir, |it| &it.module_dir);
+
+        let mut inputs = self.files(unit, &request, facts)?;
+        // If it cannot be read, the unit's plan says so.
+        let locks = [module_dir, &dir].map(|dir| LockFile::read(dir).unwrap_or_default().pins);
+        let lock = locks.into_iter().rfind(|pins| !pins.is_empty()).unwrap_or_default();
+        inputs.extend(lock.into_iter().map(|(address, pin)| (provider_input(&address), pin.version)));
+        let asked: Vec<_> = wrapped.iter().flat_map(|it| &it.variables).map(|name| env(name)).collect();
+        inputs.insert("its settings".into(), self.settings(unit, &request, root, &asked));
+
+        let unknown_file = facts.named_paths.unknown_file.as_ref().filter(|_| unit.settings.watch.is_none());
+        Ok(OfSource {
+            inputs,
+            engine_constraints: facts.module.engine_constraints(&dir, tree, request.engine()),
+            doubt: facts.named_paths.doubt.clone().or(unknown_file.map(|why| format!("{why}, and it has no watch"))),
+        })
+    }
+
+    fn files(&self, unit: &Unit, request: &Request, facts: &RootFacts) -> Result<Inputs> {
+        let tree = &self.cx.tree;
         let (dir, mut inputs) = (dir_of(tree, &unit.name), Inputs::new());
-        let folders: BTreeSet<_> = facts.into_iter().flat_map(|facts| &facts.module_dirs).chain([&dir]).collect();
+        let folders: BTreeSet<_> = facts.module_dirs.iter().chain([&dir]).collect();
         for folder in &folders {
             inputs.insert(name_of(tree, folder), self.own.of(folder, &mut Vec::new())?);
         }
-        let var_files = items(&request.var_files).iter().map(|file| var_file(tree, &request, file));
+        let var_files = items(&request.var_files).iter().map(|file| var_file(tree, request, file));
         let backend_files =
-            items(&request.backend_config_files).iter().map(|file| backend_config_file(tree, &request, file));
+            items(&request.backend_config_files).iter().map(|file| backend_config_file(tree, request, file));
         let mut paths = var_files.chain(backend_files).collect::<Result<Vec<_>>>()?;
-        paths.extend(facts.into_iter().flat_map(|facts| facts.named_paths.paths.iter().cloned()));
-        let in_units = self.read_by_terragrunt.get(&unit.name).into_iter().flatten().map(|file| tree.join(file));
-        paths
-            .extend(in_units.filter(|file| file.ancestors().any(|above| self.around_terragrunt.apart.contains(above))));
-        // It counts with its folder already, unless a unit lies between.
+        paths.extend(facts.named_paths.paths.iter().cloned());
+        // A file counts with its folder already, unless a unit lies between.
         let is_covered = |path: &PathBuf| {
-            path.ancestors()
-                .find(|above| folders.contains(&above.to_path_buf()) || self.own.apart.contains(*above))
-                .is_some_and(|above| folders.contains(&above.to_path_buf()))
+            let has_units = path.is_dir() && self.own.apart.iter().any(|unit| unit.starts_with(path) && unit != path);
+            let is_left_out = is_working_file(path) || path.ends_with(StackFile::NAME);
+            let nearest = path
+                .ancestors()
+                .find(|above| folders.contains(&above.to_path_buf()) || self.own.apart.contains(*above));
+            !has_units && !is_left_out && nearest.is_some_and(|above| folders.contains(&above.to_path_buf()))
         };
         for path in paths.iter().filter(|path| !is_covered(path)) {
             inputs.insert(name_of(tree, path), self.whole.of(path, &mut Vec::new())?);
-        }
-        if unit.tool == Tool::Terragrunt {
-            inputs.insert("the files outside the units".into(), self.around_terragrunt.of(tree, &mut Vec::new())?);
         }
         for glob in items(&unit.settings.watch) {
             let watched = self.watched(&unit.name, glob)?;
@@ -118,7 +192,6 @@ impl Sources<'_> {
                 (!watched.is_empty()).then(|| (format!("watch {glob}"), digest::short(json!(watched).to_string()))),
             );
         }
-        inputs.insert("its settings".into(), self.settings(unit, &request, facts));
         Ok(inputs)
     }
 
@@ -139,20 +212,21 @@ impl Sources<'_> {
         Ok(found)
     }
 
-    /// A variable counts only for the units that declare it.
-    fn settings(&self, unit: &Unit, request: &Request, facts: Option<&RootFacts>) -> String {
-        let is_declared = |name: &str| facts.is_none_or(|facts| facts.module.variables.contains_key(name));
-        let counts = |name: &str| name.strip_prefix("TF_VAR_").is_none_or(is_declared);
-        let vars: Vec<_> = entries(&request.vars).filter(|(name, _)| is_declared(name)).collect();
+    /// `asked` are the values of the environment variables that Terragrunt asks for. A secret counts by its version.
+    fn settings(&self, unit: &Unit, request: &Request, root: Option<&RootFacts>, asked: &[Option<String>]) -> String {
+        let vars: Vec<_> = entries(&request.vars).filter(|(name, _)| counts(root, &format!("TF_VAR_{name}"))).collect();
         let env: Vec<_> =
-            entries(&request.env).chain(entries(&request.secrets)).filter(|(name, _)| counts(name)).collect();
+            entries(&request.env).chain(entries(&request.secrets)).filter(|(name, _)| counts(root, name)).collect();
+        let is_secret = |name: &str| entries(&request.secrets).any(|(secret, _)| secret == name);
+        let is_input = |name: &str| name.starts_with("TF_VAR_") || name == "TG_FEATURE";
         let inherited = self.cx.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        let inherited: Vec<_> = inherited.filter(|(name, _)| name.starts_with("TF_VAR_") && counts(name)).collect();
+        let inherited: Vec<_> =
+            inherited.filter(|(name, _)| is_input(name) && !is_secret(name) && counts(root, name)).collect();
         let account = request.role_arn.as_ref().and_then(|role| role.split(':').nth(4));
         let place =
             json!([account, environment::get(&self.cx.env, "AWS_REGION"), request.workspace, request.backend_config]);
         let files = json!([request.var_files, request.backend_config_files]);
-        digest::short(json!([vars, env, inherited, place, files, unit.settings.depends_on]).to_string())
+        digest::short(json!([vars, env, inherited, asked, place, files, unit.settings.depends_on]).to_string())
     }
 }
 

@@ -10,6 +10,8 @@ mod root;
 mod scope;
 mod settings;
 mod source;
+mod terragrunt_functions;
+mod terragrunt_reads;
 mod undeclared_vars;
 mod unknowns;
 
@@ -20,7 +22,7 @@ use std::{
 
 pub use dependencies::{owners, sort};
 pub use inputs::add_inputs;
-pub use picked::below_dir;
+pub use picked::{below_dir, is_picked};
 pub use root::RootFacts;
 use settings::settings_of;
 use source::Source;
@@ -32,7 +34,7 @@ use crate::{
     change::warnings::Warning,
     error::{Code, Error, Result},
     files,
-    request::{Only, Request, UnitTables},
+    request::{Only, Request, UnitTables, relative_path},
     task::blocking,
     terraform::{self, Context, config::Module, terragrunt},
     text,
@@ -175,10 +177,16 @@ fn name_of(tree: &Path, path: &Path) -> String {
     if name.is_empty() { ".".into() } else { name.into_owned() }
 }
 
+/// The same for a path as Terraform was given it in `dir`. One that leads out of the source stays as it is.
+pub fn name_from(tree: &Path, dir: &Path, path: &str) -> String {
+    let inside = dir.join(path).strip_prefix(tree).ok().and_then(|inside| relative_path(".", inside.to_str()?));
+    inside.unwrap_or_else(|| format!("/{}", path.trim_start_matches('/')))
+}
+
 /// What tools leave in a folder, and nobody commits.
 fn is_working_file(path: &Path) -> bool {
     let name = files::name(path);
-    [".git", ".terraform", ".terragrunt-cache"].contains(&&*name) || name.contains(".tfstate")
+    [".git", ".terraform", ".terragrunt-cache"].contains(&&*name) || files::is_state(&name)
 }
 
 /// Terragrunt, if any unit may need it. Fails if there is nothing to plan in `dir`.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use hcl::{
     Value,
     edit::{
-        expr::Expression,
+        expr::{Expression, FuncCall},
         template::{Element, Template},
         visit::{Visit, visit_expr},
     },
@@ -15,15 +15,21 @@ use super::{
     functions,
     scope::{Instance, RootScope, Scope},
 };
-use crate::{files, terraform::syntax, text};
+use crate::{
+    files,
+    terraform::{declarations::may_read_file, syntax},
+    text,
+};
 
 /// In the place of what is not known, since a glob's wildcard means the same here.
-const UNKNOWN: char = '*';
+pub const UNKNOWN: char = '*';
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct NamedPaths {
     pub paths: BTreeSet<PathBuf>,
-    /// Why there may be more.
+    /// Why the unit may read other files of the source. A `watch` answers it.
+    pub unknown_file: Option<String>,
+    /// Why it may read anything at all.
     pub doubt: Option<String>,
 }
 
@@ -33,11 +39,22 @@ impl NamedPaths {
             self.doubt = Some(format!("tfrelay cannot parse {}", files::name(file)));
         }
         for code in &scope.module.declarations.path_uses {
-            match syntax::expression(code) {
-                Some(expression) => Finder { scope, found: self }.visit_expr(&expression),
-                None => self.doubt = Some(format!("tfrelay cannot parse {}", text::shorten(code, 80))),
+            if let Some(expression) = self.parsed(code) {
+                self.add_expression(scope, &expression, Words::Count);
             }
         }
+    }
+
+    pub fn parsed(&mut self, code: &str) -> Option<Expression> {
+        let expression = syntax::expression(code);
+        if expression.is_none() {
+            self.doubt = Some(format!("tfrelay cannot parse {}", text::shorten(code, 80)));
+        }
+        expression
+    }
+
+    pub fn add_expression(&mut self, scope: &Scope<'_>, expression: &Expression, words: Words) {
+        Finder { scope, found: self, words }.visit_expr(expression);
     }
 
     /// A variable may bring a path to a resource or to a module from a registry.
@@ -53,70 +70,128 @@ impl NamedPaths {
         }
     }
 
+    /// A path that is certainly read, by `reader`. Returns where it may lead.
+    pub fn add_read(&mut self, root: &RootScope<'_>, path: &str, reader: &str) -> Vec<PathBuf> {
+        let reader = text::shorten(reader.trim(), 80);
+        let Some(known) = known_part(path) else {
+            self.unknown_file = Some(format!("only Terraform can tell which file {reader} reads"));
+            return Vec::new();
+        };
+        let places = root.places_of(known);
+        if places.is_empty() || known.starts_with('~') {
+            self.doubt = Some(format!("{reader} reads outside the source"));
+        }
+        let existing: Vec<_> = places.into_iter().filter(|place| place.exists()).collect();
+        self.paths.extend(existing.clone());
+        existing
+    }
+
     /// Each word that leads out of the root's folder, such as a script in a command.
     fn add_words(&mut self, root: &RootScope<'_>, text: &str) {
         let words = text.split(|letter: char| letter.is_whitespace() || "\"'=;,()".contains(letter));
         let leads_out = |word: &&str| word.starts_with('/') || word.split('/').any(|part| part == "..");
         // The whole too, since a path may have a space.
-        words.chain([text]).filter(leads_out).for_each(|word| _ = self.add(root, word));
+        for word in words.chain([text]).filter(leads_out).filter(|word| !files::is_state(word)) {
+            let places = known_part(word).map(|known| root.places_of(known)).unwrap_or_default();
+            self.paths.extend(places.into_iter().filter(|place| place.exists()));
+        }
     }
+}
 
-    /// `None` if it may lead anywhere.
-    fn add(&mut self, root: &RootScope<'_>, path: &str) -> Option<()> {
-        let known = match path.split_once([UNKNOWN, '?', '[', '{']) {
-            _ if path.ends_with(".tfstate") => return Some(()),
-            Some((start, rest)) => start.rsplit_once('/').filter(|_| !rest.contains(".."))?.0,
-            None => path,
-        };
-        self.paths.extend(root.resolve(known).filter(|path| path.exists()));
-        Some(())
+/// `None` if it may lead anywhere.
+fn known_part(path: &str) -> Option<&str> {
+    match path.split_once([UNKNOWN, '?', '[', '{']) {
+        Some((start, rest)) => Some(start.rsplit_once('/').filter(|_| !rest.contains(".."))?.0),
+        None => Some(path),
     }
+}
+
+/// With [`UNKNOWN`] for each part that cannot be told.
+pub fn text_of(scope: &Scope<'_>, node: &Expression) -> String {
+    let of_template = |template: &Template| {
+        let part = |element: &Element| match element {
+            Element::Literal(text) => text.to_string(),
+            Element::Interpolation(it) => text_of(scope, &it.expr),
+            Element::Directive(_) => UNKNOWN.into(),
+        };
+        template.iter().map(part).collect()
+    };
+    let whole = scope.evaluate(node.clone(), &Instance::new()).as_ref().and_then(functions::text);
+    whole.unwrap_or_else(|| match node {
+        Expression::StringTemplate(template) => of_template(template),
+        Expression::HeredocTemplate(heredoc) => of_template(&heredoc.template),
+        _ => UNKNOWN.into(),
+    })
+}
+
+/// Whether a text that looks like a path is taken for one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Words {
+    Count,
+    /// Within a longer text, which has what is known of its parts.
+    CountIfUnknown,
+    Ignore,
 }
 
 struct Finder<'f> {
     scope: &'f Scope<'f>,
     found: &'f mut NamedPaths,
+    words: Words,
 }
 
 impl Finder<'_> {
-    fn text(&self, node: &Expression) -> String {
-        let of_template = |template: &Template| {
-            let part = |element: &Element| match element {
-                Element::Literal(text) => text.to_string(),
-                Element::Interpolation(it) => self.text(&it.expr),
-                Element::Directive(_) => UNKNOWN.into(),
-            };
-            template.iter().map(part).collect()
-        };
-        let whole = self.scope.evaluate(node.clone(), &Instance::new()).as_ref().and_then(functions::text);
-        whole.unwrap_or_else(|| match node {
-            Expression::StringTemplate(template) => of_template(template),
-            Expression::HeredocTemplate(heredoc) => of_template(&heredoc.template),
-            _ => UNKNOWN.into(),
-        })
+    fn add_call(&mut self, call: &FuncCall, code: &str) {
+        let name = call.name.name.as_str();
+        let parts: Vec<_> =
+            call.args.iter().take(1 + usize::from(name == "fileset")).map(|it| text_of(self.scope, it)).collect();
+        let read = self.found.add_read(self.scope.root, &parts.join("/"), code);
+        let templates =
+            read.iter().filter(|_| name == "templatefile").flat_map(|path| files::walk(path).build().flatten());
+        for template in templates {
+            if files::read_text(template.path()).is_ok_and(|content| may_read_file(&content)) {
+                self.found.unknown_file =
+                    Some(format!("the template {} reads other files", files::name(template.path())));
+            }
+        }
     }
 }
 
 impl Visit for Finder<'_> {
     fn visit_expr(&mut self, node: &Expression) {
-        let root = self.scope.root;
+        let around = self.words;
         match node {
+            Expression::FuncCall(call) if call.name.name.as_str() == "templatestring" => {
+                self.found.unknown_file = Some("a template that templatestring() renders may read files".into());
+            }
             Expression::FuncCall(call) if call.name.name.trim_start_matches("template").starts_with("file") => {
-                let is_set = call.name.name.as_str() == "fileset";
-                let parts: Vec<_> = call.args.iter().take(1 + usize::from(is_set)).map(|it| self.text(it)).collect();
-                if self.found.add(root, &parts.join("/")).is_none() {
-                    let call = text::shorten(node.to_string().trim(), 80);
-                    self.found.doubt = Some(format!("only Terraform can tell which file {call} reads"));
+                self.add_call(call, &node.to_string());
+                // A template's variables may hold paths.
+                if call.name.name.as_str() != "templatefile" {
+                    self.words = Words::Ignore;
                 }
             }
             Expression::String(_)
             | Expression::StringTemplate(_)
             | Expression::HeredocTemplate(_)
-            | Expression::FuncCall(_) => {
-                self.found.add_words(root, &self.text(node));
+            | Expression::FuncCall(_)
+                if around != Words::Ignore =>
+            {
+                let text = text_of(self.scope, node);
+                if around == Words::Count {
+                    self.found.add_words(self.scope.root, &text);
+                }
+                self.words = match text.as_str() {
+                    "*" => Words::Count,
+                    _ if text.contains(UNKNOWN) => Words::CountIfUnknown,
+                    _ => Words::Ignore,
+                };
+            }
+            _ if around == Words::CountIfUnknown && text_of(self.scope, node).contains(UNKNOWN) => {
+                self.words = Words::Count
             }
             _ => {}
         }
         visit_expr(self, node);
+        self.words = around;
     }
 }

@@ -45,15 +45,18 @@ pub struct RootFacts {
 
 impl RootFacts {
     pub fn of(source: &Source, request: &Request, dir: &Path, module: Arc<Module>) -> Result<Self> {
-        let root = RootScope::new(source, request, dir.to_owned(), module.clone());
-        let scope = root.scope();
-        let mut facts = Self { state: own_state(&scope)?, module, ..Self::default() };
-        facts.add(&scope, "", true);
-        facts.named_paths.add_variables(&root);
+        let root = RootScope::new(source, request, dir.to_owned(), module);
+        Ok(Self { state: own_state(&root.scope())?, ..Self::without_state(&root) })
+    }
+
+    pub(super) fn without_state(root: &RootScope<'_>) -> Self {
+        let mut facts = Self { module: root.module.clone(), ..Self::default() };
+        facts.add(&root.scope(), "", true);
+        facts.named_paths.add_variables(root);
         if root.has_hit_limit() {
             facts.named_paths.doubt = Some("its modules or references go too deep for tfrelay".into());
         }
-        Ok(facts)
+        facts
     }
 
     pub fn unresolved(&self) -> impl Iterator<Item = &String> {

@@ -21,7 +21,8 @@ use hcl::{
 
 use super::{
     functions::{self, FUNCTIONS, from_json},
-    source::Source,
+    source::{Source, Values},
+    terragrunt_functions::Place,
     unknowns::PlannedValues,
 };
 use crate::{
@@ -43,6 +44,8 @@ pub struct RootScope<'a> {
     pub dir: PathBuf,
     pub module: Arc<Module>,
     planned: Option<&'a PlannedValues<'a>>,
+    /// If the module stands for one file of Terragrunt's configuration.
+    terragrunt: Option<&'a Place<'a>>,
     given: OnceCell<BTreeMap<String, Option<Value>>>,
     depth: Cell<usize>,
     steps: Cell<usize>,
@@ -72,6 +75,7 @@ impl<'a> RootScope<'a> {
             dir,
             module,
             planned: None,
+            terragrunt: None,
             given: OnceCell::new(),
             depth: Cell::new(0),
             steps: Cell::new(0),
@@ -81,6 +85,16 @@ impl<'a> RootScope<'a> {
     /// With the plan's variables, modules and resources.
     pub fn after_plan(self, planned: &'a PlannedValues<'a>) -> Self {
         Self { planned: Some(planned), given: planned.variables().into(), ..self }
+    }
+
+    pub fn of_terragrunt(self, place: &'a Place<'a>) -> Self {
+        Self { terragrunt: Some(place), ..self }
+    }
+
+    /// For a module that Terragrunt gives its variables.
+    pub fn without_variables(self) -> Self {
+        let unknown: Values = self.module.variables.keys().map(|name| (name.clone(), None)).collect();
+        Self { given: unknown.into(), ..self }
     }
 
     pub fn scope(&'a self) -> Scope<'a> {
@@ -104,6 +118,12 @@ impl<'a> RootScope<'a> {
         let tree = &self.source.tree;
         let inside = self.dir.join(path);
         Some(tree.join(relative_path(".", inside.strip_prefix(tree).ok()?.to_str()?)?).components().collect())
+    }
+
+    /// Some of Terragrunt's functions start from the unit, and some from the file that calls them.
+    pub fn places_of(&self, path: &str) -> Vec<PathBuf> {
+        let beside_file = self.terragrunt.and_then(|place| self.resolve(place.file.parent()?.join(path).to_str()?));
+        self.resolve(path).into_iter().chain(beside_file).collect()
     }
 
     pub fn has_hit_limit(&self) -> bool {
@@ -302,13 +322,13 @@ impl Resolver<'_> {
             "try" => arguments.find(|result| !is_absent(result))?.ok(),
             "can" => arguments.next().filter(|it| it.is_ok() || is_absent(it)).map(|it| it.is_ok().into()),
             "abspath" => Some(root.resolve(arguments.next()?.ok()?.as_str()?)?.to_str()?.into()),
-            "file" => {
+            "file" if root.terragrunt.is_none() => {
                 let file = root.resolve(arguments.next()?.ok()?.as_str()?)?;
                 (file.metadata().ok()?.len() < MOST_BYTES as u64)
                     .then(|| files::read_text(&file).ok())?
                     .map(Value::from)
             }
-            _ => None,
+            name => root.terragrunt?.call(name, &arguments.collect::<Result<Vec<_>, _>>().ok()?).map(Value::from),
         }
     }
 }

@@ -67,7 +67,7 @@ async fn token(kind: Kind, aws: &Aws) -> Result<String> {
         Some(reference) if SecretRef::parse(name, &reference).is_err() => {
             return Err(invalid(&format!("{name} is not a reference to a secret"), &form));
         }
-        Some(reference) => aws::secrets::fetch(aws, name, &reference).await?,
+        Some(reference) => aws::secrets::fetch(aws, name, &reference).await?.value,
         None => {
             in_ci.iter().find_map(|name| variable(name)).ok_or_else(|| invalid(&format!("{name} is not set"), &form))?
         }

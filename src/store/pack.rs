@@ -30,8 +30,12 @@ impl Contents {
     fn keeps(self, entry: &DirEntry, left_out: &BTreeSet<PathBuf>) -> bool {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy());
         let working_file = || name == ".terraform" || name == ".terragrunt-cache" || path.join("CACHEDIR.TAG").exists();
-        let private =
-            || name.contains(".tfstate") || name.starts_with("terraform.tfvars") || name.contains(".auto.tfvars");
+        let is_code = [".tf", ".tofu"].iter().any(|ending| name.trim_end_matches(".json").ends_with(ending));
+        let private = || {
+            (name.contains(".tfstate") && !is_code)
+                || name.starts_with("terraform.tfvars")
+                || name.contains(".auto.tfvars")
+        };
         let dropped = match self {
             Self::Source => working_file(),
             Self::Module => working_file() || private(),

@@ -6,6 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
+use regex::Regex;
 use serde::Deserialize;
 use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
@@ -62,6 +63,8 @@ pub struct Module {
     /// The `from` of each `removed` block that has a provisioner.
     pub provisioned_on_removal: Vec<String>,
     pub programs: Vec<ProgramUse>,
+    /// The functions in it that give something else at each plan, or read what is not in the source.
+    pub varying_calls: BTreeSet<String>,
     pub output_uses: OutputUses,
     pub declarations: Declarations,
     /// Every word in the files: a superset of the types in use, however they are mentioned.
@@ -106,14 +109,22 @@ pub fn has_terraform_files(dir: &Path, engine: EngineKind) -> bool {
 }
 
 fn words(content: &str) -> HashSet<String> {
-    static ESCAPE: LazyLock<regex::Regex> =
-        LazyLock::new(|| regex::Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern"));
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern"));
     let letter = |found: &regex::Captures<'_>| {
         String::from_iter(u32::from_str_radix(&found[1], 16).ok().and_then(char::from_u32))
     };
     let content = ESCAPE.replace_all(content, letter);
     let words: HashSet<_> = content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
     words.into_iter().filter(|word| word.len() < 200).map(str::to_owned).collect()
+}
+
+fn varying_calls(content: &str) -> impl Iterator<Item = String> {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\b(timestamp|plantimestamp|uuid|bcrypt|provider::[\w-]+::\w+)\s*\(").expect("a valid pattern")
+    });
+    let is_pure = |name: &String| ["provider::aws::", "provider::terraform::"].iter().any(|it| name.starts_with(it));
+    CALL.captures_iter(content).map(|found| found[1].to_owned()).filter(move |name| !is_pure(name))
 }
 
 impl Module {
@@ -132,6 +143,7 @@ impl Module {
                     }
                 }
             }
+            module.varying_calls.extend(varying_calls(&content));
             module.identifiers.extend(words);
         }
         let source = |name: &String| providers.required.get(name).and_then(|(source, _)| source.clone());

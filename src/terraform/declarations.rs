@@ -28,10 +28,15 @@ pub struct Declarations {
 }
 
 pub fn may_name_file(code: &str) -> bool {
-    static SIGN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"\.\.["/]|\bpath\.(module|root|cwd)|\b(template)?file\w*\s*\("#).expect("a valid pattern")
-    });
-    SIGN.is_match(code)
+    static SIGN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"\.\.["/]|\bpath\.(module|root|cwd)"#).expect("a valid pattern"));
+    SIGN.is_match(code) || may_read_file(code)
+}
+
+pub fn may_read_file(code: &str) -> bool {
+    static CALL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b((template)?file\w*|templatestring)\s*\(").expect("a valid pattern"));
+    CALL.is_match(code)
 }
 
 impl Declarations {

@@ -11,6 +11,7 @@ use tfrelay_core::format::manifest::PlanNotes;
 use super::{
     Root,
     backend::Backend,
+    config::provider_address,
     diagnostics::{Diagnostic, Messages},
     events::Event,
     process::Finished,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     change::{
-        Plan,
+        Plan, reads,
         warnings::{Warning, WarningCode},
     },
     digest,
@@ -164,7 +165,13 @@ impl Root<'_> {
         });
         let missing = |it: &ProgramUse| Some((it.owner.clone(), programs::missing(&it.program, &self.dir, &self.env)?));
         let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
+        let exact =
+            self.modules().flat_map(|module| &module.provider_constraints).filter(|(_, it)| reads::is_exact(it));
+        let fixed: Vec<_> = exact.map(|(source, _)| provider_address(source, self.engine.kind)).collect();
+        let varying = self.modules().flat_map(|module| &module.varying_calls);
         Ok(PlanNotes {
+            doubts: Some(varying.map(|name| format!("it calls {name}(), whose result changes by itself")).collect()),
+            open_providers: providers.keys().filter(|address| !fixed.contains(address)).cloned().collect(),
             state: backend.location(),
             is_in_new_workspace: self.is_in_new_workspace(),
             uses_aws: backend.is_s3()

@@ -72,7 +72,7 @@ impl<'a> Driver<'a> {
                 policy_finding.get_or_insert_with(|| "this release judges it so, though an earlier one did not".into());
             }
         }
-        let Planned { manifest, plans, .. } = planned;
+        let (manifest, plans) = planned.into_saved();
         let missing_program = missing_program(&checkout, &manifest, &plans).await?;
         let outputs = manifest.unit_names().map(|name| Ok(UpstreamOutputs::load(&checkout, name)?.outputs));
         let (planned_outputs, disk_id) = (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);

@@ -127,9 +127,8 @@ impl<'a> Driver<'a> {
             Effect::StartStackRecord { record, version, unused_bundles } => {
                 Input::StackWritten(self.start_stack_record(&record, version.as_deref(), &unused_bundles).await)
             }
-            Effect::EndStackRecord { record, version } => {
-                let written = self.in_time(store.swap(&layout::stack(self.stack()), &record, Some(&version))).await;
-                Input::StackWritten(written.map(|version| version.is_some()))
+            Effect::EndStackRecord { record, version, unused_bundles } => {
+                Input::StackWritten(self.write_stack_record(&record, Some(&version), &unused_bundles).await)
             }
             Effect::PublishEnding(ended) => Input::EndingPublished(self.in_time(self.publish_ending(&ended)).await),
             Effect::WriteTranscript(text) => {
@@ -161,8 +160,13 @@ impl<'a> Driver<'a> {
     }
 
     async fn start_stack_record(&self, record: &StackRecord, version: Option<&str>, unused: &[String]) -> Result<bool> {
+        let key = layout::stack_bundle(self.stack(), &record.bundle_file);
+        self.job.store.put(&key, Body::File(&self.bundle)).await?;
+        self.write_stack_record(record, version, unused).await
+    }
+
+    async fn write_stack_record(&self, record: &StackRecord, version: Option<&str>, unused: &[String]) -> Result<bool> {
         let (store, stack) = (&self.job.store, self.stack());
-        store.put(&layout::stack_bundle(stack, &record.bundle_file), Body::File(&self.bundle)).await?;
         let is_written = self.in_time(store.swap(&layout::stack(stack), record, version)).await?.is_some();
         for file in unused.iter().filter(|_| is_written) {
             if let Err(error) = self.in_time(store.delete(&layout::stack_bundle(stack, file))).await {

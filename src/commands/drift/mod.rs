@@ -1,18 +1,17 @@
 //! `drift`: what an apply of the last applied source would change now.
 
+mod applied;
 mod cloudtrail;
 mod notify;
 mod record;
 
 pub(super) use record::DriftRecord;
-use tfrelay_core::format::{
-    known_units::Progress::{Destroying, Removed},
-    stack::StackRecord,
-};
+use record::Seen;
+use tfrelay_core::format::stack::StackRecord;
 
 use super::{
     Job, JobContext, JobInput,
-    checkout::{Checkout, manifest_of},
+    checkout::Checkout,
     plan::{self, Progress, Purpose, RunIdentity},
     source::Source,
     stack,
@@ -22,21 +21,19 @@ use crate::{
     digest, discover,
     error::{Code, Result},
     outcome::{Outcome, Status},
-    request::{Request, globs},
-    store::layout,
+    request::Request,
     task::catching,
     text,
 };
 
-/// A check's result, and what tells this drift from another.
 struct Finding {
     outcome: Outcome,
-    fingerprint: String,
+    seen: Seen,
 }
 
 impl From<Outcome> for Finding {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, fingerprint: String::new() }
+        Self { outcome, seen: Seen::default() }
     }
 }
 
@@ -62,9 +59,11 @@ pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<O
     if is_typo || is_no_verdict {
         return found.map(|found| found.outcome);
     }
-    let fingerprint = found.as_ref().map(|found| found.fingerprint.clone()).unwrap_or_default();
-    let result = found.map(|found| found.outcome);
-    let recorded = record::update(job, stack, &result, &fingerprint, scheduled).await;
+    let (result, seen) = match found {
+        Ok(Finding { outcome, seen }) => (Ok(outcome), seen),
+        Err(error) => (Err(error), Seen::default()),
+    };
+    let recorded = record::update(job, stack, &result, &seen, scheduled).await;
     result.and_then(|outcome| recorded.map(|()| outcome))
 }
 
@@ -86,8 +85,12 @@ async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, ha
         None if !has_source => return never_applied(job, &input.request, stack).await.map(Finding::from),
         _ => {}
     }
-    let finding =
+    let mut finding =
         plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
+    let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+    for (name, run_id) in finding.iter_mut().flat_map(|finding| &mut finding.seen.drifted_units) {
+        *run_id = known.0.get(name).and_then(|unit| unit.run_id.clone());
+    }
     // An apply that began meanwhile makes half-made changes look like drift.
     let started = stack::last_apply(job, stack).await?.map(|last| last.record.started);
     if started == record.map(|record| record.started) { finding } else { Ok(skipped()) }
@@ -108,17 +111,16 @@ async fn plan_for_drift(
     input: &JobInput,
     applied: Option<(&str, &StackRecord)>,
 ) -> Result<Finding> {
-    let (mut checkout, revision) = match applied {
-        Some((stack, record)) => last_applied(context, &input.request, stack, record).await?,
-        None => (Checkout::from_source(context, input).await?, input.revision.clone()),
+    let (checkout, found, revision) = match applied {
+        Some((stack, record)) => applied::open(context, &input.request, stack, record).await?,
+        None => {
+            let mut checkout = Checkout::from_source(context, input).await?;
+            checkout.cx.request = checkout.cx.request.checking(&Request::default());
+            let found = discover::units(&checkout.cx, &checkout.tables).await?;
+            (checkout, found, input.revision.clone())
+        }
     };
-    let request = &mut checkout.cx.request;
-    (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
-    (request.refresh, request.refresh_only) = (None, None);
-    (request.only, request.destroy_removed, request.dismiss_removed) = (None, None, None);
     let request = &checkout.cx.request;
-
-    let found = discover::units(&checkout.cx, &checkout.tables).await?;
     let progress = if found.units.len() > 1 { Some(plan::progress_key(context, request).await?) } else { None };
     let scheduled = input.request.scheduled_time.is_some().then_some(&input.request);
     let identity = RunIdentity { run_id: &super::new_id(), from_pipeline: false, revision, scheduled };
@@ -137,32 +139,13 @@ async fn plan_for_drift(
     }
     cloudtrail::find_who_changed(context.job, &checkout, &mut planned, applied.map(|(_, record)| record)).await;
     let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
-    Ok(Finding { outcome: planned.publish(context, &checkout).await?, fingerprint })
-}
-
-/// The last applied tree and request. Fields of `request` override the stored ones.
-async fn last_applied(
-    context: &JobContext<'_>,
-    request: &Request,
-    stack: &str,
-    record: &StackRecord,
-) -> Result<(Checkout, Option<String>)> {
-    let zip = context.scratch.path("source.zip");
-    if !context.job.store.download(&layout::stack_bundle(stack, &record.bundle_file), &zip).await? {
-        let cause = format!("the bundle of run {}, which {stack} last applied, is not in the store", record.run_id);
-        return Err(Code::SourceNotFound.error(cause, "Apply the stack again, or give a source."));
+    let mut seen = Seen { fingerprint, ..Seen::default() };
+    for (name, plan) in planned.manifest.unit_names().zip(&planned.plans) {
+        if plan.has_changes() {
+            seen.drifted_units.insert(name.to_owned(), None);
+        } else {
+            seen.clean_units.insert(name.to_owned());
+        }
     }
-    let manifest = manifest_of(&zip)?;
-    let stored = Request { targets: None, log_level: None, ..manifest.request.clone() };
-    let mut checkout = Checkout::from_bundle(context, &zip, &manifest, request.clone().over(&stored)).await?;
-    checkout.tables = manifest.unit_tables.yielding_to(request);
-    // The last run may have covered only some of the stack's units.
-    if request.units.is_none() && stored.units.is_some() {
-        let (known, whole) = (record.known_units().0, &mut checkout.cx.request);
-        let names = known.iter().filter(|(_, unit)| ![Removed, Destroying].contains(&unit.progress));
-        let names: Vec<_> = names.filter_map(|(name, _)| discover::below_dir(whole, name)).map(globs::escape).collect();
-        whole.units = Some(names).filter(|names| !names.is_empty()).or(stored.units);
-    }
-    checkout.forget_plans()?;
-    Ok((checkout, manifest.revision))
+    Ok(Finding { outcome: planned.publish(context, &checkout).await?, seen })
 }

@@ -1,9 +1,11 @@
 //! What a stack's checks have seen, and telling people only what is new.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use tfrelay_core::selection::DriftedUnits;
 
 use super::notify;
 use crate::{
@@ -28,12 +30,23 @@ enum Condition {
     Failing,
 }
 
+/// What a check has found, beyond its result. It may cover only some of the stack's units.
+#[derive(Default)]
+pub struct Seen {
+    /// It tells this drift from another.
+    pub fingerprint: String,
+    pub drifted_units: DriftedUnits,
+    pub clean_units: BTreeSet<String>,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct DriftRecord {
     pub checked: Timestamp,
     /// `None` if the last check failed.
     pub outcome: Option<Redacted<Outcome>>,
     pub drifted_since: Option<Timestamp>,
+    #[serde(default)]
+    drifted_units: DriftedUnits,
     scheduled_time: Option<String>,
     condition: Condition,
     /// What people were last told.
@@ -50,6 +63,11 @@ impl Editable for DriftRecord {
 }
 
 impl DriftRecord {
+    pub async fn drifted_units(job: &Job, stack: &str) -> Result<DriftedUnits> {
+        let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
+        Ok(checks.unwrap_or_default().drifted_units)
+    }
+
     /// The answer that this firing of the schedule has already had.
     pub async fn answer_to(job: &Job, stack: &str, scheduled: Option<&str>) -> Result<Option<Outcome>> {
         // A placeholder that nothing filled in would make every firing look like the first.
@@ -77,12 +95,12 @@ pub async fn update(
     job: &Job,
     stack: &str,
     result: &Result<Outcome>,
-    fingerprint: &str,
+    seen: &Seen,
     scheduled: Option<&str>,
 ) -> Result<()> {
     let (key, now) = (layout::drift(stack), Timestamp::now());
     let condition = match result {
-        Ok(outcome) if outcome.status == Status::Drifted => Condition::Drifted(fingerprint.to_owned()),
+        Ok(outcome) if outcome.status == Status::Drifted => Condition::Drifted(seen.fingerprint.clone()),
         Ok(_) => Condition::Clean,
         Err(_) => Condition::Failing,
     };
@@ -96,6 +114,8 @@ pub async fn update(
         (checks.checked, checks.outcome, checks.scheduled_time) =
             (now, job.log.secrets().redact_result(result.clone()).ok(), scheduled.map(str::to_owned));
         checks.condition = condition.clone();
+        checks.drifted_units.retain(|name, _| !seen.clean_units.contains(name));
+        checks.drifted_units.extend(seen.drifted_units.clone());
         if has_topic
             && checks.told != condition
             && checks.telling.as_ref().is_none_or(|(_, since)| *since + PUBLISHING < now)

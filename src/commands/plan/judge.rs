@@ -13,7 +13,7 @@ use tfrelay_core::{
 use super::outside;
 use crate::{
     change::{
-        Plan,
+        Plan, ResourceChange,
         access::{self, AccessChange},
         graph::Dependencies,
         guards,
@@ -37,6 +37,8 @@ pub struct Planned {
     pub(super) purpose: Purpose,
     /// One for each of the manifest's units.
     pub plans: Vec<Plan>,
+    /// All that each plan's refresh has found. The plans keep only what a reviewer is shown of it.
+    refreshed: Vec<Vec<ResourceChange>>,
     pub(super) graphs: Vec<Dependencies>,
     pub(super) access: Vec<Vec<AccessChange>>,
     pub(super) risks: Vec<Vec<Risk>>,
@@ -48,6 +50,7 @@ impl Planned {
     /// With the warnings that follow from the stage's files alone.
     pub fn read(checkout: &Checkout, mut manifest: Manifest, purpose: Purpose) -> Result<Self> {
         let mut plans = manifest.units.iter().map(|unit| checkout.plan_of(unit)).collect::<Result<Vec<_>>>()?;
+        let refreshed = plans.iter().map(|plan| plan.drift.clone()).collect();
         let of_drift = outside::keep_real_changes(&mut manifest, &mut plans, purpose)?;
         let request = &manifest.request;
         let (mut graphs, mut access, mut risks, mut found) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -108,10 +111,16 @@ impl Planned {
             ));
         }
         found.extend(hooks(&manifest.units).filter(|_| purpose != Purpose::Drift));
-        Ok(Self { manifest, purpose, plans, graphs, access, risks, warnings: found, refusal: None })
+        Ok(Self { manifest, purpose, plans, refreshed, graphs, access, risks, warnings: found, refusal: None })
     }
 
-    pub async fn policy_findings(&self, checkout: &Checkout, policies: &Policies) -> Result<Vec<Warning>> {
+    /// With the plans as Terraform has saved them.
+    pub fn into_saved(self) -> (Manifest, Vec<Plan>) {
+        let plans = self.plans.into_iter().zip(self.refreshed).map(|(plan, drift)| Plan { drift, ..plan });
+        (self.manifest, plans.collect())
+    }
+
+    async fn policy_findings(&self, checkout: &Checkout, policies: &Policies) -> Result<Vec<Warning>> {
         let mut all = Vec::new();
         for unit in self.manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
             all.extend(in_unit(unit, policies.evaluate(checkout, &checkout.unit_file(&unit.name, "plan.json")).await?));

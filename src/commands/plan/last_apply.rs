@@ -19,10 +19,11 @@ use crate::{
     commands::{
         Job, JobContext,
         checkout::{Checkout, unpack_off_thread},
+        drift::DriftRecord,
         stack,
     },
     discover::{self, Found},
-    error::{Code, Result},
+    error::{Code, Error, Result},
     request::{Only, Request},
     store::{layout, unpack::Origin},
     terraform::Context,
@@ -62,7 +63,8 @@ impl LastApply {
         let is_tree = found.units.iter().all(Unit::is_in_tree);
 
         let has_inputs = purpose != Purpose::Drift && (is_tree || request.only == Some(Only::Changed));
-        let inputs = async { if has_inputs { discover::add_inputs(&checkout.cx, found).await } else { Ok(()) } };
+        let inputs =
+            async { if has_inputs { discover::add_inputs(&checkout.cx, &job.aws, found).await } else { Ok(()) } };
         let stored = async {
             if purpose != Purpose::Preview {
                 return stack::read_to_replace(job, stack, "").await;
@@ -71,7 +73,12 @@ impl LastApply {
             let (record, version) = job.store.read_unless_damaged(&layout::stack(stack)).await?;
             Ok(StoredStack { record, version, other_journal: None })
         };
-        let (stored, ()) = tokio::try_join!(stored, inputs)?;
+        let drifted = async {
+            // A preview may not read it.
+            let is_needed = request.skips_unchanged() && purpose == Purpose::Approval;
+            if is_needed { DriftRecord::drifted_units(job, stack).await } else { Ok(Default::default()) }
+        };
+        let (stored, drifted, ()) = tokio::try_join!(stored, drifted, inputs)?;
         let record = stored.current();
         let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
         known.give_fingerprints(&mut found.units);
@@ -82,7 +89,7 @@ impl LastApply {
             unit.reason.take_if(|_| !request.skips_unchanged());
         }
         if request.skips_unchanged() {
-            selection::give_reasons(&mut found.units, &known);
+            selection::give_reasons(&mut found.units, &known, &drifted);
         }
         let interruption = if purpose == Purpose::Approval { interruption(job, &stored).await } else { None };
         Ok(Self { is_damaged: record.is_none() && stored.version.is_some(), record, known, interruption })
@@ -99,20 +106,12 @@ impl LastApply {
         let mut found = Vec::new();
         let is_asked = request.destroy_removed.is_some();
         for name in is_asked.then(|| self.missing(checkout, units, request).to_destroy).into_iter().flatten() {
-            let file = &self.known.0[&name].bundle_file;
-            let folder = format!("removed/{}", file.trim_end_matches(".zip"));
-            let applied = open_bundle(context, checkout, file, &folder).await?;
+            let known = &self.known.0[&name];
+            let (mut unit, applied) = from_bundle(context, checkout, &name, &known.bundle_file, None).await?;
             check_account(&name, &applied, request)?;
-            let cx =
-                Context { tree: checkout.source_in(&folder)?, request: applied.request.clone(), ..checkout.cx.clone() };
-            let tool = discover::tool_in(&cx.tree.join(&name));
-            found.push(Unit {
-                is_picked: true,
-                reason: Some("the source no longer has it, and destroy_removed names it".into()),
-                fingerprints: self.known.0[&name].fingerprints.clone(),
-                last_applied: Some(LastApplied { folder, request: applied.request }.into()),
-                ..discover::unit_at(&cx, &applied.unit_tables, &name, tool)?
-            });
+            unit.reason = Some("the source no longer has it, and destroy_removed names it".into());
+            unit.fingerprints = known.fingerprints.clone();
+            found.push(unit);
         }
         Ok(found)
     }
@@ -162,6 +161,28 @@ async fn interruption(job: &Job, stored: &StoredStack) -> Option<Warning> {
     settling::warning_for_next_plan(journal, summary.as_ref())
 }
 
+/// A unit as an earlier bundle of the stack has it, with that bundle's manifest. `checking` is the request of a drift
+/// check. Without one, the unit is destroyed.
+pub async fn from_bundle(
+    context: &JobContext<'_>,
+    checkout: &Checkout,
+    name: &str,
+    file: &str,
+    checking: Option<&Request>,
+) -> Result<(Unit, Manifest)> {
+    let folder = format!("removed/{}", file.trim_end_matches(".zip"));
+    let applied = open_bundle(context, checkout, file, &folder).await.map_err(|error| Error {
+        cause: format!("the source that {name} was last applied from cannot be read: {}", error.cause),
+        ..error
+    })?;
+    let request = checking.map_or(applied.request.clone(), |asked| asked.checking(&applied.request));
+    let tables = checking.map_or(applied.unit_tables.clone(), |asked| applied.unit_tables.clone().yielding_to(asked));
+    let cx = Context { tree: checkout.source_in(&folder)?, request: request.clone(), ..checkout.cx.clone() };
+    let unit = discover::unit_at(&cx, &tables, name, discover::tool_in(&cx.tree.join(name)))?;
+    let last_applied = Some(LastApplied { folder, request, is_checked: checking.is_some() }.into());
+    Ok((Unit { is_picked: true, last_applied, ..unit }, applied))
+}
+
 /// Leaves its source and its manifest in `folder`, where they travel with the new bundle.
 async fn open_bundle(context: &JobContext<'_>, checkout: &Checkout, file: &str, folder: &str) -> Result<Manifest> {
     let (store, place) = (&context.job.store, checkout.folder.path.join(folder));
@@ -170,8 +191,8 @@ async fn open_bundle(context: &JobContext<'_>, checkout: &Checkout, file: &str, 
         let zip = context.scratch.path("removed.zip");
         if !store.download(&key, &zip).await? {
             return Err(Code::SourceNotFound.error(
-                format!("the last source of a unit in destroy_removed is gone: there is no {}", store.location(&key)),
-                "Put the unit back into the source and plan it with destroy, or name it in dismiss_removed.",
+                format!("there is no {}", store.location(&key)),
+                "Put the unit back into the source and plan it, with destroy if it is to go. Or name it in dismiss_removed.",
             ));
         }
         unpack_off_thread(&zip, &place, Origin::Bundle).await?;

@@ -3,7 +3,7 @@
 pub(super) mod batch;
 pub(super) mod claim;
 mod judge;
-mod last_apply;
+pub(super) mod last_apply;
 pub(super) mod observed;
 mod outside;
 pub(super) mod pages;
@@ -225,6 +225,7 @@ pub(super) async fn plan_checkout(
         state_home: checkout.cx.state_home.clone(),
         request: request.clone(),
         unit_tables: checkout.tables.clone(),
+        skipped_after: last.known.last_runs(&planning.skipped),
         units,
         left_out,
         compared_with: last.record.as_ref().map(|record| record.run_id.clone()),

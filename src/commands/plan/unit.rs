@@ -98,8 +98,7 @@ impl<'a> Planner<'a> {
             return Ok(Some(unit.clone()));
         }
         for other in planned_upstream {
-            let applied = self.known.0.get(*other).map(|known| &known.output_digests);
-            if let Some(reason) = UpstreamOutputs::load(self.checkout, other)?.reach(other, unit, applied) {
+            if let Some(reason) = UpstreamOutputs::load(self.checkout, other)?.reach(other, unit, self.known) {
                 return Ok(Some(Unit { reason: Some(reason), ..unit.clone() }));
             }
         }
@@ -282,6 +281,9 @@ pub async fn plan_into_files(
     let plan = Plan::parse(&planned.json, secrets)?.made_for(request);
     checkout.remote_states.note(root, &plan, &planned.state, &mut planned.notes).await?;
     planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned.json)?;
+    planned.notes.doubts.get_or_insert_default().extend(plan.reads.doubts.iter().cloned());
+    planned.notes.files_read =
+        plan.reads.files.iter().map(|file| discover::name_from(&root.cx.tree, &root.dir, file)).collect();
     plan.learn_replaced_secrets(secrets);
     let masks = secrets.redactor().masks_for(&String::from_utf8_lossy(&planned.json));
     fs_err::write(file(MASKS_FILE), format::encode(&masks)?)?;

@@ -7,9 +7,10 @@ use serde_json::{Value, json, value::to_raw_value};
 use tfrelay_core::{
     format::{
         self,
+        known_units::KnownUnits,
         manifest::{Tool, Unit},
     },
-    outputs::{self, OutputDigests},
+    outputs, selection,
 };
 
 use crate::{
@@ -28,7 +29,6 @@ use crate::{
         state::{Output, Outputs, Revision, State},
         terragrunt::Mocks,
     },
-    text,
 };
 
 pub const FILE: &str = "offer.json";
@@ -95,16 +95,11 @@ impl UpstreamOutputs {
         }
     }
 
-    /// Why `reader` must be planned, if it uses an output that will change or that differs from the `applied` one.
-    pub fn reach(&self, name: &str, reader: &Unit, applied: Option<&OutputDigests>) -> Option<String> {
-        let (now, none) = (outputs::digests(&self.outputs, &self.revision), OutputDigests::new());
-        let mut changed = outputs::differing_keys(applied.unwrap_or(&none), &now);
-        changed.extend(&self.changing);
-        changed.retain(|output| reader.outputs_used_of(name).includes(output));
-        if changed.is_empty() {
-            return self.defers(name, reader).then(|| format!("it waits for {name}"));
-        }
-        Some(format!("it uses outputs of {name} that change: {}", text::list(changed, 5)))
+    /// Why `reader` must be planned, if it uses an output that will change or that differs from the applied one.
+    pub fn reach(&self, name: &str, reader: &Unit, known: &KnownUnits) -> Option<String> {
+        let now = outputs::digests(&self.outputs, &self.revision);
+        let reason = selection::reached(reader, name, known, &now, &self.changing);
+        reason.or_else(|| self.defers(name, reader).then(|| format!("it waits for {name}")))
     }
 
     /// Before they are stored for an invocation that has not seen where they came from.

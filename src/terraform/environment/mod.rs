@@ -44,7 +44,7 @@ pub async fn build(request: &Request, place: &Place, aws: &Aws, log: &Log) -> Re
     env.extend(entries(&request.env).map(|(name, value)| (name.into(), value.into())));
 
     let fetch = async |(name, reference): (&String, &String)| {
-        aws::secrets::fetch(aws, name, reference).await.map(|value| (name.clone(), value))
+        aws::secrets::fetch(aws, name, reference).await.map(|secret| (name.clone(), secret.value))
     };
     for (name, value) in try_join_all(entries(&request.secrets).map(fetch)).await? {
         secrets.learn(&value);

@@ -108,7 +108,7 @@ fn is_only_included(cx: &Context, folder: &str, file: &str, included: &BTreeSet<
 }
 
 /// Each unit with the files that Terragrunt says its configuration reads.
-pub async fn files_read(cx: &Context) -> Result<BTreeMap<String, Vec<String>>> {
+async fn files_read(cx: &Context) -> Result<BTreeMap<String, Vec<String>>> {
     let from_top = |path: &String| from_top(&cx.tree, cx.request.dir(), path);
     let of_unit = |unit: &Found| Some((from_top(&unit.path)?, unit.reading.iter().filter_map(from_top).collect()));
     Ok(find(cx, cx.request.dir(), "", &["--reading"]).await?.iter().filter_map(of_unit).collect())

@@ -9,7 +9,7 @@ mod tree;
 mod wrapper;
 
 pub(super) use arguments::joined;
-pub use discover::{dependencies_of, discover, files_read};
+pub use discover::{dependencies_of, discover};
 pub use mocks::Mocks;
 pub use rendered::{Rendered, UsedFeatures};
 pub use tree::prepare_tree;

@@ -43,6 +43,7 @@ fn each_kind_of_input_plans_the_units_that_have_it_and_no_others() {
     };
     for (file, expected) in [
         ("calls/main.tf", "calls: calls"),
+        ("calls/s3.tfstate.tf", "calls: calls"),
         ("modules/inner/new.txt", "calls: modules/inner"),
         ("shared/common.tf", "calls: calls"),
         ("data/one.txt", "reads: data/one.txt"),
@@ -134,15 +135,118 @@ fn what_was_not_applied_is_planned_until_it_is() {
 }
 
 #[test]
-fn a_terragrunt_unit_is_skipped_unless_its_folder_or_a_shared_file_changes() {
+fn whatever_cannot_be_accounted_for_is_planned_and_a_watch_answers_only_for_files() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    Files::default().with("main.tf", "").write_to(&world.path("module"));
+    world.commit_and_tag("module", "v1.0.0");
+    let module = |version: &str| {
+        format!("module \"m\" {{ source = \"git::file://{}?ref={version}\" }}", world.path("module").display())
+    };
+    let external = "data \"external\" \"e\" { program = [\"echo\", \"{}\"] }";
+    let template = "locals { a = templatefile(\"t.tpl\", {}) }";
+    let roots = [
+        ("branch", &*module("HEAD")),
+        ("clock", "locals { a = timestamp() }"),
+        ("data", external),
+        ("foreign", "READ(other)"),
+        ("pinned", &*module("v1.0.0")),
+        ("read", "locals { a = yamldecode(\"../data.txt\") }\ndata \"local_file\" \"f\" { filename = local.a }"),
+        ("secret", "variable \"token\" {}"),
+        ("template", template),
+        ("unseen", "data \"local_file\" \"f\" { filename = base64decode(\"Li4vZGF0YS50eHQ=\") }"),
+        ("watching-data", external),
+        ("watching-template", template),
+    ];
+    let settings =
+        "[units.secret]\nsecrets = { TF_VAR_token = 'ssm:/token' }\n[units.'watching-*']\nwatch = 'data.txt'\n";
+    let files = ["template/t.tpl", "watching-template/t.tpl"]
+        .iter()
+        .fold(tree(&world, &roots), |files, name| files.with(name, "${file(\"../data.txt\")}"));
+    let files = files.with("data.txt", "text").with("tfrelay.toml", settings);
+    world.aws.set_parameter("/token", "the first token");
+    world.deploy(&sandbox, &world.named_root("other", &holding("1")), json!({}));
+    world.deploy(&sandbox, &files, only_changed());
+
+    world.aws.set_parameter("/token", "the second token");
+    let planned = listed(&world, &world.plan(&sandbox, &files, only_changed()).ok());
+    let expected = [
+        "branch no_changes: module.m is not pinned",
+        "clock no_changes: it calls timestamp()",
+        "data no_changes: data.external.e reads what lies outside",
+        "foreign no_changes: it reads s3://",
+        "secret no_changes: changed: the secret TF_VAR_token",
+        "template no_changes: the template t.tpl reads other files",
+        "unseen no_changes: a data source reads data.txt",
+        "watching-data no_changes: data.external.e",
+    ];
+    assert!(
+        planned.len() == expected.len() && planned.iter().zip(expected).all(|(it, start)| it.starts_with(start)),
+        "{planned:#?}"
+    );
+}
+
+#[test]
+fn a_revert_cannot_skip_what_it_reverts_and_drift_is_planned_against_what_was_applied() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let commit = |a: &str, b: &str| tree(&world, &[("a", &holding(a)), ("b", &holding(b))]);
+    world.deploy(&sandbox, &commit("1", "1"), only_changed());
+    let [bad, revert] =
+        [commit("2", "1"), commit("1", "2")].map(|files| world.plan(&sandbox, &files, only_changed()).ok());
+    sandbox.invoke(&World::apply_of(&bad)).ok();
+    assert_has(sandbox.invoke(&World::apply_of(&revert)).failure("stale_plan"), &["the plan skips a"]);
+
+    // Both change, and only one is applied.
+    world.deploy(&sandbox, &commit("3", "3"), json!({"units": "a", "stack": "s"}));
+    let check = || sandbox.invoke(&json!({"command": "drift", "stack": "s"})).ok();
+    assert_eq!((text(&check()["status"]), output(&world, "b")), ("clean", json!(1)));
+
+    let mut state = world.state("b.tfstate");
+    state["resources"] = json!([]);
+    world.aws.put(&format!("{}/b.tfstate", world.states), state.to_string());
+    assert_eq!(check()["add"], 1);
+    let plan = || world.plan(&sandbox, &commit("3", "1"), only_changed()).ok();
+    assert_eq!(listed(&world, &plan()), ["b planned: the last check found it drifted"]);
+    world.deploy(&sandbox, &commit("3", "1"), only_changed());
+    assert_eq!(listed(&world, &plan()), [""; 0]);
+}
+
+#[test]
+fn a_terragrunt_unit_is_planned_for_what_it_reads_and_not_for_a_readme() {
     let world = World::new();
     let (sandbox, files) = (world.sandbox(&[]), without(crate::terragrunt::tree(&world, ""), "envs/c"));
+    let reads = r#"locals {
+          shared = read_terragrunt_config(find_in_parent_folders("env.hcl"))
+          settings = file("../b/settings.yaml")
+          colour = get_env("COLOUR", "red")
+        }
+        inputs = {"#;
+    let files = files
+        .replacing("envs/a/terragrunt.hcl", "inputs = {", reads)
+        .with("envs/env.hcl", "locals { text = file(\"${get_repo_root()}/text.txt\") }")
+        .with("module/call.tf", "module \"m\" { source = \"./inner\" }")
+        .with("module/inner/main.tf", "")
+        .with("envs/b/settings.yaml", "")
+        .with("text.txt", "");
     let request = json!({"dir": "envs", "stack": "s", "only": "changed"});
     world.deploy(&sandbox, &files, request.clone());
-    let own = world.plan(&sandbox, &files.clone().with("envs/a/notes", "\n"), request.clone()).ok();
-    assert_eq!(listed(&world, &own), ["envs/a no_changes: changed: envs/a"]);
-    let shared = world.plan(&sandbox, &files.clone().with("module/notes", "\n"), request.clone()).ok();
-    assert_eq!(listed(&world, &shared).len(), 2);
+    let planned = |files: &Files| {
+        listed(&world, &world.plan(&sandbox, files, request.clone()).ok())
+            .join("; ")
+            .replace(" no_changes: changed", "")
+    };
+    for (file, expected) in [
+        ("README.md", ""),
+        ("envs/notes.md", ""),
+        ("text.txt", "envs/a: text.txt"),
+        ("envs/b/settings.yaml", "envs/a: envs/b/settings.yaml; envs/b: envs/b"),
+        ("module/notes", "envs/a: module; envs/b: module"),
+    ] {
+        assert_eq!(planned(&files.clone().with(file, "\n")), expected, "{file}");
+    }
+    let asking = files.clone().replacing("envs/a/terragrunt.hcl", "get_env(\"COLOUR\"", "run_cmd(\"echo\"");
+    assert_has(planned(&asking), &["envs/a no_changes: it calls run_cmd()"]);
 
     let removed = without(files, "envs/a").with("tfrelay.toml", "destroy_removed = 'envs/a'");
     assert_eq!(world.deploy(&sandbox, &removed, request)["destroy"], 1);

@@ -3,6 +3,7 @@
 mod changed;
 mod discovery;
 mod previews;
+mod releases;
 mod removed;
 
 use crate::support::*;

@@ -125,6 +125,7 @@ pub enum Effect {
     EndStackRecord {
         record: StackRecord,
         version: String,
+        unused_bundles: Vec<String>,
     },
     /// Stores `apply.html`, and lists the run in its stack's history and in the index. Gives [`Input::EndingPublished`].
     PublishEnding(Box<EndedApply>),

@@ -13,7 +13,8 @@ pub struct Publishing {
     answer: Result<Answer>,
     journal: Journal,
     is_repeat: bool,
-    record: Option<(StackRecord, String)>,
+    /// The write of the stack's record, which waits until the pages are stored.
+    record: Option<Box<Effect>>,
     /// How many effects have not given their result.
     awaited: usize,
 }
@@ -42,9 +43,7 @@ impl Publishing {
     pub fn step(&mut self, input: Input, cx: &mut Context<'_>) -> Option<Result<Answer>> {
         let next = match input {
             Input::StackRead(stored) => self.after_reading(stored, cx),
-            Input::EndingPublished(updated) => {
-                updated.map(|()| self.record.take().map(|(record, version)| Effect::EndStackRecord { record, version }))
-            }
+            Input::EndingPublished(updated) => updated.map(|()| self.record.take().map(|write| *write)),
             // If a later apply has begun since, the record is that one's.
             Input::StackWritten(written) => written.map(|_| None),
             Input::TranscriptWritten(written) => written.map(|()| None),
@@ -78,9 +77,10 @@ impl Publishing {
                     Err(superseded(run_id, cx.invocation.stack.as_deref().unwrap_or_default(), &record.run_id));
             }
             Some((record, version)) if record.run_id == *run_id && record.ending.is_none() => {
-                let record = record.completed_from(&self.journal);
-                self.record = Some((record.clone(), version));
-                return Ok(Some(self.publish(Some(record))));
+                let ended = record.clone().completed_from(&self.journal);
+                let unused_bundles = record.bundles_left_by(&ended);
+                self.record = Some(Effect::EndStackRecord { record: ended.clone(), version, unused_bundles }.into());
+                return Ok(Some(self.publish(Some(ended))));
             }
             _ if !self.is_repeat => return Ok(Some(self.publish(None))),
             _ => {}

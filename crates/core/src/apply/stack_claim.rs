@@ -7,6 +7,7 @@ use super::{Effect, StoredStack, approval::stale_plan, machine::Context};
 use crate::{
     error::{Code, Error, Result},
     format::{manifest::Manifest, stack::StackRecord},
+    text,
 };
 
 #[derive(PartialEq, Eq)]
@@ -25,8 +26,7 @@ impl StackClaim {
                 "Repeat the apply when that run has ended.",
             ));
         }
-        self.replace(stored, manifest, false, cx);
-        Ok(())
+        self.replace(stored, manifest, false, cx)
     }
 
     /// No Terraform reads the state for such a plan, so the stack's last apply tells whether it is stale.
@@ -37,21 +37,31 @@ impl StackClaim {
         {
             return Err(stale_plan(&format!("run {} has changed {}", other.run_id, stack_of(manifest)), planned));
         }
-        self.replace(stored, manifest, true, cx);
-        Ok(())
+        self.replace(stored, manifest, true, cx)
     }
 
-    fn replace(&mut self, stored: StoredStack, manifest: &Manifest, no_changes: bool, cx: &mut Context<'_>) {
+    fn replace(
+        &mut self,
+        stored: StoredStack,
+        manifest: &Manifest,
+        no_changes: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<()> {
         let (last, version) = (stored.current(), stored.version);
+        // A commit that reverts a waiting one would otherwise leave that one's change in place.
+        let overtaken = last.as_ref().map(StackRecord::known_units).unwrap_or_default().applied_since(manifest);
+        if !overtaken.is_empty() {
+            let what = format!("the plan skips {}, which another run has applied", text::list(overtaken, 10));
+            return Err(stale_plan(&what, manifest.started.unwrap_or(manifest.created)));
+        }
         if last.is_none() && version.is_some() {
             cx.log(format!("the record of {} is damaged, and this apply replaces it", stack_of(manifest)));
         }
         let record = StackRecord::starting(manifest, no_changes, &cx.invocation.id, last.as_ref(), cx.now);
-        let used = record.bundle_files();
-        let earlier = stored.record.iter().flat_map(StackRecord::bundle_files);
-        let unused_bundles = earlier.filter(|file| !used.contains(file)).cloned().collect();
+        let unused_bundles = stored.record.iter().flat_map(|earlier| earlier.bundles_left_by(&record)).collect();
         cx.effects.push(Effect::StartStackRecord { record, version, unused_bundles });
         *self = Self::Writing;
+        Ok(())
     }
 
     pub fn written(&mut self, written: Result<bool>, manifest: &Manifest) -> Result<()> {

@@ -198,6 +198,7 @@ pub struct Plan {
     pub managed_policies: BTreeMap<String, String>,
     /// The resources that the access of others is judged by.
     pub existing: Vec<Existing>,
+    pub reads: reads::Reads,
 }
 
 /// Arguments that a plan leaves unknown though they follow from what it knows, by address and name. Each is a policy's

@@ -77,6 +77,9 @@ impl Plan {
         }
         plan.read_configuration("", root);
         plan.read_state(&document.prior_state.values.root_module, secrets);
+        for read in plan.changes.iter().filter(|change| change.action == Action::Read) {
+            plan.reads.add_data_source(&read.address, &read.kind, || read.after.to_json(&Value::Null));
+        }
         plan.recorded_dependencies.sort();
         plan.recorded_dependencies.dedup();
         Ok(plan)
@@ -99,6 +102,7 @@ impl Plan {
             }
         }
         for (name, call) in &module.module_calls {
+            self.reads.add_module(&format!("{prefix}module.{name}"), &call.source, &call.version_constraint);
             self.read_configuration(&format!("{prefix}module.{name}."), &call.module);
         }
     }
@@ -108,6 +112,9 @@ impl Plan {
         for resource in &module.resources {
             if resource.kind == remote_state::DATA_SOURCE {
                 self.remote_states.push(RemoteState::of(resource.address.clone(), parsed(resource.values)));
+            }
+            if resource.mode == "data" {
+                self.reads.add_data_source(&resource.address, &resource.kind, || parsed(resource.values));
             }
             if resource.kind == "aws_iam_policy" {
                 let values = parsed(resource.values);

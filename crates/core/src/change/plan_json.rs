@@ -234,6 +234,8 @@ pub struct ConfigResource {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ModuleCall {
+    pub source: String,
+    pub version_constraint: String,
     pub module: ConfigModule,
 }
 

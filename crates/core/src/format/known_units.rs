@@ -26,8 +26,16 @@ pub struct KnownUnits(pub BTreeMap<String, KnownUnit>);
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KnownUnit {
-    /// The last bundle whose source has it as it was applied.
+    /// The last bundle whose source has it as it was planned.
     pub bundle_file: String,
+    /// The one before, until the apply of that plan begins. It is empty if the unit has never been applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_bundle_file: Option<String>,
+    /// The last run that has planned it and begun to apply. Releases before 0.2.0 did not record it.
+    pub run_id: Option<String>,
+    /// Why it is planned every time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
     pub is_in_tree: bool,
     pub progress: Progress,
     pub inputs: Option<Inputs>,
@@ -87,8 +95,14 @@ impl KnownUnit {
             (_, Progress::Started | Progress::Destroying) => "its last apply did not finish".into(),
             (_, Progress::Outdated) => "an output that it uses has changed since its last apply".into(),
             (_, Progress::Removed) => "it is back in the source".into(),
-            (_, Progress::Applied) => return None,
+            (_, Progress::Applied) if known.run_id.is_none() => "an earlier release has applied it".into(),
+            (_, Progress::Applied) => return known.doubt.clone(),
         })
+    }
+
+    /// The bundle with the code that it last applied, whole or in part.
+    pub fn applied_bundle_file(&self) -> Option<&String> {
+        Some(self.earlier_bundle_file.as_ref().unwrap_or(&self.bundle_file)).filter(|file| !file.is_empty())
     }
 }
 
@@ -110,6 +124,17 @@ impl KnownUnits {
         }
     }
 
+    /// For [`Manifest::skipped_after`].
+    pub fn last_runs(&self, skipped: &BTreeSet<String>) -> BTreeMap<String, String> {
+        skipped.iter().filter_map(|name| Some((name.clone(), self.0.get(name)?.run_id.clone()?))).collect()
+    }
+
+    /// The units that `manifest` skips, and that another run has applied or destroyed since it was planned.
+    pub fn applied_since<'a>(&self, manifest: &'a Manifest) -> Vec<&'a String> {
+        let last_run = |name: &String| self.0.get(name)?.run_id.as_ref();
+        manifest.skipped_units().filter(|name| last_run(name) != manifest.skipped_after.get(*name)).collect()
+    }
+
     /// As the apply of `manifest` begins. Unless `is_as_compared`, another run has applied since it was planned.
     pub fn start(&mut self, manifest: &Manifest, bundle_file: &str, is_as_compared: bool) {
         // Short digests had no key. A unit without any counts as having changed all its outputs.
@@ -121,7 +146,8 @@ impl KnownUnits {
             self.0.retain(|name, known| known.is_in_tree || manifest.unit_names().any(|unit| unit == name));
         }
         for unit in &manifest.left_out {
-            match (&unit.why, self.0.get_mut(&unit.name).filter(|_| is_as_compared)) {
+            let is_skipped = unit.why == LeftOut::Unchanged;
+            match (&unit.why, self.0.get_mut(&unit.name).filter(|_| is_as_compared || is_skipped)) {
                 (LeftOut::Dismissed | LeftOut::MovedTo(_), _) => drop(self.0.remove(&unit.name)),
                 (LeftOut::Unchanged, Some(known)) => known.bundle_file = bundle_file.to_owned(),
                 (LeftOut::Removed | LeftOut::ToDestroy, Some(known)) => known.progress = Progress::Removed,
@@ -129,6 +155,7 @@ impl KnownUnits {
             }
         }
         let is_whole = !manifest.request.is_partial();
+        let names: BTreeSet<_> = manifest.unit_names().chain(manifest.skipped_units().map(String::as_str)).collect();
         for unit in &manifest.units {
             let mut reads = BTreeMap::new();
             let own = unit.notes.iter().flat_map(|notes| notes.remote_states.values()).map(|it| (&it.state, &it.used));
@@ -142,7 +169,10 @@ impl KnownUnits {
             known.fingerprints.add(&unit.fingerprints);
             let destroys = unit.last_applied.is_some() || (manifest.request.destroys() && is_whole);
             known.progress = if destroys { Progress::Destroying } else { Progress::Started };
+            known.run_id = Some(manifest.run_id.clone());
             if unit.last_applied.is_none() {
+                known.earlier_bundle_file.get_or_insert_with(|| known.bundle_file.clone());
+                known.doubt = unit.doubt(&names);
                 (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.is_in_tree());
                 (known.inputs, known.state) = (unit.inputs.clone().filter(|_| is_whole), unit.state.clone());
                 known.reads = reads;
@@ -159,6 +189,9 @@ impl KnownUnits {
             let Some(known) = self.0.get_mut(name) else { continue };
             if let Some(fingerprints) = &log.fingerprints {
                 known.fingerprints = fingerprints.clone();
+            }
+            if log.started.is_some() || log.state == UnitState::Applied {
+                known.earlier_bundle_file = None;
             }
             if let Some(revision) = &log.revision {
                 known.serial = StateSerial::of(revision);

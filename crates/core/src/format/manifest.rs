@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use jiff::Timestamp;
@@ -63,6 +63,9 @@ pub struct Manifest {
     pub left_out: Vec<LeftOutUnit>,
     /// The run that the stack had last applied when this was planned.
     pub compared_with: Option<String>,
+    /// The run that had last applied each skipped unit, when this was planned.
+    #[serde(default)]
+    pub skipped_after: BTreeMap<String, String>,
     /// Each guard, and the source's policies, in words. Releases before 0.2.0 did not record them.
     pub guards: Option<BTreeSet<String>>,
     /// Those about no one unit.
@@ -98,7 +101,7 @@ pub struct Unit {
     pub inputs: Option<Inputs>,
     /// Why it is planned, if not every unit is.
     pub reason: Option<String>,
-    /// For a unit that has left the source, and that this run destroys.
+    /// For a unit that is planned from an earlier bundle.
     pub last_applied: Option<Box<LastApplied>>,
     pub engine_version: Option<String>,
     /// The names of Terragrunt's hooks.
@@ -118,11 +121,22 @@ pub struct Unit {
 /// A digest of each thing that a unit's plan follows from, by a name that a reviewer can read.
 pub type Inputs = BTreeMap<String, String>;
 
+/// The name of the input that fixes every provider's version.
+pub const MIRROR_INPUT: &str = "the provider mirror";
+
+/// The name of the input that a lock file gives for a provider.
+pub fn provider_input(address: &str) -> String {
+    format!("the provider {address}")
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LastApplied {
     /// Where that bundle lies open, within this one.
     pub folder: String,
     pub request: Request,
+    /// A drift check compares it with that source. Otherwise it has left the source, and the run destroys it.
+    #[serde(default)]
+    pub is_checked: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -169,6 +183,12 @@ pub struct PlanNotes {
     pub undeclared_vars: BTreeSet<String>,
     /// By the data source's address.
     pub remote_states: BTreeMap<String, StateRead>,
+    /// Why the same inputs may give another plan. `None` if the plan has failed, and so has not shown that.
+    pub doubts: Option<BTreeSet<String>>,
+    /// Those that data sources have read, from the top of the source.
+    pub files_read: BTreeSet<String>,
+    /// The addresses of those whose version no constraint fixes.
+    pub open_providers: BTreeSet<String>,
 }
 
 /// What a `terraform_remote_state` has read.
@@ -243,6 +263,7 @@ impl Unit {
     pub fn request(&self, run: &Request) -> Result<Request> {
         let base = match &self.last_applied {
             None => run.clone(),
+            Some(last) if last.is_checked => return Self { last_applied: None, ..self.clone() }.request(&last.request),
             Some(last) => {
                 let Request { parallelism, lock_timeout, log_level, .. } = run.clone();
                 let (targets, replace, refresh, refresh_only) = Default::default();
@@ -286,6 +307,29 @@ impl Unit {
             PlanKind::Previewed { revision, .. } => revision.as_ref(),
             PlanKind::Unseen { .. } => None,
         }
+    }
+
+    /// Why it may not be skipped after this plan, even if its inputs stay the same. `units` names those of the run.
+    pub fn doubt(&self, units: &BTreeSet<&str>) -> Option<String> {
+        let inputs = self.inputs.as_ref()?;
+        let Some((notes, doubts)) = self.notes.as_ref().and_then(|notes| Some((notes, notes.doubts.as_ref()?))) else {
+            return Some("it had no preview, so tfrelay has not seen what it reads".into());
+        };
+        let is_fixed =
+            |address: &&String| inputs.contains_key(MIRROR_INPUT) || inputs.contains_key(&provider_input(address));
+        let provider = notes.open_providers.iter().find(|address| !is_fixed(address));
+        // A folder's input leaves out the units below it.
+        let is_input = |file: &&String| {
+            let around = Path::new(file).ancestors().filter_map(Path::to_str);
+            let mut around = around.map(|name| if name.is_empty() { "." } else { name });
+            around
+                .find(|name| inputs.contains_key(*name) || units.contains(name))
+                .is_some_and(|it| inputs.contains_key(it))
+        };
+        let file = notes.files_read.iter().find(|file| !is_input(file)).filter(|_| self.settings.watch.is_none());
+        (doubts.first().cloned())
+            .or(provider.map(|address| format!("no lock file pins the provider {address}")))
+            .or(file.map(|file| format!("a data source reads {file}, and it has no watch")))
     }
 
     /// The warning of its plan, if only the apply will tell which state it reads.

@@ -147,11 +147,17 @@ impl StackRecord {
     }
 
     pub fn bundle_files(&self) -> BTreeSet<&String> {
-        let of_units = self.known_units.iter().flat_map(|known| known.0.values()).map(|unit| &unit.bundle_file);
+        let of_units = self.known_units.iter().flat_map(|known| known.0.values());
         of_units
+            .flat_map(|unit| unit.applied_bundle_file().into_iter().chain([&unit.bundle_file]))
             .chain([&self.bundle_file])
             .chain(self.changed_by.as_ref().map(|earlier| &earlier.bundle_file))
             .collect()
+    }
+
+    /// Those that `next`, which replaces it, no longer needs.
+    pub fn bundles_left_by(&self, next: &Self) -> Vec<String> {
+        self.bundle_files().difference(&next.bundle_files()).map(|file| (*file).clone()).collect()
     }
 
     /// With what the run's journal has, which is written first.

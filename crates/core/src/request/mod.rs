@@ -177,6 +177,15 @@ impl Request {
         self.destroy == Some(true)
     }
 
+    /// The request of a drift check, with the fields that it lacks from the one that was `applied`.
+    pub fn checking(&self, applied: &Self) -> Self {
+        let mut request = self.clone().over(&Self { targets: None, log_level: None, ..applied.clone() });
+        (request.replace, request.destroy, request.scheduled_time) = (None, None, None);
+        (request.refresh, request.refresh_only) = (None, None);
+        (request.only, request.destroy_removed, request.dismiss_removed) = (None, None, None);
+        request
+    }
+
     pub fn only_refreshes(&self) -> bool {
         self.refresh_only == Some(true)
     }

@@ -141,10 +141,12 @@ impl Simulation {
                 self.store.bundles.retain(|file| !is_written || !unused_bundles.contains(file));
                 Input::StackWritten(Ok(is_written))
             }
-            Effect::EndStackRecord { record, version } => {
+            Effect::EndStackRecord { record, version, unused_bundles } => {
                 let is_blind = self.is_sabotaged(Sabotage::StackRecordIsWrittenLateAndBlindly);
                 let version = if is_blind { self.store.stack(&run_id).version } else { Some(version) };
-                Input::StackWritten(Ok(self.store.write_record(record, version)))
+                let is_written = self.store.write_record(record, version);
+                self.store.bundles.retain(|file| !is_written || !unused_bundles.contains(file));
+                Input::StackWritten(Ok(is_written))
             }
             Effect::PublishEnding(ended) => {
                 ended.cell(None).into_iter().for_each(|cell| self.store.index.note_apply(cell));

@@ -117,6 +117,7 @@ impl Run {
             Outcome { run_id: run_id.clone(), add, change, destroy, ..Outcome::bare(Status::Planned, "Planned.") };
         let manifest = Manifest {
             guards: None,
+            skipped_after: Default::default(),
             made_by: None,
             run_id,
             from_pipeline: false,

@@ -6,10 +6,11 @@ use crate::{
     change::warnings::{Warning, WarningCode},
     error::{Code, Result},
     format::{
-        known_units::{KnownUnit, KnownUnits},
+        known_units::{KnownUnit, KnownUnits, Progress},
         manifest::{LeftOut, LeftOutUnit, Unit},
     },
     graph::UnitGraph,
+    outputs::{OutputDigests, differing_keys},
     request::{Request, globs, items},
     text,
 };
@@ -22,11 +23,49 @@ pub struct Missing {
     pub warnings: Vec<Warning>,
 }
 
+/// The units that the last drift check of each found drifted, with the run that had last applied them.
+pub type DriftedUnits = BTreeMap<String, Option<String>>;
+
 /// Gives each unit that must be planned its reason. The others are planned only if an output reaches them.
-pub fn give_reasons(units: &mut [Unit], known: &KnownUnits) {
+pub fn give_reasons(units: &mut [Unit], known: &KnownUnits, drifted: &DriftedUnits) {
+    let in_run: BTreeSet<_> = units.iter().map(|unit| unit.name.clone()).collect();
+    // Only of these does the stack learn when their outputs change.
+    let is_followed = |name: &String, unit: &KnownUnit| {
+        in_run.contains(name) || [Progress::Applied, Progress::Outdated].contains(&unit.progress)
+    };
+    let followed = known.0.iter().filter(|(name, unit)| is_followed(name, unit));
+    let writers: BTreeMap<_, _> = followed.filter_map(|(name, unit)| Some((unit.state.as_ref()?, name))).collect();
+
     for unit in units.iter_mut().filter(|unit| unit.reason.is_none()) {
-        unit.reason = KnownUnit::difference(known.0.get(&unit.name), unit);
+        let applied = known.0.get(&unit.name);
+        unit.reason = KnownUnit::difference(applied, unit);
+        let Some(applied) = applied.filter(|_| unit.reason.is_none()) else { continue };
+        let is_foreign = |state: &&String| writers.get(*state).is_none_or(|writer| **writer == unit.name);
+        let is_outside = |name: &&String| !in_run.contains(*name) && writers.values().all(|writer| writer != name);
+        unit.reason = if drifted.get(&unit.name) == Some(&applied.run_id) {
+            Some("the last check found it drifted".into())
+        } else if let Some(state) = applied.reads.keys().find(is_foreign) {
+            Some(format!("it reads {state}, which no other unit of this stack has applied"))
+        } else {
+            unit.depends_on.iter().find(is_outside).map(|name| format!("it depends on {name}, outside this stack"))
+        };
     }
+}
+
+/// Why `reader` must be planned for the sake of `upstream`, which the run has planned. `now` are the outputs that
+/// `upstream` will have, and `changing` names those that its plan changes.
+pub fn reached(
+    reader: &Unit,
+    upstream: &str,
+    known: &KnownUnits,
+    now: &OutputDigests,
+    changing: &BTreeSet<String>,
+) -> Option<String> {
+    let none = OutputDigests::new();
+    let mut changed = differing_keys(known.0.get(upstream).map_or(&none, |it| &it.output_digests), now);
+    changed.extend(changing);
+    changed.retain(|output| reader.outputs_used_of(upstream).includes(output));
+    (!changed.is_empty()).then(|| format!("it uses outputs of {upstream} that change: {}", text::list(changed, 5)))
 }
 
 /// `units` are all that the run has found, with their states as far as those are known.
@@ -82,8 +121,8 @@ pub fn missing(request: &Request, known: &KnownUnits, units: &[Unit], is_in_sour
 
 /// A removed unit goes before those that it read, and if that allows it after those that used to read it.
 pub fn order_destroys(units: &mut [Unit], known: &KnownUnits, is_reversed: bool) -> Result<()> {
-    let removed: Vec<_> =
-        units.iter().filter(|unit| unit.last_applied.is_some()).map(|unit| unit.name.clone()).collect();
+    let is_destroyed = |unit: &&Unit| unit.last_applied.as_ref().is_some_and(|last| !last.is_checked);
+    let removed: Vec<_> = units.iter().filter(is_destroyed).map(|unit| unit.name.clone()).collect();
     if let Some((reader, name)) =
         units.iter().find_map(|unit| Some((unit, removed.iter().find(|it| unit.depends_on.contains(it))?)))
         && !is_reversed
@@ -123,6 +162,9 @@ pub fn without_skipped(units: Vec<Unit>, skipped: &BTreeSet<String>) -> (Vec<Uni
 }
 
 #[cfg(test)]
+mod releases;
+
+#[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
@@ -145,7 +187,7 @@ mod tests {
             let unit = |unit: u8| Unit {
                 name: unit.to_string(),
                 depends_on: of(&new, unit).difference(&removed).filter(|_| !removed.contains(&unit)).map(u8::to_string).collect(),
-                last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), request: Request::default() }.into()),
+                last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), request: Request::default(), is_checked: false }.into()),
                 ..Unit::default()
             };
             let mut units: Vec<_> = (0..7).map(unit).collect();
