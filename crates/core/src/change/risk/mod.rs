@@ -39,6 +39,8 @@ pub struct Risk {
 pub fn of(plan: &Plan, access: &[AccessChange], surroundings: Surroundings<'_>) -> Vec<Risk> {
     let provisioned: HashSet<_> = plan.provisioned.iter().collect();
     let wider: HashSet<_> = access.iter().filter(|it| it.effect != Effect::Narrows).map(|it| it.change).collect();
+    let vanished: HashSet<_> =
+        plan.drift.iter().filter(|it| it.action == Action::Delete).map(|it| &it.address).collect();
     let mut risks = Vec::new();
     for (at, change) in plan.changes.iter().enumerate() {
         let is_rule = change.is_of_aws_provider() && RULE_TYPES.contains(&change.kind.as_str());
@@ -61,6 +63,10 @@ pub fn of(plan: &Plan, access: &[AccessChange], surroundings: Surroundings<'_>) 
                 add(RiskKind::Change, "it leaves the state, and nothing manages it afterwards");
             }
             _ if change.imported => add(RiskKind::Change, "it is imported, so a later plan can change or destroy it"),
+            // A provider that has been pointed at another account finds none of its resources.
+            Action::Create if vanished.contains(&change.address) => {
+                add(RiskKind::Change, "the state has it and the provider does not find it, so it is made again");
+            }
             // A `check` block plans a read on every run, and a plan without changes is never applied.
             Action::Read if !plan.has_changes() => {}
             _ if is_rule => {}

@@ -73,3 +73,11 @@ fn only_listed_types_and_closed_ports_may_come_and_go() {
         assert_eq!(reasons("terraform_data", action, change, &[]).len(), 1, "{action}");
     }
 }
+
+#[test]
+fn a_harmless_resource_that_has_vanished_is_risky_to_make_again() {
+    let mut plan = crate::change::testing::plan(&[("terraform_data.a", "create", json!({}))]);
+    assert_eq!(of(&plan, &[], Surroundings::default()), []);
+    plan.drift.push(ResourceChange { action: Action::Delete, ..plan.changes[0].clone() });
+    assert!(of(&plan, &[], Surroundings::default())[0].why.contains("made again"));
+}
