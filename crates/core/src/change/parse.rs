@@ -78,7 +78,7 @@ impl Plan {
         plan.read_configuration("", root);
         plan.read_state(&document.prior_state.values.root_module, secrets);
         for read in plan.changes.iter().filter(|change| change.action == Action::Read) {
-            plan.reads.add_data_source(&read.address, &read.kind, || read.after.to_json(&Value::Null));
+            plan.reads.add_deferred(&read.address);
         }
         plan.recorded_dependencies.sort();
         plan.recorded_dependencies.dedup();

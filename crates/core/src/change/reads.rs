@@ -58,6 +58,13 @@ impl Reads {
         }
     }
 
+    /// The plan does not show which file or state such a data source reads.
+    pub fn add_deferred(&mut self, address: &str) {
+        if reads_outside(address) {
+            self.doubts.insert(format!("{} was read only during the last apply", config_address(address)));
+        }
+    }
+
     pub fn add_module(&mut self, address: &str, source: &str, version: &str) {
         let is_local = source.starts_with("./") || source.starts_with("../");
         if !is_local && !is_exact(version) && !is_pinned(source) {
@@ -76,7 +83,7 @@ pub fn is_exact(version: &str) -> bool {
 /// Whether a module's address names a commit, a checksum, or a tag that ends in a whole version.
 pub fn is_pinned(source: &str) -> bool {
     static PINNED: LazyLock<Regex> = LazyLock::new(|| {
-        let version = r"([\w./-]*[v/_-])?\d+\.\d+\.\d+([-+][\w.-]+)?";
+        let version = r"([\w./-]*[v_-])?\d+\.\d+\.\d+([-+][\w.-]+)?";
         Regex::new(&format!(r"[?&](checksum=\w+:[[:xdigit:]]+|ref=[[:xdigit:]]{{7,64}}|(ref|version)={version})(&|$)"))
             .expect("a valid pattern")
     });
@@ -97,6 +104,7 @@ mod tests {
             ("a/b/aws", "= 5.1.0", true),
             ("git::https://host/a.git?ref=main", "", false),
             ("git::https://host/a.git?ref=v1", "", false),
+            ("git::https://host/a.git?ref=release/1.2.3", "", false),
             ("git::https://host/a.git", "", false),
             ("https://host/a.zip", "", false),
             ("a/b/aws", "~> 5.1.0", false),
