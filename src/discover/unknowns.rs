@@ -25,7 +25,7 @@ use crate::{
         value::Val,
     },
     error::Result,
-    terraform::{Context, config::installed_modules, declarations::Arguments, syntax},
+    terraform::{Context, Planned, config::installed_modules, declarations::Arguments, syntax},
 };
 
 /// What a plan knows of a root's values.
@@ -38,11 +38,13 @@ pub struct PlannedValues<'a> {
 }
 
 /// `dir` is the root's folder, after `init`.
-pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, json: &[u8]) -> Result<Evaluated> {
+pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planned) -> Result<Evaluated> {
+    let is_dynamic = |name: &&&str| planned.notes.dynamic_blocks.iter().any(|block| block.ends_with(**name));
     let documents = plan.changes.iter().filter(|it| it.action == Action::Read && it.kind == document::DATA_SOURCE);
     let deferred_documents: BTreeMap<_, _> =
         documents.map(|it| (address::canonical(&it.address).into(), &it.after)).collect();
-    let names = DOCUMENTS.iter().filter(|_| !deferred_documents.is_empty()).chain(COMPUTED_BLOCKS);
+    let names =
+        DOCUMENTS.iter().filter(|_| !deferred_documents.is_empty()).chain(COMPUTED_BLOCKS.iter().filter(is_dynamic));
     let unknown = |change: &ResourceChange, name: &str| *change.after.get(name).unmarked() == Val::Unknown;
     let of_change = |change| names.clone().filter(move |name| unknown(change, name)).map(move |name| (change, *name));
     let wanted: Vec<_> = plan.changes.iter().filter(|change| change.is_of_aws_provider()).flat_map(of_change).collect();
@@ -51,7 +53,7 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, json: &[u8]) -> 
     }
 
     // What nests too deep for the parser stays unknown.
-    let json: Json = serde_json::from_slice(json).unwrap_or_default();
+    let json: Json = serde_json::from_slice(&planned.json).unwrap_or_default();
     let mut resources = BTreeMap::new();
     let mut modules = vec![&json["planned_values"]["root_module"], &json["prior_state"]["values"]["root_module"]];
     while let Some(module) = modules.pop() {

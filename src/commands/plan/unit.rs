@@ -280,7 +280,7 @@ pub async fn plan_into_files(
     let (mut planned, secrets) = (root.plan(request, &file(PLAN_FILE)).await?, checkout.cx.log.secrets());
     let plan = Plan::parse(&planned.json, secrets)?.made_for(request);
     checkout.remote_states.note(root, &plan, &planned.state, &mut planned.notes).await?;
-    planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned.json)?;
+    planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned)?;
     planned.notes.doubts.get_or_insert_default().extend(plan.reads.doubts.iter().cloned());
     planned.notes.files_read =
         plan.reads.files.iter().map(|file| discover::name_from(&root.cx.tree, &root.dir, file)).collect();
