@@ -213,6 +213,22 @@ fn a_revert_cannot_skip_what_it_reverts_and_drift_is_planned_against_what_was_ap
 }
 
 #[test]
+fn a_unit_that_a_failed_run_never_began_is_checked_against_its_earlier_code() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let commit = |first: &str, second: &str| {
+        tree(&world, &[("a", first), ("b", &holding(second))]).with("tfrelay.toml", "[units.b]\ndepends_on = 'a'")
+    };
+    world.deploy(&sandbox, &commit(&holding("1"), "1"), only_changed());
+    let failing =
+        holding("1") + "resource \"terraform_data\" \"f\" {\n provisioner \"local-exec\" { command = \"false\" }\n}";
+    let plan = world.plan(&sandbox, &commit(&failing, "2"), only_changed()).ok();
+    sandbox.invoke(&World::apply_of(&plan)).failure("apply_failed");
+    let check = sandbox.invoke(&json!({"command": "drift", "stack": "s"})).ok();
+    assert_eq!(listed(&world, &check), ["a planned: every unit is planned", "b no_changes: every unit is planned"]);
+}
+
+#[test]
 fn a_terragrunt_unit_is_planned_for_what_it_reads_and_not_for_a_readme() {
     let world = World::new();
     let (sandbox, files) = (world.sandbox(&[]), without(crate::terragrunt::tree(&world, ""), "envs/c"));
