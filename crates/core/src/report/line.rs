@@ -33,6 +33,8 @@ fn access(report: &Report) -> Option<String> {
     };
     let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
     let (place, what) = (first.entry().place(report.is_tree), first.what.as_str());
+    // What would undo a drift has no room here.
+    let what = what.rsplit_once(". An apply would").map_or(what, |(allowed, _)| allowed);
     Some(format!(" {lead}: {}: {}{more}.", text::shorten(&place, 72), text::shorten(what, 120)))
 }
 
