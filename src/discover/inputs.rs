@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tfrelay_core::format::manifest::{Inputs, MIRROR_INPUT, Tool, Unit, provider_input};
+use tfrelay_core::format::manifest::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, Unit, provider_input};
 
 use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, terragrunt_reads::TerragruntReads};
 use crate::{
@@ -51,8 +51,8 @@ struct OfSource {
 }
 
 /// Gives each unit that has none its inputs, or if some are not known, that as its reason to be planned.
-/// `aws` is the identity that fetches secrets.
-pub async fn add_inputs(cx: &Context, aws: &Aws, found: &mut Found) -> Result<()> {
+/// `aws` is the identity that fetches secrets. Without one, their versions are left out.
+pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> Result<()> {
     let digests = |apart| Digests { tree: &cx.tree, apart, known: Mutex::default() };
     let sources = Sources {
         cx,
@@ -61,7 +61,10 @@ pub async fn add_inputs(cx: &Context, aws: &Aws, found: &mut Found) -> Result<()
         own: digests(found.units.iter().map(|unit| dir_of(&cx.tree, &unit.name)).collect()),
     };
     let of_units = on_all_cores(&found.units, |unit| sources.of_unit(unit, found.roots.get(&unit.name)))?;
-    let versions = secret_versions(cx, aws, &found.units).await?;
+    let versions = match aws {
+        Some(aws) => secret_versions(cx, aws, &found.units).await?,
+        None => BTreeMap::new(),
+    };
     let mirror = cx.settings.provider_mirror.as_deref().map(mirror_digest);
 
     let (mut engines, mut unmatched) = (BTreeMap::new(), BTreeSet::new());
@@ -82,9 +85,10 @@ pub async fn add_inputs(cx: &Context, aws: &Aws, found: &mut Found) -> Result<()
         let request = unit.request(&cx.request)?;
         for (name, reference) in entries(&request.secrets).filter(|(name, _)| counts(found.roots.get(&unit.name), name))
         {
-            match &versions[&(name.clone(), reference.clone())] {
-                Some(version) => _ = inputs.insert(format!("the secret {name}"), digest::short(version)),
-                None => doubt = Some(format!("the version of the secret {name} cannot be told")),
+            match versions.get(&(name.clone(), reference.clone())) {
+                Some(Some(version)) => _ = inputs.insert(format!("{SECRET_INPUT} {name}"), digest::short(version)),
+                Some(None) => doubt = Some(format!("the version of the secret {name} cannot be told")),
+                None => {}
             }
         }
         match doubt {

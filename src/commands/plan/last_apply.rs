@@ -6,7 +6,7 @@ use tfrelay_core::{
     apply::{StoredStack, settling},
     format::{
         known_units::KnownUnits,
-        manifest::{self, LastApplied, LeftOut, LeftOutUnit, Manifest, Unit},
+        manifest::{self, LastApplied, LeftOut, LeftOutUnit, Manifest, SECRET_INPUT, Unit},
         stack::StackRecord,
     },
     identity::AwsIdentity,
@@ -63,8 +63,9 @@ impl LastApply {
         let is_tree = found.units.iter().all(Unit::is_in_tree);
 
         let has_inputs = purpose != Purpose::Drift && (is_tree || request.only == Some(Only::Changed));
-        let inputs =
-            async { if has_inputs { discover::add_inputs(&checkout.cx, &job.aws, found).await } else { Ok(()) } };
+        // A pull request's sandbox gets no secret of a unit that it does not plan.
+        let aws = Some(&job.aws).filter(|_| purpose != Purpose::Preview);
+        let inputs = async { if has_inputs { discover::add_inputs(&checkout.cx, aws, found).await } else { Ok(()) } };
         let stored = async {
             if purpose != Purpose::Preview {
                 return stack::read_to_replace(job, stack, "").await;
@@ -80,7 +81,10 @@ impl LastApply {
         };
         let (stored, drifted, ()) = tokio::try_join!(stored, drifted, inputs)?;
         let record = stored.current();
-        let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+        let mut known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+        for inputs in known.0.values_mut().flat_map(|unit| &mut unit.inputs).filter(|_| aws.is_none()) {
+            inputs.retain(|name, _| !name.starts_with(SECRET_INPUT));
+        }
         known.give_fingerprints(&mut found.units);
         for unit in &mut found.units {
             unit.accepted_access = known.0.get(&unit.name).map(|it| it.accepted_access.clone()).unwrap_or_default();

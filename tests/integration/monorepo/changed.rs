@@ -169,6 +169,10 @@ fn whatever_cannot_be_accounted_for_is_planned_and_a_watch_answers_only_for_file
     world.deploy(&sandbox, &files, only_changed());
 
     world.aws.set_parameter("/token", "the second token");
+    let preview = json!({"command": "preview", "source": world.source(&files), "units": "secret", "stack": "s", "only": "changed"});
+    world.take_calls();
+    assert_eq!(listed(&world, &sandbox.invoke(&preview).ok()), [""; 0]);
+    assert!(world.take_calls().iter().all(|call| call.service != "ssm"));
     let planned = listed(&world, &world.plan(&sandbox, &files, only_changed()).ok());
     let expected = [
         "branch no_changes: module.m is not pinned",

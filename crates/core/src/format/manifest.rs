@@ -124,6 +124,9 @@ pub type Inputs = BTreeMap<String, String>;
 /// The name of the input that fixes every provider's version.
 pub const MIRROR_INPUT: &str = "the provider mirror";
 
+/// What the name of the input for a secret's version begins with.
+pub const SECRET_INPUT: &str = "the secret";
+
 /// The name of the input that a lock file gives for a provider.
 pub fn provider_input(address: &str) -> String {
     format!("the provider {address}")
