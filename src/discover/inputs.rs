@@ -62,7 +62,7 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
     };
     let of_units = on_all_cores(&found.units, |unit| sources.of_unit(unit, found.roots.get(&unit.name)))?;
     let versions = match aws {
-        Some(aws) => secret_versions(cx, aws, &found.units).await?,
+        Some(aws) => secret_versions(cx, aws, &found.units).await,
         None => BTreeMap::new(),
     };
     let mirror = cx.settings.provider_mirror.as_deref().map(mirror_digest);
@@ -82,10 +82,10 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
         }
         inputs.insert("the engine".into(), engines[&key].clone());
         inputs.extend(mirror.clone().map(|digest| (MIRROR_INPUT.to_owned(), digest)));
-        let request = unit.request(&cx.request)?;
-        for (name, reference) in entries(&request.secrets).filter(|(name, _)| counts(found.roots.get(&unit.name), name))
+        for (name, reference) in
+            secrets_of(cx, unit).into_iter().filter(|(name, _)| counts(found.roots.get(&unit.name), name))
         {
-            match versions.get(&(name.clone(), reference.clone())) {
+            match versions.get(&(name.clone(), reference)) {
                 Some(Some(version)) => _ = inputs.insert(format!("{SECRET_INPUT} {name}"), digest::short(version)),
                 Some(None) => doubt = Some(format!("the version of the secret {name} cannot be told")),
                 None => {}
@@ -103,16 +103,15 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
     Ok(())
 }
 
+/// Each name with its reference.
+fn secrets_of(cx: &Context, unit: &Unit) -> BTreeMap<String, String> {
+    let all = entries(&cx.request.secrets).chain(entries(&unit.settings.secrets));
+    all.map(|(name, reference)| (name.clone(), reference.clone())).collect()
+}
+
 /// By a secret's name and its reference. If one cannot be read, the unit's plan says why.
-async fn secret_versions(
-    cx: &Context,
-    aws: &Aws,
-    units: &[Unit],
-) -> Result<BTreeMap<(String, String), Option<String>>> {
-    let mut wanted = BTreeSet::new();
-    for unit in units {
-        wanted.extend(unit.request(&cx.request)?.secrets.into_iter().flatten());
-    }
+async fn secret_versions(cx: &Context, aws: &Aws, units: &[Unit]) -> BTreeMap<(String, String), Option<String>> {
+    let wanted: BTreeSet<_> = units.iter().flat_map(|unit| secrets_of(cx, unit)).collect();
     let fetch = async |(name, reference): (String, String)| {
         let secret = aws::secrets::fetch(aws, &name, &reference).await.ok();
         // The run has fetched its own secrets already, and one may have been rotated since.
@@ -120,7 +119,7 @@ async fn secret_versions(
         let secret = secret.filter(|it| !is_of_run || environment::get(&cx.env, &name) == Some(&it.value));
         ((name, reference), secret.map(|secret| secret.version))
     };
-    Ok(stream::iter(wanted).map(fetch).buffer_unordered(SECRETS_AT_ONCE).collect().await)
+    stream::iter(wanted).map(fetch).buffer_unordered(SECRETS_AT_ONCE).collect().await
 }
 
 /// The names down to `HOST/NAMESPACE/TYPE/VERSION` tell which versions it has.
@@ -152,8 +151,11 @@ impl Sources<'_> {
 
         let mut inputs = self.files(unit, &request, facts)?;
         // If it cannot be read, the unit's plan says so.
-        let locks = [module_dir, &dir].map(|dir| LockFile::read(dir).unwrap_or_default().pins);
-        let lock = locks.into_iter().rfind(|pins| !pins.is_empty()).unwrap_or_default();
+        let pins_in = |dir: &Path| LockFile::read(dir).unwrap_or_default().pins;
+        let mut lock = pins_in(&dir);
+        if lock.is_empty() && *module_dir != dir {
+            lock = pins_in(module_dir);
+        }
         inputs.extend(lock.into_iter().map(|(address, pin)| (provider_input(&address), pin.version)));
         let asked: Vec<_> = wrapped.iter().flat_map(|it| &it.variables).map(|name| env(name)).collect();
         inputs.insert("its settings".into(), self.settings(unit, &request, root, &asked));
