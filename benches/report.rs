@@ -22,7 +22,7 @@ fn plan(changes: usize) -> (String, String) {
             [json!(["update"]), json!(["delete", "create"])].into_iter().nth(at % 6).unwrap_or(json!(["create"]));
         let change = json!({"before": (at % 6 < 2).then(|| values(1)), "after": values(2), "actions": actions, "after_unknown": {"arn": true},
             "before_sensitive": {"token": true}, "after_sensitive": {"token": true}});
-        resources.push(json!({"address": format!("{module}.{kind}.r{at}"), "module_address": module, "type": kind, "change": change}).to_string());
+        resources.push(json!({"address": format!("{module}.{kind}.r{at}"), "module_address": module, "type": kind, "provider_name": "registry.terraform.io/hashicorp/aws", "change": change}).to_string());
         if at % 2 == 1 && at % 100 != 3 {
             writeln!(
                 graph,
@@ -69,7 +69,7 @@ pub fn access() {
     };
     std::fs::write(world.path("none.dot"), "").unwrap();
     for kind in ["aws_iam_policy", "other_policy"] {
-        let change = |at| json!({"address": format!("{kind}.p{at}"), "type": kind, "change": {"actions": ["update"], "before": policy(at, 0), "after": policy(at, 1)}});
+        let change = |at| json!({"address": format!("{kind}.p{at}"), "type": kind, "provider_name": "registry.terraform.io/hashicorp/aws", "change": {"actions": ["update"], "before": policy(at, 0), "after": policy(at, 1)}});
         let plan = json!({"format_version": "1.2", "resource_changes": (0..1000).map(change).collect::<Vec<_>>()});
         std::fs::write(world.path(kind), plan.to_string()).unwrap();
     }

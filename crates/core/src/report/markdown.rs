@@ -38,7 +38,11 @@ pub fn render(report: &Report, link: &str) -> String {
     section(&mut page, "Destroyed or replaced", "diff", report.destroyed().map(entry));
     section(&mut page, "Access", "text", report.access.iter().map(|row| row.entry().line(report.is_tree)));
     section(&mut page, "Warnings", "text", report.warnings.iter().map(|(code, message)| format!("{code}: {message}")));
-    let doubts = if report.is_drift() { Vec::new() } else { risk::lines(&report.risk_entries(), report.is_tree) };
+    let doubts = if report.is_drift() {
+        Vec::new()
+    } else {
+        risk::lines(&Vec::from_iter(report.doubt_entries()), report.is_tree)
+    };
     section(&mut page, "Not known to be harmless", "diff", doubts.into_iter());
     section(&mut page, "Deferred units", "text", deferred);
     section(&mut page, "Changes", "diff", report.changes().filter(|(_, change)| !change.action.destroys()).map(entry));

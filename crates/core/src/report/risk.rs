@@ -75,17 +75,23 @@ impl Report {
                 unit.deferred.iter().map(|rule| entry(unit.name.as_str(), "", RiskKind::Warning, rule.as_str())),
             );
         }
-        let mut creates = 0;
-        for row in &self.risks {
-            let mut own = entry(row.unit.as_str(), row.address.as_str(), row.kind, row.why.as_str());
-            if row.kind == RiskKind::Change && creates < MOST_CREATES {
-                own.arguments = self.arguments_if_new(row.number);
-                creates += 1;
-            }
-            entries.push(own);
+        for row in self.risks.iter().filter(|row| row.kind != RiskKind::Change) {
+            entries.push(entry(row.unit.as_str(), row.address.as_str(), row.kind, row.why.as_str()));
         }
+        entries.extend(self.doubt_entries());
         entries.sort_by_key(|entry| entry.kind);
         entries
+    }
+
+    /// Those of the kind that no other part of a page tells of.
+    pub(super) fn doubt_entries(&self) -> impl Iterator<Item = RiskEntry> {
+        self.doubts().into_iter().enumerate().map(|(at, row)| RiskEntry {
+            unit: row.unit.to_string(),
+            address: row.address.to_string(),
+            kind: row.kind,
+            why: row.why.to_string(),
+            arguments: if at < MOST_CREATES { self.arguments_if_new(row.number) } else { Vec::new() },
+        })
     }
 
     fn arguments_if_new(&self, number: usize) -> Vec<String> {
@@ -99,9 +105,8 @@ impl Report {
         lines
     }
 
-    /// Those that no other part of a page tells of.
     pub(super) fn doubts(&self) -> Vec<&RiskRow> {
-        self.risks.iter().filter(|row| row.kind == RiskKind::Change && !self.is_drift()).collect()
+        self.risks.iter().filter(|row| row.kind == RiskKind::Change).collect()
     }
 }
 
