@@ -8,7 +8,7 @@ use super::{
     recovery::{Recovered, Recovery, rescue_pending},
     running::Running,
     settling,
-    stack_claim::{StackClaim, overtaken},
+    stack_claim::{StackClaim, check_skipped_units, overtaken},
     unit_context::UnitContext,
 };
 use crate::{
@@ -239,6 +239,9 @@ impl Attempt {
                     let stored = prepared.stack.unwrap_or_default();
                     let earlier = stored.other_journal.as_deref();
                     if let Some(error) = earlier.and_then(|it| settling::would_create_again(it, unit.approved)) {
+                        return Self::close(AttemptEnd::Failed(error), unit);
+                    }
+                    if let Err(error) = check_skipped_units(&stored, manifest) {
                         return Self::close(AttemptEnd::Failed(error), unit);
                     }
                     stored.name_taken_by(manifest).into_iter().for_each(|warning| unit.warn(warning));

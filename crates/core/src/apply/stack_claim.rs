@@ -26,7 +26,8 @@ impl StackClaim {
                 "Repeat the apply when that run has ended.",
             ));
         }
-        self.replace(stored, manifest, false, cx)
+        self.replace(stored, manifest, false, cx);
+        Ok(())
     }
 
     /// No Terraform reads the state for such a plan, so the stack's last apply tells whether it is stale.
@@ -37,23 +38,13 @@ impl StackClaim {
         {
             return Err(stale_plan(&format!("run {} has changed {}", other.run_id, stack_of(manifest)), planned));
         }
-        self.replace(stored, manifest, true, cx)
+        check_skipped_units(&stored, manifest)?;
+        self.replace(stored, manifest, true, cx);
+        Ok(())
     }
 
-    fn replace(
-        &mut self,
-        stored: StoredStack,
-        manifest: &Manifest,
-        no_changes: bool,
-        cx: &mut Context<'_>,
-    ) -> Result<()> {
+    fn replace(&mut self, stored: StoredStack, manifest: &Manifest, no_changes: bool, cx: &mut Context<'_>) {
         let (last, version) = (stored.current(), stored.version);
-        // A commit that reverts a waiting one would otherwise leave that one's change in place.
-        let overtaken = last.as_ref().map(StackRecord::known_units).unwrap_or_default().applied_since(manifest);
-        if !overtaken.is_empty() {
-            let what = format!("the plan skips {}, which another run has applied", text::list(overtaken, 10));
-            return Err(stale_plan(&what, manifest.started.unwrap_or(manifest.created)));
-        }
         if last.is_none() && version.is_some() {
             cx.log(format!("the record of {} is damaged, and this apply replaces it", stack_of(manifest)));
         }
@@ -61,13 +52,23 @@ impl StackClaim {
         let unused_bundles = stored.record.iter().flat_map(|earlier| earlier.bundles_left_by(&record)).collect();
         cx.effects.push(Effect::StartStackRecord { record, version, unused_bundles });
         *self = Self::Writing;
-        Ok(())
     }
 
     pub fn written(&mut self, written: Result<bool>, manifest: &Manifest) -> Result<()> {
         *self = if written == Ok(true) { Self::Taken } else { Self::Needed };
         written?.then_some(()).ok_or_else(|| overtaken(&format!("another run of {} has begun", stack_of(manifest))))
     }
+}
+
+/// A commit that reverts a waiting one would otherwise leave that one's change in place.
+pub fn check_skipped_units(stored: &StoredStack, manifest: &Manifest) -> Result<()> {
+    let known = stored.record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+    let applied = known.applied_since(manifest);
+    if applied.is_empty() {
+        return Ok(());
+    }
+    let what = format!("the plan skips {}, which another run has applied", text::list(applied, 10));
+    Err(stale_plan(&what, manifest.started.unwrap_or(manifest.created)))
 }
 
 /// Something changed between two steps of this invocation, so it looks again.

@@ -110,6 +110,8 @@ impl Run {
             let (Unit { name, depends_on, .. }, _) = (units.pop().unwrap(), approved.pop());
             left_out.push(LeftOutUnit { name, why: why.clone(), depends_on });
         }
+        let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units()).unwrap_or_default();
+        let skipped_after = known.last_runs(&left_out.iter().map(|unit| unit.name.clone()).collect());
         let (has_stack, compared_with) = (record.is_some(), record.and_then(|stored| Some(stored.record?.run_id)));
         let (run_id, stack) = (format!("run{number}"), has_stack.then(|| "prod".to_owned()));
         let Counts { add, change, destroy } = Counts::of(approved.iter().flatten().map(|change| change.action));
@@ -117,7 +119,7 @@ impl Run {
             Outcome { run_id: run_id.clone(), add, change, destroy, ..Outcome::bare(Status::Planned, "Planned.") };
         let manifest = Manifest {
             guards: None,
-            skipped_after: Default::default(),
+            skipped_after,
             made_by: None,
             run_id,
             from_pipeline: false,
