@@ -89,8 +89,16 @@ fn compare(seed: u64, is_terragrunt: bool) {
         second[rng.usize(..FILES.len())] += 1;
         let waiting = [first, second].map(|commit| plan("changed", commit));
         apply(&waiting[0]).ok();
-        if let refused @ Ending::Failed(..) = apply(&waiting[1]) {
-            refused.failure("stale_plan");
+        let is_applied = match apply(&waiting[1]) {
+            Ending::Returned(answer) if answer["status"] == "applied" => true,
+            // The first release has changed the state of a unit that this one defers.
+            Ending::Returned(answer) if answer["status"] == "needs_approval" => false,
+            refused => {
+                refused.failure("stale_plan");
+                false
+            }
+        };
+        if !is_applied {
             apply(&plan("changed", second)).ok();
         }
         commit = second;
