@@ -20,18 +20,15 @@ impl Plan {
         self.changes.retain(|change| change.trigger.as_ref().is_none_or(|trigger| drifted.contains(&trigger.resource)));
         // An output that is unknown only follows a resource, which is either listed or ignored.
         let follows = |value: &Val| value.any(&|part| *part == Val::Unknown);
+        // Terraform names a whole resource, where the code does not pick one instance.
+        let relevant: HashSet<_> = self.relevant.iter().map(|address| config_address(address)).collect();
         let only_catch_up = self.changes.is_empty()
-            && self.drift.iter().any(|drift| self.is_relevant(&drift.address))
+            && self.drift.iter().any(|drift| relevant.contains(&config_address(&drift.address)))
             && !self.relevant.iter().any(|address| reads::reads_outside(address));
         self.outputs.retain(|output| {
             let is_named = ignore.iter().any(|glob| covers(glob, &format!("output.{}", output.name)));
             !only_catch_up && !follows(&output.after) && !is_named
         });
-    }
-
-    /// Terraform names a whole resource, where the code does not pick one instance.
-    fn is_relevant(&self, address: &str) -> bool {
-        self.relevant.iter().any(|relevant| config_address(relevant) == config_address(address))
     }
 
     /// Of the changes outside Terraform, those that an apply would undo or that may widen access, with that access.

@@ -120,11 +120,15 @@ impl Val {
         match self {
             Self::Sensitive(inner) => inner.set(key, value),
             Self::Map(entries) => {
-                let mut all: BTreeMap<_, _> = std::mem::take(entries).into_iter().collect();
-                let is_marked =
-                    matches!(all.get(key), Some(Self::Sensitive(_))) && !matches!(value, Self::Sensitive(_));
-                all.insert(key.into(), if is_marked { Self::Sensitive(Box::new(value)) } else { value });
-                *entries = all.into_iter().collect();
+                let at = entries.binary_search_by(|(name, _)| (**name).cmp(key)).unwrap_or_else(|at| {
+                    let mut all = std::mem::take(entries).into_vec();
+                    all.insert(at, (key.into(), Self::Null));
+                    *entries = all.into();
+                    at
+                });
+                let old = &mut entries[at].1;
+                let is_marked = matches!(old, Self::Sensitive(_)) && !matches!(value, Self::Sensitive(_));
+                *old = if is_marked { Self::Sensitive(Box::new(value)) } else { value };
             }
             _ => {}
         }
