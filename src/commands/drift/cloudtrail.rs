@@ -43,7 +43,7 @@ pub async fn find_who_changed(job: &Job, checkout: &Checkout, planned: &mut Plan
     let mut asker = Asker { checkout, manifest, since: last_change(job, record).await, next_call: Instant::now() };
     let (deadline, mut obstacle) = (Instant::now() + LONGEST, None);
     for (unit, plan) in manifest.units.iter().zip(plans) {
-        for drift in plan.drift.iter().filter(|drift| changed_by::has_changed(drift)) {
+        for drift in &plan.drift {
             let mut said = None;
             if obstacle.is_none() {
                 match job

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{ResourceChange, value::Val};
+use super::ResourceChange;
 
 /// Beginnings of the types whose events are all in one region.
 const GLOBAL: &[&str] =
@@ -51,15 +51,6 @@ impl<'a> Lookup<'a> {
         let region = if is_global { Some("us-east-1") } else { value("region").or(of_arn(3)) };
         if names.is_empty() { Err("its id is sensitive or missing") } else { Ok(Self { names, region }) }
     }
-}
-
-/// A provider that turns null into an empty list on its first refresh has seen no change.
-pub fn has_changed(drift: &ResourceChange) -> bool {
-    let mut differs = false;
-    Val::walk(&drift.before, &drift.after, &mut |_, old, new| {
-        differs |= old != new && !(old.is_empty() && new.is_empty())
-    });
-    differs
 }
 
 /// Who made the call, when, and which. `None` if it only read, or failed, or is no later than `since`.
