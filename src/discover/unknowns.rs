@@ -71,13 +71,11 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
     let mut evaluated = Evaluated::new();
     for (change, name) in wanted.into_iter().filter(|_| json.is_object()) {
         let root = RootScope::new(&source, &cx.request, dir.to_owned(), module.clone()).after_plan(&planned);
-        let is_written_out =
-            plan.arguments.get(&config_address(&change.address)).is_none_or(|set| set.iter().any(|it| it == name));
+        let bare = config_address(&change.address);
+        let resource = split_module(&bare).1;
         let found = steps_of(&change.address).and_then(|steps| {
             in_module(&root.scope(), &steps, &|scope, key| {
-                let bare = config_address(&change.address);
-                let resource = split_module(&bare).1;
-                if is_written_out {
+                if plan.may_name(&bare, name) {
                     return Some(Some(argument(scope, resource, key, name)?.as_str()?.to_owned()));
                 }
                 has_no_blocks(scope, resource, key, name)?.then_some(None)

@@ -281,6 +281,11 @@ impl Plan {
         Self { only_refreshes: request.only_refreshes(), ..self }
     }
 
+    /// Whether the code names that argument, outside any dynamic block. It may, if the plan lacks that code.
+    pub fn may_name(&self, config_address: &str, argument: &str) -> bool {
+        self.arguments.get(config_address).is_none_or(|names| names.iter().any(|name| name == argument))
+    }
+
     /// What a finding about access stands for, with its position among the changes and then the drift.
     pub fn cause_of(&self, found: &access::AccessChange) -> (usize, &ResourceChange) {
         match self.is_check {

@@ -259,6 +259,17 @@ pub fn push_key(path: &mut String, key: &str) {
     path.push_str(key);
 }
 
+/// A path as [`Val::walk`] gives it, below the argument or the output `name`.
+pub fn path_below(name: &str, path: &str) -> String {
+    let mut whole = name.to_owned();
+    if path.is_empty() || path.starts_with('[') {
+        whole.push_str(path);
+    } else {
+        push_key(&mut whole, path);
+    }
+    whole
+}
+
 /// Whether `path` is `prefix` or lies below it.
 pub fn is_under(path: &str, prefix: &str) -> bool {
     path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))

@@ -5,7 +5,7 @@ use similar::{ChangeTag, TextDiff};
 use crate::{
     change::{
         pairing::by_content,
-        value::{Val, is_under, push_key},
+        value::{Val, is_under, path_below},
     },
     redact::{Clean, MASK, Redactor},
 };
@@ -51,12 +51,6 @@ impl Diff {
                 diff.left_out += 1;
                 return;
             }
-            let mut whole = name.to_owned();
-            if path.is_empty() || path.starts_with('[') {
-                whole.push_str(path)
-            } else {
-                push_key(&mut whole, path)
-            }
             let lines = if same { Vec::new() } else { by_line(old, new, redactor) };
             let side = |value: &Val| {
                 (lines.is_empty() && *value != Val::Null)
@@ -69,7 +63,7 @@ impl Diff {
                     (_, Val::Null) => "-",
                     _ => "~",
                 },
-                path: redactor.text(&whole).printable().shortened(300),
+                path: redactor.text(&path_below(name, path)).printable().shortened(300),
                 before: if same { None } else { side(old) },
                 after: side(new),
                 forces_replace: !same

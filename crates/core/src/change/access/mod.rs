@@ -82,7 +82,7 @@ impl Surroundings<'_> {
             Some(blocks) => blocks.contains(&format!("{}.{name}", split_module(&address).1)),
             None => COMPUTED_BLOCKS.contains(&name),
         };
-        may_be_dynamic || plan.arguments.get(&address).is_none_or(|set| set.iter().any(|it| it == name))
+        may_be_dynamic || plan.may_name(&address, name)
     }
 }
 

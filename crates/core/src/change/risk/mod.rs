@@ -11,7 +11,7 @@ use super::{
     Action, Plan, ResourceChange,
     access::{self, AccessChange, Effect, RULE_TYPES, Surroundings},
     config_address,
-    value::{Val, is_under},
+    value::{Val, is_under, path_below},
     warnings::runs_code,
 };
 use crate::text;
@@ -135,12 +135,8 @@ fn doubt_of_update(change: &ResourceChange, name: &str) -> Option<String> {
     }
     let is_hidden = matches!(change.before, Val::Sensitive(_)) || matches!(change.after, Val::Sensitive(_));
     let paths = if is_hidden { vec![String::new()] } else { changed_paths(before, after) };
-    let whole = |path: &String| match path.chars().next() {
-        None | Some('[') => format!("{name}{path}"),
-        Some(_) => format!("{name}.{path}"),
-    };
     let verb = if paths.len() == 1 { "changes" } else { "change" };
-    Some(format!("{} {verb}", text::list(paths.iter().map(whole), 3)))
+    Some(format!("{} {verb}", text::list(paths.iter().map(|path| path_below(name, path)), 3)))
 }
 
 /// A mark that comes or goes changes nothing, and providers blur the difference between null and empty.
