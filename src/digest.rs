@@ -8,7 +8,7 @@ use std::{
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
-pub use tfrelay_core::digest::{of_bytes, short};
+pub use tfrelay_core::base::digest::{of_bytes, short};
 
 use crate::{error::Result, files, task::blocking};
 

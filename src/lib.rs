@@ -23,7 +23,11 @@ mod terraform;
 
 use std::process::ExitCode;
 
-use tfrelay_core::{change, error, outcome, redact, report, request, text};
+use tfrelay_core::{
+    base::{error, text},
+    change, redact, report, request,
+    run::outcome,
+};
 
 /// Runs whichever entry point the arguments and the environment call for.
 pub fn main() -> ExitCode {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
 
 use jiff::SignedDuration;
-use tfrelay_core::fan_out::MOST_WORKERS;
+use tfrelay_core::unit::fan_out::MOST_WORKERS;
 
 use crate::{
     error::{Code, Error, Result},

@@ -13,7 +13,7 @@ use super::Aws;
 use crate::{
     error::{Code, Error, Result},
     log::Log,
-    outcome::Answer,
+    report::answer::Answer,
 };
 
 /// What Lambda answers while it wakes a function, which can take two minutes. None of them has started anything.

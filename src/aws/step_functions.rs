@@ -3,7 +3,7 @@
 use aws_sdk_sfn::{Client, types};
 use futures_util::FutureExt;
 use serde_json::Value;
-use tfrelay_core::fan_out::ExecutionStatus;
+use tfrelay_core::unit::fan_out::ExecutionStatus;
 
 use super::Aws;
 use crate::error::Result;

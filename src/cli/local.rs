@@ -1,13 +1,15 @@
 //! Running a request in this process.
 
+use std::{path::PathBuf, sync::Arc};
+
+use tokio::signal::unix::{SignalKind, signal};
+
 use crate::{
     commands::{Answer, Job, JobInput, source::Source},
     error::Result,
     outcome::Status,
     request::{Command, Request},
 };
-use std::{path::PathBuf, sync::Arc};
-use tokio::signal::unix::{SignalKind, signal};
 
 pub async fn execute(job: &Arc<Job>, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
     shut_down_on_signals(job)?;

@@ -1,5 +1,7 @@
 //! Running a request in a deployed function.
 
+use std::{convert::Infallible, path::PathBuf, time::Duration};
+
 use crate::{
     aws::function,
     commands::{Answer, Job, new_id, source::Source},
@@ -11,7 +13,6 @@ use crate::{
     terraform::environment,
     text,
 };
-use std::{convert::Infallible, path::PathBuf, time::Duration};
 
 pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option<PathBuf>) -> Result<Answer> {
     if matches!(job.store, Store::Folder(_)) {

@@ -1,5 +1,9 @@
 //! Printing a run.
 
+use std::process::ExitCode;
+
+use serde_json::json;
+
 use super::{
     args::Global,
     terminal::{self, print},
@@ -11,8 +15,6 @@ use crate::{
     redact::Redacted,
     store::layout,
 };
-use serde_json::json;
-use std::process::ExitCode;
 
 pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Result<()> {
     let Answer { outcome, details, .. } = &**answer;

@@ -4,10 +4,10 @@ use std::{io::Write, time::Duration};
 
 use console::{Style, style};
 use indicatif::{ProgressBar, ProgressStyle};
-use tfrelay_core::outputs::PublicOutputs;
+use tfrelay_core::{terraform::action::Action, unit::outputs::PublicOutputs};
 
 use crate::{
-    change::{Action, access::Effect},
+    change::access::Effect,
     error::{Code, Error, Result},
     log::Log,
     outcome::{NONE, Outcome, Status},

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::format;
+use tfrelay_core::stored;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Job;
@@ -106,7 +106,7 @@ impl Caches {
     pub async fn fill_store(&self, hint: &str) {
         let used =
             Used { providers: self.providers.used(), schemas: self.providers.schemas.used(), tools: self.tools.used() };
-        let Ok(bytes) = format::encode(&used) else { return };
+        let Ok(bytes) = stored::encode(&used) else { return };
         let record = async |name: &str| {
             let (path, key) = self.places(name);
             // A job that used nothing, such as an apply with no changes, says nothing of the next.

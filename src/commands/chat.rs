@@ -22,7 +22,7 @@ pub async fn send(job: &Job, mut message: Message) -> Result<()> {
 
 pub async fn plan_ended(job: &Job, request: &Request, plan: &Outcome) {
     let is_whole = matches!(plan.status, Status::Planned | Status::NoChanges);
-    if job.caller != Caller::Pipeline || !is_whole || !request.approval.unwrap_or_default().is_asked_for(plan) {
+    if job.caller != Caller::Pipeline || !is_whole || !plan.needs_approval(request.approval.unwrap_or_default()) {
         return;
     }
     let title = format!("{} waits for approval", request.stack.as_deref().unwrap_or("A plan"));

@@ -9,18 +9,16 @@ use std::{
 };
 
 use tfrelay_core::{
-    format,
-    format::manifest::{self, Manifest, PlanKind, Tool, Unit},
-    identity::AwsIdentity,
+    base::warning::{Warning, WarningCode},
+    run::manifest::{self, Manifest},
+    stored,
+    unit::{PlanKind, Tool, Unit, identity::AwsIdentity},
 };
 
 use super::{Caller, JobContext, JobInput, remote_states::RemoteStates, source::Source, work_dir::LockedDir};
 use crate::{
     aws::{Aws, roles},
-    change::{
-        Plan,
-        warnings::{Warning, WarningCode},
-    },
+    change::Plan,
     digest,
     discover::{self, flattened_links},
     error::{Code, Result},
@@ -244,7 +242,7 @@ impl Checkout {
     pub fn plan_of(&self, unit: &Unit) -> Result<Plan> {
         let masks = self.unit_file(&unit.name, MASKS_FILE);
         if masks.exists() {
-            self.cx.log.secrets().restore(&format::decode(&unit.name, &fs_err::read(masks)?)?);
+            self.cx.log.secrets().restore(&stored::decode(&unit.name, &fs_err::read(masks)?)?);
         }
         let parsed = || Plan::parse(&fs_err::read(self.unit_file(&unit.name, "plan.json"))?, self.cx.log.secrets());
         Ok(match &unit.plan_kind {

@@ -1,13 +1,14 @@
 //! `comment`: one comment for each stack on a pull request, and a status for the commit.
 
-use tfrelay_core::report::comment::{Comment, Label};
-
 use super::Job;
 use crate::{
     error::{Code, Result},
     forge::{CommitStatus, Forge, PostedComment, PullRequest, State, User, ci::CiJob},
     outcome::{NONE, Outcome, Status},
-    report::summary::Summary,
+    report::{
+        comment::{Comment, Label},
+        summary::Summary,
+    },
     request::Request,
     store::Store,
     text,

@@ -10,8 +10,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use tfrelay_core::{
-    fan_out::{ExecutionStatus, FanOut, LARGEST_SMALL_RUN},
-    format::manifest::{self, Unit},
+    run::manifest,
+    unit::{
+        Unit,
+        fan_out::{ExecutionStatus, FanOut, LARGEST_SMALL_RUN},
+    },
 };
 
 use super::{

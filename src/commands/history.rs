@@ -1,6 +1,6 @@
 //! `history`: a stack's applies.
 
-use tfrelay_core::format::{journal::Journal, stack::StackRecord};
+use tfrelay_core::{run::journal::Journal, stack::record::StackRecord};
 
 use super::{Answer, Job, stack};
 use crate::{

@@ -2,7 +2,7 @@
 
 use tfrelay_core::{
     apply::Versioned,
-    format::journal::{Execution, Journal},
+    run::journal::{Execution, Journal},
 };
 
 use super::{Job, fan_out};

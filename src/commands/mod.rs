@@ -45,7 +45,7 @@ use source::Source;
 pub use status::after_kill;
 pub use tfrelay_core::apply::Caller;
 
-pub use crate::outcome::Answer;
+pub use crate::report::answer::Answer;
 use crate::{
     aws::Aws,
     discover::{self, Found},

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tfrelay_core::graph::UnitGraph;
+use tfrelay_core::unit::graph::UnitGraph;
 
 use super::Job;
 

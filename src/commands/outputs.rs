@@ -1,6 +1,6 @@
 //! `outputs`: what a stack's last apply left.
 
-use tfrelay_core::format::journal::Journal;
+use tfrelay_core::run::journal::Journal;
 
 use super::{Answer, Job, stack};
 use crate::{

@@ -6,10 +6,10 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use tfrelay_core::base::warning::{Warning, WarningCode};
 
 use super::{Job, checkout::Checkout};
 use crate::{
-    change::warnings::{Warning, WarningCode},
     digest,
     error::{Code, Error, Result},
     files,

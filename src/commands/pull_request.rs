@@ -3,8 +3,6 @@
 //! So the function that runs a pull request's code needs neither the forge's token nor any right in CodePipeline,
 //! and its death still reaches the pull request.
 
-use tfrelay_core::report::comment::Label;
-
 use super::{
     Job, JobInput,
     comment::{Subject, in_progress_if_rate_limited},
@@ -16,7 +14,7 @@ use crate::{
     error::{Code, Error, Result},
     forge::State,
     outcome::{NONE, Outcome, Status},
-    report::summary::Summary,
+    report::{comment::Label, summary::Summary},
     request::{Command, Request},
     store::layout::{self, FunctionKind},
     text,

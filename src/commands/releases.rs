@@ -4,7 +4,7 @@
 //! time that the store gives its bundle.
 
 use jiff::Timestamp;
-use tfrelay_core::format::{RELEASE, manifest::Manifest};
+use tfrelay_core::{base::RELEASE, run::manifest::Manifest};
 
 use super::Job;
 use crate::{

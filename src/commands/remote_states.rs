@@ -3,11 +3,14 @@
 use std::{cell::RefCell, collections::BTreeMap, path::Path, rc::Rc};
 
 use futures_util::{StreamExt, stream};
-use tfrelay_core::format::manifest::{PlanNotes, StateRead};
+use tfrelay_core::{
+    base::warning::WarningCode,
+    unit::{PlanNotes, StateRead},
+};
 use tokio::sync::OnceCell;
 
 use crate::{
-    change::{Plan, warnings::WarningCode},
+    change::Plan,
     error::{Code, Error, Result},
     terraform::{
         Context, Root,

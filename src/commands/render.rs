@@ -1,6 +1,6 @@
 //! For the benchmark: every format from a plan's JSON, with no store and no Terraform.
 use jiff::Timestamp;
-use tfrelay_core::format;
+use tfrelay_core::stored;
 
 use crate::{
     change::{Plan, access, graph::Dependencies, warnings},
@@ -31,7 +31,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         is_tree: false,
     };
     let access = &access::of(&plan, Default::default());
-    let risks = &tfrelay_core::change::risk::of(&plan, access, Default::default());
+    let risks = &crate::change::risk::of(&plan, access, Default::default());
     let unit = UnitPlan {
         name: ".",
         depends_on: &[],
@@ -43,6 +43,6 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         risks,
     };
     let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
-    let summary = format::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
+    let summary = stored::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
     Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
 }

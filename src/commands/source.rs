@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
+
 use tfrelay_core::terraform::denial;
 
 use super::{Caller, Job, JobInput};

@@ -1,7 +1,7 @@
 //! Reading the record of a stack's last apply.
 
 use jiff::Timestamp;
-use tfrelay_core::{apply::StoredStack, format::stack::StackRecord};
+use tfrelay_core::{apply::StoredStack, stack::record::StackRecord};
 
 use super::{Job, journal};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::format::manifest::{Tool, Unit};
+use tfrelay_core::unit::{Tool, Unit};
 
 use super::{JobContext, JobInput, checkout::Checkout, plan::upstream::UpstreamOutputs};
 use crate::{

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::{format::manifest::Unit, graph::UnitGraph, terraform::remote_state::UsedOutputs};
+use tfrelay_core::{
+    terraform::remote_state::UsedOutputs,
+    unit::{Unit, graph::UnitGraph},
+};
 
 use super::Found;
 use crate::{

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use tfrelay_core::base::warning::{Warning, WarningCode};
+
 use crate::{
-    change::warnings::{Warning, WarningCode},
     error::{Code, Result},
     files,
     request::relative_path,

@@ -9,12 +9,14 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tfrelay_core::format::manifest::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, Unit, provider_input};
+use tfrelay_core::{
+    base::warning::WarningCode,
+    unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, Unit, provider_input},
+};
 
 use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, terragrunt_reads::TerragruntReads};
 use crate::{
     aws::{self, Aws},
-    change::warnings::WarningCode,
     digest,
     error::Result,
     files,

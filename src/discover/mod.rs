@@ -26,12 +26,14 @@ pub use picked::{below_dir, is_picked};
 pub use root::RootFacts;
 use settings::settings_of;
 use source::Source;
-use tfrelay_core::format::manifest::{Tool, Unit};
+use tfrelay_core::{
+    base::warning::Warning,
+    unit::{Tool, Unit},
+};
 pub use undeclared_vars::undeclared_var;
 pub use unknowns::evaluate_unknowns;
 
 use crate::{
-    change::warnings::Warning,
     error::{Code, Error, Result},
     files,
     request::{Only, Request, UnitTables, relative_path},

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use tfrelay_core::format::manifest::Unit;
+use tfrelay_core::{
+    base::warning::{Warning, WarningCode},
+    unit::Unit,
+};
 
 use super::{RootFacts, flattened_links, settings::settings_of, source::Source};
 use crate::{
-    change::warnings::{Warning, WarningCode},
     error::{Code, Error, Result},
     files,
     request::{Request, UnitTables, entries, globs, items},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tfrelay_core::format::manifest::Unit;
+use tfrelay_core::unit::Unit;
 
 use super::{dir_of, picked};
 use crate::{

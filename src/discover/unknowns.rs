@@ -10,7 +10,13 @@ use hcl::{
     edit::expr::{Expression, TraversalOperator},
 };
 use serde_json::Value as Json;
-use tfrelay_core::terraform::address;
+use tfrelay_core::{
+    terraform::{
+        action::Action,
+        address::{self, config_address, split_module},
+    },
+    unit::Evaluated,
+};
 
 use super::{
     functions::{self, from_json},
@@ -19,9 +25,8 @@ use super::{
 };
 use crate::{
     change::{
-        Action, Evaluated, Plan, ResourceChange,
+        Plan, ResourceChange,
         access::{COMPUTED_BLOCKS, DOCUMENTS, document},
-        config_address, split_module,
         value::Val,
     },
     error::Result,

@@ -12,10 +12,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use regex::Regex;
 use serde::Deserialize;
 use tempfile::TempDir;
+use tfrelay_core::base::warning::{Warning, WarningCode};
 use tokio::process::Command;
 
 use crate::{
-    change::warnings::{Warning, WarningCode},
     error::{Code, Error, Result},
     files,
     terraform::{

@@ -1,7 +1,7 @@
 //! Reading and writing the store's JSON documents.
 
 use serde::{Serialize, de::DeserializeOwned};
-use tfrelay_core::format::{decode, decode_unless_damaged, encode};
+use tfrelay_core::stored::{decode, decode_unless_damaged, encode};
 
 use super::{Body, Condition, Store};
 use crate::error::Result;

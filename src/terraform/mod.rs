@@ -35,11 +35,11 @@ pub use init::backend_config_file;
 pub use local_state::{local_state_path, local_state_refused};
 pub use plan::Planned;
 pub use root::{Root, out_of_time};
+use tfrelay_core::terraform::fingerprints::Fingerprints;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
 use crate::{
-    aws::Aws, log::Log, provider::store::ProviderStore, redact::Fingerprints, request::Request, settings::Settings,
-    store::PrivateFiles,
+    aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings, store::PrivateFiles,
 };
 
 /// What Terraform runs in. A job has one, and each unit a copy with its own settings and role.

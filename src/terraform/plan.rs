@@ -6,7 +6,10 @@ use std::{
 };
 
 use futures_util::future::{Either, OptionFuture, select};
-use tfrelay_core::format::manifest::PlanNotes;
+use tfrelay_core::{
+    base::warning::{Warning, WarningCode},
+    unit::PlanNotes,
+};
 
 use super::{
     Root,
@@ -21,10 +24,7 @@ use super::{
     terragrunt::unit_of,
 };
 use crate::{
-    change::{
-        Plan, reads,
-        warnings::{Warning, WarningCode},
-    },
+    change::{Plan, reads},
     digest,
     error::{Code, Error, Result},
     files,

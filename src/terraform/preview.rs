@@ -11,11 +11,10 @@ use std::{
 
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
-use tfrelay_core::terraform::remote_state::DATA_SOURCE;
+use tfrelay_core::{base::json::parse_bounded, terraform::remote_state::DATA_SOURCE};
 
 use super::{Root, backend::LOCATING, config::Module, declarations::Arguments, state::Outputs};
 use crate::{
-    change::value::parse_bounded,
     error::{Error, Result},
     files,
 };

@@ -12,17 +12,14 @@ use std::{
 };
 
 use regex::Regex;
+use tfrelay_core::terraform::address::{config_address, split_module};
 
 use super::{
     Root, config,
     diagnostics::Diagnostic,
     syntax::{Block, Body},
 };
-use crate::{
-    change::{Plan, config_address, split_module},
-    files,
-    request::entries,
-};
+use crate::{change::Plan, files, request::entries};
 
 const NOT_SHOWN: &str = "(not shown, since it may quote a sensitive value)";
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use tfrelay_core::{
-    change::value::parse_bounded,
-    format::manifest::{Tool, Unit},
+    base::json::parse_bounded,
+    unit::{Tool, Unit},
 };
 
 use super::{

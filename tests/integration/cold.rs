@@ -132,7 +132,7 @@ fn the_images_providers_are_hashed_when_it_is_built_and_not_by_a_job() {
 
 #[test]
 fn a_provider_and_a_hint_that_release_0_1_0_stored_still_serve() {
-    use tfrelay_core::digest;
+    use tfrelay_core::base::digest;
     let (world, lock) = (World::new(), lock_file(&["random"], "terraform"));
     let h1 = lock.split('"').find(|part| part.starts_with("h1:")).unwrap();
     let name = "terraform-provider-random_v3.9.0";

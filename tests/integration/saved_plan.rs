@@ -247,7 +247,7 @@ fn only_a_plan_that_is_older_than_this_release_may_word_its_pages_otherwise() {
     let run_id = text(&plan["run_id"]).to_owned();
     let report = |name: &str| format!("{}/reports/{run_id}/{name}", world.store);
     let bundle = world.bundle(&plan).replacing("manifest.json", "made_by", "unknown").zip();
-    let (old_digest, digest) = (text(&plan["digest"]).to_owned(), tfrelay_core::digest::of_bytes(&bundle));
+    let (old_digest, digest) = (text(&plan["digest"]).to_owned(), tfrelay_core::base::digest::of_bytes(&bundle));
     plan["digest"] = json!(digest);
     let summary = world.aws.read(&report("summary.json")).replace(&old_digest, &digest);
     world.aws.put(&report("summary.json"), summary.clone());
@@ -255,7 +255,7 @@ fn only_a_plan_that_is_older_than_this_release_may_word_its_pages_otherwise() {
     let store_bundle = || world.aws.put(&format!("{}/private/bundles/{run_id}.zip", world.store), bundle.clone());
 
     // The store's clock counts whole seconds.
-    let note = format!("{}/private/releases/{}", world.store, tfrelay_core::format::RELEASE);
+    let note = format!("{}/private/releases/{}", world.store, tfrelay_core::base::RELEASE);
     world.aws.put(&note, "deployed");
     let deployed = jiff::Timestamp::now().as_second();
     wait_until(|| jiff::Timestamp::now().as_second() > deployed);

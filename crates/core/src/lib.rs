@@ -6,19 +6,13 @@
 #![deny(clippy::iter_over_hash_type, clippy::print_stdout, clippy::print_stderr)]
 
 pub mod apply;
+pub mod base;
 pub mod change;
-pub mod digest;
-pub mod error;
-pub mod fan_out;
-pub mod format;
-pub mod graph;
-pub mod identity;
-pub mod outcome;
-pub mod outputs;
 pub mod redact;
 pub mod report;
 pub mod request;
-pub mod selection;
-pub mod since_last_apply;
+pub mod run;
+pub mod stack;
+pub mod stored;
 pub mod terraform;
-pub mod text;
+pub mod unit;

@@ -1,14 +1,16 @@
 //! GitLab's module registry: <https://docs.gitlab.com/api/packages/terraform-modules/>
 
+use std::io::Read;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use percent_encoding::utf8_percent_encode;
+
 use crate::{
     digest,
     error::{Code, Result},
     settings::variable,
     text::URL_UNRESERVED,
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use percent_encoding::utf8_percent_encode;
-use std::io::Read;
 
 /// The module's source, and the hash of what that version held before.
 pub fn upload(module: &str, version: &str, archive: &[u8]) -> Result<(String, Option<String>)> {

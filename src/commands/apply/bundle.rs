@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::future::OptionFuture;
 use tfrelay_core::{
     apply::{FetchedBundle, OpenedBundle},
-    format::manifest::Manifest,
+    run::manifest::Manifest,
 };
 
 use super::effects::Driver;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tfrelay_core::{
     apply::{Input, settling},
-    format::journal::{Journal, Phase},
+    run::journal::{Journal, Phase},
 };
 
 use super::{Subject, run_machine};

@@ -10,7 +10,9 @@ use std::{
 
 use tfrelay_core::{
     apply::{Effect, Input},
-    format::{self, journal::Journal, stack::StackRecord},
+    run::journal::Journal,
+    stack::record::StackRecord,
+    stored,
 };
 use tokio::sync::mpsc;
 
@@ -148,7 +150,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn write_journal(&self, journal: &Journal, version: Option<&str>) -> Result<Option<String>> {
-        let (key, bytes) = (self.journal_key(), format::encode(journal)?);
+        let (key, bytes) = (self.journal_key(), stored::encode(journal)?);
         let write =
             self.job.store.put_if(&key, Body::Bytes(&bytes), version.map_or(Condition::Absent, Condition::Version));
         tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await.unwrap_or_else(|_| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tfrelay_core::{apply::not_handed_over, format::journal::Journal};
+use tfrelay_core::{apply::not_handed_over, run::journal::Journal};
 
 use crate::{commands::Job, error::Result, request::Request, store::layout};
 

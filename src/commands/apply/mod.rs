@@ -16,7 +16,8 @@ pub use handover::handed_over_request;
 use jiff::Timestamp;
 use tfrelay_core::{
     apply::{ApplyMachine, Effect, Input, Invocation, approval, not_given_to_workers},
-    format::{journal::Journal, stack::StackRecord},
+    run::journal::Journal,
+    stack::record::StackRecord,
 };
 use tokio::{sync::mpsc, time::Instant};
 

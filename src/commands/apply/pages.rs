@@ -1,7 +1,7 @@
 //! The pages that say how an apply has ended.
 
 use futures_util::future::OptionFuture;
-use tfrelay_core::{apply::EndedApply, format::journal::Phase};
+use tfrelay_core::{apply::EndedApply, run::journal::Phase};
 
 use super::effects::Driver;
 use crate::{

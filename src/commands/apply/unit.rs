@@ -12,11 +12,8 @@ use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use tfrelay_core::{
     apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
-    format::{
-        manifest::{BaseState, Unit},
-        rescue::OpenRescue,
-    },
-    identity::AwsIdentity,
+    base::warning::Warning,
+    run::rescue::OpenRescue,
     terraform::{
         diagnostics::{Diagnostic, Messages},
         events::Event,
@@ -25,11 +22,12 @@ use tfrelay_core::{
         schema::Schemas,
         state::{Outputs, State},
     },
+    unit::{BaseState, Unit, identity::AwsIdentity},
 };
 
 use super::effects::Driver;
 use crate::{
-    change::{Plan, warnings::Warning},
+    change::Plan,
     commands::{
         checkout::Checkout,
         plan::{

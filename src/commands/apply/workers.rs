@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use tfrelay_core::{
     apply::Versioned,
-    fan_out::ExecutionStatus,
-    format::{
-        self,
+    run::{
         journal::{Execution, Journal},
         manifest::Manifest,
     },
+    stored,
+    unit::fan_out::ExecutionStatus,
 };
 
 use super::effects::Driver;
@@ -30,7 +30,7 @@ impl Driver<'_> {
             ..without_units.clone()
         };
         let manifests: Vec<_> = batches.iter().map(manifest_of).collect();
-        let parts = manifests.iter().map(|it| Ok((&it.units[..], format::encode(it)?))).collect::<Result<_>>()?;
+        let parts = manifests.iter().map(|it| Ok((&it.units[..], stored::encode(it)?))).collect::<Result<_>>()?;
         let digests = fan_out::store_parts(self.context, &self.bundle, name, &whole.units, parts).await?;
         for (journal, digest) in batches.iter_mut().zip(digests) {
             journal.batch.iter_mut().for_each(|batch| batch.digest.clone_from(&digest));

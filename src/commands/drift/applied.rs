@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::format::{
+use tfrelay_core::stack::{
     known_units::Progress::{Destroying, Removed},
-    stack::StackRecord,
+    record::StackRecord,
 };
 
 use crate::{

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tfrelay_core::format::{
-    journal::Journal,
-    manifest::{Manifest, Unit},
-    stack::StackRecord,
+use tfrelay_core::{
+    run::{journal::Journal, manifest::Manifest},
+    stack::record::StackRecord,
+    unit::Unit,
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
 

@@ -7,7 +7,7 @@ mod record;
 
 pub(super) use record::DriftRecord;
 use record::Seen;
-use tfrelay_core::format::stack::StackRecord;
+use tfrelay_core::{base::warning::WarningCode, stack::record::StackRecord};
 
 use super::{
     Job, JobContext, JobInput,
@@ -17,7 +17,7 @@ use super::{
     stack,
 };
 use crate::{
-    change::{Plan, warnings::WarningCode},
+    change::Plan,
     digest, discover,
     error::{Code, Result},
     outcome::{Outcome, Status},

@@ -4,8 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use tfrelay_core::selection::DriftedUnits;
+use tfrelay_core::stack::selection::DriftedUnits;
 
 use super::notify;
 use crate::{

@@ -5,11 +5,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     apply::not_given_to_workers,
-    format::{
-        self,
-        known_units::KnownUnits,
-        manifest::{self, Tool, Unit},
-    },
+    run::manifest,
+    stack::known_units::KnownUnits,
+    stored,
+    unit::{Tool, Unit},
 };
 
 use super::{
@@ -58,7 +57,7 @@ async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome
     let [given, after, changed] = ["given.zip", "after.zip", "changed.zip"].map(|name| context.scratch.path(name));
     fan_out::fetch_parts(context, batch, &given).await?.ok_or_else(|| not_given_to_workers(&batch.execution))?;
     let BatchManifest { path, request, unit_tables, is_drift, units, planned } =
-        format::decode("the batch's manifest", &read_entry(&given, manifest::NAME)?.unwrap_or_default())?;
+        stored::decode("the batch's manifest", &read_entry(&given, manifest::NAME)?.unwrap_or_default())?;
     let checkout = Checkout::from_packed(context, &given, &path, request, unit_tables, None).await?;
 
     let roots = units.iter().filter(|unit| unit.tool == Tool::Engine && unit.last_applied.is_none());

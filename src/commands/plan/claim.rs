@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::format::journal::{Owner, Phase};
+use tfrelay_core::run::journal::{Owner, Phase};
 
 use crate::{
     commands::JobContext,

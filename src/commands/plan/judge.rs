@@ -3,22 +3,21 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tfrelay_core::{
-    format::{
-        manifest::{Manifest, PlanKind, Unit},
-        stack::StackRecord,
-    },
-    since_last_apply,
+    base::warning::{Warning, WarningCode},
+    run::manifest::Manifest,
+    stack::{record::StackRecord, since_last_apply},
+    unit::{PlanKind, Unit},
 };
 
 use super::outside;
 use crate::{
     change::{
         Plan, ResourceChange,
-        access::{self, AccessChange},
+        access::{self, AccessChange, Surroundings},
         graph::Dependencies,
         guards,
         risk::{self, Risk},
-        warnings::{self, Warning, WarningCode},
+        warnings,
     },
     commands::{
         Job,
@@ -68,7 +67,7 @@ impl Planned {
                 _ => warnings::of(plan, &graph),
             };
             let identity = manifest.identity_of(&unit.name)?;
-            let surroundings = unit.surroundings(&identity);
+            let surroundings = Surroundings::of(unit, &identity);
             // A preview's values may have come from stand-ins.
             let notes = unit.notes.as_ref().filter(|_| !unit.is_deferred());
             let judged = notes.map_or(Cow::Borrowed(plan), |notes| plan.with(&notes.evaluated));

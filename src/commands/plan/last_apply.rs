@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 
 use tfrelay_core::{
     apply::{StoredStack, settling},
-    format::{
-        known_units::KnownUnits,
-        manifest::{self, LastApplied, LeftOut, LeftOutUnit, Manifest, SECRET_INPUT, Unit},
-        stack::StackRecord,
-    },
-    identity::AwsIdentity,
-    selection,
+    base::warning::{Warning, WarningCode},
+    run::manifest::{self, Manifest},
+    stack::{known_units::KnownUnits, record::StackRecord, selection},
+    unit::{LastApplied, LeftOut, LeftOutUnit, SECRET_INPUT, Unit, identity::AwsIdentity},
 };
 
 use super::Purpose;
 use crate::{
-    change::warnings::{Warning, WarningCode},
     commands::{
         Job, JobContext,
         checkout::{Checkout, unpack_off_thread},

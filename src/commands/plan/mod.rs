@@ -21,11 +21,7 @@ use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 pub(super) use judge::Planned;
 use last_apply::LastApply;
-pub(super) use tfrelay_core::report::Purpose;
-use tfrelay_core::{
-    fan_out::check_size,
-    format::{RELEASE, manifest::Manifest},
-};
+use tfrelay_core::{base::RELEASE, run::manifest::Manifest, unit::fan_out::check_size};
 use units::Planning;
 use workers::Watched;
 
@@ -35,6 +31,7 @@ use super::{
     fan_out,
     policies::Policies,
 };
+pub(super) use crate::report::Purpose;
 use crate::{
     digest,
     discover::{self, Found},

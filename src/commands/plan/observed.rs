@@ -2,13 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
-    format::{
-        self,
-        known_units::KnownUnits,
-        manifest::{Tool, Unit},
-    },
-    graph::UnitGraph,
+    stack::known_units::KnownUnits,
+    stored,
     terraform::remote_state::UsedOutputs,
+    unit::{Tool, Unit, graph::UnitGraph},
 };
 
 use crate::{commands::checkout::Checkout, discover, error::Result, files};
@@ -26,11 +23,11 @@ pub struct Observed {
 impl Observed {
     pub fn load(checkout: &Checkout, unit: &str) -> Self {
         let bytes = fs_err::read(checkout.unit_file(unit, FILE)).unwrap_or_default();
-        format::decode(unit, &bytes).unwrap_or_default()
+        stored::decode(unit, &bytes).unwrap_or_default()
     }
 
     pub fn save(&self, checkout: &Checkout, unit: &str) -> Result<()> {
-        Ok(files::write_atomic(&checkout.unit_file(unit, FILE), &format::encode(self)?)?)
+        Ok(files::write_atomic(&checkout.unit_file(unit, FILE), &stored::encode(self)?)?)
     }
 }
 

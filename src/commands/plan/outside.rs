@@ -1,12 +1,12 @@
 //! Leaving in a run's plans only what was really changed outside Terraform.
 
-use tfrelay_core::format::manifest::Manifest;
+use tfrelay_core::run::manifest::Manifest;
 
 use super::Purpose;
 use crate::{
     change::{
         Plan,
-        access::{AccessChange, declared::Declared},
+        access::{AccessChange, Surroundings, declared::Declared},
         outside::Refresh,
     },
     error::Result,
@@ -29,7 +29,7 @@ pub fn keep_real_changes(
     for (at, plan) in plans.iter().enumerate() {
         let unit = &manifest.units[at];
         let identity = manifest.identity_of(&unit.name)?;
-        let refresh = Refresh::new(plan, &declared, unit.surroundings(&identity));
+        let refresh = Refresh::new(plan, &declared, Surroundings::of(unit, &identity));
         if plan.is_check {
             let outside = refresh.outside_changes(Some(&unit.accepted_access));
             found.push(plan.drift_among(outside, &ignore, |at, drift| refresh.access_of(at, drift)));

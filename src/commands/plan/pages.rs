@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
-use tfrelay_core::format::{
-    self,
-    manifest::{Manifest, PlanKind, Unit},
+use tfrelay_core::{
+    run::manifest::Manifest,
+    stored,
+    unit::{PlanKind, Unit},
 };
 
 use super::{Planned, Purpose};
@@ -48,7 +49,7 @@ impl Pages {
 
     /// Written once. The run's id is this job's alone, so what is there already is a retry's first attempt.
     pub async fn store(&self, job: &Job, others: impl IntoIterator<Item = (String, Body<'_>)>) -> Result<()> {
-        let (run_id, json) = (&self.summary.outcome.run_id, format::encode(&self.summary)?);
+        let (run_id, json) = (&self.summary.outcome.run_id, stored::encode(&self.summary)?);
         let texts = self.texts.iter().map(|(name, page)| (layout::report(run_id, name), Body::Bytes(page.as_bytes())));
         let mut objects: Vec<_> = texts.chain([(layout::summary(run_id), Body::Bytes(&json))]).collect();
         others.into_iter().for_each(|other| objects.push(other));

@@ -1,9 +1,6 @@
 //! Storing a finished plan's bundle and reports.
 
-use tfrelay_core::format::{
-    self,
-    manifest::{self, PlanKind},
-};
+use tfrelay_core::{run::manifest, stored, unit::PlanKind};
 
 use super::Planned;
 use crate::{
@@ -21,7 +18,7 @@ impl Planned {
         self.manifest.masked = Some(masked);
         let (run_id, plan_text, mut digest) = (&self.manifest.run_id, self.plan_text(checkout)?, None);
         if has_bundle {
-            fs_err::write(checkout.folder.path.join(manifest::NAME), format::encode(&self.manifest)?)?;
+            fs_err::write(checkout.folder.path.join(manifest::NAME), stored::encode(&self.manifest)?)?;
             checkout.pack(&bundle).await?;
             digest = Some(digest::of_file_off_thread(&bundle).await?);
         }

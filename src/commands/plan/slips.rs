@@ -1,8 +1,8 @@
 //! Slips in a tree's settings that only its plans can show.
 
 use tfrelay_core::{
-    format::manifest::{Manifest, Unit},
-    graph::UnitGraph,
+    run::manifest::Manifest,
+    unit::{Unit, graph::UnitGraph},
 };
 
 use crate::{

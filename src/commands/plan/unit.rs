@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
-    format::{
-        self,
-        known_units::KnownUnits,
-        manifest::{BaseState, PlanKind, PlanNotes, Tool, Unit},
-    },
-    terraform::remote_state::DATA_SOURCE,
+    base::warning::{Warning, WarningCode},
+    stack::known_units::KnownUnits,
+    stored,
+    terraform::{action::Action, address::config_address, fingerprints::Fingerprints, remote_state::DATA_SOURCE},
+    unit::{BaseState, PlanKind, PlanNotes, Tool, Unit},
 };
 
 use super::{
@@ -19,15 +18,11 @@ use super::{
     upstream::{self, UpstreamOutputs},
 };
 use crate::{
-    change::{
-        Action, Plan, config_address,
-        warnings::{Warning, WarningCode},
-    },
+    change::Plan,
     commands::checkout::{Checkout, MASKS_FILE},
     discover::{self, Found},
     error::{Code, Error, Result},
     files,
-    redact::Fingerprints,
     request::Request,
     terraform::{
         Root,
@@ -52,7 +47,7 @@ pub struct Finished {
 
 impl Finished {
     pub fn load(checkout: &Checkout, unit: &str) -> Option<Self> {
-        format::decode(unit, &fs_err::read(checkout.unit_file(unit, RESULT_FILE)).ok()?).ok()
+        stored::decode(unit, &fs_err::read(checkout.unit_file(unit, RESULT_FILE)).ok()?).ok()
     }
 
     pub fn remove(checkout: &Checkout, unit: &str) -> Result<()> {
@@ -119,7 +114,7 @@ impl<'a> Planner<'a> {
             upstream.insert(other.clone(), UpstreamOutputs::load(checkout, other)?);
         }
         let finished = self.plan_on(unit.clone(), &upstream).await.map_err(|error| self.with_hint(unit, error))?;
-        files::write_atomic(&checkout.unit_file(&unit.name, RESULT_FILE), &format::encode(&finished)?)?;
+        files::write_atomic(&checkout.unit_file(&unit.name, RESULT_FILE), &stored::encode(&finished)?)?;
         Ok(finished)
     }
 
@@ -286,7 +281,7 @@ pub async fn plan_into_files(
         plan.reads.files.iter().map(|file| discover::name_from(&root.cx.tree, &root.dir, file)).collect();
     plan.learn_replaced_secrets(secrets);
     let masks = secrets.redactor().masks_for(&String::from_utf8_lossy(&planned.json));
-    fs_err::write(file(MASKS_FILE), format::encode(&masks)?)?;
+    fs_err::write(file(MASKS_FILE), stored::encode(&masks)?)?;
     // Now, since a later invocation may publish them, and it has not seen this unit's variables.
     fs_err::write(file("plan.txt"), secrets.mask(&planned.text))?;
     planned.notes.warnings.iter_mut().for_each(|warning| warning.message = secrets.mask(&warning.message));

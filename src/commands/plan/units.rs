@@ -7,9 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 use tfrelay_core::{
-    fan_out::FanOut,
-    format::{known_units::KnownUnits, manifest::Unit},
-    graph::UnitGraph,
+    base::warning::{Warning, WarningCode},
+    stack::known_units::KnownUnits,
+    unit::{Unit, fan_out::FanOut, graph::UnitGraph},
 };
 
 use super::{
@@ -18,7 +18,6 @@ use super::{
     upstream::UpstreamOutputs,
 };
 use crate::{
-    change::warnings::{Warning, WarningCode},
     commands::{Job, checkout::Checkout, order},
     discover::Found,
     error::{Code, Result},

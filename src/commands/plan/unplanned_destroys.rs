@@ -1,13 +1,15 @@
 //! What a release will destroy of the removed units, which a preview cannot plan.
 
-use tfrelay_core::format::{
-    manifest::{LeftOut, Manifest, Unit},
-    stack::StackRecord,
+use tfrelay_core::{
+    run::manifest::Manifest,
+    stack::record::StackRecord,
+    terraform::action::Action,
+    unit::{LeftOut, Unit},
 };
 
 use crate::{
     aws::s3::Bucket,
-    change::{Action, Plan, ResourceChange},
+    change::{Plan, ResourceChange},
     commands::checkout::Checkout,
     error::{Code, Result},
     request::s3_location,

@@ -5,19 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::to_raw_value};
 use tfrelay_core::{
-    format::{
-        self,
-        known_units::KnownUnits,
-        manifest::{Tool, Unit},
-    },
-    outputs, selection,
+    base::json::parse_bounded,
+    stack::{known_units::KnownUnits, selection},
+    stored,
+    unit::{Tool, Unit, outputs},
 };
 
 use crate::{
-    change::{
-        Plan,
-        value::{Val, parse_bounded},
-    },
+    change::{Plan, value::Val},
     commands::checkout::Checkout,
     discover,
     error::{Code, Error, Result},
@@ -118,12 +113,12 @@ impl UpstreamOutputs {
     }
 
     pub fn save(self, checkout: &Checkout, unit: &str) -> Result<()> {
-        let bytes = format::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
+        let bytes = stored::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
         Ok(files::write_atomic(&checkout.unit_file(unit, FILE), &bytes)?)
     }
 
     pub fn load(checkout: &Checkout, unit: &str) -> Result<Self> {
-        let loaded: Self = format::decode(unit, &fs_err::read(checkout.unit_file(unit, FILE))?)?;
+        let loaded: Self = stored::decode(unit, &fs_err::read(checkout.unit_file(unit, FILE))?)?;
         Ok(loaded.restoring_secrets(checkout.cx.log.secrets()))
     }
 }

@@ -7,8 +7,9 @@ use std::{path::Path, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
-    fan_out::no_progress,
-    format::{self, journal::Phase, manifest::Unit},
+    run::journal::Phase,
+    stored,
+    unit::{Unit, fan_out::no_progress},
 };
 
 use super::{
@@ -95,7 +96,7 @@ pub async fn start(
             .collect(),
         units: units.clone(),
     };
-    let parts = planning.batches.iter().map(|units| Ok((&units[..], format::encode(&manifest_of(units))?)));
+    let parts = planning.batches.iter().map(|units| Ok((&units[..], stored::encode(&manifest_of(units))?)));
     fan_out::store_parts(context, run.zip, &execution.name, run.units, parts.collect::<Result<_>>()?).await?;
     job.store.write(&key, &execution).await?;
     if let Err(error) = fan_out::start(job, &execution.name, execution.sizes.len(), run.scheduled).await {

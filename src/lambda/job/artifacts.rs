@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_s3::config::Credentials;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::format;
+use tfrelay_core::stored;
 
 use super::PipelineJob;
 use crate::{
@@ -34,13 +34,13 @@ pub struct PlanReference {
 
 impl PlanReference {
     pub fn of(outcome: &Outcome) -> Result<Vec<u8>> {
-        format::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
+        stored::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
     }
 }
 
 impl PipelineJob<'_> {
     pub(super) fn token(&self) -> Option<PlanReference> {
-        format::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
+        stored::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
             .ok()
             .filter(|plan_reference| plan_reference.run_id != NONE)
     }
@@ -61,7 +61,7 @@ impl PipelineJob<'_> {
         for artifact in &self.data.input_artifacts {
             self.source(artifact).await.fetch(job, zip.path()).await?;
             if let Some(bytes) = read_entry(zip.path(), PLAN_REFERENCE_FILE)? {
-                return format::decode(PLAN_REFERENCE_FILE, &bytes);
+                return stored::decode(PLAN_REFERENCE_FILE, &bytes);
             }
         }
         Err(no_plan())

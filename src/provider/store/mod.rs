@@ -10,12 +10,12 @@ use std::{
     time::Duration,
 };
 
+pub use self::unpinned::Placeholders;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::format;
+use tfrelay_core::stored;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub use self::unpinned::Placeholders;
 use super::{
     Package,
     disk::Disk,
@@ -113,7 +113,7 @@ impl ProviderStore {
     }
 
     fn local_record(&self, name: &str) -> Option<Record> {
-        format::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
+        stored::decode(name, &fs_err::read(self.disk.path(name)).ok()?).ok()
     }
 
     /// A cache that cannot be read only costs time.
@@ -252,7 +252,7 @@ impl ProviderStore {
     }
 
     fn write_record(&self, name: &str, record: &Record) -> Result<()> {
-        Ok(files::write_atomic(&self.disk.path(name), &format::encode(record)?)?)
+        Ok(files::write_atomic(&self.disk.path(name), &stored::encode(record)?)?)
     }
 
     /// Remembers a package, and stores it in the background.

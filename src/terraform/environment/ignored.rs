@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use tfrelay_core::base::warning::{Warning, WarningCode};
+
 use super::{DEPLOYERS_OWN, is_given};
 use crate::{
-    change::warnings::{Warning, WarningCode},
     error::{Code, Result},
     request::{Command, Request, entries},
     settings::variable,

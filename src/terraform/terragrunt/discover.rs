@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
-use tfrelay_core::graph::{UnitGraph, dependency_cycle};
+use tfrelay_core::unit::graph::{UnitGraph, dependency_cycle};
 
 use super::{CONFIG, JSON_CONFIG, Rendered, UsedFeatures, command, failure, from_top};
 use crate::{

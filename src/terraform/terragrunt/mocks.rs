@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tfrelay_core::base::json::parse_bounded;
 
 use super::from_top;
 use crate::{
-    change::value::parse_bounded,
     error::{Code, Result},
     terraform::{
         state::Outputs,

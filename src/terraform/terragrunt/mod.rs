@@ -8,27 +8,26 @@ pub mod shim;
 mod tree;
 mod wrapper;
 
+use std::path::Path;
+
 pub(super) use arguments::joined;
 pub use discover::{dependencies_of, discover};
 pub use mocks::Mocks;
 pub use rendered::{Rendered, UsedFeatures};
+use tokio::process::Command;
 pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use std::path::Path;
-
-use tokio::process::Command;
-
+use super::{
+    Context, config,
+    environment::git,
+    process::Finished,
+    root::{PROFILE_HINT, out_of_time},
+};
 use crate::{
     error::{Code, Error, Result},
     files,
     request::{EngineKind, relative_path},
-    terraform::{
-        Context, config,
-        environment::git,
-        process::Finished,
-        root::{PROFILE_HINT, out_of_time},
-    },
 };
 
 const CONFIG: &str = "terragrunt.hcl";

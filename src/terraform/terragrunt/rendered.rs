@@ -7,10 +7,10 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::Value;
+use tfrelay_core::base::warning::{Warning, WarningCode};
 
 use super::{Mocks, Wrapper, joined, mocks::Dependency};
 use crate::{
-    change::warnings::{Warning, WarningCode},
     error::{Code, Error, Result},
     files,
     request::EngineKind,

@@ -1,5 +1,13 @@
 //! One unit's run of Terragrunt, up to each call of the engine.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
 use super::{
     command, failure,
     mocks::WITHOUT_MOCKS,
@@ -17,12 +25,6 @@ use crate::{
         tools::Engine,
     },
 };
-use std::{collections::BTreeMap, path::PathBuf};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{UnixListener, UnixStream},
-};
-use tokio_util::task::AbortOnDropHandle;
 
 /// A call of the engine that Terragrunt is waiting on.
 pub struct EngineCall {

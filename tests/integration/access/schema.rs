@@ -2,12 +2,13 @@
 
 use tfrelay_core::{
     change::{
-        Action, Plan, ResourceChange,
+        Plan, ResourceChange,
         access::{self, Effect, Surroundings},
         risk::{self, harmless},
         value::Val,
     },
     redact::Secrets,
+    terraform::action::Action,
 };
 
 use crate::support::{guards::succeed, *};

@@ -4,18 +4,16 @@ use jiff::Timestamp;
 
 use super::{FetchedBundle, Invocation, OpenedBundle, settling};
 use crate::{
-    change::{Action, Plan, guards},
-    error::{Code, Error, Result},
-    format::{
-        journal::Journal,
-        manifest::{Manifest, PlanKind, Unit},
+    base::{
+        error::{Code, Error, Result},
+        text,
     },
-    identity::AwsIdentity,
-    outcome::Status,
+    change::{Plan, guards},
     report::summary::Summary,
     request::{Request, items},
-    terraform::state::Outputs,
-    text,
+    run::{journal::Journal, manifest::Manifest, outcome::Status},
+    terraform::{action::Action, state::Outputs},
+    unit::{PlanKind, Unit, identity::AwsIdentity},
 };
 
 pub struct ApprovedPlan {

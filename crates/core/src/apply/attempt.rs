@@ -12,20 +12,18 @@ use super::{
     unit_context::UnitContext,
 };
 use crate::{
+    base::error::{Code, Error, Result},
     change::{
         Plan, guards,
         within::{Approval, types_needing_schemas},
     },
-    error::{Code, Error, Result},
-    format::{
-        journal::{UnitLog, UnitState},
-        manifest::{BaseState, PlanKind, Unit},
-    },
     request::Deferred,
+    run::journal::{UnitLog, UnitState},
     terraform::{
         lock::Lock,
         state::{Outputs, Revision},
     },
+    unit::{BaseState, PlanKind, Unit},
 };
 
 /// Only `Failed` and `Done` are final.
@@ -212,7 +210,7 @@ impl Attempt {
         } else if !prepared.changed_upstream.is_empty() {
             let outputs = prepared.changed_upstream.iter();
             let outputs = outputs.flat_map(|(place, names)| names.iter().map(move |name| format!("{name} of {place}")));
-            let changed = format!("an upstream output ({}) has changed", crate::text::list(outputs, 10));
+            let changed = format!("an upstream output ({}) has changed", crate::base::text::list(outputs, 10));
             AttemptEnd::Failed(stale_plan(&changed, manifest.created))
         } else if prepared.state.revision != base {
             AttemptEnd::Retryable(overtaken("the state changed while what is left was being planned"))

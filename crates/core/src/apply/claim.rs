@@ -4,10 +4,14 @@ use jiff::Timestamp;
 
 use super::{Caller, Invocation, workers::Returned};
 use crate::{
-    error::{Code, Error, Result},
-    format::journal::{Execution, Journal, Owner, Phase},
-    outcome::Outcome,
-    text,
+    base::{
+        error::{Code, Error, Result},
+        text,
+    },
+    run::{
+        journal::{Execution, Journal, Owner, Phase},
+        outcome::Outcome,
+    },
 };
 
 pub enum ClaimDecision {

@@ -10,11 +10,17 @@ use super::{
     partial::{NAMED, PartialApply, list_steps},
 };
 use crate::{
-    change::{Action, Counts, StateCounts},
-    error::{Code, Error, Result},
-    format::journal::{Journal, Phase, Step, UnitState},
-    outcome::{Answer, Outcome, Status},
-    text,
+    base::{
+        error::{Code, Error, Result},
+        text,
+    },
+    change::{Counts, StateCounts},
+    report::answer::Answer,
+    run::{
+        journal::{Journal, Phase, Step, UnitState},
+        outcome::{Outcome, Status},
+    },
+    terraform::action::Action,
 };
 
 const NOTHING_APPLIED: &str = "Nothing was applied.";

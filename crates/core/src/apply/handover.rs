@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use super::{Build, Caller, Invocation, approval::ApprovedPlan, ending::Ending, machine::Context};
 use crate::{
+    base::{
+        error::{Code, Error, Result},
+        text,
+    },
     change::{ResourceChange, warnings::is_slow},
-    error::{Code, Error, Result},
-    format::journal::{Handover, Journal},
     request::Runner,
-    text,
+    run::journal::{Handover, Journal},
 };
 
 /// CodeBuild remembers an idempotency token for five minutes.

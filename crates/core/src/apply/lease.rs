@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Effect, Versioned, machine::Context};
 use crate::{
-    error::{Code, Error, Result},
-    format::journal::{Journal, Owner, Phase, UnitLog},
+    base::error::{Code, Error, Result},
+    run::journal::{Journal, Owner, Phase, UnitLog},
 };
 
 /// The least time between two writes that nothing waits for.

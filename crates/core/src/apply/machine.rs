@@ -14,13 +14,16 @@ use super::{
     workers::{self, Finding},
 };
 use crate::{
-    error::{Code, Error, Result},
-    format::{
+    base::{
+        error::{Code, Error, Result},
+        text,
+    },
+    report::answer::Answer,
+    run::{
         journal::{Execution, Journal},
         manifest::Manifest,
+        outcome::Status,
     },
-    outcome::{Answer, Status},
-    text,
 };
 
 /// How many times a repeat looks at a running apply before it says `in_progress`.

@@ -14,9 +14,12 @@ use super::{
     workers::{self, Returned},
 };
 use crate::{
-    error::{Code, Error, Result},
-    format::journal::{Execution, Journal, Owner, Phase, UnitState},
-    outcome::{Answer, Status},
+    base::error::{Code, Error, Result},
+    report::answer::Answer,
+    run::{
+        journal::{Execution, Journal, Owner, Phase, UnitState},
+        outcome::Status,
+    },
 };
 
 /// After this many invocations that could not close the journal, no more are asked for.

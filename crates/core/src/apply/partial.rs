@@ -3,11 +3,13 @@
 use std::{borrow::Cow, collections::BTreeSet};
 
 use crate::{
-    change::{Action, Plan, ResourceChange, value::Val},
-    error::{Code, Error},
-    format::journal::{Step, UnitLog},
-    terraform::{address, state::State},
-    text,
+    base::{
+        error::{Code, Error},
+        text,
+    },
+    change::{Plan, ResourceChange, value::Val},
+    run::journal::{Step, UnitLog},
+    terraform::{action::Action, address, state::State},
 };
 
 /// How many addresses a message lists.

@@ -6,24 +6,28 @@ use jiff::Timestamp;
 
 use super::lease::StartPermit;
 use crate::{
-    change::{Action, Plan},
-    error::{Error, Result},
-    fan_out::{ExecutionStatus, FanOut},
-    format::{
-        journal::{Execution, Journal},
-        manifest::{BaseState, Manifest},
-        rescue::OpenRescue,
-        stack::StackRecord,
-    },
-    identity::AwsIdentity,
-    outcome::{Answer, Outcome},
+    base::error::{Error, Result},
+    change::Plan,
     redact::{Redacted, Secrets},
-    report::index::Cell,
+    report::{answer::Answer, index::Cell},
     request::Request,
+    run::{
+        journal::{Execution, Journal},
+        manifest::Manifest,
+        outcome::Outcome,
+        rescue::OpenRescue,
+    },
+    stack::record::StackRecord,
     terraform::{
+        events::ApplyEvent,
         lock::Lock,
         schema::Schemas,
         state::{Outputs, State},
+    },
+    unit::{
+        BaseState,
+        fan_out::{ExecutionStatus, FanOut},
+        identity::AwsIdentity,
     },
 };
 
@@ -335,24 +339,6 @@ pub struct UnsavedState {
     pub is_in_store: bool,
     pub location: String,
     pub addresses: Vec<String>,
-}
-
-pub enum ApplyEvent {
-    /// Terraform prints the plan's changes only once it holds the lock.
-    PlannedChange,
-    Step {
-        address: String,
-        action: Action,
-        id: Option<String>,
-        progress: StepProgress,
-    },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum StepProgress {
-    Started,
-    Finished,
-    Errored,
 }
 
 pub struct Exit {

@@ -4,9 +4,10 @@
 
 use super::{Caller, Effect, EndedApply, Input, StoredStack, ending, machine::Context};
 use crate::{
-    error::{Code, Error, Result},
-    format::{journal::Journal, stack::StackRecord},
-    outcome::Answer,
+    base::error::{Code, Error, Result},
+    report::answer::Answer,
+    run::journal::Journal,
+    stack::record::StackRecord,
 };
 
 pub struct Publishing {
@@ -22,7 +23,7 @@ pub struct Publishing {
 impl Publishing {
     pub fn of_ending(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
         let transcript = cx.invocation.secrets.redact(transcript(&journal, &answer));
-        let transcript = transcript.followed_by(&journal.public_outputs().unwrap_or_default());
+        let transcript = transcript.followed_by(&journal.public_outputs().unwrap_or_default().lines());
         cx.effects.extend([Effect::AnswerAtDeadline(answer.clone()), Effect::WriteTranscript(transcript)]);
         let publishing = Self { answer, journal, is_repeat: false, record: None, awaited: 2 };
         cx.effects.push(if cx.invocation.stack.is_some() { Effect::ReadStack } else { publishing.publish(None) });

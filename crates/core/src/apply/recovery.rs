@@ -7,18 +7,20 @@ use super::{
     unit_context::UnitContext,
 };
 use crate::{
-    error::{Code, Error},
-    format::{
+    base::{
+        error::{Code, Error},
+        text,
+    },
+    run::{
         journal::{Step, UnitState},
         manifest::Manifest,
         rescue::OpenRescue,
     },
-    redact::Fingerprints,
     terraform::{
+        fingerprints::Fingerprints,
         lock::Lock,
         state::{Outputs, State},
     },
-    text,
 };
 
 const STOPPED: &str = "Terraform had to be stopped in the middle of its work";

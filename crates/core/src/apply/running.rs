@@ -2,8 +2,15 @@
 
 use jiff::Timestamp;
 
-use super::{ApplyEvent, StepProgress, UnitEffect, unit_context::UnitContext};
-use crate::{change::Action, format::journal::Step, terraform::lock::Lock};
+use super::{UnitEffect, unit_context::UnitContext};
+use crate::{
+    run::journal::Step,
+    terraform::{
+        action::Action,
+        events::{ApplyEvent, StepProgress},
+        lock::Lock,
+    },
+};
 
 /// A lock is Terraform's own if it was made between Terraform's start and its first message, and was there
 /// while Terraform still had work to do.

@@ -13,17 +13,17 @@ use super::{
     status::left_behind,
 };
 use crate::{
-    change::{
-        Action,
-        warnings::{Warning, WarningCode},
+    base::{
+        error::{Code, Error},
+        text,
+        warning::{Warning, WarningCode},
     },
-    error::{Code, Error},
-    format::{
+    report::summary::Summary,
+    run::{
         journal::{Journal, Phase, UnitLog},
         manifest::Manifest,
     },
-    report::summary::Summary,
-    text,
+    terraform::action::Action,
 };
 
 /// Whether Terraform was cut off in this run, and nobody is about to find out what it left.

@@ -5,9 +5,12 @@
 
 use super::{Effect, StoredStack, approval::stale_plan, machine::Context};
 use crate::{
-    error::{Code, Error, Result},
-    format::{manifest::Manifest, stack::StackRecord},
-    text,
+    base::{
+        error::{Code, Error, Result},
+        text,
+    },
+    run::manifest::Manifest,
+    stack::record::StackRecord,
 };
 
 #[derive(PartialEq, Eq)]

@@ -4,12 +4,19 @@ use jiff::Timestamp;
 
 use super::partial::{NAMED, PartialApply};
 use crate::{
-    error::{Code, Result},
-    format::journal::{Journal, Phase, Step, UnitLog},
-    outcome::{Answer, Outcome, Status},
+    base::{
+        error::{Code, Result},
+        text,
+    },
     redact::MASK,
-    report::summary::{Entry, Summary},
-    text,
+    report::{
+        answer::Answer,
+        summary::{Entry, Summary},
+    },
+    run::{
+        journal::{Journal, Phase, Step, UnitLog},
+        outcome::{Outcome, Status},
+    },
 };
 
 /// A run that failed answers with its failure.

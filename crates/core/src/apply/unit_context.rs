@@ -6,10 +6,8 @@ use super::{
 };
 use crate::{
     change::Plan,
-    format::{
-        journal::{UnitLog, UnitState},
-        manifest::Unit,
-    },
+    run::journal::{UnitLog, UnitState},
+    unit::Unit,
 };
 
 /// What an attempt may know and do.

@@ -16,9 +16,9 @@ use super::{
     workers::Returned,
 };
 use crate::{
-    error::{Code, Error, Result},
-    format::journal::{Journal, UnitState},
-    graph::UnitGraph,
+    base::error::{Code, Error, Result},
+    run::journal::{Journal, UnitState},
+    unit::graph::UnitGraph,
 };
 
 /// How long to wait before each further attempt on a unit, within one invocation.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    error::{Code, Error, Result},
-    format::journal::{Journal, UnitLog},
+    base::error::{Code, Error, Result},
+    run::journal::{Journal, UnitLog},
     terraform::lock::LockInfo,
 };
 

@@ -12,10 +12,10 @@ use super::{
     machine::Context,
 };
 use crate::{
-    error::{Code, Error},
-    fan_out::{self, ExecutionStatus},
-    format::journal::{Batch, Execution, Journal, Phase, UnitState},
+    base::error::{Code, Error},
     request::Request,
+    run::journal::{Batch, Execution, Journal, Phase, UnitState},
+    unit::fan_out::{self, ExecutionStatus},
 };
 
 /// What an execution has left, besides its units' records.

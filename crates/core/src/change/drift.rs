@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 
 use super::{
-    Action, Plan, ResourceChange,
+    Plan, ResourceChange,
     access::{AccessChange, Effect},
-    config_address,
     guards::covers,
     reads,
     value::{Val, is_under},
 };
-use crate::digest;
+use crate::{
+    base::digest,
+    terraform::{action::Action, address::config_address},
+};
 
 impl Plan {
     /// Leaves only the changes that are drift: no reads, no output that catches up, and nothing that `ignore` names.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{config_address, split_module};
+use crate::terraform::address::{config_address, split_module};
 
 #[derive(Default)]
 pub struct Dependencies {

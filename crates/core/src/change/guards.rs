@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Plan, ResourceChange, config_address};
+use super::{Plan, ResourceChange};
 use crate::{
-    error::{Code, Result},
+    base::{
+        error::{Code, Result},
+        text,
+    },
     request::{Request, items},
-    text,
+    terraform::{action::Action, address::config_address},
 };
 
 /// Whether `pattern` names the address, a module around it, or the resource that it is an instance of.

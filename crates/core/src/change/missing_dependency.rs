@@ -2,8 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Action, Plan, ResourceChange, config_address, graph::Dependencies, split_module, value::Val};
-use crate::text;
+use super::{Plan, ResourceChange, graph::Dependencies, value::Val};
+use crate::{
+    base::text,
+    terraform::{
+        action::Action,
+        address::{config_address, split_module},
+    },
+};
 
 /// A name that more resources share than this says nothing about any of them.
 const MOST_OWNERS: usize = 12;

@@ -24,42 +24,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 use value::Val;
 
-use crate::{redact::Secrets, request::Request, terraform::remote_state::RemoteState};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Action {
-    Delete,
-    Replace,
-    Forget,
-    Update,
-    Create,
-    /// Of an `action` block.
-    Invoke,
-    Import,
-    Move,
-    Read,
-}
-
-impl Action {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-
-    /// Whether a provider changes a resource.
-    pub fn touches_infrastructure(self) -> bool {
-        matches!(self, Self::Create | Self::Update | Self::Replace | Self::Delete)
-    }
-
-    pub fn creates(self) -> bool {
-        matches!(self, Self::Create | Self::Replace)
-    }
-
-    pub fn destroys(self) -> bool {
-        matches!(self, Self::Delete | Self::Replace)
-    }
-}
+use crate::{
+    redact::Secrets,
+    request::Request,
+    terraform::{
+        action::{Action, Trigger, step_name},
+        remote_state::RemoteState,
+    },
+    unit::Evaluated,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ResourceChange {
@@ -85,32 +58,6 @@ pub struct ResourceChange {
     pub replace_paths: Vec<String>,
     pub before: Val,
     pub after: Val,
-}
-
-/// What invokes an action.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Trigger {
-    pub resource: String,
-    /// Such as `AfterCreate`.
-    pub event: String,
-    /// Which `action_trigger` block, and which of its `actions`.
-    pub position: (usize, usize),
-}
-
-impl std::fmt::Display for Trigger {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let event = self.event.to_lowercase().replace("before", "before_").replace("after", "after_");
-        write!(f, "on {event} of {}", self.resource)?;
-        match self.position {
-            (0, 0) => Ok(()),
-            (block, item) => write!(f, ", as action {} of trigger {}", item + 1, block + 1),
-        }
-    }
-}
-
-/// An action can be invoked many times, so its steps are named with their trigger.
-pub fn step_name<'a>(address: &'a str, trigger: Option<&Trigger>) -> Cow<'a, str> {
-    trigger.map_or(address.into(), |trigger| format!("{address} {trigger}").into())
 }
 
 impl ResourceChange {
@@ -200,10 +147,6 @@ pub struct Plan {
     pub existing: Vec<Existing>,
     pub reads: reads::Reads,
 }
-
-/// Arguments that a plan leaves unknown though they follow from what it knows, by address and name. Each is a policy's
-/// text, or `None` for blocks that the code does not set.
-pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
 /// A resource of the state, as the refresh has found it.
 #[derive(Debug, Clone, PartialEq)]
@@ -344,41 +287,12 @@ impl Plan {
     }
 }
 
-/// An instance's address without its keys: `module.a["x"].b.c[0]` is `module.a.b.c`.
-pub fn config_address(address: &str) -> String {
-    let (mut bare, mut letters) = (String::with_capacity(address.len()), address.chars());
-    while let Some(letter) = letters.next() {
-        if letter != '[' {
-            bare.push(letter);
-            continue;
-        }
-        let mut quoted = false;
-        while let Some(letter) = letters.next() {
-            match letter {
-                '\\' => drop(letters.next()),
-                '"' => quoted = !quoted,
-                ']' if !quoted => break,
-                _ => {}
-            }
-        }
-    }
-    bare
-}
-
-/// A configuration address as its module path and the resource within it.
-pub fn split_module(config_address: &str) -> (&str, &str) {
-    let mut rest = config_address;
-    while let Some((_, after)) = rest.strip_prefix("module.").and_then(|rest| rest.split_once('.')) {
-        rest = after;
-    }
-    (config_address[..config_address.len() - rest.len()].trim_end_matches('.'), rest)
-}
-
 #[cfg(test)]
 pub mod testing {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::terraform::address::{config_address, split_module};
 
     /// A plan from `(address, actions, rest of the change)`. Actions are separated by commas.
     pub fn plan(changes: &[(&str, &str, Value)]) -> Plan {
@@ -399,11 +313,5 @@ pub mod testing {
                 "deposed": rest["deposed"], "action_reason": rest["reason"], "previous_address": rest["moved"]})
         };
         json!({"format_version": "1.2", "resource_changes": changes.iter().map(resource).collect::<Vec<_>>()})
-    }
-
-    #[test]
-    fn keys_come_off_whatever_they_hold() {
-        let bare = config_address(r#"module.a["x]\".y"].module.b[0].c.d["["]"#);
-        assert_eq!(split_module(&bare), ("module.a.module.b", "c.d"));
     }
 }

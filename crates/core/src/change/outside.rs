@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::{
-    Action, Plan, ResourceChange,
+    Plan, ResourceChange,
     access::{
         self, AccessChange, Effect, Surroundings,
         declared::{Declared, listings},
     },
     value::Val,
 };
-use crate::digest;
+use crate::{base::digest, terraform::action::Action};
 
 /// One unit's plan, among those of its run.
 pub struct Refresh<'a> {

@@ -5,16 +5,23 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Action, Existing, OutputChange, Plan, ResourceChange, Trigger, access, config_address,
+    Existing, OutputChange, Plan, ResourceChange, access,
     plan_json::{ActionInvocation, Change, Check, ConfigModule, Document, Raw, Resource, StateModule, Variable},
-    value::{Val, parse_bounded, push_key},
+    value::{Val, push_key},
     warnings::runs_code,
 };
 use crate::{
-    error::{Code, Error, Result},
+    base::{
+        error::{Code, Error, Result},
+        json::parse_bounded,
+        text,
+    },
     redact::Secrets,
-    terraform::remote_state::{self, RemoteState},
-    text,
+    terraform::{
+        action::{Action, Trigger},
+        address::config_address,
+        remote_state::{self, RemoteState},
+    },
 };
 
 impl Plan {

@@ -5,8 +5,10 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{config_address, split_module};
-use crate::terraform::remote_state;
+use crate::terraform::{
+    address::{config_address, split_module},
+    remote_state,
+};
 
 /// They work their result out from their arguments, or from the account and the region.
 const STEADY: &[&str] = &[

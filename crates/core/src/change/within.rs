@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Action, OutputChange, Plan, ResourceChange, value::Val};
-use crate::terraform::schema::{Schemas, Type};
+use super::{OutputChange, Plan, ResourceChange, value::Val};
+use crate::terraform::{
+    action::Action,
+    schema::{Schemas, Type},
+};
 
 /// The steps that have finished at each address.
 pub type Done = BTreeMap<String, BTreeSet<Action>>;
@@ -321,7 +324,8 @@ mod tests {
     #[test]
     fn an_action_is_invoked_only_as_approved_and_only_once() {
         let invoking = |event: &str, word: &str| {
-            let trigger = crate::change::Trigger { resource: "a.b".into(), event: event.into(), position: (0, 0) };
+            let trigger =
+                crate::terraform::action::Trigger { resource: "a.b".into(), event: event.into(), position: (0, 0) };
             let change = ResourceChange::new("action.a.c".into(), "a".into(), Action::Invoke);
             Plan {
                 changes: vec![ResourceChange { trigger: Some(trigger), after: Val::Text(word.into()), ..change }],

@@ -9,7 +9,7 @@ use base64::{
 use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 
-use crate::text::URL_UNRESERVED;
+use crate::base::text::URL_UNRESERVED;
 
 /// A word of a secret counts alone from this length on, since errors are wrapped between words.
 const LONG_WORD: usize = 16;

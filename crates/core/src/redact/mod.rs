@@ -1,9 +1,8 @@
 //! Known secrets, and text from which they have been removed.
 
 mod encoded;
-mod fingerprints;
 mod forms;
-mod json;
+pub(crate) mod json;
 mod pieces;
 mod urls;
 
@@ -15,17 +14,14 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-pub use fingerprints::Fingerprints;
 use parking_lot::Mutex;
 use pieces::{Hashes, Pieces, hash};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{
+use crate::base::{
     error::Error,
-    outcome::{Answer, Outcome, one_line},
-    outputs::PublicOutputs,
     text::{self, shorten},
 };
 
@@ -95,8 +91,9 @@ impl<T> std::ops::Deref for Redacted<T> {
 }
 
 impl Redacted<String> {
-    pub fn followed_by(self, outputs: &PublicOutputs) -> Self {
-        Self(outputs.lines().iter().fold(self.0, |text, line| text + line + "\n"))
+    /// The lines must hold no secret, as those of public outputs do not.
+    pub fn followed_by(self, public_lines: &[String]) -> Self {
+        Self(public_lines.iter().fold(self.0, |text, line| text + line + "\n"))
     }
 }
 
@@ -114,21 +111,6 @@ impl Redact for Error {
     fn redacted(self, redactor: &Redactor) -> Self {
         let Self { code, cause, fix } = self;
         Self { code, cause: redactor.text(&cause).shortened(LONGEST_CAUSE).0, fix: fix.redacted(redactor) }
-    }
-}
-
-/// Its other texts are identifiers.
-impl Redact for Outcome {
-    fn redacted(self, redactor: &Redactor) -> Self {
-        Self { summary: one_line(redactor.text(&self.summary).as_str()), ..self }
-    }
-}
-
-/// Its outputs were chosen for holding no secret, and masking a common word would damage them.
-impl Redact for Answer {
-    fn redacted(self, redactor: &Redactor) -> Self {
-        let details = self.details.into_iter().map(|line| line.redacted(redactor)).collect();
-        Self { outcome: self.outcome.redacted(redactor), details, ..self }
     }
 }
 
@@ -474,9 +456,9 @@ mod tests {
     #[test]
     fn every_text_of_a_failure_and_of_an_answer_is_masked() {
         let secrets = knowing(&["hunter22"]);
-        let error = secrets.redact(crate::error::Code::InitFailed.error("at hunter22", "try hunter22"));
+        let error = secrets.redact(crate::base::error::Code::InitFailed.error("at hunter22", "try hunter22"));
         assert_eq!(error.message(), "at (sensitive)\nNext: try (sensitive)");
-        let outcome = Outcome::bare(crate::outcome::Status::Applied, "hunter22");
+        let outcome = Outcome::bare(crate::run::outcome::Status::Applied, "hunter22");
         let answer = secrets.redact(Answer { details: vec!["hunter22".into()], ..outcome.into() });
         assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
     }

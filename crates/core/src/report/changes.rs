@@ -8,8 +8,9 @@ use super::{
     graph::{self, Drawing},
 };
 use crate::{
-    change::{Action, ResourceChange},
+    change::ResourceChange,
     redact::{Clean, Redactor},
+    terraform::action::Action,
 };
 
 pub struct Unit {
@@ -79,7 +80,7 @@ impl Change {
         let notes = [
             change.unknown_action.as_ref().map(|action| format!("unknown action: {action}")),
             change.deposed.as_ref().map(|key| format!("deposed object {key}, left by an earlier replace")),
-            (!change.replace_paths.is_empty()).then(|| format!("forced by {}", crate::text::list(forcing, 5))),
+            (!change.replace_paths.is_empty()).then(|| format!("forced by {}", crate::base::text::list(forcing, 5))),
             change.reason.as_deref().and_then(reason),
             (change.action == Action::Replace && change.unknown_action.is_none()).then(|| {
                 if change.create_before_destroy {

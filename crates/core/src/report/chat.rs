@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use crate::{
-    error::Error,
-    outcome::{NONE, Outcome},
-    text,
+    base::{error::Error, text},
+    run::outcome::{NONE, Outcome},
 };
 
 /// Amazon Q drops a message whose title is over 250 characters, or whose description is over 8,000.

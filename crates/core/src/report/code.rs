@@ -1,6 +1,6 @@
 //! Markdown's code spans and blocks, which keep users' text from being read as markup.
 
-use crate::text;
+use crate::base::text;
 
 const LONGEST_LINE: usize = 2500;
 

@@ -10,7 +10,11 @@ use super::{
     units::UnitStatus,
     verdict::Verdict,
 };
-use crate::{change::Action, digest, outcome::Status, text};
+use crate::{
+    base::{digest, text},
+    run::outcome::Status,
+    terraform::action::Action,
+};
 
 /// For the last lines, and for the markup around a block.
 const RESERVE: usize = 1500;
@@ -230,7 +234,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::outcome::Outcome;
+    use crate::run::outcome::Outcome;
 
     const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 

@@ -4,9 +4,9 @@ use askama::Template;
 use jiff::Timestamp;
 
 use crate::{
-    error::{Error, Result},
-    outcome::{Outcome, Status},
+    base::error::{Error, Result},
     redact::Redacted,
+    run::outcome::{Outcome, Status},
 };
 
 #[derive(Template)]

@@ -4,9 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::UnitPlan;
 use crate::{
-    change::{Action, Plan, config_address, graph::Dependencies, split_module},
-    format::manifest::{LeftOut, LeftOutUnit},
+    change::{Plan, graph::Dependencies},
     redact::{Clean, Redactor},
+    terraform::{
+        action::Action,
+        address::{config_address, split_module},
+    },
+    unit::{LeftOut, LeftOutUnit},
 };
 
 const MOST_NODES: usize = 40;

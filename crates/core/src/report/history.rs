@@ -5,11 +5,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    base::{
+        error::{Error, Result},
+        text::{self, quoted},
+    },
     change::{Counts, StateCounts},
-    error::{Error, Result},
-    format::journal::{Journal, Phase},
-    outcome::Status,
-    text::{self, quoted},
+    run::{
+        journal::{Journal, Phase},
+        outcome::Status,
+    },
 };
 
 /// The document is read and written whole by every apply.

@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Report, line, units::UnitStatus};
 use crate::{
+    base::error::{Error, Result},
     change::access::Effect,
-    error::{Error, Result},
 };
 
 /// Up to this many changes, every one starts unfolded.

@@ -6,7 +6,7 @@ use askama::Template;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(Default, Serialize, Deserialize, Template)]
 #[template(path = "index.html")]

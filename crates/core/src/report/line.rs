@@ -1,11 +1,7 @@
 //! The one line, for the approval's text.
 
 use super::Report;
-use crate::{
-    change::{Action, access::Effect},
-    outcome::one_line,
-    text,
-};
+use crate::{base::text, change::access::Effect, run::outcome::one_line, terraform::action::Action};
 
 pub fn render(report: &Report) -> String {
     if let Some(failure) = &report.failure {

@@ -1,7 +1,7 @@
 //! `summary.md`, for a chat or a CI job's page. Users' text stands only inside code.
 
 use super::{Change, Report, Unit, code, diff::Row, line, risk};
-use crate::{change::Action, text};
+use crate::{base::text, terraform::action::Action};
 
 /// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
 const LIMIT: usize = 60_000;

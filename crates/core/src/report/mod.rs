@@ -1,6 +1,7 @@
 //! What reviewers read. Renderers take a [`Report`], whose text has all been redacted.
 
 pub mod access;
+pub mod answer;
 mod changes;
 pub mod chat;
 mod code;
@@ -32,16 +33,19 @@ use units::{UnitRow, UnitStatus};
 use verdict::Verdict;
 
 use crate::{
+    base::{
+        error::Error,
+        warning::{Warning, WarningCode},
+    },
     change::{
-        Action, Counts, Plan, StateCounts,
+        Counts, Plan, StateCounts,
         access::{AccessChange, Effect},
         graph::Dependencies,
         risk::Risk,
-        warnings::{Warning, WarningCode},
     },
-    error::Error,
-    format::manifest::{LeftOut, LeftOutUnit},
     redact::{Clean, Redacted, Redactor},
+    terraform::action::Action,
+    unit::{LeftOut, LeftOutUnit},
 };
 
 /// What a plan is made for. Only one for approval has a bundle, so no other can be applied.
@@ -134,7 +138,7 @@ impl Report {
         let lists_units = heading.left_out.is_some_and(|left_out| heading.is_tree || !left_out.is_empty());
         let counts =
             units::by_status(&rows).into_iter().map(|(status, rows)| format!("{} {}", rows.len(), status.words()));
-        facts.extend(lists_units.then(|| ("Units", Clean::published(&crate::text::list(counts, 5)))));
+        facts.extend(lists_units.then(|| ("Units", Clean::published(&crate::base::text::list(counts, 5)))));
         facts.push(("Run", Clean::identifier(heading.run_id)));
 
         let actions = || plans.iter().flat_map(|unit| &unit.plan.changes).map(|change| change.action);

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Report, UnitPlan, markdown};
 use crate::{
-    change::{Action, risk::RiskKind},
+    change::risk::RiskKind,
     redact::{Clean, Redactor},
+    terraform::action::Action,
 };
 
 /// So many creates are shown with so many lines of their arguments.

@@ -13,10 +13,10 @@ use super::{
     units::UnitStatus,
 };
 use crate::{
-    change::{Action, config_address},
-    error::Error,
-    outcome::{Outcome, Status},
+    base::error::Error,
     redact::{Clean, MASK},
+    run::outcome::{Outcome, Status},
+    terraform::{action::Action, address::config_address},
 };
 
 /// No forge takes a longer comment.

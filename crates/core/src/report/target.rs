@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{change::Plan, format::manifest::Manifest, redact::Redactor, text};
+use crate::{base::text, change::Plan, redact::Redactor, run::manifest::Manifest};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Target {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::{summary::Summary, *};
 use crate::{
     change::{testing::plan_json, warnings},
-    outcome::{Outcome, Status},
     redact::Secrets,
+    run::outcome::{Outcome, Status},
 };
 
 fn heading() -> Heading<'static> {
@@ -153,7 +153,7 @@ proptest! {
 
 #[test]
 fn a_large_tree_opens_on_the_units_that_change() {
-    use crate::format::manifest::LeftOut;
+    use crate::unit::LeftOut;
     let (changing, quiet, graph) =
         (crate::change::testing::plan(&[("a.b", "create", json!({}))]), Plan::default(), Dependencies::default());
     let names: Vec<_> = (0..200).map(|at| format!("u{at}")).collect();

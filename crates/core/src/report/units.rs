@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitPlan;
 use crate::{
-    format::manifest::{LeftOut, LeftOutUnit},
     redact::{Clean, Redactor},
+    unit::{LeftOut, LeftOutUnit},
 };
 
 /// In the order in which a reviewer needs them.

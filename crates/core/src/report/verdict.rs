@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{change::access::Effect, text};
+use crate::{base::text, change::access::Effect};
 
 pub struct Verdict {
     pub has_failed: bool,

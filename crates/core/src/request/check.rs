@@ -1,9 +1,9 @@
 //! The rules for each field's value.
 
 use super::{Request, entries, globs, items};
-use crate::{
-    change::value::{MOST_DEPTH, depth},
+use crate::base::{
     error::{Code, Error, Result},
+    json::{MOST_DEPTH, depth},
 };
 
 /// These steer Terraform, Terragrunt or tfrelay itself, and would undo what a reviewer relies on.
@@ -221,7 +221,7 @@ fn check_name(field: &str, name: &mut String) -> Result<()> {
         return Ok(());
     }
     Err(invalid(
-        format!("{field} {:?} is not a valid name", crate::text::shorten(name, 120)),
+        format!("{field} {:?} is not a valid name", crate::base::text::shorten(name, 120)),
         "Use 1 to 90 letters, digits, dots, hyphens and underscores, starting with a letter or digit.",
     ))
 }

@@ -56,18 +56,6 @@ impl Command {
     }
 }
 
-impl Approval {
-    /// As the pipeline module's rules decide it.
-    pub fn is_asked_for(self, plan: &crate::outcome::Outcome) -> bool {
-        match self {
-            Self::Always => true,
-            Self::Changes => plan.has_changes,
-            Self::Risky => plan.has_changes && plan.risky,
-            Self::Never => false,
-        }
-    }
-}
-
 impl EngineKind {
     pub fn program(self) -> &'static str {
         self.into()

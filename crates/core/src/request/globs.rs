@@ -2,7 +2,7 @@
 
 use glob::{MatchOptions, Pattern};
 
-use crate::error::{Code, Result};
+use crate::base::error::{Code, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 

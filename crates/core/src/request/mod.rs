@@ -167,7 +167,7 @@ impl Request {
         let dir = self.dir.as_deref().filter(|dir| *dir != ".");
         let backend_files = items(&self.backend_config_files).iter().map(String::as_str);
         let backend = self.backend_config.as_ref().filter(|settings| !settings.is_empty());
-        let backend = backend.map(|settings| crate::digest::short(serde_json::json!(settings).to_string()));
+        let backend = backend.map(|settings| crate::base::digest::short(serde_json::json!(settings).to_string()));
         let parts = dir.into_iter().chain(self.workspace.as_deref()).chain(backend_files).chain(backend.as_deref());
         let parts: Vec<_> = parts.collect();
         self.stack.clone().or_else(|| (!parts.is_empty()).then(|| parts.join(":")))

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Command, Request, lenient};
-use crate::{
+use crate::base::{
     error::{Code, Error, Result},
     text,
 };

@@ -12,7 +12,7 @@ use super::{
     Deferred, EngineKind, Lockfile, LogLevel, Only, Request, UnitSettings, UnitTables, lenient, parse::refuse_unknown,
     with_shared_fields,
 };
-use crate::{
+use crate::base::{
     error::{Code, Error, Result},
     text,
 };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{EngineKind, Request, entries, globs, lenient};
-use crate::error::{Code, Result};
+use crate::base::error::{Code, Result};
 
 /// Settings for the units whose names a glob matches.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]

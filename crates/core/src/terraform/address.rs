@@ -53,11 +53,47 @@ pub fn quoted(text: &str) -> String {
     quoted + "\""
 }
 
+/// An instance's address without its keys: `module.a["x"].b.c[0]` is `module.a.b.c`.
+pub fn config_address(address: &str) -> String {
+    let (mut bare, mut letters) = (String::with_capacity(address.len()), address.chars());
+    while let Some(letter) = letters.next() {
+        if letter != '[' {
+            bare.push(letter);
+            continue;
+        }
+        let mut quoted = false;
+        while let Some(letter) = letters.next() {
+            match letter {
+                '\\' => drop(letters.next()),
+                '"' => quoted = !quoted,
+                ']' if !quoted => break,
+                _ => {}
+            }
+        }
+    }
+    bare
+}
+
+/// A configuration address as its module path and the resource within it.
+pub fn split_module(config_address: &str) -> (&str, &str) {
+    let mut rest = config_address;
+    while let Some((_, after)) = rest.strip_prefix("module.").and_then(|rest| rest.split_once('.')) {
+        rest = after;
+    }
+    (config_address[..config_address.len() - rest.len()].trim_end_matches('.'), rest)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn keys_come_off_whatever_they_hold() {
+        let bare = config_address(r#"module.a["x]\".y"].module.b[0].c.d["["]"#);
+        assert_eq!(split_module(&bare), ("module.a.module.b", "c.d"));
+    }
 
     #[test]
     fn escapes_in_the_keys_of_modules_and_resources_are_undone() {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
 
-use crate::text;
+use crate::base::text;
 
 /// Each is how AWS or the provider names what was refused, and the ARN that follows from it.
 const WORDINGS: &[(&str, &str)] = &[

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, fmt};
 use serde::Deserialize;
 
 use super::events::Event;
-use crate::{
-    change::warnings::{Warning, WarningCode, unknown_format},
+use crate::base::{
     text,
+    warning::{Warning, WarningCode, unknown_format},
 };
 
 /// The quoted source and values are left out: they may hold secrets.

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 
-use super::diagnostics::Diagnostic;
-use crate::{
-    apply::{ApplyEvent, StepProgress},
-    change::{Action, Trigger, step_name},
+use super::{
+    action::{Action, Trigger, step_name},
+    diagnostics::Diagnostic,
 };
 
 #[derive(Deserialize)]
@@ -99,6 +98,24 @@ pub struct Hook {
 #[derive(Deserialize)]
 pub struct Resource {
     pub addr: String,
+}
+
+pub enum ApplyEvent {
+    /// Terraform prints the plan's changes only once it holds the lock.
+    PlannedChange,
+    Step {
+        address: String,
+        action: Action,
+        id: Option<String>,
+        progress: StepProgress,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepProgress {
+    Started,
+    Finished,
+    Errored,
 }
 
 impl Event {

@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::state::Outputs;
-use crate::{
-    change::{config_address, value::parse_bounded},
-    redact::Secrets,
-};
+use super::{address::config_address, state::Outputs};
+use crate::{base::json::parse_bounded, redact::Secrets};
 
 pub const DATA_SOURCE: &str = "terraform_remote_state";
 

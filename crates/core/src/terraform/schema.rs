@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use crate::{
-    change::value::parse_bounded,
+use crate::base::{
     error::{Code, Result},
+    json::parse_bounded,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]

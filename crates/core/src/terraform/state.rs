@@ -13,9 +13,11 @@ use super::{
     remote_state::{DATA_SOURCE, RemoteState},
 };
 use crate::{
-    change::value::parse_bounded,
-    digest,
-    error::{Code, Result},
+    base::{
+        digest,
+        error::{Code, Result},
+        json::parse_bounded,
+    },
     redact::Secrets,
 };
 

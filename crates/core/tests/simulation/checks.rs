@@ -2,10 +2,11 @@
 
 use tfrelay_core::{
     apply::status,
-    change::Action,
-    error::{Code, Result},
-    format::known_units::Progress,
-    outcome::{Answer, Status},
+    base::error::{Code, Result},
+    report::answer::Answer,
+    run::outcome::Status,
+    stack::known_units::Progress,
+    terraform::action::Action,
 };
 
 use crate::{

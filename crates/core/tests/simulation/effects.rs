@@ -5,14 +5,15 @@ use tfrelay_core::{
         Build, Effect, FetchedBundle, Input, OpenedBundle, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput,
         UnsavedState, Versioned,
     },
-    error::{Code, Error, Result},
-    format::{
-        self,
+    base::error::{Code, Error, Result},
+    run::{
         journal::{Journal, Phase, UnitLog, UnitState},
-        manifest::{BaseState, Manifest},
+        manifest::Manifest,
+        outcome::{Outcome, Status},
     },
-    outcome::{Outcome, Status},
+    stored,
     terraform::lock::Lock,
+    unit::BaseState,
 };
 
 use crate::{
@@ -96,7 +97,7 @@ impl Simulation {
             Effect::ReadJournal => Input::JournalRead(self.read_journal(&self.journal_key(process))),
             Effect::WriteJournal { mut journal, version } => {
                 if self.random.u8(..) == 0 {
-                    *journal = format::decode("the journal", &format::encode(&journal).unwrap()).unwrap();
+                    *journal = stored::decode("the journal", &stored::encode(&journal).unwrap()).unwrap();
                 }
                 Input::JournalWritten(Ok(self.store.write_journal(&self.journal_key(process), *journal, version)))
             }
@@ -168,7 +169,7 @@ impl Simulation {
         let mut found = self.read(|this| this.store.journal(key))?;
         let Some((journal, _)) = &mut found else { return Ok(None) };
         if self.faults.journal_damage.contains(&self.now) {
-            return format::decode("the journal", b"{\"format\": 1, \"run_");
+            return stored::decode("the journal", b"{\"format\": 1, \"run_");
         }
         match (self.options.sabotage, &mut journal.phase) {
             (Some(Sabotage::LeaseNeverExpires), Phase::Running(owner)) => {

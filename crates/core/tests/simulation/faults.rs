@@ -1,7 +1,7 @@
 //! What goes wrong, and which of tfrelay's protections a test takes away.
 
 use fastrand::Rng;
-use tfrelay_core::error::{Code, Error};
+use tfrelay_core::base::error::{Code, Error};
 
 use crate::{
     simulation::{Options, Simulation},

@@ -2,8 +2,8 @@
 
 use tfrelay_core::{
     apply::{settling, unlock},
-    error::{Code, Error, Result},
-    outcome::Answer,
+    base::error::{Code, Error, Result},
+    report::answer::Answer,
     terraform::lock::LockInfo,
 };
 

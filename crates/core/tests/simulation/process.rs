@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use tfrelay_core::{
     apply::{ApplyMachine, Caller, Effect, Input, Invocation, UnitEffect},
-    error::{Code, Result},
-    outcome::{Answer, Status},
+    base::error::{Code, Result},
+    report::answer::Answer,
     request::{Request, Runner},
+    run::outcome::Status,
 };
 
 use crate::{

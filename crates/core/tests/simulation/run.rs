@@ -3,12 +3,16 @@
 use fastrand::Rng;
 use tfrelay_core::{
     apply::{Caller, StoredStack},
-    change::{Action, Counts},
-    error::Result,
-    format::manifest::{BaseState, LeftOut, LeftOutUnit, Manifest, PlanKind, Tool, Unit},
-    outcome::{Answer, Outcome, Status},
-    report::summary::Summary,
+    base::error::Result,
+    change::Counts,
+    report::{answer::Answer, summary::Summary},
     request::Request,
+    run::{
+        manifest::Manifest,
+        outcome::{Outcome, Status},
+    },
+    terraform::action::Action,
+    unit::{BaseState, LeftOut, LeftOutUnit, PlanKind, Tool, Unit},
 };
 
 use crate::world::{Change, Config, Millis, Values, World, timestamp};

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use tfrelay_core::{
     apply::{Effect, Input},
-    fan_out::FanOut,
     redact::Secrets,
+    unit::fan_out::FanOut,
 };
 
 use crate::{

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tfrelay_core::{
     apply::{StoredStack, Versioned},
-    format::{
-        journal::{Execution, Journal},
-        stack::StackRecord,
-    },
     report::index::Row,
+    run::journal::{Execution, Journal},
+    stack::record::StackRecord,
 };
 
 #[derive(Default)]

@@ -1,10 +1,13 @@
 //! `terraform apply` of a saved plan, one step after another.
 
 use tfrelay_core::{
-    apply::{ApplyEvent, Exit, Input, StepProgress, UnitInput},
-    change::Action,
-    error::Code,
-    terraform::lock::LockInfo,
+    apply::{Exit, Input, UnitInput},
+    base::error::Code,
+    terraform::{
+        action::Action,
+        events::{ApplyEvent, StepProgress},
+        lock::LockInfo,
+    },
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tfrelay_core::{error::Result, fan_out::ExecutionStatus, format::journal::Journal};
+use tfrelay_core::{base::error::Result, run::journal::Journal, unit::fan_out::ExecutionStatus};
 
 use crate::{
     checks::Check,

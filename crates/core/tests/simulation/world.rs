@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use tfrelay_core::{
-    change::{Action, Plan, ResourceChange, value::Val},
-    format::rescue::OpenRescue,
+    change::{Plan, ResourceChange, value::Val},
+    run::rescue::OpenRescue,
     terraform::{
+        action::Action,
         lock::{Lock, LockInfo},
         state::{Revision, State},
     },

@@ -4,10 +4,7 @@ use super::{
     Effect,
     resource::{Resource, shown},
 };
-use crate::{
-    change::{Action, value::Val},
-    text,
-};
+use crate::{base::text, change::value::Val, terraform::action::Action};
 
 /// Types that exist to put another resource into a security group.
 const MEMBERSHIPS: &[&str] = &["aws_network_interface_sg_attachment", "aws_vpc_endpoint_security_group_association"];

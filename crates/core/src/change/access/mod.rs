@@ -25,10 +25,13 @@ use resource::Resource;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Plan, ResourceChange, config_address,
+    Plan, ResourceChange,
     risk::harmless::LABELS,
-    split_module,
     value::{Val, is_under},
+};
+use crate::{
+    terraform::address::{config_address, split_module},
+    unit::{Unit, identity::AwsIdentity},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -73,7 +76,11 @@ pub struct Surroundings<'a> {
     pub dynamic_blocks: Option<&'a BTreeSet<String>>,
 }
 
-impl Surroundings<'_> {
+impl<'a> Surroundings<'a> {
+    pub fn of(unit: &'a Unit, identity: &'a AwsIdentity) -> Self {
+        Self { account: identity.account(), dynamic_blocks: unit.notes.as_ref().map(|notes| &notes.dynamic_blocks) }
+    }
+
     /// Otherwise the argument's value is the provider's choice.
     pub fn code_may_set(&self, plan: &Plan, change: &ResourceChange, name: &str) -> bool {
         let address = config_address(&change.address);

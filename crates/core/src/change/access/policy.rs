@@ -11,7 +11,7 @@ use super::{
     resource::account_in,
     statement::{self, Condition, Element, Statement},
 };
-use crate::text;
+use crate::base::text;
 
 /// In one statement.
 const MOST_CASES: usize = 100_000;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Effect, Surroundings, network::GroupRules};
 use crate::{
-    change::{Action, Plan, ResourceChange, value::Val},
+    change::{Plan, ResourceChange, value::Val},
     redact::MASK,
+    terraform::action::Action,
 };
 
 pub const UNKNOWN: &str = "(known after apply)";

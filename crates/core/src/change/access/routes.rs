@@ -6,7 +6,7 @@ use super::{
     Effect,
     resource::{Resource, UNKNOWN, field, items, shown},
 };
-use crate::change::{Action, value::Val};
+use crate::{change::value::Val, terraform::action::Action};
 
 pub const LOAD_BALANCERS: &[&str] = &["aws_lb", "aws_alb"];
 

@@ -4,7 +4,7 @@ use super::{
     Effect, Table,
     resource::{Resource, UNKNOWN, account_in, field, shown},
 };
-use crate::change::Action;
+use crate::terraform::action::Action;
 
 /// These name accounts in any type, at any depth.
 const ACCOUNT_LISTS: &[&str] = &["shared_accounts", "target_accounts", "allowed_principals"];

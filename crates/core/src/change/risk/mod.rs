@@ -8,13 +8,15 @@ use harmless::Direction;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Plan, ResourceChange,
+    Plan, ResourceChange,
     access::{self, AccessChange, Effect, RULE_TYPES, Surroundings},
-    config_address,
     value::{Val, is_under, path_below},
     warnings::runs_code,
 };
-use crate::text;
+use crate::{
+    base::text,
+    terraform::{action::Action, address::config_address},
+};
 
 /// In the order in which a reviewer needs them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

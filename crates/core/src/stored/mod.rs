@@ -1,17 +1,8 @@
 //! Stored documents. What one release stored, every later one reads.
 
-pub mod journal;
-pub mod known_units;
-pub mod manifest;
-pub mod rescue;
-pub mod stack;
-
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::error::{Code, Error, Result};
-
-/// Two builds with this version must render a plan to the same bytes.
-pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+use crate::base::error::{Code, Error, Result};
 
 /// Raise it only together with a migration.
 const FORMAT: u32 = 1;

@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::known_units::{KnownUnit, KnownUnits, Progress};
 use crate::{
-    change::warnings::{Warning, WarningCode},
-    error::{Code, Result},
-    format::{
-        known_units::{KnownUnit, KnownUnits, Progress},
-        manifest::{LeftOut, LeftOutUnit, Unit},
+    base::{
+        error::{Code, Result},
+        text,
+        warning::{Warning, WarningCode},
     },
-    graph::UnitGraph,
-    outputs::{OutputDigests, differing_keys},
     request::{Request, globs, items},
-    text,
+    unit::{
+        LeftOut, LeftOutUnit, Unit,
+        graph::UnitGraph,
+        outputs::{OutputDigests, differing_keys},
+    },
 };
 
 /// What becomes of the units that the stack knows and the run lacks.
@@ -169,7 +171,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{format::manifest::LastApplied, terraform::remote_state::UsedOutputs};
+    use crate::{terraform::remote_state::UsedOutputs, unit::LastApplied};
 
     proptest! {
         #[test]

@@ -9,15 +9,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::outcome::{Outcome, Status};
 use crate::{
-    change::{Action, within::Done},
-    error::Error,
-    outcome::{Outcome, Status},
-    outputs::{self, OutputDigests, PublicOutputs},
-    redact::{Fingerprints, MASK, Redacted, Secrets},
+    base::{error::Error, text},
+    change::within::Done,
+    redact::{MASK, Redacted, Secrets},
     request::Request,
-    terraform::state::{Outputs, Revision},
-    text,
+    terraform::{
+        action::Action,
+        fingerprints::Fingerprints,
+        state::{Outputs, Revision},
+    },
+    unit::outputs::{self, OutputDigests, PublicOutputs},
 };
 
 /// How far the clocks of two machines may disagree.

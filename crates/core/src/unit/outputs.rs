@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    change::value::{MOST_DEPTH, depth, parse_bounded},
+    base::{
+        json::{MOST_DEPTH, depth, parse_bounded},
+        text,
+    },
     redact::Redactor,
     terraform::state::{Outputs, Revision},
-    text,
 };
 
 /// CodePipeline allows an action 122,880 bytes of variables, and the result's own keys need some.

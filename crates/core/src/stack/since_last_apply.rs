@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{
+    known_units::{KnownUnit, StateSerial},
+    record::StackRecord,
+};
 use crate::{
-    change::warnings::{Warning, WarningCode},
-    format::{
-        known_units::{KnownUnit, StateSerial},
-        manifest::{Manifest, Unit},
-        stack::StackRecord,
+    base::{
+        text,
+        warning::{Warning, WarningCode},
     },
-    text,
+    run::manifest::Manifest,
+    unit::Unit,
 };
 
 /// Each makes the plan risky. `guards` are the plan's, as [`Manifest::guards`] has them.

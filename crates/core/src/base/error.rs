@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn the_runbook_covers_every_code() {
-        let runbook = include_str!("../../../docs/runbook.md");
+        let runbook = include_str!("../../../../docs/runbook.md");
         let missing: Vec<_> =
             Code::iter().map(Code::as_str).filter(|code| !runbook.contains(&format!("| `{code}` |"))).collect();
         assert_eq!(missing, [""; 0]);

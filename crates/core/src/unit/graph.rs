@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::{algo::tarjan_scc, graph::DiGraph};
 
-use crate::{
+use super::Unit;
+use crate::base::{
     error::{Code, Error, Result},
-    format::manifest::Unit,
     text,
 };
 

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    journal::{Journal, UnitState},
-    manifest::{Inputs, LeftOut, Manifest, Unit},
-};
 use crate::{
-    digest,
-    outputs::{OutputDigests, PublicOutputs, differing_keys},
-    redact::Fingerprints,
-    terraform::{remote_state::UsedOutputs, state::Revision},
-    text,
+    base::{digest, text},
+    run::{
+        journal::{Journal, UnitState},
+        manifest::Manifest,
+    },
+    terraform::{fingerprints::Fingerprints, remote_state::UsedOutputs, state::Revision},
+    unit::{
+        Inputs, LeftOut, Unit,
+        outputs::{OutputDigests, PublicOutputs, differing_keys},
+    },
 };
 
 /// The length of an output's digest before release 0.2.0.

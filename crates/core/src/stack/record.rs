@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    journal::Journal,
-    known_units::{KnownUnit, KnownUnits, Progress},
-    manifest::Manifest,
+use super::known_units::{KnownUnit, KnownUnits, Progress};
+use crate::{
+    base::text,
+    request::items,
+    run::{journal::Journal, manifest::Manifest},
+    unit::outputs::PublicOutputs,
 };
-use crate::{outputs::PublicOutputs, request::items, text};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StackRecord {

@@ -5,7 +5,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 
 pub const MOST_UNITS: usize = 5000;
 /// An inline `Map` runs no more at once.

@@ -1,79 +1,28 @@
-//! What a bundle says about itself.
-//!
-//! A bundle is a zip of `manifest.json`, the tree as plan left it under `src/`, and each unit's
-//! plan under `units/`.
+//! A unit of a run, before and after it is planned.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    change::{
-        Evaluated,
-        access::Surroundings,
-        warnings::{Warning, WarningCode},
+    base::{
+        error::{Error, Result},
+        warning::{Warning, WarningCode},
     },
-    error::{Error, Result},
-    graph::UnitGraph,
-    identity::AwsIdentity,
-    redact::{Fingerprints, Masked},
-    request::{Request, UnitSettings, UnitTables},
+    request::{Request, UnitSettings},
     terraform::{
+        fingerprints::Fingerprints,
         remote_state::UsedOutputs,
         state::{Revision, State},
     },
 };
 
-pub const NAME: &str = "manifest.json";
-
-/// Where a unit's plan and what belongs to it lie.
-pub fn unit_folder(unit: &str) -> String {
-    format!("units/{}", crate::digest::short(unit))
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Manifest {
-    pub run_id: String,
-    pub from_pipeline: bool,
-    /// The release that says it has made this plan. Those before 0.2.0 did not record it.
-    pub made_by: Option<String>,
-    /// Before any state was read. Release 0.1.0 did not record it.
-    pub started: Option<Timestamp>,
-    pub created: Timestamp,
-    pub expires: Timestamp,
-    pub revision: Option<String>,
-    /// `None` if the plan has nothing to do with AWS. Release 0.1.0 did not record it.
-    pub identity: Option<AwsIdentity>,
-    /// Where the bundle must be unpacked.
-    pub path: PathBuf,
-    /// The user's folder, if the plan was made from one.
-    pub state_home: Option<PathBuf>,
-    /// Completed from `tfrelay.toml`. Secrets are there by name only.
-    pub request: Request,
-    #[serde(default)]
-    pub unit_tables: UnitTables,
-    /// In dependency order.
-    pub units: Vec<Unit>,
-    /// The stack's units that this run does not plan.
-    #[serde(default)]
-    pub left_out: Vec<LeftOutUnit>,
-    /// The run that the stack had last applied when this was planned.
-    pub compared_with: Option<String>,
-    /// The run that had last applied each skipped unit, when this was planned.
-    #[serde(default)]
-    pub skipped_after: BTreeMap<String, String>,
-    /// Each guard, and the source's policies, in words. Releases before 0.2.0 did not record them.
-    pub guards: Option<BTreeSet<String>>,
-    /// Those about no one unit.
-    #[serde(default)]
-    pub warnings: Vec<Warning>,
-    /// What the reports mask, so that apply can render them again. Release 0.1.0 did not record it.
-    pub masked: Option<Masked>,
-}
+/// Arguments that a plan leaves unknown though they follow from what it knows, by address and name. Each is a policy's
+/// text, or `None` for blocks that the code does not set.
+pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Unit {
@@ -277,10 +226,6 @@ impl Unit {
         Ok(Request { role_arn: run.role_of(&self.name)?.cloned(), role_arns: None, ..base }.with(&self.settings))
     }
 
-    pub fn surroundings<'a>(&'a self, identity: &'a AwsIdentity) -> Surroundings<'a> {
-        Surroundings { account: identity.account(), dynamic_blocks: self.notes.as_ref().map(|it| &it.dynamic_blocks) }
-    }
-
     pub fn outputs_used_of(&self, other: &str) -> &UsedOutputs {
         self.used_outputs.get(other).unwrap_or(&UsedOutputs::All)
     }
@@ -338,64 +283,5 @@ impl Unit {
     /// The warning of its plan, if only the apply will tell which state it reads.
     pub fn unresolved_dependency(&self) -> Option<&Warning> {
         self.notes.as_ref()?.warnings.iter().find(|warning| warning.code == WarningCode::UnresolvedDependency)
-    }
-}
-
-impl Manifest {
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        /// Release 0.1.0 recorded one tool for the whole run.
-        #[derive(Deserialize)]
-        struct Released {
-            #[serde(default)]
-            terragrunt: bool,
-        }
-        const WHAT: &str = "the bundle's manifest";
-        let mut manifest: Self = super::decode(WHAT, bytes)?;
-        if super::decode::<Released>(WHAT, bytes)?.terragrunt {
-            manifest.units.iter_mut().for_each(|unit| unit.tool = Tool::Terragrunt);
-        }
-        Ok(manifest)
-    }
-
-    /// Of a plan of release 0.1.0, only a role that it was given is known.
-    pub fn planned_identity(&self) -> Option<AwsIdentity> {
-        let of_role = || Some(AwsIdentity { principal: Some(self.request.role_arn.clone()?), region: None });
-        self.identity.clone().or_else(of_role)
-    }
-
-    /// What that unit was planned as.
-    pub fn identity_of(&self, unit: &str) -> Result<AwsIdentity> {
-        self.planned_identity().unwrap_or_default().of_unit(&self.request, unit)
-    }
-
-    /// The account and the region that Terraform starts with for that unit.
-    pub fn place_of(&self, unit: &Unit) -> (Option<String>, Option<String>) {
-        let account = self.identity_of(&unit.name).ok().and_then(|identity| Some(identity.account()?.to_owned()));
-        let of_unit = unit.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
-        (account, of_unit.or(self.identity.as_ref().and_then(|identity| identity.region.as_ref())).cloned())
-    }
-
-    /// By unit.
-    pub fn states(&self) -> BTreeMap<String, String> {
-        self.units.iter().filter_map(|unit| Some((unit.name.clone(), unit.notes.as_ref()?.state.clone()))).collect()
-    }
-
-    pub fn skipped_units(&self) -> impl Iterator<Item = &String> {
-        self.left_out.iter().filter(|unit| unit.why == LeftOut::Unchanged).map(|unit| &unit.name)
-    }
-
-    /// Whether what is said of a unit carries its name.
-    pub fn is_tree(&self) -> bool {
-        self.request.units.is_some() || self.units.len() + self.skipped_units().count() > 1
-    }
-
-    pub fn unit_names(&self) -> impl Iterator<Item = &str> {
-        self.units.iter().map(|unit| unit.name.as_str())
-    }
-
-    /// What each unit's apply waits for. A destroy goes the other way round.
-    pub fn apply_order(&self) -> UnitGraph {
-        let graph = UnitGraph::of(&self.units);
-        if self.request.destroys() { graph.reversed() } else { graph }
     }
 }

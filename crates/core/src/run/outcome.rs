@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{change::StateCounts, outputs::PublicOutputs, report::history::Run};
+use crate::{
+    change::StateCounts,
+    redact::{Redact, Redactor},
+    request::Approval,
+};
 
 /// Stands for a value that a result lacks: a pipeline variable may not be empty.
 pub const NONE: &str = "none";
@@ -52,41 +56,6 @@ fn unjudged() -> bool {
     true
 }
 
-/// An outcome as an invoke and `--json` give it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Answer {
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    /// What does not fit the one line.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub details: Vec<String>,
-    /// These two come together, from an apply that has succeeded and from `outputs`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outputs: Option<serde_json::Map<String, serde_json::Value>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outputs_left_out: Option<Vec<String>>,
-    /// From `history`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub runs: Option<Vec<Run>>,
-}
-
-impl Answer {
-    pub fn with_outputs(self, outputs: Option<PublicOutputs>) -> Self {
-        let (outputs, outputs_left_out) = outputs.map(|outputs| (outputs.values, outputs.left_out)).unzip();
-        Self { outputs, outputs_left_out, ..self }
-    }
-
-    pub fn public_outputs(&self) -> Option<PublicOutputs> {
-        Some(PublicOutputs { values: self.outputs.clone()?, left_out: self.outputs_left_out.clone()? })
-    }
-}
-
-impl From<Outcome> for Answer {
-    fn from(outcome: Outcome) -> Self {
-        Self { outcome, details: Vec::new(), outputs: None, outputs_left_out: None, runs: None }
-    }
-}
-
 impl Outcome {
     /// A result that no plan stands behind.
     pub fn bare(status: Status, summary: &str) -> Self {
@@ -115,6 +84,16 @@ impl Outcome {
         Self { status, summary: one_line(summary), ..self.clone() }
     }
 
+    /// Whether the pipeline asks for an approval of this plan, as its module's rules decide it.
+    pub fn needs_approval(&self, rule: Approval) -> bool {
+        match rule {
+            Approval::Always => true,
+            Approval::Changes => self.has_changes,
+            Approval::Risky => self.has_changes && self.risky,
+            Approval::Never => false,
+        }
+    }
+
     pub fn variables(&self) -> BTreeMap<String, String> {
         // A pipeline's variables are the same ones at every run.
         let fields =
@@ -127,5 +106,12 @@ impl Outcome {
 /// CodePipeline pastes variables into JSON unescaped, so quotes and backslashes go too.
 pub fn one_line(text: &str) -> String {
     let flat = text.replace(char::is_control, " ").replace('"', "'").replace('\\', "/").replace("#{", "# {");
-    crate::text::shorten(&flat, 399)
+    crate::base::text::shorten(&flat, 399)
+}
+
+/// Its other texts are identifiers.
+impl Redact for Outcome {
+    fn redacted(self, redactor: &Redactor) -> Self {
+        Self { summary: one_line(redactor.text(&self.summary).as_str()), ..self }
+    }
 }

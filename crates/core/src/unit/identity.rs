@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    error::{Code, Result},
+    base::error::{Code, Result},
     request::Request,
 };
 

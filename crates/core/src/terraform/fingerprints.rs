@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Secrets, json};
-use crate::terraform::state::State;
+use super::state::State;
+use crate::redact::{Secrets, json};
 
 /// They hold no secret, and tell nothing to anybody who cannot read the state.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

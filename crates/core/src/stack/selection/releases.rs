@@ -8,12 +8,13 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    format::{
+    run::{
         journal::{Journal, UnitLog, UnitState},
-        manifest::{Manifest, PlanNotes, StateRead},
-        stack::StackRecord,
+        manifest::Manifest,
     },
+    stack::record::StackRecord,
     terraform::remote_state::UsedOutputs,
+    unit::{PlanNotes, StateRead},
 };
 
 const UNITS: usize = 5;

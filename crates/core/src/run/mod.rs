@@ -1,0 +1,6 @@
+//! A run: one plan and its apply.
+
+pub mod journal;
+pub mod manifest;
+pub mod outcome;
+pub mod rescue;

@@ -1,0 +1,9 @@
+//! Units: the root modules of a run, their order, their outputs and their batches.
+
+pub mod fan_out;
+pub mod graph;
+pub mod identity;
+mod model;
+pub mod outputs;
+
+pub use model::*;
