@@ -3,23 +3,30 @@
 //! The product is the `tfrelay` binary. Its interface is the request, the result and the stored
 //! formats, all described in `docs/`. The library exists to hold the binary's code.
 
+mod apply;
 mod aws;
+mod checkout;
 mod child;
-mod cli;
 mod commands;
 mod digest;
 mod discover;
+mod doctor;
+mod drift;
+mod engine;
+mod entry;
+mod fan_out;
 mod files;
 mod forge;
 mod http;
-mod lambda;
+mod job;
 mod log;
+mod plan;
 mod policy;
 mod provider;
+mod records;
 mod settings;
 mod store;
 mod task;
-mod terraform;
 
 use std::process::ExitCode;
 
@@ -31,12 +38,12 @@ use tfrelay_core::{
 
 /// Runs whichever entry point the arguments and the environment call for.
 pub fn main() -> ExitCode {
-    if let Some(code) = terraform::terragrunt::shim::run_if_called() {
+    if let Some(code) = engine::terragrunt::shim::run_if_called() {
         return code;
     }
     if std::env::args_os().len() <= 1 && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {
-        lambda::serve()
+        entry::lambda::serve()
     } else {
-        cli::main()
+        entry::cli::main()
     }
 }

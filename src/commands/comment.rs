@@ -1,9 +1,9 @@
 //! `comment`: one comment for each stack on a pull request, and a status for the commit.
 
-use super::Job;
 use crate::{
     error::{Code, Result},
     forge::{CommitStatus, Forge, PostedComment, PullRequest, State, User, ci::CiJob},
+    job::Job,
     outcome::{NONE, Outcome, Status},
     report::{
         comment::{Comment, Label},

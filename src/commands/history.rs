@@ -1,14 +1,18 @@
 //! `history`: a stack's applies.
 
-use tfrelay_core::{run::journal::Journal, stack::record::StackRecord};
+use tfrelay_core::run::journal::Journal;
 
-use super::{Answer, Job, stack};
 use crate::{
     error::{Code, Result},
+    job::Job,
     outcome::{NONE, Outcome, Status},
-    report::history::{History, Run},
+    records::stack,
+    report::{
+        answer::Answer,
+        history::{History, Run},
+    },
     request::Request,
-    store::{Editable, layout},
+    store::layout,
     text,
 };
 
@@ -49,23 +53,4 @@ async fn from_journal(job: &Job, known: Run) -> Result<Run> {
     let (journal, _) = job.store.read_unless_damaged::<Journal>(&layout::journal(&known.run_id)).await?;
     let report_url = Some(job.store.report_link(&known.run_id).await);
     Ok(Run { report_url, ..journal.as_ref().and_then(Run::of).unwrap_or(known) })
-}
-
-pub async fn add(job: &Job, stack: &str, run: Run, record: Option<&StackRecord>) -> Result<()> {
-    let index_link = job.store.link(layout::INDEX_PAGE).await;
-    // The stack may have been applied before it had a history.
-    let earlier = record.and_then(|record| record.last_good.clone());
-    let earlier =
-        earlier.map(|(run_id, finished)| Run { run_id, status: "applied".into(), finished, ..Run::default() });
-    let edit = |history: &mut History| {
-        [Some(&run), earlier.as_ref()].into_iter().flatten().for_each(|it| history.add(it.clone()))
-    };
-    let render = |history: &History| history.page(stack, &index_link);
-    job.store.update_with_page(&layout::history(stack), &layout::history_page(stack), edit, render).await
-}
-
-impl Editable for History {
-    fn after_damage(copy: String) -> Self {
-        Self::after_damage(copy)
-    }
 }

@@ -2,10 +2,12 @@
 
 use tfrelay_core::run::journal::Journal;
 
-use super::{Answer, Job, stack};
 use crate::{
     error::{Code, Result},
+    job::Job,
     outcome::{Outcome, Status},
+    records::stack,
+    report::answer::Answer,
     request::Request,
     store::layout,
     text,

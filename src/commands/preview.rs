@@ -2,20 +2,18 @@
 
 use jiff::Timestamp;
 
-use super::{
-    Job, JobContext, JobInput,
-    plan::{Purpose, claim, pages::Pages, plan_as},
-};
 use crate::{
     error::{Code, Error, Result},
+    job::{Job, JobContext, JobInput},
     outcome::Outcome,
+    plan::{Purpose, claim, pages::Pages, plan_as},
     report::{Heading, Report},
     store::layout::{self, PREVIEW_ID},
     task::catching,
 };
 
 pub fn new_preview_id() -> String {
-    preview_id(&super::new_id())
+    preview_id(&crate::job::new_id())
 }
 
 pub(super) fn preview_id(id: &str) -> String {

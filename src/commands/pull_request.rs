@@ -4,15 +4,15 @@
 //! and its death still reaches the pull request.
 
 use super::{
-    Job, JobInput,
     comment::{Subject, in_progress_if_rate_limited},
     preview::{new_preview_id, pages_of_failure, preview_id},
-    source::Source,
 };
 use crate::{
     aws::function,
+    checkout::source::Source,
     error::{Code, Error, Result},
     forge::State,
+    job::{Job, JobInput},
     outcome::{NONE, Outcome, Status},
     report::{comment::Label, summary::Summary},
     request::{Command, Request},

@@ -3,10 +3,14 @@
 use jiff::Timestamp;
 use tfrelay_core::apply::status;
 
-use super::{Answer, Job, drift::DriftRecord, journal, plan, stack};
 use crate::{
+    drift::record::DriftRecord,
     error::{Code, Result},
+    job::Job,
     outcome::{Outcome, Status},
+    plan,
+    records::{journal, stack},
+    report::answer::Answer,
     request::Request,
     store::layout,
 };

@@ -5,23 +5,19 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tfrelay_core::apply::unlock;
 
-use super::{
-    JobContext,
-    checkout::{Checkout, manifest_of},
-    journal,
-    plan::upstream::UpstreamOutputs,
-    stack,
-    work_dir::LockedDir,
-};
 use crate::{
-    error::{Code, Result},
-    outcome::{Outcome, Status},
-    request::Request,
-    store::layout,
-    terraform::{
+    checkout::{Checkout, manifest_of},
+    engine::{
         lock::Lock,
         session::{Purpose, Session},
     },
+    error::{Code, Result},
+    job::{JobContext, work_dir::LockedDir},
+    outcome::{Outcome, Status},
+    plan::upstream::UpstreamOutputs,
+    records::{journal, stack},
+    request::Request,
+    store::layout,
     text,
 };
 

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use tfrelay_core::unit::{Tool, Unit};
 
-use super::{JobContext, JobInput, checkout::Checkout, plan::upstream::UpstreamOutputs};
 use crate::{
+    checkout::Checkout,
     discover,
-    error::{Code, Result},
-    outcome::{Outcome, Status},
-    terraform::{
+    engine::{
         format,
         session::{Purpose, Session, Target},
     },
+    error::{Code, Result},
+    job::{JobContext, JobInput},
+    outcome::{Outcome, Status},
+    plan::upstream::UpstreamOutputs,
     text,
 };
 
@@ -50,7 +52,7 @@ pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Resul
 async fn validate_unit(
     checkout: &Checkout,
     unit: &Unit,
-    upstream: &BTreeMap<String, crate::terraform::state::Outputs>,
+    upstream: &BTreeMap<String, crate::engine::state::Outputs>,
 ) -> Result<(Vec<String>, Vec<String>)> {
     let target = Target { name: &unit.name, tool: unit.tool, version: None, upstream };
     let cx = checkout.context_of(unit).await?;

@@ -1,11 +1,12 @@
 //! `warm`: puts on this sandbox's disk what the function's last job used.
 
-use super::{Answer, Job, caches::Caches};
 use crate::{
     aws::pipeline::Pipeline,
     error::Result,
     files,
+    job::{Job, caches::Caches},
     outcome::{Outcome, Status},
+    report::answer::Answer,
     request::Request,
     text,
 };

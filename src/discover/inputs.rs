@@ -18,12 +18,12 @@ use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, 
 use crate::{
     aws::{self, Aws},
     digest,
+    engine::{Context, backend_config_file, environment, variables::var_file},
     error::Result,
     files,
     provider::lock_file::LockFile,
     request::{Request, StackFile, entries, globs, items, relative_path},
     task::on_all_cores,
-    terraform::{Context, backend_config_file, environment, variables::var_file},
     text,
 };
 

@@ -34,11 +34,11 @@ pub use undeclared_vars::undeclared_var;
 pub use unknowns::evaluate_unknowns;
 
 use crate::{
+    engine::{self, Context, config::Module, terragrunt},
     error::{Code, Error, Result},
     files,
     request::{Only, Request, UnitTables, relative_path},
     task::blocking,
-    terraform::{self, Context, config::Module, terragrunt},
     text,
 };
 
@@ -201,7 +201,7 @@ pub fn tool_of_dir(tree: &Path, request: &Request) -> Result<Tool> {
     if path.is_dir() && terragrunt::holds_units(&path, engine) {
         return Ok(Tool::Terragrunt);
     }
-    if terraform::has_terraform_files(&path, engine) {
+    if engine::has_terraform_files(&path, engine) {
         return Ok(Tool::Engine);
     }
     let is_code =

@@ -16,9 +16,8 @@ use super::{
     scope::{Instance, RootScope, Scope},
 };
 use crate::{
-    files,
-    terraform::{declarations::may_read_file, syntax},
-    text,
+    engine::{declarations::may_read_file, syntax},
+    files, text,
 };
 
 /// In the place of what is not known, since a glob's wildcard means the same here.

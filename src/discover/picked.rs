@@ -9,12 +9,11 @@ use tfrelay_core::{
 
 use super::{RootFacts, flattened_links, settings::settings_of, source::Source};
 use crate::{
+    engine::{config::Module, terragrunt},
     error::{Code, Error, Result},
     files,
     request::{Request, UnitTables, entries, globs, items},
-    task,
-    terraform::{config::Module, terragrunt},
-    text,
+    task, text,
 };
 
 #[derive(Default)]

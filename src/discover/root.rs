@@ -16,15 +16,15 @@ use super::{
     source::{Source, Values},
 };
 use crate::{
-    error::Result,
-    request::{Request, entries, items},
-    terraform::{
+    engine::{
         backend::{Backend, LOCATING},
         backend_config_file,
         config::Module,
         declarations::Arguments,
         syntax,
     },
+    error::Result,
+    request::{Request, entries, items},
 };
 
 #[derive(Default)]

@@ -26,9 +26,9 @@ use super::{
     unknowns::PlannedValues,
 };
 use crate::{
+    engine::{config::Module, declarations::Arguments, syntax},
     files,
     request::{Request, relative_path},
-    terraform::{config::Module, declarations::Arguments, syntax},
 };
 
 /// How deep references and module calls may go, and how many one root may follow.

@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 
 use super::functions::from_json;
 use crate::{
-    error::Result,
-    files,
-    request::{EngineKind, Request, entries, items},
-    terraform::{
+    engine::{
         config::Module,
         local_state_path,
         syntax::{self, Body},
         variables::{automatic_files, var_file},
     },
+    error::Result,
+    files,
+    request::{EngineKind, Request, entries, items},
 };
 
 /// `None` for a value that is no constant.

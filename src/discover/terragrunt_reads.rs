@@ -23,15 +23,15 @@ use super::{
 };
 use crate::{
     change::reads::is_pinned,
-    error::Result,
-    files,
-    request::Request,
-    terraform::{
+    engine::{
         config::Module,
         declarations::{may_name_file, may_read_file},
         has_terraform_files,
         syntax::{Block, Body},
     },
+    error::Result,
+    files,
+    request::Request,
 };
 
 pub struct TerragruntReads {

@@ -6,9 +6,9 @@ use tfrelay_core::unit::Unit;
 
 use super::{dir_of, picked};
 use crate::{
+    engine::{Context, config::Module},
     error::{Code, Error, Result},
     request::entries,
-    terraform::{Context, config::Module},
 };
 
 /// `lacks` tells whether a unit is known not to declare a name. Of a Terragrunt unit, only its plan can tell that.

@@ -29,8 +29,8 @@ use crate::{
         access::{COMPUTED_BLOCKS, DOCUMENTS, document},
         value::Val,
     },
+    engine::{Context, Planned, config::installed_modules, declarations::Arguments, syntax},
     error::Result,
-    terraform::{Context, Planned, config::installed_modules, declarations::Arguments, syntax},
 };
 
 /// What a plan knows of a root's values.

@@ -16,13 +16,12 @@ use tfrelay_core::base::warning::{Warning, WarningCode};
 use tokio::process::Command;
 
 use crate::{
-    error::{Code, Error, Result},
-    files,
-    terraform::{
+    engine::{
         Context, out_of_time,
         process::{self, Finished},
     },
-    text,
+    error::{Code, Error, Result},
+    files, text,
 };
 
 /// OPA's built-in functions, less those that can reach a network.

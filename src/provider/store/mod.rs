@@ -26,6 +26,7 @@ use super::{
     type_name,
 };
 use crate::{
+    engine::tools::package_dir,
     error::Result,
     files,
     log::Log,
@@ -36,7 +37,6 @@ use crate::{
         unpack::{Origin, unpack},
     },
     task::blocking,
-    terraform::tools::package_dir,
 };
 
 /// A job that takes longer may run out of time, and its continuation should find the providers in the store.

@@ -427,6 +427,10 @@ mod tests {
     use serde_json::json;
 
     use super::{forms::json_escaped as escaped, *};
+    use crate::{
+        report::answer::Answer,
+        run::outcome::{Outcome, Status},
+    };
 
     fn knowing(values: &[&str]) -> Secrets {
         let secrets = Secrets::default();
@@ -458,7 +462,7 @@ mod tests {
         let secrets = knowing(&["hunter22"]);
         let error = secrets.redact(crate::base::error::Code::InitFailed.error("at hunter22", "try hunter22"));
         assert_eq!(error.message(), "at (sensitive)\nNext: try (sensitive)");
-        let outcome = Outcome::bare(crate::run::outcome::Status::Applied, "hunter22");
+        let outcome = Outcome::bare(Status::Applied, "hunter22");
         let answer = secrets.redact(Answer { details: vec!["hunter22".into()], ..outcome.into() });
         assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
     }

@@ -1,0 +1,115 @@
+//! The machine's effects on the bundle.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::OptionFuture;
+use tfrelay_core::{
+    apply::{FetchedBundle, OpenedBundle},
+    run::manifest::Manifest,
+};
+
+use super::effects::Driver;
+use crate::{
+    change::{Plan, warnings},
+    checkout::{Checkout, manifest_of, policies::Policies},
+    digest, discover,
+    engine::{Context, programs},
+    error::{Code, Error, Result},
+    fan_out,
+    job::new_id,
+    outcome::Outcome,
+    plan::{self, Planned, Purpose, RunIdentity, upstream::UpstreamOutputs},
+    request::Request,
+    store::layout,
+};
+
+pub struct Opened {
+    pub manifest: Manifest,
+    pub checkout: Checkout,
+    /// One for each of the manifest's units, made when it is first needed.
+    pub contexts: Vec<tokio::sync::OnceCell<Context>>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn opened(&self) -> Result<&'a Opened> {
+        self.opened.get().ok_or_else(|| Error::internal("the bundle is not open"))
+    }
+
+    pub async fn fetch_bundle(&self) -> Result<Option<FetchedBundle>> {
+        let digest = match self.batch {
+            Some(batch) => fan_out::fetch_parts(self.context, batch, &self.bundle).await?,
+            None if self.job.store.download(&layout::bundle(self.run_id()), &self.bundle).await? => {
+                Some(digest::of_file_off_thread(&self.bundle).await?)
+            }
+            None => None,
+        };
+        Ok(digest.map(|digest| FetchedBundle { digest, manifest: manifest_of(&self.bundle) }))
+    }
+
+    pub async fn open_bundle(
+        &self,
+        manifest: Manifest,
+        request: Request,
+        compare_reports: bool,
+        with_policies: bool,
+    ) -> Result<OpenedBundle> {
+        let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, request).await?;
+        let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
+        let (comparison, identity) = tokio::join!(
+            OptionFuture::from(compare_reports.then(|| planned.compare_pages(self.job, self.summary))),
+            OptionFuture::from(planned.manifest.planned_identity().map(|_| checkout.aws_identity())),
+        );
+        let identity = identity.transpose()?.unwrap_or_default();
+        let comparison = comparison.transpose()?;
+        let altered_report = comparison.as_ref().and_then(|comparison| comparison.altered);
+        let mut policy_finding = None;
+        if with_policies && altered_report.is_none() {
+            let policies = self.policies.get_or_try_init(|| Policies::load(self.job, &checkout)).await?;
+            policy_finding = planned.unapproved_finding(self.job, &checkout, policies).await?;
+            if comparison.is_some_and(|comparison| comparison.is_risky) {
+                policy_finding.get_or_insert_with(|| "this release judges it so, though an earlier one did not".into());
+            }
+        }
+        let (manifest, plans) = planned.into_saved();
+        let missing_program = missing_program(&checkout, &manifest, &plans).await?;
+        let outputs = manifest.unit_names().map(|name| Ok(UpstreamOutputs::load(&checkout, name)?.outputs));
+        let (planned_outputs, disk_id) = (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);
+        let contexts = plans.iter().map(|_| Default::default()).collect();
+        self.opened.get_or_init(|| Opened { manifest, checkout, contexts });
+        Ok(OpenedBundle { plans, planned_outputs, altered_report, policy_finding, missing_program, disk_id, identity })
+    }
+
+    pub async fn plan_for_approval(&self, request: &Request) -> Result<Outcome> {
+        let (Opened { manifest, checkout, .. }, run_id) = (self.opened()?, new_id());
+        let identity = RunIdentity {
+            run_id: &run_id,
+            from_pipeline: manifest.from_pipeline,
+            revision: manifest.revision.clone(),
+            scheduled: None,
+        };
+        checkout.forget_plans()?;
+        let mut found = discover::units(&checkout.cx, &checkout.tables).await?;
+        // Planning and applying have written to the tree since.
+        let inputs: BTreeMap<_, _> = manifest.units.iter().map(|unit| (&unit.name, &unit.inputs)).collect();
+        found.units.iter_mut().for_each(|unit| unit.inputs = inputs.get(&unit.name).copied().cloned().flatten());
+        let planned =
+            Box::pin(plan::plan_checkout(self.context, checkout, found, request, identity, None, Purpose::Approval));
+        Box::pin(planned.await?.publish(self.context, checkout)).await
+    }
+}
+
+/// Looks again for each program that the plan did not find.
+async fn missing_program(checkout: &Checkout, manifest: &Manifest, plans: &[Plan]) -> Result<Option<Error>> {
+    for (unit, plan) in manifest.units.iter().zip(plans) {
+        for (owner, program) in unit.notes.iter().flat_map(|notes| warnings::missing_programs(plan, notes)) {
+            let cx = checkout.context_of(unit).await?;
+            if let Some(program) = programs::missing(program, &cx.tree.join(&unit.name), &cx.env) {
+                return Ok(Some(unit.named_in(Code::ToolNotFound.error(
+                    format!("{owner} starts {program}, which is not installed where the apply runs"),
+                    r#"Install it, and repeat the apply. In Lambda, deploy the container image, add a layer, or give "runner": "codebuild"."#,
+                ))));
+            }
+        }
+    }
+    Ok(None)
+}

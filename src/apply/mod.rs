@@ -1,0 +1,126 @@
+//! Feeds the apply machine of `tfrelay-core`, and carries out what it asks for. Nothing here decides.
+
+mod bundle;
+pub mod earlier_run;
+mod effects;
+mod handover;
+mod pages;
+mod unit;
+mod workers;
+
+use std::{cell::OnceCell, time::Duration};
+
+use effects::Driver;
+use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
+pub use handover::handed_over_request;
+use jiff::Timestamp;
+use tfrelay_core::{
+    apply::{ApplyMachine, Effect, Input, Invocation, not_given_to_workers},
+    run::journal::Journal,
+};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    error::{Error, Result},
+    fan_out::{self, Batch},
+    job::{JobContext, order},
+    outcome::{NONE, Outcome, Status},
+    report::{answer::Answer, summary::Summary},
+    request::Request,
+    store::layout,
+};
+
+/// What a machine is run for.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Run,
+    Batch(&'a Batch),
+    /// The stack's last run, which is only settled.
+    EarlierRun,
+}
+
+/// The batch's journal stands in for the request and the summary. Only this function can have written it.
+pub async fn apply_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Answer> {
+    let found = context.job.store.read_versioned(&layout::batch_journal(&batch.execution, batch.number)).await?;
+    let Some((Journal { run_id, batch: Some(given), .. }, _)) = &found else {
+        return Err(not_given_to_workers(&batch.execution));
+    };
+    let planned =
+        Outcome { run_id: run_id.clone(), digest: given.digest.clone(), ..Outcome::bare(Status::Planned, NONE) };
+    let request = given.request.clone();
+    run_machine(context, &request, &Summary::bare(planned), Subject::Batch(batch), Input::JournalRead(Ok(found)))
+        .await
+        .0
+}
+
+/// Also whether this invocation has brought the apply to its end.
+pub async fn run_machine(
+    context: &JobContext<'_>,
+    request: &Request,
+    summary: &Summary,
+    subject: Subject<'_>,
+    first: Input,
+) -> (Result<Answer>, bool) {
+    let job = context.job;
+    let batch = if let Subject::Batch(batch) = subject { Some(batch) } else { None };
+    let machine = ApplyMachine::new(Invocation {
+        id: crate::job::new_id(),
+        caller: job.caller,
+        is_for_next_run: matches!(subject, Subject::EarlierRun),
+        build_id: crate::settings::variable("CODEBUILD_BUILD_ID").filter(|_| job.caller == crate::job::Caller::Build),
+        killed_at: job.budget.killed_at,
+        request: request.clone(),
+        planned: summary.outcome.clone(),
+        stack: summary.stack.clone(),
+        plan_lifetime: job.settings.plan_lifetime,
+        has_codebuild_project: job.settings.codebuild_project.is_some(),
+        parallel_units: order::at_once(job),
+        fan_out: fan_out::of(job),
+        command_flags: job.command_flags.clone(),
+        secrets: job.log.secrets().clone(),
+    });
+    let (opened, (events, event_queue)) = (OnceCell::new(), mpsc::unbounded_channel());
+    let driver = Driver::new(context, request, summary, batch, &opened, events);
+    (drive(machine, &driver, subject, event_queue, first).await, driver.has_ended.get())
+}
+
+async fn drive(
+    mut machine: ApplyMachine,
+    driver: &Driver<'_>,
+    subject: Subject<'_>,
+    mut events: mpsc::UnboundedReceiver<Input>,
+    mut input: Input,
+) -> Result<Answer> {
+    let job = driver.job;
+    let (mut under_way, mut tick) = (FuturesUnordered::new(), None);
+    let mut drain = std::pin::pin!(job.budget.shutdown.drain.cancelled().fuse());
+    loop {
+        for effect in machine.step(Timestamp::now(), input) {
+            match effect {
+                Effect::Answer(answer) => return answer,
+                // The caller has asked about another run.
+                Effect::AnswerAtDeadline(_) if matches!(subject, Subject::EarlierRun) => {}
+                Effect::AnswerAtDeadline(answer) => *job.answer_at_deadline.lock() = Some(answer),
+                Effect::WakeAfter(delay) => tick = Some(Instant::now() + delay.min(Duration::from_secs(60))),
+                Effect::Drain => job.budget.shutdown.drain.cancel(),
+                Effect::Log(line) => job.log.say(line),
+                effect => under_way.push(driver.carry_out(effect).boxed_local()),
+            }
+        }
+        input = loop {
+            let is_idle = under_way.is_empty() && tick.is_none();
+            tokio::select! {
+                biased;
+                () = &mut drain => break Input::Draining,
+                // Results queue up behind the messages that Terraform printed before them.
+                Some(input) = events.recv() => break input,
+                Some(finished) = under_way.next() => driver.send(finished?),
+                Some(()) = OptionFuture::from(tick.map(tokio::time::sleep_until)) => {
+                    tick = None;
+                    break Input::Tick;
+                }
+                () = async {}, if is_idle => return Err(Error::internal("the apply waits for nothing")),
+            }
+        };
+    }
+}

@@ -1,0 +1,312 @@
+//! A source or a bundle, unpacked at its fixed path and ready for Terraform.
+
+pub mod policies;
+pub mod remote_states;
+pub mod source;
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, btree_map::Entry},
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
+
+use remote_states::RemoteStates;
+use source::Source;
+use tfrelay_core::{
+    base::warning::{Warning, WarningCode},
+    run::manifest::{self, Manifest},
+    stored,
+    unit::{PlanKind, Tool, Unit, identity::AwsIdentity},
+};
+
+use crate::{
+    aws::{Aws, roles},
+    change::Plan,
+    digest,
+    discover::{self, flattened_links},
+    engine::{
+        Context,
+        environment::{self, Env, Place, role::Renewal},
+        terragrunt::{self, UsedFeatures},
+    },
+    error::{Code, Result},
+    files,
+    job::{Caller, JobContext, JobInput, work_dir::LockedDir},
+    request::{Command, Request, StackFile, UnitTables},
+    settings::Settings,
+    store::{
+        pack::{Contents, pack},
+        unpack::{Origin, read_entry, unpack},
+    },
+    task::blocking,
+    text,
+};
+
+/// Beside a unit's plan: the secrets in it, which its JSON may not mark.
+pub const MASKS_FILE: &str = "masks.json";
+
+/// An environment for Terraform, and the AWS identity in it.
+type Credentials = (Env, Aws, Option<Arc<Renewal>>);
+
+pub struct Checkout {
+    pub cx: Context,
+    pub tables: UnitTables,
+    pub folder: LockedDir,
+    /// Of the request as it was given, and so the same if the source cannot be read.
+    pub label: Option<String>,
+    /// About the source and the surroundings, and no one unit.
+    pub warnings: Vec<Warning>,
+    pub remote_states: RemoteStates,
+    /// Held while a dependency's outputs are read, since that runs `init` in its folder.
+    pub reading_outputs: tokio::sync::Mutex<()>,
+    /// By the tree.
+    used_features: RefCell<BTreeMap<PathBuf, UsedFeatures>>,
+    place: Place,
+    own_aws: Aws,
+    /// Units that have the same role, `env` and `secrets` share them.
+    credentials: RefCell<BTreeMap<String, Rc<tokio::sync::OnceCell<Credentials>>>>,
+}
+
+impl Checkout {
+    /// Leaves the source's zip at `source.zip` in the scratch folder.
+    pub async fn from_source(context: &JobContext<'_>, input: &JobInput) -> Result<Self> {
+        let source = Source::required(context.job, input)?;
+        let (zip, tree) = (context.scratch.path("source.zip"), context.scratch.path("src"));
+        source.fetch(context.job, &zip).await?;
+        unpack_off_thread(&zip, &tree, Origin::Source).await?;
+        let state_home = if let Source::Folder(home) = source { Some(home) } else { None };
+        let (top, is_work_tree) = (tree.clone(), state_home.as_ref().is_some_and(|home| home.join(".git").exists()));
+        let mut warnings = blocking(move || flattened_links::restore(&top, is_work_tree)).await?;
+
+        let stack_file = tree.join(StackFile::NAME);
+        let stack_file =
+            if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
+        let (request, tables) = stack_file.complete(input.request.clone())?;
+        let mut request = without_state_if_validated(request);
+        let has_nothing = || discover::tool_of_dir(&tree, &request).is_err_and(|it| it.code == Code::NoTerraformFiles);
+        if context.lists_units && request.units.is_none() && has_nothing() {
+            request.units = Some(vec!["**".into()]);
+        }
+        let (tool, dir) = (discover::tool_of_dir(&tree, &request)?, tree.join(request.dir()));
+        flattened_links::refuse_broken(&dir)?;
+        if request.workspace.is_none() && request.units.is_none() && request.command != Some(Command::Validate) {
+            // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
+            let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(request.dir()));
+            let selected = files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
+            request.workspace =
+                Some(selected.trim().to_owned()).filter(|name| !["", "default"].contains(&name.as_str()));
+            request = request.normalised()?;
+        }
+        if !context.lists_units && context.command != Command::Validate {
+            environment::refuse_ignored_inputs(&request)?;
+        }
+        warnings.extend(remove_working_files(&tree, &dir)?);
+
+        let folder =
+            LockedDir::take(context.job, &LockedDir::path_for(&context.job.settings.work_dir, &request)).await?;
+        fs_err::rename(&tree, folder.path.join("src"))?;
+        let mut checkout = Self::new(context, folder, request, tables, state_home).await?;
+        checkout.warnings.extend(warnings);
+        checkout.label = input.request.label();
+        if tool == Tool::Terragrunt {
+            if context.lists_units && checkout.used_features(&checkout.cx, tool)?.run_cmd {
+                context.job.log.say("Terragrunt reads this tree to list it, and that runs each run_cmd in it, as you");
+            }
+            terragrunt::prepare_tree(&checkout.cx).await?;
+        }
+        Ok(checkout)
+    }
+
+    /// `request` is the manifest's, with what this job may change about it.
+    pub async fn from_bundle(
+        context: &JobContext<'_>,
+        bundle: &Path,
+        manifest: &Manifest,
+        request: Request,
+    ) -> Result<Self> {
+        manifest.masked.iter().for_each(|masked| context.job.log.secrets().restore(masked));
+        let state_home = manifest.state_home.clone().filter(|_| context.job.caller == Caller::CommandLine);
+        Self::from_packed(context, bundle, &manifest.path, request, manifest.unit_tables.clone(), state_home).await
+    }
+
+    /// A run's folder as [`Self::pack`] left it, at the path that it had.
+    pub async fn from_packed(
+        context: &JobContext<'_>,
+        zip: &Path,
+        path: &Path,
+        request: Request,
+        tables: UnitTables,
+        state_home: Option<PathBuf>,
+    ) -> Result<Self> {
+        let folder = LockedDir::take(context.job, path).await?;
+        unpack_off_thread(zip, &folder.path, Origin::Bundle).await?;
+        Self::new(context, folder, request, tables, state_home).await
+    }
+
+    async fn new(
+        context: &JobContext<'_>,
+        folder: LockedDir,
+        request: Request,
+        tables: UnitTables,
+        state_home: Option<PathBuf>,
+    ) -> Result<Self> {
+        let job = context.job;
+        let profiles = if context.lists_units { BTreeMap::new() } else { job.profiles().await? };
+        let place = Place { profiles: profiles.clone(), ..context.place() };
+        let offline = context.lists_units.then(|| Request { role_arn: None, secrets: None, ..request.clone() });
+        let (env, aws, role_renewal) =
+            environment::build(offline.as_ref().unwrap_or(&request), &place, &job.aws, &job.log).await?;
+        let cx = Context {
+            settings: Settings { profiles, ..job.settings.clone() },
+            request,
+            // Children report their folder with links resolved.
+            tree: fs_err::canonicalize(folder.path.join("src"))?,
+            state_home,
+            may_write_state: context.command == Command::Apply,
+            is_deployed: job.caller != Caller::CommandLine,
+            tmp: context.scratch.tmp(),
+            env,
+            aws,
+            _role_renewal: role_renewal.map(Arc::new),
+            private_files: context.private_files(),
+            tools: context.caches.tools.clone(),
+            providers: context.caches.providers.clone(),
+            shutdown: job.budget.shutdown.clone(),
+            log: job.log.clone(),
+            fingerprints: Default::default(),
+        };
+        let warnings = Vec::from_iter(environment::ignored_settings(&cx.request));
+        warnings.iter().for_each(|warning| job.log.say(&warning.message));
+        let (own_aws, (remote_states, reading_outputs, used_features, credentials)) =
+            (job.aws.clone(), Default::default());
+        Ok(Self {
+            cx,
+            tables,
+            folder,
+            label: None,
+            warnings,
+            remote_states,
+            reading_outputs,
+            used_features,
+            place,
+            own_aws,
+            credentials,
+        })
+    }
+
+    /// The job's, with the unit's own settings and role.
+    pub async fn context_of(&self, unit: &Unit) -> Result<Context> {
+        let request = without_state_if_validated(unit.request(&self.cx.request)?);
+        let key = |it: &Request| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
+        let tree = unit.last_applied.as_ref().map_or(Ok(self.cx.tree.clone()), |last| self.source_in(&last.folder))?;
+        let fingerprints = unit.fingerprints.clone();
+        if key(&request) == key(&self.cx.request) {
+            return Ok(Context { request, tree, fingerprints, ..self.cx.clone() });
+        }
+        let build = async || {
+            let place = Place { aws_dir: self.place.tmp.join(key(&request)), ..self.place.clone() };
+            fs_err::create_dir_all(&place.aws_dir)?;
+            let (env, aws, renewal) = environment::build(&request, &place, &self.own_aws, &self.cx.log).await?;
+            Ok::<_, crate::error::Error>((env, aws, renewal.map(Arc::new)))
+        };
+        let shared = self.credentials.borrow_mut().entry(key(&request)).or_default().clone();
+        let (env, aws, _role_renewal) = shared.get_or_try_init(build).await?.clone();
+        Ok(Context { request, tree, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
+    }
+
+    pub async fn aws_identity(&self) -> Result<AwsIdentity> {
+        let Context { request, aws, env, is_deployed, .. } = &self.cx;
+        let principal = match &request.role_arn {
+            Some(role) => Some(role.clone()),
+            None if *is_deployed => Some(roles::principal(aws).await?),
+            None => roles::principal_if_any(aws).await?,
+        };
+        Ok(AwsIdentity { principal, region: environment::region(env).await })
+    }
+
+    /// What a unit that is run by `tool` may use.
+    pub fn used_features(&self, cx: &Context, tool: Tool) -> Result<UsedFeatures> {
+        Ok(match self.used_features.borrow_mut().entry(cx.tree.clone()) {
+            _ if tool == Tool::Engine => UsedFeatures::default(),
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => *unknown.insert(UsedFeatures::under(&cx.tree)?),
+        })
+    }
+
+    /// Of an earlier bundle that lies open in this one.
+    pub fn source_in(&self, folder: &str) -> Result<PathBuf> {
+        Ok(fs_err::canonicalize(self.folder.path.join(folder).join("src"))?)
+    }
+
+    pub fn unit_file(&self, unit: &str, file: &str) -> PathBuf {
+        self.folder.path.join(manifest::unit_folder(unit)).join(file)
+    }
+
+    /// The unit's plan, as a reviewer is shown it. This job then knows its secrets, whichever process has made it.
+    pub fn plan_of(&self, unit: &Unit) -> Result<Plan> {
+        let masks = self.unit_file(&unit.name, MASKS_FILE);
+        if masks.exists() {
+            self.cx.log.secrets().restore(&stored::decode(&unit.name, &fs_err::read(masks)?)?);
+        }
+        let parsed = || Plan::parse(&fs_err::read(self.unit_file(&unit.name, "plan.json"))?, self.cx.log.secrets());
+        Ok(match &unit.plan_kind {
+            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.request),
+            PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.request).without(stand_ins),
+            PlanKind::Unseen { .. } => Plan::default(),
+        })
+    }
+
+    /// Leaves only the tree, so that it can be planned again.
+    pub fn forget_plans(&self) -> Result<()> {
+        let units = self.folder.path.join("units");
+        if units.exists() { Ok(fs_err::remove_dir_all(units)?) } else { Ok(()) }
+    }
+
+    pub async fn pack(&self, to: &Path) -> Result<()> {
+        let (folder, to) = (self.folder.path.clone(), to.to_owned());
+        blocking(move || pack(&folder, Contents::Bundle, &Default::default(), &to)).await
+    }
+}
+
+/// Validation needs no state, and no credentials but those that fetch modules.
+fn without_state_if_validated(mut request: Request) -> Request {
+    if request.command == Some(Command::Validate) {
+        request.workspace = None;
+        request.secrets.iter_mut().for_each(|secrets| {
+            secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"))
+        });
+    }
+    request
+}
+
+/// A zip of somebody's folder may hold what their last `init` left: its backend, its workspace and its modules.
+fn remove_working_files(tree: &Path, dir: &Path) -> Result<Option<Warning>> {
+    let mut found = Vec::new();
+    for entry in files::walk(dir).build() {
+        let path = entry.map_err(files::walk_error)?.into_path();
+        let is_new = |path: &PathBuf| found.last().is_none_or(|last| !path.starts_with(last));
+        if (path.ends_with(".terraform") || path.ends_with(".terragrunt-cache")) && path.is_dir() && is_new(&path) {
+            found.push(path);
+        }
+    }
+    found.iter().try_for_each(fs_err::remove_dir_all)?;
+    let names = found.iter().map(|path| path.strip_prefix(tree).unwrap_or(path).to_string_lossy());
+    Ok((!found.is_empty()).then(|| {
+        WarningCode::IgnoredSetting.says(format!(
+            "The source holds {}. Only the workspace that is selected in dir was taken from there.",
+            text::list(names, 10)
+        ))
+    }))
+}
+
+pub async fn unpack_off_thread(zip: &Path, into: &Path, origin: Origin) -> Result<()> {
+    let (zip, into) = (zip.to_owned(), into.to_owned());
+    blocking(move || unpack(&zip, &into, origin)).await
+}
+
+pub fn manifest_of(bundle: &Path) -> Result<Manifest> {
+    let bytes = read_entry(bundle, manifest::NAME)?;
+    Manifest::decode(&bytes.ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?)
+}

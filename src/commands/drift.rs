@@ -1,0 +1,145 @@
+//! `drift`: what an apply of the last applied source would change now.
+
+use tfrelay_core::{base::warning::WarningCode, stack::record::StackRecord};
+
+use crate::{
+    change::Plan,
+    checkout::{Checkout, source::Source},
+    digest, discover,
+    drift::{
+        applied, cloudtrail,
+        record::{self, DriftRecord, Seen},
+    },
+    error::{Code, Result},
+    job::{Job, JobContext, JobInput},
+    outcome::{Outcome, Status},
+    plan::{self, Progress, Purpose, RunIdentity},
+    records::stack,
+    request::Request,
+    task::catching,
+    text,
+};
+
+struct Finding {
+    outcome: Outcome,
+    seen: Seen,
+}
+
+impl From<Outcome> for Finding {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, seen: Seen::default() }
+    }
+}
+
+pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
+    let job = context.job;
+    let has_source = Source::of(job, &input)?.is_some();
+    let Some(stack) = &input.request.stack else {
+        if !has_source {
+            return Err(Code::InvalidRequest
+                .error("drift needs a stack or a source", "Name a stack that has been applied, or give a source."));
+        }
+        return Ok(plan_for_drift(context, &input, None).await?.outcome);
+    };
+    let scheduled = input.request.scheduled_time.as_deref();
+    if let Some(outcome) = DriftRecord::answer_to(job, stack, scheduled).await? {
+        return Ok(outcome);
+    }
+
+    let found = catching(check_stack(context, &input, stack, has_source)).await;
+    let is_typo = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
+    let is_no_verdict =
+        found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
+    if is_typo || is_no_verdict {
+        return found.map(|found| found.outcome);
+    }
+    let (result, seen) = match found {
+        Ok(Finding { outcome, seen }) => (Ok(outcome), seen),
+        Err(error) => (Err(error), Seen::default()),
+    };
+    let recorded = record::update(job, stack, &result, &seen, scheduled).await;
+    result.and_then(|outcome| recorded.map(|()| outcome))
+}
+
+async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, has_source: bool) -> Result<Finding> {
+    let job = context.job;
+    let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
+    let record = match stack::last_apply(job, stack).await? {
+        Some(last) if last.is_under_way => return Ok(skipped()),
+        last => last.map(|last| last.record),
+    };
+    match &record {
+        Some(record) if record.destroyed && !has_source => {
+            return Ok(Outcome::bare(
+                Status::Clean,
+                &format!("No drift: {stack} was destroyed, by run {}.", record.run_id),
+            )
+            .into());
+        }
+        None if !has_source => return never_applied(job, &input.request, stack).await.map(Finding::from),
+        _ => {}
+    }
+    let mut finding =
+        plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
+    let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+    for (name, run_id) in finding.iter_mut().flat_map(|finding| &mut finding.seen.drifted_units) {
+        *run_id = known.0.get(name).and_then(|unit| unit.run_id.clone());
+    }
+    // An apply that began meanwhile makes half-made changes look like drift.
+    let started = stack::last_apply(job, stack).await?.map(|last| last.record.started);
+    if started == record.map(|record| record.started) { finding } else { Ok(skipped()) }
+}
+
+/// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
+async fn never_applied(job: &Job, request: &Request, stack: &str) -> Result<Outcome> {
+    let known = stack::names(job).await?;
+    if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
+        return Err(stack::unknown(job, stack).await);
+    }
+    let line = format!("Skipped: {stack} has never been applied. Stacks that have: {}.", text::list(known, 10));
+    Ok(Outcome::bare(Status::Skipped, &line))
+}
+
+async fn plan_for_drift(
+    context: &JobContext<'_>,
+    input: &JobInput,
+    applied: Option<(&str, &StackRecord)>,
+) -> Result<Finding> {
+    let (checkout, found, revision) = match applied {
+        Some((stack, record)) => applied::open(context, &input.request, stack, record).await?,
+        None => {
+            let mut checkout = Checkout::from_source(context, input).await?;
+            checkout.cx.request = checkout.cx.request.checking(&Request::default());
+            let found = discover::units(&checkout.cx, &checkout.tables).await?;
+            (checkout, found, input.revision.clone())
+        }
+    };
+    let request = &checkout.cx.request;
+    let progress = if found.units.len() > 1 { Some(plan::progress_key(context, request).await?) } else { None };
+    let scheduled = input.request.scheduled_time.is_some().then_some(&input.request);
+    let identity = RunIdentity { run_id: &crate::job::new_id(), from_pipeline: false, revision, scheduled };
+    let mut planned =
+        match plan::plan_checkout(context, &checkout, found, request, identity, progress.as_deref(), Purpose::Drift)
+            .await?
+        {
+            Progress::Complete(planned) => planned,
+            Progress::Partial(outcome) => return Ok(outcome.into()),
+        };
+    if let Some(shortfall) = applied.and_then(|(_, record)| record.shortfall()) {
+        planned.warnings.push(
+            WarningCode::PartialApply
+                .says(format!("The last apply {shortfall}, so some of this may never have been applied.")),
+        );
+    }
+    cloudtrail::find_who_changed(context.job, &checkout, &mut planned, applied.map(|(_, record)| record)).await;
+    let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
+    let mut seen = Seen { fingerprint, ..Seen::default() };
+    for (name, plan) in planned.manifest.unit_names().zip(&planned.plans) {
+        if plan.has_changes() {
+            seen.drifted_units.insert(name.to_owned(), None);
+        } else {
+            seen.clean_units.insert(name.to_owned());
+        }
+    }
+    Ok(Finding { outcome: planned.publish(context, &checkout).await?, seen })
+}

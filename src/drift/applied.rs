@@ -1,0 +1,62 @@
+//! A stack's units, each with the code and the settings that it last applied.
+
+use std::collections::BTreeMap;
+
+use tfrelay_core::stack::{
+    known_units::Progress::{Destroying, Removed},
+    record::StackRecord,
+};
+
+use crate::{
+    checkout::{Checkout, manifest_of},
+    discover::{self, Found},
+    error::{Code, Result},
+    job::JobContext,
+    plan::last_apply,
+    request::{Request, globs},
+    store::layout,
+};
+
+/// With the last run's revision. Fields of `asked` override the stored ones.
+pub async fn open(
+    context: &JobContext<'_>,
+    asked: &Request,
+    stack: &str,
+    record: &StackRecord,
+) -> Result<(Checkout, Found, Option<String>)> {
+    let zip = context.scratch.path("source.zip");
+    if !context.job.store.download(&layout::stack_bundle(stack, &record.bundle_file), &zip).await? {
+        let cause = format!("the bundle of run {}, which {stack} last applied, is not in the store", record.run_id);
+        return Err(Code::SourceNotFound.error(cause, "Apply the stack again, or give a source."));
+    }
+    let manifest = manifest_of(&zip)?;
+    let mut checkout = Checkout::from_bundle(context, &zip, &manifest, asked.checking(&manifest.request)).await?;
+    checkout.tables = manifest.unit_tables.yielding_to(asked);
+    checkout.forget_plans()?;
+
+    // The last run may have covered only some of the units, or have ended before it began others.
+    let known = record.known_units().0;
+    let present = known.iter().filter(|(_, unit)| ![Removed, Destroying].contains(&unit.progress));
+    let is_asked = |name: &str| {
+        let request = &checkout.cx.request;
+        (asked.units.is_none() && asked.dir.is_none()) || discover::is_picked(request, name)
+    };
+    let bundles: BTreeMap<_, _> =
+        present.filter(|(name, _)| is_asked(name)).map(|(name, unit)| (name, unit.applied_bundle_file())).collect();
+    let (newest, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        bundles.into_iter().partition(|(_, file)| *file == Some(&record.bundle_file));
+    if manifest.request.units.is_some() && !newest.is_empty() {
+        let whole = &mut checkout.cx.request;
+        whole.units =
+            Some(newest.keys().filter_map(|name| discover::below_dir(whole, name)).map(globs::escape).collect());
+    }
+    let mut found = discover::units(&checkout.cx, &checkout.tables).await?;
+    found.units.retain(|unit| !others.contains_key(&unit.name));
+    for (name, file) in others {
+        found.roots.remove(name);
+        if let Some(file) = file {
+            found.units.push(last_apply::from_bundle(context, &checkout, name, file, Some(asked)).await?.0);
+        }
+    }
+    Ok((checkout, found, manifest.revision))
+}

@@ -1,0 +1,229 @@
+//! The request that a command's flags spell.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    args::{Action, ControlArgs, GuardArgs, InputArgs, PlanArgs, RoleArgs, SourceArgs},
+    locate,
+};
+use crate::{
+    commands::new_preview_id,
+    engine::syntax::Body,
+    error::{Code, Result},
+    files,
+    forge::ci::CiJob,
+    request::{LogLevel, Request},
+    settings::variable,
+};
+
+/// The request, and the folder that is its source.
+pub fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
+    let (mut fields, mut folder) = (action.fields()?, None);
+    let uses_last_applied = |args: &SourceArgs| {
+        matches!(action, Action::Drift { .. }) && args.stack.is_some() && args.dir().is_none() && args.source.is_none()
+    };
+    let of_pull_request = || if matches!(action, Action::Preview { .. }) { CiJob::find()?.commit } else { None };
+    if let Some(args) = action.source().filter(|args| !uses_last_applied(args)) {
+        let located = locate::locate(args)?;
+        fields.extend([
+            ("dir".to_owned(), json!(located.dir)),
+            ("source".to_owned(), json!(args.source.as_ref().filter(|_| located.folder.is_none()))),
+        ]);
+        folder = located.folder;
+        if !matches!(action, Action::Validate { .. } | Action::Units { .. }) {
+            fields
+                .entry("commit")
+                .or_insert_with(|| json!(of_pull_request().or_else(|| super::git::commit(folder.as_ref()?))));
+        }
+    }
+    Ok((Request::parse(&Value::Object(fields).to_string())?, folder))
+}
+
+impl Action {
+    fn source(&self) -> Option<&SourceArgs> {
+        match self {
+            Self::Plan(PlanArgs { source, .. })
+            | Self::Preview { plan: PlanArgs { source, .. }, .. }
+            | Self::Drift { source, .. }
+            | Self::Validate { source }
+            | Self::Units { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The request's fields, but for where the source is. Flags that were not given are left out.
+    fn fields(&self) -> Result<Map<String, Value>> {
+        let parts = match self {
+            Self::Plan(plan) => plan.fields(json!({"command": "plan"}))?,
+            Self::Preview { plan, run_id } => {
+                plan.fields(json!({"command": "preview", "run_id": run_id.clone().unwrap_or_else(new_preview_id)}))?
+            }
+            Self::Comment { run, run_id, pull_request, commit, stack } => {
+                let of_ci = CiJob::find().map(|job| json!({"pull_request": job.pull_request, "commit": job.commit}));
+                let number = pull_request.as_ref().map(|number| number.trim_start_matches(['#', '!']));
+                let given = json!({"command": "comment", "run_id": run.as_ref().or(run_id.as_ref()), "pull_request": number, "commit": commit, "stack": stack});
+                vec![of_ci.unwrap_or_default(), given]
+            }
+            Self::Apply {
+                run,
+                digest,
+                has_changes,
+                risky,
+                pipeline,
+                roles,
+                runner,
+                allow_other_account,
+                allow_other_region,
+                output_variable,
+                guards,
+                controls,
+            } => {
+                vec![
+                    json!({"command": "apply", "run_id": run.id(), "digest": digest, "has_changes": has_changes, "risky": risky, "runner": runner}),
+                    roles.fields()?,
+                    json!({"pipeline": pipeline, "output_variables": output_variable, "allow_other_account": allow_other_account.then_some(true),
+                        "allow_other_region": allow_other_region.then_some(true)}),
+                    guards.fields(),
+                    controls.fields(),
+                ]
+            }
+            Self::Drift { source, inputs, ignore, scheduled_time, controls } => {
+                vec![
+                    json!({"command": "drift", "ignore": ignore, "scheduled_time": scheduled_time}),
+                    source.fields()?,
+                    inputs.fields(source)?,
+                    controls.fields(),
+                ]
+            }
+            Self::Validate { source } => vec![json!({"command": "validate"}), source.fields()?],
+            Self::Units { source, inputs, .. } => {
+                vec![json!({"command": "plan"}), source.fields()?, inputs.fields(source)?]
+            }
+            Self::Status { run, stack } => vec![json!({"command": "status", "run_id": run.id(), "stack": stack})],
+            Self::Outputs { stack } => vec![json!({"command": "outputs", "stack": stack})],
+            Self::History { stack } => vec![json!({"command": "history", "stack": stack})],
+            Self::Warm { pipeline } => vec![json!({"command": "warm", "pipeline": pipeline})],
+            Self::Show { run, .. } => vec![json!({"command": "status", "run_id": run.id()})],
+            Self::Unlock { lock_id, run_id, stack, roles } => {
+                vec![
+                    json!({"command": "unlock", "lock_id": lock_id, "run_id": run_id, "stack": stack}),
+                    roles.fields()?,
+                ]
+            }
+            Self::Doctor { engine, role_arn, secret, wait_seconds } => vec![
+                json!({"command": "doctor", "engine": engine, "role_arn": role_arn, "secrets": pairs("secret", secret)?, "wait_seconds": wait_seconds}),
+            ],
+            Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
+            Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
+            Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
+        };
+        let is_given = |value: &Value| ![Value::Null, json!([]), json!({})].contains(value);
+        Ok(parts
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .filter(|(_, value)| is_given(value))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect())
+    }
+}
+
+impl PlanArgs {
+    fn fields(&self, command: Value) -> Result<Vec<Value>> {
+        let Self { source, inputs, replace, destroy, refresh_only, refresh, deferred, selection, guards, controls } =
+            self;
+        Ok(vec![
+            command,
+            json!({"replace": replace, "destroy": destroy.then_some(true), "deferred": deferred}),
+            json!({"refresh_only": refresh_only.then_some(true), "refresh": refresh}),
+            json!({"only": selection.only, "destroy_removed": selection.destroy_removed, "dismiss_removed": selection.dismiss_removed}),
+            source.fields()?,
+            inputs.fields(source)?,
+            guards.fields(),
+            controls.fields(),
+        ])
+    }
+}
+
+impl SourceArgs {
+    fn fields(&self) -> Result<Value> {
+        Ok(
+            json!({"stack": self.stack, "units": self.units, "engine": self.engine, "lockfile": self.lockfile, "env": pairs("env", &self.env)?, "secrets": pairs("secret", &self.secret)?}),
+        )
+    }
+}
+
+impl InputArgs {
+    fn fields(&self, source: &SourceArgs) -> Result<Value> {
+        Ok(
+            json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
+            "backend_config_files": self.backend_config_file, "commit": self.commit, "workspace": self.workspace, "targets": self.target,
+            "role_arn": self.roles.role_arn, "role_arns": pairs("role-arns", &self.roles.role_arns)?}),
+        )
+    }
+}
+
+impl RoleArgs {
+    fn fields(&self) -> Result<Value> {
+        Ok(json!({"role_arn": self.role_arn, "role_arns": pairs("role-arns", &self.role_arns)?}))
+    }
+}
+
+impl GuardArgs {
+    fn fields(&self) -> Value {
+        json!({"protect": self.protect, "max_destroy": self.max_destroy})
+    }
+}
+
+impl ControlArgs {
+    fn fields(&self) -> Value {
+        // Terraform takes any other value of TF_LOG for the most detailed level.
+        let is_level =
+            |level: &&str| level.trim().parse::<LogLevel>().is_ok() || variable("TF_LOG").as_deref() != Some(level);
+        let level = self
+            .log_level
+            .as_deref()
+            .filter(|level| !level.is_empty())
+            .map(|it| Some(it).filter(is_level).unwrap_or("trace"));
+        json!({"parallelism": self.parallelism, "lock_timeout": self.lock_timeout, "log_level": level})
+    }
+}
+
+fn pairs(flag: &str, given: &[String]) -> Result<Map<String, Value>> {
+    let pair = |text: &String| text.split_once('=').map(|(name, value)| (name.to_owned(), value.into()));
+    given.iter().map(pair).collect::<Option<_>>().ok_or_else(|| {
+        Code::InvalidRequest
+            .error(format!("a value of --{flag} has no ="), format!("Write --{flag} NAME=VALUE, once for each name."))
+    })
+}
+
+/// As in Terraform, each is a setting or a file of them, and the later one wins.
+fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, Value>> {
+    let top = source.source.as_deref().filter(|place| !place.starts_with("s3://")).unwrap_or_default();
+    let dir = Path::new(top).join(source.dir().cloned().unwrap_or_default());
+    let mut settings = Map::new();
+    for item in given {
+        if let Some((name, value)) = item.split_once('=') {
+            settings.insert(name.to_owned(), value.into());
+            continue;
+        }
+        let file = dir.join(item);
+        let invalid = |why: &str| {
+            Code::InvalidRequest.error(
+                format!("--backend-config names the file {}, which {why}", file.display()),
+                "Give NAME=VALUE, or a file of `name = value` lines, relative to DIR.",
+            )
+        };
+        let content = files::read_text(&file).map_err(|_| invalid("cannot be read"))?;
+        let body = Body::parse_values(&file, &content).ok_or_else(|| invalid("does not parse"))?;
+        for setting in body.attributes {
+            settings.insert(
+                setting.name.clone(),
+                setting.value().ok_or_else(|| invalid("has a value that is no constant"))?,
+            );
+        }
+    }
+    Ok(settings)
+}

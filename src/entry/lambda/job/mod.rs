@@ -1,0 +1,195 @@
+//! A CodePipeline job, from either kind of action.
+
+mod artifacts;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use artifacts::{PlanReference, artifact_not_written};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Invocation, Reply};
+use crate::{
+    aws::pipeline::{JobData, Pipeline},
+    error::{Code, Result},
+    job::{Caller, Job, JobInput},
+    outcome::{Outcome, Status},
+    report::answer::Answer,
+    request::{Command, Request},
+    task::catching,
+    text,
+};
+
+pub struct PipelineJob<'a> {
+    pub invocation: &'a Invocation,
+    pub id: &'a str,
+    pub data: JobData,
+}
+
+pub struct Success {
+    pub outcome: Outcome,
+    pub output_variables: BTreeMap<String, String>,
+}
+
+impl Success {
+    fn of(answer: Answer, chosen: &[String]) -> Self {
+        let (output_variables, absent) = answer.public_outputs().map(|all| all.variables(chosen)).unwrap_or_default();
+        let mut outcome = answer.outcome;
+        if !absent.is_empty() {
+            let absent = text::list(absent, 5);
+            let line = format!("{} No variable for {absent}: missing, empty, secret or too long.", outcome.summary);
+            outcome = outcome.with(outcome.status, &line);
+        }
+        Self { outcome, output_variables }
+    }
+}
+
+pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Reply> {
+    // The id comes first, so that even a job that cannot be read gets its answer.
+    let id = event["id"].as_str().ok_or_else(|| {
+        Code::InvalidRequest.error("the pipeline job has no id", "Send the event as CodePipeline does.")
+    })?;
+    match JobData::deserialize(&event["data"]) {
+        Ok(data) => PipelineJob { invocation, id, data }.run().await,
+        // Serde's message could quote the credentials.
+        Err(_) => {
+            report(
+                invocation,
+                id,
+                Err(Code::InvalidRequest
+                    .error("the pipeline job's data is malformed", "Check the action's artifacts and configuration.")),
+            )
+            .await
+        }
+    }
+}
+
+/// Gives the job its answer. Only a failure to do so fails the invocation, which wakes the failure handler.
+pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Success>) -> Result<Reply> {
+    let (pipeline, mut variables) = (Pipeline::new(&invocation.aws).await, BTreeMap::new());
+    let result = result.map(|success| {
+        variables = success.output_variables;
+        success.outcome
+    });
+    let result = result.and_then(|outcome| match outcome.status {
+        Status::NeedsApproval => Err(Code::NeedsApproval.error(
+            &outcome.summary,
+            format!(
+                "Release the change again, to plan and approve what is left. That plan is now run {}, digest {}: {}",
+                outcome.run_id, outcome.digest, outcome.report_url
+            ),
+        )),
+        _ => Ok(outcome),
+    });
+    let result = invocation.log.secrets().redact_result(result);
+    if let Err(error) = &result {
+        invocation.log.say(error.to_string());
+    }
+    let mut wait = Duration::from_millis(200);
+    loop {
+        let sent = match &result {
+            Ok(outcome) => {
+                pipeline
+                    .succeed(job_id, outcome, &variables, &String::from_utf8_lossy(&PlanReference::of(outcome)?))
+                    .await
+            }
+            Err(error) => pipeline.fail(job_id, error).await,
+        };
+        match sent {
+            Ok(()) => {
+                return Ok(result.map_or_else(|error| Reply::JobFailed { failed: error.code }, Reply::JobSucceeded));
+            }
+            Err(error)
+                if error.code == Code::AccessDenied
+                    || wait > Duration::from_secs(15).min(invocation.time_left() / 2) =>
+            {
+                return Err(error);
+            }
+            Err(_) => tokio::time::sleep(wait).await,
+        }
+        wait *= 2;
+    }
+}
+
+impl PipelineJob<'_> {
+    pub async fn run(self) -> Result<Reply> {
+        let job = self.invocation.job(Caller::Pipeline);
+        let result = catching(async { self.work(self.request()?, job.clone()?).await }).await;
+        let reply = report(self.invocation, self.id, result).await;
+        if let (Ok(job), Ok(_)) = (job, &reply) {
+            job.fill_store().await;
+        }
+        reply
+    }
+
+    pub fn request(&self) -> Result<Request> {
+        let setting = |name: &str| self.data.action_configuration.configuration.get(name).map(String::as_str);
+        match setting("Command") {
+            Some(command) => Request::parse_for(Some(command), setting("Parameters").unwrap_or_default()),
+            None => Request::parse(setting("UserParameters").unwrap_or_default()),
+        }
+    }
+
+    async fn work(&self, request: Request, job: Arc<Job>) -> Result<Success> {
+        let started = Instant::now();
+        let command = request.command()?;
+        job.settings.check_allowed(command)?;
+        if request.source.is_some() && !self.data.input_artifacts.is_empty() {
+            return Err(Code::InvalidRequest.error(
+                "the action has both an input artifact and a source",
+                "Leave source out: the first input artifact is the source.",
+            ));
+        }
+
+        let mut input = JobInput::from(request);
+        if command == Command::Apply {
+            let (reference, ()) = tokio::join!(self.plan_reference(&job), self.name_pipeline(&mut input.request));
+            let PlanReference { run_id, digest } = reference?;
+            let asked = &mut input.request;
+            if asked.run_id.as_ref().is_some_and(|given| *given != run_id)
+                || asked.digest.as_ref().is_some_and(|given| *given != digest)
+            {
+                return Err(Code::DigestMismatch.error(
+                    "the action's run_id or digest is not that of the plan in its input artifact",
+                    "Take both the artifact and the variables from the same Plan action.",
+                ));
+            }
+            (asked.run_id, asked.digest) = (Some(run_id), Some(digest));
+            input.request = input.request.checked()?;
+        } else if let Some(artifact) = self.data.input_artifacts.first() {
+            (input.source, input.revision) =
+                (Some(self.source(artifact).await), artifact.revision.clone().or(input.revision));
+        }
+        if command == Command::Plan && job.settings.chat_topic_arn.is_some() {
+            self.name_pipeline(&mut input.request).await;
+        }
+        // A continuation is a new job of the same run.
+        input.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
+
+        let chosen = input.request.output_variables.clone().unwrap_or_default();
+        let answer = self.invocation.execute(&job, input).await?;
+        let outcome = &answer.outcome;
+        if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
+            && !self.data.output_artifacts.is_empty()
+        {
+            let written = job.budget.with_cleanup_timeout(self.write_artifacts(&job, &answer, started)).await;
+            written.map_err(|error| artifact_not_written(error, command, outcome))?;
+        }
+        Ok(Success::of(answer, &chosen))
+    }
+
+    async fn name_pipeline(&self, request: &mut Request) {
+        if request.pipeline.is_none() {
+            request.pipeline = Pipeline::new(&self.invocation.aws).await.name(self.id).await;
+        }
+    }
+}
+
+/// A job's id is a UUID. Anything else is hashed, since the run's id becomes part of keys.
+fn run_id_of(job_id: &str) -> String {
+    uuid::Uuid::parse_str(job_id).map_or_else(|_| crate::digest::short(job_id), |id| id.to_string())
+}

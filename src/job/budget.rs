@@ -1,0 +1,84 @@
+//! How much time a job has, and when each shutdown signal is sent.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::engine::process::ShutdownSignals;
+
+const LONGEST_RESERVE: Duration = Duration::from_secs(180);
+
+pub struct TimeBudget {
+    pub shutdown: ShutdownSignals,
+    /// When to give up on everything, so that the answer still gets out.
+    deadline: Option<Instant>,
+    /// When Lambda kills this process.
+    pub killed_at: Option<Timestamp>,
+    _timer: Option<AbortOnDropHandle<()>>,
+}
+
+/// How long before the end to drain, to let `Stop` through, to kill, and to give up.
+fn signal_times(total: Duration) -> [Duration; 4] {
+    let reserve = LONGEST_RESERVE.min(total / 3);
+    [reserve, reserve / 3, reserve / 6, reserve / 20]
+}
+
+impl TimeBudget {
+    pub fn unlimited(shutdown: ShutdownSignals) -> Self {
+        Self { shutdown, deadline: None, killed_at: None, _timer: None }
+    }
+
+    pub fn limited(shutdown: ShutdownSignals, total: Duration, killed_at: Option<Timestamp>) -> Self {
+        let [drain, stop, kill, last] = signal_times(total).map(|before| Instant::now() + (total - before));
+        let steps = [(drain, shutdown.drain.clone()), (stop, shutdown.stop.clone()), (kill, shutdown.kill.clone())];
+        let timer = tokio::spawn(async move {
+            for (moment, signal) in steps {
+                sleep_until(moment).await;
+                signal.cancel();
+            }
+        });
+        Self { shutdown, deadline: Some(last), killed_at, _timer: Some(AbortOnDropHandle::new(timer)) }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.shutdown.drain.is_cancelled()
+    }
+
+    /// `None` if the last moment comes first.
+    pub async fn until_deadline<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match self.deadline {
+            Some(moment) => timeout_at(moment, work).await.ok(),
+            None => Some(work.await),
+        }
+    }
+
+    /// For tidying up against a service that may hang: each step gets a share of what is left.
+    pub async fn with_cleanup_timeout<T>(
+        &self,
+        work: impl Future<Output = crate::error::Result<T>>,
+    ) -> crate::error::Result<T> {
+        let left = self.deadline.map_or(Duration::MAX, |moment| moment.saturating_duration_since(Instant::now()));
+        timeout((left / 2).min(Duration::from_secs(60)), work).await.unwrap_or_else(|_| {
+            Err(crate::error::Code::TimedOut.error("S3 or the state backend did not answer in time", "Try again."))
+        })
+    }
+
+    /// Sleeps, unless the drain begins first. `false` if it has.
+    pub async fn pause(&self, duration: Duration) -> bool {
+        self.shutdown.drain.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reserve_is_three_minutes_or_a_third() {
+        let seconds = |total| signal_times(Duration::from_secs(total)).map(|mark| mark.as_secs());
+        assert_eq!(seconds(900), [180, 60, 30, 9]);
+        assert_eq!(seconds(180), [60, 20, 10, 3]);
+    }
+}

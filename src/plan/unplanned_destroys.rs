@@ -1,0 +1,52 @@
+//! What a release will destroy of the removed units, which a preview cannot plan.
+
+use tfrelay_core::{
+    run::manifest::Manifest,
+    stack::record::StackRecord,
+    terraform::action::Action,
+    unit::{LeftOut, Unit},
+};
+
+use crate::{
+    aws::s3::Bucket,
+    change::{Plan, ResourceChange},
+    checkout::Checkout,
+    engine::state::State,
+    error::{Code, Result},
+    request::s3_location,
+};
+
+/// For the guards: each such unit, with a plan that deletes all that its state holds.
+pub async fn of(checkout: &Checkout, manifest: &Manifest, record: Option<&StackRecord>) -> Result<Vec<(String, Plan)>> {
+    if manifest.request.protect.is_none() && manifest.request.max_destroy.is_none() {
+        return Ok(Vec::new());
+    }
+    let known = record.map(StackRecord::known_units).unwrap_or_default();
+    let mut plans = Vec::new();
+    for name in manifest.left_out.iter().filter(|unit| unit.why == LeftOut::ToDestroy).map(|unit| &unit.name) {
+        let location = known.0.get(name).and_then(|unit| unit.state.as_deref()).unwrap_or_default();
+        let state = read_state(checkout, name, location).await.map_err(|error| {
+            Code::GuardViolated.error(
+                format!("the guards cannot judge what destroy_removed destroys of {name}: {}", error.cause),
+                "A preview reads a state only from S3 or a local file. Let it read that one, or review the release's plan.",
+            )
+        })?;
+        let deleting = |address| ResourceChange::new(address, String::new(), Action::Delete);
+        let changes = state.ids.into_keys().map(deleting).collect();
+        plans.push((name.clone(), Plan { changes, ..Plan::default() }));
+    }
+    Ok(plans)
+}
+
+async fn read_state(checkout: &Checkout, unit: &str, location: &str) -> Result<State> {
+    let secrets = checkout.cx.log.secrets();
+    if let Some(path) = location.strip_prefix("local ") {
+        return State::parse(&fs_err::read(path)?, secrets);
+    }
+    let (bucket, key) = s3_location(location)?;
+    let cx = checkout.context_of(&Unit { name: unit.to_owned(), ..Unit::default() }).await?;
+    match Bucket::new(&cx.aws, bucket).get(key).await? {
+        Some((bytes, _)) => State::parse(&bytes, secrets),
+        None => Ok(State::default()),
+    }
+}

@@ -1,0 +1,7 @@
+//! What the store records of runs, stacks and releases.
+
+pub mod history;
+pub mod index;
+pub mod journal;
+pub mod releases;
+pub mod stack;
