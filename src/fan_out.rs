@@ -220,7 +220,7 @@ mod tests {
     fn a_batch_gets_the_source_its_own_working_files_and_only_the_outputs_of_its_dependencies() {
         let unit = |name: &str, depends_on: &[&str]| Unit {
             name: name.into(),
-            depends_on: depends_on.iter().map(ToString::to_string).collect(),
+            depends_on: depends_on.iter().copied().map(Into::into).collect(),
             ..Unit::default()
         };
         let all = [unit(".", &[]), unit("a", &["."]), unit("a/b", &["."])];

@@ -16,7 +16,7 @@ use crate::{
     engine::{Context, programs},
     error::{Code, Error, Result},
     fan_out,
-    job::new_id,
+    job::new_run_id,
     outcome::Outcome,
     plan::{self, Planned, Purpose, RunIdentity, upstream::UpstreamOutputs},
     request::Request,
@@ -43,7 +43,7 @@ impl<'a> Driver<'a> {
             }
             None => None,
         };
-        Ok(digest.map(|digest| FetchedBundle { digest, manifest: manifest_of(&self.bundle) }))
+        Ok(digest.map(|digest| FetchedBundle { digest: digest.into(), manifest: manifest_of(&self.bundle) }))
     }
 
     pub async fn open_bundle(
@@ -80,7 +80,7 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn plan_for_approval(&self, request: &Request) -> Result<Outcome> {
-        let (Opened { manifest, checkout, .. }, run_id) = (self.opened()?, new_id());
+        let (Opened { manifest, checkout, .. }, run_id) = (self.opened()?, new_run_id());
         let identity = RunIdentity {
             run_id: &run_id,
             from_pipeline: manifest.from_pipeline,

@@ -5,11 +5,13 @@ use std::{
     collections::BTreeMap,
     path::PathBuf,
     rc::Rc,
+    sync::LazyLock,
     time::Duration,
 };
 
 use tfrelay_core::{
     apply::{Effect, Input},
+    base::ids::{RunId, StackName},
     run::journal::Journal,
     stack::record::StackRecord,
     stored,
@@ -80,7 +82,7 @@ impl<'a> Driver<'a> {
         let _ = self.inputs.send(input);
     }
 
-    pub fn run_id(&self) -> &str {
+    pub fn run_id(&self) -> &RunId {
         &self.summary.outcome.run_id
     }
 
@@ -88,8 +90,10 @@ impl<'a> Driver<'a> {
         self.batch.map_or_else(|| layout::journal(self.run_id()), |it| layout::batch_journal(&it.execution, it.number))
     }
 
-    pub fn stack(&self) -> &str {
-        self.summary.stack.as_deref().unwrap_or_default()
+    /// The machine asks for a stack's documents only if the run has one.
+    pub fn stack(&self) -> &StackName {
+        static NO_STACK: LazyLock<StackName> = LazyLock::new(StackName::default);
+        self.summary.stack.as_ref().unwrap_or(&NO_STACK)
     }
 
     /// For a call that may hang: it gets a share of the time that is left.

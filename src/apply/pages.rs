@@ -19,7 +19,7 @@ use crate::{
 
 impl Driver<'_> {
     pub async fn publish_ending(&self, ended: &EndedApply) -> Result<()> {
-        let (job, stack) = (self.job, self.summary.stack.as_deref());
+        let (job, stack) = (self.job, self.summary.stack.as_ref());
         let link = job.store.link(&layout::apply_page(self.run_id())).await;
         let history_link = job.store.link(&layout::history_page(self.stack())).await;
         let (cell, run) = (ended.cell(Some(link.clone())), self.run_in_history(ended, &link).await);
@@ -47,7 +47,7 @@ impl Driver<'_> {
             ("The plan's report", layout::report(run_id, "report.html")),
             ("Terraform's own text of the plan (plan.txt)", layout::report(run_id, "plan.txt")),
         ];
-        if let Some(next) = result.ok().filter(|outcome| outcome.run_id != run_id) {
+        if let Some(next) = result.ok().filter(|outcome| outcome.run_id != *run_id) {
             keys.insert(0, ("The plan of what is left", layout::report(&next.run_id, "report.html")));
         }
         if let Some(stack) = &self.summary.stack {
@@ -60,7 +60,7 @@ impl Driver<'_> {
         for (text, key) in keys {
             targets.push((text, store.link(&key).await));
         }
-        let own = self.commit().map(|commit| ("Commit", commit)).into_iter().chain([("Run", run_id.to_owned())]);
+        let own = self.commit().map(|commit| ("Commit", commit)).into_iter().chain([("Run", run_id.to_string())]);
         let page = EndingPage {
             command: "Apply",
             subject: self.summary.stack.as_deref().unwrap_or(run_id),

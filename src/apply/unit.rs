@@ -12,7 +12,7 @@ use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use tfrelay_core::{
     apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
-    base::warning::Warning,
+    base::{ids::UnitName, warning::Warning},
     run::rescue::OpenRescue,
     terraform::{
         diagnostics::{Diagnostic, Messages},
@@ -99,8 +99,10 @@ impl Driver<'_> {
                 )
             }
             UnitEffect::SaveImports(text) => {
-                let key =
-                    layout::journal_file(self.run_id(), &format!("imports-{}.tf", digest::short(&unit.unit.name)));
+                let key = layout::journal_file(
+                    self.run_id(),
+                    &format!("imports-{}.tf", digest::short(unit.unit.name.as_str())),
+                );
                 let saved = self.in_time(self.job.store.put(&key, Body::Bytes(text.as_bytes()))).await;
                 UnitInput::ImportsSaved(saved.map(|()| self.job.store.location(&key)))
             }
@@ -132,7 +134,7 @@ impl<'a> UnitDriver<'_, 'a> {
         layout::journal_file(self.driver.run_id(), &format!("outputs-{}.json", digest::short(unit)))
     }
 
-    async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<String, Outputs>> {
+    async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<UnitName, Outputs>> {
         let mut all = BTreeMap::new();
         for (other, source) in self.unit.terragrunt_dependencies().iter().zip(sources) {
             all.insert(other.clone(), self.outputs_of(other, *source).await?);
@@ -274,7 +276,7 @@ impl<'a> UnitDriver<'_, 'a> {
             };
             let planned = self.outputs_of(other, OutputsFrom::Bundle).await?;
             let names = UsedOutputs::All.differing(&values_of(&planned), &values_of(&now));
-            changed.extend((!names.is_empty()).then(|| (other.clone(), names)));
+            changed.extend((!names.is_empty()).then(|| (other.to_string(), names)));
         }
         Ok(changed)
     }

@@ -29,7 +29,7 @@ impl Driver<'_> {
         let parts = manifests.iter().map(|it| Ok((&it.units[..], stored::encode(it)?))).collect::<Result<_>>()?;
         let digests = fan_out::store_parts(self.context, &self.bundle, name, &whole.units, parts).await?;
         for (journal, digest) in batches.iter_mut().zip(digests) {
-            journal.batch.iter_mut().for_each(|batch| batch.digest.clone_from(&digest));
+            journal.batch.iter_mut().for_each(|batch| batch.digest = digest.as_str().into());
         }
         // One that is there already has been closed by whoever took this invocation for dead.
         let create =

@@ -5,14 +5,18 @@ use aws_sdk_codebuild::{
     types::{EnvironmentVariable, StatusType},
 };
 use futures_util::FutureExt;
-use tfrelay_core::apply::Build;
+use tfrelay_core::{apply::Build, base::ids::RunId};
 
 use super::Aws;
 use crate::error::{Error, Result};
 
 /// Starts the project for a run. The run's id is all that the build is told: it reads the rest from the journal.
-pub async fn start(aws: &Aws, project: &str, run_id: &str, token: &str) -> Result<Build> {
-    let run = EnvironmentVariable::builder().name("TFRELAY_RUN_ID").value(run_id).build().map_err(Error::internal)?;
+pub async fn start(aws: &Aws, project: &str, run_id: &RunId, token: &str) -> Result<Build> {
+    let run = EnvironmentVariable::builder()
+        .name("TFRELAY_RUN_ID")
+        .value(run_id.as_str())
+        .build()
+        .map_err(Error::internal)?;
     let call = Client::new(aws.config().await).start_build().project_name(project).idempotency_token(token);
     match call.environment_variables_override(run).send().boxed().await {
         Ok(answer) => answer

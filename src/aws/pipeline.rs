@@ -118,7 +118,7 @@ impl Pipeline {
         outputs: &BTreeMap<String, String>,
         token: &str,
     ) -> Result<()> {
-        let run_id = Some(outcome.run_id.clone()).filter(|id| id != NONE);
+        let run_id = Some(outcome.run_id.to_string()).filter(|id| id != NONE);
         let details = ExecutionDetails::builder().summary(&outcome.summary).set_external_execution_id(run_id).build();
         let call = self.client.put_job_success_result().job_id(job_id).execution_details(details);
         let call = match outcome.status {

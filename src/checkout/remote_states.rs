@@ -89,7 +89,7 @@ pub async fn changed_since(root: &Root<'_>, plan: &Plan, notes: &PlanNotes) -> R
             fix: "Let the role that applies read that state, and repeat the apply.".into(),
             ..error
         })?;
-        Ok((state.clone(), remote.changed_outputs(&now, used)))
+        Ok((state.to_string(), remote.changed_outputs(&now, used)))
     });
     let compared: Vec<Result<_>> = compared.buffered(READ_AT_ONCE).collect().await;
     let mut changed = compared.into_iter().collect::<Result<Vec<_>>>()?;

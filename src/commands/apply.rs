@@ -26,7 +26,7 @@ pub(super) async fn apply(context: &JobContext<'_>, request: &Request) -> Result
     let key = layout::journal(run_id);
     let (summary, journal) = tokio::join!(job.summary(run_id), job.store.read_versioned(&key));
     let summary = summary?;
-    job.note_stack(summary.stack.as_deref());
+    job.note_stack(summary.stack.as_ref());
     let had_ended = matches!(&journal, Ok(Some((Journal { phase, .. }, _))) if phase.ending().is_some());
     if let Err(error) = approval::check_summary(&summary, digest, request) {
         chat::apply_ended(job, run_id, Err(&error), false).await;
@@ -51,7 +51,8 @@ pub(super) async fn apply(context: &JobContext<'_>, request: &Request) -> Result
 
 /// A later stage needs the same outputs whichever units a commit has changed.
 async fn with_outputs_of_skipped(job: &Job, summary: &Summary, answer: Answer) -> Result<Answer> {
-    let skipped = || summary.units.iter().filter(|unit| unit.status == UnitStatus::Skipped).map(|unit| &unit.name);
+    let skipped =
+        || summary.units.iter().filter(|unit| unit.status == UnitStatus::Skipped).map(|unit| unit.name.as_str());
     let (Some(mut outputs), Some(stack), Some(_)) = (answer.public_outputs(), &summary.stack, skipped().next()) else {
         return Ok(answer);
     };

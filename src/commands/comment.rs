@@ -1,5 +1,7 @@
 //! `comment`: one comment for each stack on a pull request, and a status for the commit.
 
+use tfrelay_core::base::ids::{RunId, StackName};
+
 use crate::{
     error::{Code, Result},
     forge::{CommitStatus, Forge, PostedComment, PullRequest, State, User, ci::CiJob},
@@ -23,19 +25,21 @@ pub(super) struct Subject<'a> {
 }
 
 pub(super) async fn comment(job: &Job, request: &Request) -> Result<Outcome> {
-    let run_id = request.run_id.as_deref().ok_or_else(|| {
+    let run_id = request.run_id.as_ref().ok_or_else(|| {
         Code::InvalidRequest.error("comment needs a run_id", "Give the id of a preview or of a plan.")
     })?;
     let post = async {
         let subject = Subject::find(job, request.pull_request, request.commit.as_deref()).await?;
         let summary = job.summary(run_id).await?;
-        subject.post(&Label::new(request.stack.clone(), Some(&summary)), run_id, &summary, true).await
+        subject
+            .post(&Label::new(request.stack.as_ref().map(StackName::to_string), Some(&summary)), run_id, &summary, true)
+            .await
     };
     in_progress_if_rate_limited(run_id, post.await)
 }
 
 /// A limit that outlasts the invocation is waited out in the next.
-pub(super) fn in_progress_if_rate_limited(run_id: &str, result: Result<Outcome>) -> Result<Outcome> {
+pub(super) fn in_progress_if_rate_limited(run_id: &RunId, result: Result<Outcome>) -> Result<Outcome> {
     match result {
         Err(error) if error.code == Code::RateLimited => Ok(Outcome::in_progress(run_id, &format!("{}.", error.cause))),
         other => other,
@@ -73,7 +77,7 @@ impl<'a> Subject<'a> {
         self.forge.set_status(&self.pull_request, &status).await
     }
 
-    pub async fn post(&self, label: &Label, run_id: &str, summary: &Summary, has_report: bool) -> Result<Outcome> {
+    pub async fn post(&self, label: &Label, run_id: &RunId, summary: &Summary, has_report: bool) -> Result<Outcome> {
         let link = if has_report { self.link(run_id).await } else { None };
         let is_public = self.forge.is_public().await?;
         let comment = Comment { label, commit: &self.commit, link: link.as_deref(), summary, is_public };
@@ -103,7 +107,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Nobody can open a report in a CI machine's folder, so the job's page stands for it.
-    async fn link(&self, run_id: &str) -> Option<String> {
+    async fn link(&self, run_id: &RunId) -> Option<String> {
         match &self.job.store {
             Store::Bucket(_) => Some(self.job.store.report_link(run_id).await),
             Store::Folder(_) => CiJob::find()?.page,

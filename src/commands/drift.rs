@@ -1,6 +1,9 @@
 //! `drift`: what an apply of the last applied source would change now.
 
-use tfrelay_core::{base::warning::WarningCode, stack::record::StackRecord};
+use tfrelay_core::{
+    base::{ids::StackName, warning::WarningCode},
+    stack::record::StackRecord,
+};
 
 use crate::{
     change::Plan,
@@ -61,7 +64,12 @@ pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<O
     result.and_then(|outcome| recorded.map(|()| outcome))
 }
 
-async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, has_source: bool) -> Result<Finding> {
+async fn check_stack(
+    context: &JobContext<'_>,
+    input: &JobInput,
+    stack: &StackName,
+    has_source: bool,
+) -> Result<Finding> {
     let job = context.job;
     let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
     let record = match stack::last_apply(job, stack).await? {
@@ -91,7 +99,7 @@ async fn check_stack(context: &JobContext<'_>, input: &JobInput, stack: &str, ha
 }
 
 /// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
-async fn never_applied(job: &Job, request: &Request, stack: &str) -> Result<Outcome> {
+async fn never_applied(job: &Job, request: &Request, stack: &StackName) -> Result<Outcome> {
     let known = stack::names(job).await?;
     if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
         return Err(stack::unknown(job, stack).await);
@@ -103,7 +111,7 @@ async fn never_applied(job: &Job, request: &Request, stack: &str) -> Result<Outc
 async fn plan_for_drift(
     context: &JobContext<'_>,
     input: &JobInput,
-    applied: Option<(&str, &StackRecord)>,
+    applied: Option<(&StackName, &StackRecord)>,
 ) -> Result<Finding> {
     let (checkout, found, revision) = match applied {
         Some((stack, record)) => applied::open(context, &input.request, stack, record).await?,
@@ -117,7 +125,7 @@ async fn plan_for_drift(
     let request = &checkout.cx.request;
     let progress = if found.units.len() > 1 { Some(plan::progress_key(context, request).await?) } else { None };
     let scheduled = input.request.scheduled_time.is_some().then_some(&input.request);
-    let identity = RunIdentity { run_id: &crate::job::new_id(), from_pipeline: false, revision, scheduled };
+    let identity = RunIdentity { run_id: &crate::job::new_run_id(), from_pipeline: false, revision, scheduled };
     let mut planned =
         match plan::plan_checkout(context, &checkout, found, request, identity, progress.as_deref(), Purpose::Drift)
             .await?

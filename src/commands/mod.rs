@@ -55,7 +55,7 @@ impl Job {
 
     async fn dispatch(&self, mut input: JobInput) -> Result<Answer> {
         let command = input.request.command()?;
-        self.note_stack(input.request.stack.as_deref());
+        self.note_stack(input.request.stack.as_ref());
         if matches!(command, Command::Doctor | Command::Warm) && self.function_kinds() == [layout::FunctionKind::Apply]
         {
             // An apply that needs the note tries again, and reports the failure.

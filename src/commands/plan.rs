@@ -2,7 +2,7 @@
 
 use crate::{
     error::Result,
-    job::{JobContext, JobInput, chat, new_id},
+    job::{JobContext, JobInput, chat, new_run_id},
     outcome::Outcome,
     plan::{Purpose, claim, plan_as},
 };
@@ -17,6 +17,6 @@ pub(super) async fn plan(context: &JobContext<'_>, input: JobInput) -> Result<Ou
             };
             claim::once(context, run_id, work).await
         }
-        None => plan_as(context, &input, &new_id(), Purpose::Approval).await,
+        None => plan_as(context, &input, &new_run_id(), Purpose::Approval).await,
     }
 }

@@ -1,6 +1,7 @@
 //! `preview`: a plan that can never be applied, and that leaves a summary even if it fails.
 
 use jiff::Timestamp;
+use tfrelay_core::base::ids::RunId;
 
 use crate::{
     error::{Code, Error, Result},
@@ -12,12 +13,12 @@ use crate::{
     task::catching,
 };
 
-pub fn new_preview_id() -> String {
+pub fn new_preview_id() -> RunId {
     preview_id(&crate::job::new_id())
 }
 
-pub(super) fn preview_id(id: &str) -> String {
-    format!("{PREVIEW_ID}{}", id.trim_start_matches(PREVIEW_ID))
+pub(super) fn preview_id(id: &str) -> RunId {
+    format!("{PREVIEW_ID}{}", id.trim_start_matches(PREVIEW_ID)).into()
 }
 
 pub(super) async fn preview(context: &JobContext<'_>, mut input: JobInput) -> Result<Outcome> {
@@ -36,7 +37,7 @@ pub(super) async fn preview(context: &JobContext<'_>, mut input: JobInput) -> Re
     if input.run_id.is_some() { claim::once(context, &run_id, work).await } else { work.await }
 }
 
-async fn checked(job: &Job, run_id: String) -> Result<String> {
+async fn checked(job: &Job, run_id: RunId) -> Result<RunId> {
     let fix = format!("Leave run_id out, or give a new one that starts with {PREVIEW_ID}.");
     if !run_id.starts_with(PREVIEW_ID) {
         return Err(Code::InvalidRequest.error(format!("{run_id} cannot be the id of a preview"), fix));
@@ -47,7 +48,7 @@ async fn checked(job: &Job, run_id: String) -> Result<String> {
     }
 }
 
-async fn leave_summary(job: &Job, input: &JobInput, run_id: &str, error: Error) -> Error {
+async fn leave_summary(job: &Job, input: &JobInput, run_id: &RunId, error: Error) -> Error {
     // A guard or a policy refuses a plan whose reports are stored.
     if matches!(error.code, Code::GuardViolated | Code::PolicyDenied) {
         return error;
@@ -60,12 +61,12 @@ async fn leave_summary(job: &Job, input: &JobInput, run_id: &str, error: Error) 
     }
 }
 
-pub(super) fn pages_of_failure(job: &Job, input: &JobInput, run_id: &str, error: Error, link: &str) -> Result<Pages> {
+pub(super) fn pages_of_failure(job: &Job, input: &JobInput, run_id: &RunId, error: Error, link: &str) -> Result<Pages> {
     let (request, secrets) = (&input.request, job.log.secrets());
     let heading = Heading {
         purpose: Purpose::Preview,
         run_id,
-        stack: request.stack.as_deref(),
+        stack: request.stack.as_ref(),
         dir: request.dir(),
         revision: input.revision.as_deref(),
         target: None,
@@ -77,5 +78,5 @@ pub(super) fn pages_of_failure(job: &Job, input: &JobInput, run_id: &str, error:
         is_tree: false,
     };
     let report = Report::of_failure(&heading, secrets.redact(error), &secrets.redactor());
-    Ok(Pages::of(report, run_id, request.stack.as_deref(), None, link)?.with_label(request.label()))
+    Ok(Pages::of(report, run_id, request.stack.as_ref(), None, link)?.with_label(request.label()))
 }

@@ -3,6 +3,8 @@
 //! So the function that runs a pull request's code needs neither the forge's token nor any right in CodePipeline,
 //! and its death still reaches the pull request.
 
+use tfrelay_core::base::ids::RunId;
+
 use super::{
     comment::{Subject, in_progress_if_rate_limited},
     preview::{new_preview_id, pages_of_failure, preview_id},
@@ -25,7 +27,7 @@ pub(super) async fn preview_and_comment(job: &Job, input: &JobInput) -> Result<O
     in_progress_if_rate_limited(&run_id, run(job, input, &run_id).await)
 }
 
-async fn run(job: &Job, input: &JobInput, run_id: &str) -> Result<Outcome> {
+async fn run(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Outcome> {
     let subject = Subject::find(job, input.request.pull_request, input.revision.as_deref()).await?;
     let (label, key) = (Label::new(input.request.label(), None), layout::summary(run_id));
     let summary = async {
@@ -68,7 +70,7 @@ async fn run(job: &Job, input: &JobInput, run_id: &str) -> Result<Outcome> {
     }
 }
 
-async fn invoke_preview(job: &Job, input: &JobInput, run_id: &str) -> Result<Status> {
+async fn invoke_preview(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Status> {
     let name = job.settings.preview_function.as_deref().ok_or_else(|| {
         Code::InvalidSettings.error("TFRELAY_PREVIEW_FUNCTION is not set", "Set it to the function that previews.")
     })?;

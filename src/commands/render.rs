@@ -18,7 +18,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
     let (created, engine) = (Timestamp::now(), "terraform");
     let heading = Heading {
         purpose: Purpose::Approval,
-        run_id: NONE,
+        run_id: &NONE.into(),
         stack: None,
         dir: ".",
         revision: None,

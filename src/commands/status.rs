@@ -1,7 +1,10 @@
 //! `status`: where a run or a stack stands.
 
 use jiff::Timestamp;
-use tfrelay_core::apply::status;
+use tfrelay_core::{
+    apply::status,
+    base::ids::{RunId, StackName},
+};
 
 use crate::{
     drift::record::DriftRecord,
@@ -23,7 +26,7 @@ pub(super) async fn show(job: &Job, request: &Request) -> Result<Answer> {
     }
 }
 
-async fn of_run(job: &Job, run_id: &str) -> Result<Answer> {
+async fn of_run(job: &Job, run_id: &RunId) -> Result<Answer> {
     let (summary, journal) = match tokio::try_join!(job.summary(run_id), journal::read(job, run_id)) {
         Err(error) if error.code == Code::RunNotFound => {
             return plan::workers::status(job, run_id).await?.map(Answer::from).ok_or(error);
@@ -33,7 +36,7 @@ async fn of_run(job: &Job, run_id: &str) -> Result<Answer> {
     status::of_run(&summary, journal.as_ref(), Timestamp::now())
 }
 
-async fn of_stack(job: &Job, stack: &str) -> Result<Answer> {
+async fn of_stack(job: &Job, stack: &StackName) -> Result<Answer> {
     let key = layout::drift(stack);
     let (last, (checks, version)) =
         tokio::try_join!(stack::last_apply(job, stack), job.store.read_unless_damaged::<DriftRecord>(&key))?;
@@ -79,8 +82,8 @@ async fn of_stack(job: &Job, stack: &str) -> Result<Answer> {
 }
 
 /// What a killed apply was doing, if the store can tell.
-pub async fn after_kill(job: &Job, run_id: &str) -> Option<String> {
+pub async fn after_kill(job: &Job, run_id: &RunId) -> Option<String> {
     let summary = job.summary(run_id).await.ok()?;
-    job.note_stack(summary.stack.as_deref());
+    job.note_stack(summary.stack.as_ref());
     Some(status::left_behind(&journal::read(job, run_id).await.ok()??, &summary))
 }

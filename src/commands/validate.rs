@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::unit::{Tool, Unit};
+use tfrelay_core::{
+    base::ids::UnitName,
+    unit::{Tool, Unit},
+};
 
 use crate::{
     checkout::Checkout,
@@ -52,7 +55,7 @@ pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Resul
 async fn validate_unit(
     checkout: &Checkout,
     unit: &Unit,
-    upstream: &BTreeMap<String, crate::engine::state::Outputs>,
+    upstream: &BTreeMap<UnitName, crate::engine::state::Outputs>,
 ) -> Result<(Vec<String>, Vec<String>)> {
     let target = Target { name: &unit.name, tool: unit.tool, version: None, upstream };
     let cx = checkout.context_of(unit).await?;

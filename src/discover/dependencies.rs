@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tfrelay_core::{
+    base::ids::{StateId, UnitName},
     terraform::remote_state::UsedOutputs,
     unit::{Unit, graph::UnitGraph},
 };
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// The unit that writes each state.
-pub fn owners(units: &[Unit]) -> Result<BTreeMap<String, String>> {
+pub fn owners(units: &[Unit]) -> Result<BTreeMap<StateId, UnitName>> {
     let mut owners = BTreeMap::new();
     for (unit, state) in units.iter().filter_map(|unit| Some((&unit.name, unit.state.as_ref()?))) {
         if let Some(other) = owners.insert(state.clone(), unit.clone()) {
@@ -47,11 +48,14 @@ impl Found {
                 }
             }
             // A table for many units may name one of them.
-            let stated: Vec<_> =
-                items(&unit.settings.depends_on).iter().filter(|it| **it != unit.name).cloned().collect();
+            let stated: Vec<_> = items(&unit.settings.depends_on)
+                .iter()
+                .map(|it| UnitName::from(it.as_str()))
+                .filter(|it| *it != unit.name)
+                .collect();
             for other in &stated {
                 if !names.contains(other) && !is_in_source(other) {
-                    let nearest = text::nearest(other, names.iter().map(String::as_str));
+                    let nearest = text::nearest(other, names.iter().map(UnitName::as_str));
                     return Err(Code::InvalidStackFile.error(
                         format!("tfrelay.toml has {} depend on {other}, which is no unit", unit.name),
                         nearest.map_or("Name a unit by its path from the top of the source.".into(), |it| {

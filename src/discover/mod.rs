@@ -27,7 +27,7 @@ pub use root::RootFacts;
 use settings::settings_of;
 use source::Source;
 use tfrelay_core::{
-    base::warning::Warning,
+    base::{ids::UnitName, warning::Warning},
     unit::{Tool, Unit},
 };
 pub use undeclared_vars::undeclared_var;
@@ -47,9 +47,9 @@ pub struct Found {
     /// In dependency order, and not planned yet.
     pub units: Vec<Unit>,
     /// Why each unit depends on each other one.
-    pub reasons: BTreeMap<String, BTreeMap<String, String>>,
+    pub reasons: BTreeMap<UnitName, BTreeMap<UnitName, String>>,
     /// Of the plain roots, unless the run is one root that is sure to be planned.
-    pub roots: BTreeMap<String, RootFacts>,
+    pub roots: BTreeMap<UnitName, RootFacts>,
     pub warnings: Vec<Warning>,
     /// Why these units may be listed, and not planned.
     pub refusal: Option<Error>,
@@ -109,7 +109,7 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
 }
 
 /// Of plain roots, by name.
-pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> Result<BTreeMap<String, RootFacts>> {
+pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> Result<BTreeMap<UnitName, RootFacts>> {
     let source = Source::new(cx.tree.clone(), cx.state_home.clone());
     let facts = |unit: &Unit| {
         let (own, dir) = (unit.request(&cx.request)?, dir_of(&cx.tree, &unit.name));
@@ -121,7 +121,7 @@ pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> 
 /// With its settings, and no dependencies.
 pub fn unit_at(cx: &Context, tables: &UnitTables, name: &str, tool: Tool) -> Result<Unit> {
     let (settings, is_picked) = (settings_of(&cx.tree, &cx.request, tables, name)?, cx.request.units.is_some());
-    Ok(Unit { name: name.to_owned(), tool, is_picked, settings, ..Unit::default() })
+    Ok(Unit { name: name.into(), tool, is_picked, settings, ..Unit::default() })
 }
 
 /// What runs the unit in `dir`.
@@ -149,7 +149,7 @@ async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<Unit>
         let (name, dependencies) = (outside.clone(), terragrunt::dependencies_of(cx, outside).await?);
         graph.0.insert(name, dependencies);
     }
-    let unit = |name: &String| {
+    let unit = |name: &UnitName| {
         Ok(Unit {
             depends_on: graph.0[name].iter().cloned().collect(),
             after: graph.reached_through_others(name, |other| to_run.contains(other)),

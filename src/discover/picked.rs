@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, path::Path};
 
 use tfrelay_core::{
-    base::warning::{Warning, WarningCode},
+    base::{
+        ids::UnitName,
+        warning::{Warning, WarningCode},
+    },
     unit::Unit,
 };
 
@@ -28,7 +31,7 @@ enum Match {
     Root(Box<(Unit, RootFacts)>),
     Terragrunt,
     /// It configures a provider, as only a root should.
-    WithoutBackend(String),
+    WithoutBackend(UnitName),
     Other,
 }
 
@@ -68,7 +71,7 @@ fn match_root(source: &Source, request: &Request, tables: &UnitTables, dir: &Pat
 pub fn pick(source: &Source, request: &Request, tables: &UnitTables) -> Result<Picked> {
     let names: Vec<_> =
         folders(&source.tree, request.dir())?.into_iter().filter(|name| is_picked(request, name)).collect();
-    let look_at = |name: &String| {
+    let look_at = |name: &UnitName| {
         let dir = super::dir_of(&source.tree, name);
         if terragrunt::is_unit(&dir) {
             return Ok(Match::Terragrunt);
@@ -103,12 +106,12 @@ pub fn pick(source: &Source, request: &Request, tables: &UnitTables) -> Result<P
 }
 
 /// `dir` and all below it, from the top of the source.
-pub fn folders(tree: &Path, dir: &str) -> Result<Vec<String>> {
+pub fn folders(tree: &Path, dir: &str) -> Result<Vec<UnitName>> {
     let mut walk = files::walk(&super::dir_of(tree, dir));
     walk.filter_entry(|entry| {
         entry.file_type().is_some_and(|kind| kind.is_dir()) && !super::is_working_file(entry.path())
     });
-    walk.build().map(|entry| Ok(super::name_of(tree, entry.map_err(files::walk_error)?.path()))).collect()
+    walk.build().map(|entry| Ok(super::name_of(tree, entry.map_err(files::walk_error)?.path()).into())).collect()
 }
 
 fn is_unused(glob: &str, names: &[&str]) -> bool {
@@ -137,7 +140,7 @@ pub fn misspelt_glob(tree: &Path, request: &Request, tables: &UnitTables, units:
     }
     // They may be meant for units that other runs cover.
     let all = folders(tree, ".")?;
-    let all: Vec<_> = all.iter().map(String::as_str).collect();
+    let all: Vec<_> = all.iter().map(UnitName::as_str).collect();
     Ok(unused.into_iter().find(|(glob, ..)| is_unused(glob, &all)).map(|(glob, place, code)| {
         code.error(
             format!("{glob} of {place} matches no folder of the source"),

@@ -7,7 +7,10 @@ use std::{
 };
 
 use hcl::{Value, edit::expr::Expression};
-use tfrelay_core::terraform::remote_state::{DATA_SOURCE, UsedOutputs};
+use tfrelay_core::{
+    base::ids::StateId,
+    terraform::remote_state::{DATA_SOURCE, UsedOutputs},
+};
 
 use super::{
     functions::{self, from_json},
@@ -31,9 +34,9 @@ use crate::{
 pub struct RootFacts {
     pub module: Arc<Module>,
     /// `None` if only Terraform can tell, here and in `reads`.
-    pub state: Option<String>,
+    pub state: Option<StateId>,
     /// By the data source's address without keys, and the state.
-    pub reads: BTreeMap<(String, Option<String>), UsedOutputs>,
+    pub reads: BTreeMap<(String, Option<StateId>), UsedOutputs>,
     /// Its own folder, and those of its local modules at any depth.
     pub module_dirs: BTreeSet<PathBuf>,
     /// Those of them that a preview rewrites.
@@ -101,7 +104,7 @@ impl RootFacts {
     }
 }
 
-fn own_state(scope: &Scope<'_>) -> Result<Option<String>> {
+fn own_state(scope: &Scope<'_>) -> Result<Option<StateId>> {
     let RootScope { source, request, .. } = scope.root;
     let code = scope.module.declarations.backend.iter();
     let mut settings: Values = code.map(|(name, code)| (name.clone(), scope.value(code, &Instance::new()))).collect();
@@ -116,7 +119,7 @@ fn own_state(scope: &Scope<'_>) -> Result<Option<String>> {
     Ok(kind.and_then(|kind| location(scope, kind, settings, request.workspace.as_deref())))
 }
 
-fn read_state(scope: &Scope<'_>, arguments: &Arguments, instance: &Instance) -> Option<String> {
+fn read_state(scope: &Scope<'_>, arguments: &Arguments, instance: &Instance) -> Option<StateId> {
     let argument = |name: &str| arguments.get(name).map_or(Some(Value::Null), |code| scope.value(code, instance));
     let settings = match syntax::expression(arguments.get("config").map_or("{}", String::as_str))? {
         // Each apart, since a role or a region that is not known does not matter.
@@ -140,7 +143,7 @@ fn read_state(scope: &Scope<'_>, arguments: &Arguments, instance: &Instance) -> 
     location(scope, argument("backend")?.as_str()?, settings, argument("workspace")?.as_str())
 }
 
-fn location(scope: &Scope<'_>, kind: &str, settings: Values, workspace: Option<&str>) -> Option<String> {
+fn location(scope: &Scope<'_>, kind: &str, settings: Values, workspace: Option<&str>) -> Option<StateId> {
     let is_locating = |name: &str| {
         LOCATING.contains(&name) || ["workspace_key_prefix", "workspace_dir", "workspaces"].contains(&name)
     };

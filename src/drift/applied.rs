@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tfrelay_core::stack::{
-    known_units::Progress::{Destroying, Removed},
-    record::StackRecord,
+use tfrelay_core::{
+    base::ids::StackName,
+    stack::{
+        known_units::Progress::{Destroying, Removed},
+        record::StackRecord,
+    },
 };
 
 use crate::{
@@ -21,7 +24,7 @@ use crate::{
 pub async fn open(
     context: &JobContext<'_>,
     asked: &Request,
-    stack: &str,
+    stack: &StackName,
     record: &StackRecord,
 ) -> Result<(Checkout, Found, Option<String>)> {
     let zip = context.scratch.path("source.zip");

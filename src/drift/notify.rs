@@ -1,6 +1,7 @@
 //! Telling people of a change in a stack's drift.
 
 use jiff::Timestamp;
+use tfrelay_core::base::ids::{RunId, StackName};
 
 use crate::{
     aws::sns,
@@ -15,7 +16,7 @@ use crate::{
 /// A failure means that the next check should try again. Email is not repeated for the sake of chat.
 pub async fn publish(
     job: &Job,
-    stack: &str,
+    stack: &StackName,
     event: &str,
     result: &Result<Outcome>,
     since: Option<Timestamp>,
@@ -25,7 +26,7 @@ pub async fn publish(
     to_chat(job, stack, event, result).await.or(Ok(()))
 }
 
-fn headline(stack: &str, event: &str) -> String {
+fn headline(stack: &StackName, event: &str) -> String {
     match event {
         "check_failing" => format!("The drift check of {stack} is failing"),
         "check_recovered" => format!("The drift check of {stack} works again"),
@@ -35,12 +36,12 @@ fn headline(stack: &str, event: &str) -> String {
     }
 }
 
-async fn to_chat(job: &Job, stack: &str, event: &str, result: &Result<Outcome>) -> Result<()> {
+async fn to_chat(job: &Job, stack: &StackName, event: &str, result: &Result<Outcome>) -> Result<()> {
     if job.settings.chat_topic_arn.is_none() {
         return Ok(());
     }
     let run_id = result.as_ref().ok().map(|outcome| &outcome.run_id).filter(|run_id| *run_id != NONE);
-    let mut message = Message::of(headline(stack, event), run_id.unwrap_or(&job.id), result.as_ref());
+    let mut message = Message::of(headline(stack, event), run_id.map_or(&job.id, RunId::as_str), result.as_ref());
     if let Some(run_id) = run_id.filter(|_| result.as_ref().is_ok_and(|outcome| outcome.status == Status::Drifted)) {
         let drift = job.summary(run_id).await?.drift;
         message.lines.extend(drift.iter().take(5).map(|entry| format!("{}: {}", entry.address, entry.changed_by)));
@@ -52,7 +53,7 @@ async fn to_chat(job: &Job, stack: &str, event: &str, result: &Result<Outcome>) 
 async fn to_topic(
     job: &Job,
     topic: &str,
-    stack: &str,
+    stack: &StackName,
     event: &str,
     result: &Result<Outcome>,
     since: Option<Timestamp>,
@@ -87,7 +88,7 @@ async fn to_topic(
     let status = result.as_ref().map_or("failed", |outcome| outcome.status.into());
     let destroys = result.as_ref().is_ok_and(|outcome| outcome.has_destroys);
     let attributes = [
-        ("stack", stack.to_owned()),
+        ("stack", stack.to_string()),
         ("event", event.to_owned()),
         ("status", status.to_owned()),
         ("has_destroys", destroys.to_string()),

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::stack::selection::DriftedUnits;
+use tfrelay_core::{
+    base::ids::{StackName, UnitName},
+    stack::selection::DriftedUnits,
+};
 
 use super::notify;
 use crate::{
@@ -36,7 +39,7 @@ pub struct Seen {
     /// It tells this drift from another.
     pub fingerprint: String,
     pub drifted_units: DriftedUnits,
-    pub clean_units: BTreeSet<String>,
+    pub clean_units: BTreeSet<UnitName>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,13 +66,13 @@ impl Editable for DriftRecord {
 }
 
 impl DriftRecord {
-    pub async fn drifted_units(job: &Job, stack: &str) -> Result<DriftedUnits> {
+    pub async fn drifted_units(job: &Job, stack: &StackName) -> Result<DriftedUnits> {
         let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
         Ok(checks.unwrap_or_default().drifted_units)
     }
 
     /// The answer that this firing of the schedule has already had.
-    pub async fn answer_to(job: &Job, stack: &str, scheduled: Option<&str>) -> Result<Option<Outcome>> {
+    pub async fn answer_to(job: &Job, stack: &StackName, scheduled: Option<&str>) -> Result<Option<Outcome>> {
         // A placeholder that nothing filled in would make every firing look like the first.
         let Some(time) = scheduled.filter(|time| time.parse::<Timestamp>().is_ok()) else { return Ok(None) };
         let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
@@ -93,7 +96,7 @@ fn event(told: &Condition, now: &Condition) -> Option<&'static str> {
 
 pub async fn update(
     job: &Job,
-    stack: &str,
+    stack: &StackName,
     result: &Result<Outcome>,
     seen: &Seen,
     scheduled: Option<&str>,
@@ -148,7 +151,7 @@ pub async fn update(
 }
 
 /// Returns the link to its page.
-async fn store_failure(job: &Job, stack: &str, error: &Error) -> Result<String> {
+async fn store_failure(job: &Job, stack: &StackName, error: &Error) -> Result<String> {
     let (key, error) = (layout::failed_check_page(stack), job.log.secrets().redact(error.clone()));
     let page = EndingPage {
         command: "Drift check",

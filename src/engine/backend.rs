@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
+use tfrelay_core::base::ids::StateId;
 
 use crate::digest;
 
@@ -87,7 +88,7 @@ impl Backend {
 
     /// The same for every run that shares this state.
     pub fn state_id(&self) -> String {
-        digest::short(self.location())
+        digest::short(self.location().as_str())
     }
 
     /// As release 0.1.0 made it, which took some states for one.
@@ -117,12 +118,12 @@ impl Backend {
     }
 
     /// For people. It differs between two states, and holds no credentials.
-    pub fn location(&self) -> String {
+    pub fn location(&self) -> StateId {
         if let Some((bucket, key)) = self.setting("bucket").zip(self.s3_key()).filter(|_| self.is_s3()) {
-            return format!("s3://{bucket}/{key}");
+            return format!("s3://{bucket}/{key}").into();
         }
         if self.is_local() {
-            return format!("local {}", self.local_file().display());
+            return format!("local {}", self.local_file().display()).into();
         }
         let without_login = |value: &str| {
             // A connection string may also be a list of `name=value`.
@@ -136,7 +137,7 @@ impl Backend {
         let remote = ["name", "prefix"].iter().filter_map(|key| self.config["workspaces"][key].as_str());
         let settings = settings.chain(remote.map(str::to_owned));
         let workspace = self.workspace.iter().map(|name| format!("in workspace {name}"));
-        [self.kind.clone()].into_iter().chain(settings).chain(workspace).collect::<Vec<_>>().join(" ")
+        [self.kind.clone()].into_iter().chain(settings).chain(workspace).collect::<Vec<_>>().join(" ").into()
     }
 
     /// The roles that it assumes, in order. Each has a `role_arn`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tfrelay_core::{
-    base::json::parse_bounded,
+    base::{ids::UnitName, json::parse_bounded},
     unit::{Tool, Unit},
 };
 
@@ -40,7 +40,7 @@ pub struct Target<'a> {
     /// The engine's exact version, once a plan has fixed it.
     pub version: Option<&'a str>,
     /// The outputs of the units that it depends on.
-    pub upstream: &'a BTreeMap<String, Outputs>,
+    pub upstream: &'a BTreeMap<UnitName, Outputs>,
 }
 
 pub struct Session<'a> {
@@ -86,7 +86,7 @@ impl<'a> Session<'a> {
     pub async fn of_unit(
         cx: &'a Context,
         unit: &Unit,
-        upstream: &BTreeMap<String, Outputs>,
+        upstream: &BTreeMap<UnitName, Outputs>,
         purpose: Purpose,
     ) -> Result<Self> {
         Self::open(

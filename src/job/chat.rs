@@ -1,5 +1,7 @@
 //! Telling Slack or Teams. A message that cannot be sent fails nothing.
 
+use tfrelay_core::base::ids::{RunId, StackName};
+
 use super::{Caller, Job};
 use crate::{
     aws::sns,
@@ -34,8 +36,8 @@ pub async fn plan_ended(job: &Job, request: &Request, plan: &Outcome) {
 }
 
 /// `has_page` tells whether the run has an `apply.html`.
-pub async fn apply_ended(job: &Job, run_id: &str, result: std::result::Result<&Outcome, &Error>, has_page: bool) {
-    let stack = job.stack.get().map_or("a plan", String::as_str);
+pub async fn apply_ended(job: &Job, run_id: &RunId, result: std::result::Result<&Outcome, &Error>, has_page: bool) {
+    let stack = job.stack.get().map_or("a plan", StackName::as_str);
     let title = match result {
         Ok(outcome) if outcome.status == Status::NeedsApproval => {
             format!("What is left of {stack} needs a new approval")

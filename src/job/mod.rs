@@ -12,6 +12,7 @@ use budget::TimeBudget;
 use caches::Caches;
 use parking_lot::Mutex;
 pub use tfrelay_core::apply::Caller;
+use tfrelay_core::base::ids::{RunId, StackName};
 
 use crate::{
     aws::Aws,
@@ -42,7 +43,7 @@ pub struct Job {
     /// What a command that is printed needs to find this store, such as ` --function NAME`.
     pub command_flags: String,
     /// The stack that the job turned out to be about.
-    pub stack: OnceLock<String>,
+    pub stack: OnceLock<StackName>,
     /// What to answer if time runs out, once a later invocation can do better than a bare failure.
     pub answer_at_deadline: Mutex<Option<Result<Answer>>>,
     /// With the name of the job's hint.
@@ -55,7 +56,7 @@ pub struct JobInput {
     pub source: Option<Source>,
     pub revision: Option<String>,
     /// For a plan that may be delivered twice: the id that both must give it.
-    pub run_id: Option<String>,
+    pub run_id: Option<RunId>,
     /// For a worker, whose request holds only the command.
     pub batch: Option<Batch>,
 }
@@ -123,6 +124,10 @@ impl From<Request> for JobInput {
     }
 }
 
+pub fn new_run_id() -> RunId {
+    new_id().into()
+}
+
 pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
@@ -172,13 +177,13 @@ impl Job {
         Tools::new(&self.store, self.settings.work_dir.join("cache/programs"))
     }
 
-    pub fn note_stack(&self, stack: Option<&str>) {
+    pub fn note_stack(&self, stack: Option<&StackName>) {
         if let Some(stack) = stack {
             self.stack.get_or_init(|| stack.to_owned());
         }
     }
 
-    pub async fn summary(&self, run_id: &str) -> Result<Summary> {
+    pub async fn summary(&self, run_id: &RunId) -> Result<Summary> {
         self.store.read(&layout::summary(run_id)).await?.ok_or_else(|| {
             Code::RunNotFound.error(
                 format!("there is no run {run_id} in {}", self.store.location("")),

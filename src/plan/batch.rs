@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     apply::not_given_to_workers,
+    base::ids::UnitName,
     run::manifest,
     stack::known_units::KnownUnits,
     stored,
@@ -38,7 +39,7 @@ pub struct BatchManifest {
     pub is_drift: bool,
     pub units: Vec<Unit>,
     /// Of their dependencies.
-    pub planned: BTreeSet<String>,
+    pub planned: BTreeSet<UnitName>,
 }
 
 /// The name of its claim.
@@ -52,7 +53,7 @@ pub fn result_key(execution: &str, number: usize) -> String {
 
 pub async fn plan(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
     let id = id(&batch.execution, batch.number);
-    claim::once(context, &id, plan_claimed(context, batch)).await
+    claim::once(context, &id.into(), plan_claimed(context, batch)).await
 }
 
 async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {

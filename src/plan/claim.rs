@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::run::journal::{Owner, Phase};
+use tfrelay_core::{
+    base::ids::RunId,
+    run::journal::{Owner, Phase},
+};
 
 use crate::{
     error::{Code, Result},
@@ -20,7 +23,7 @@ pub struct Claim {
 
 pub async fn once(
     context: &JobContext<'_>,
-    run_id: &str,
+    run_id: &RunId,
     work: impl Future<Output = Result<Outcome>>,
 ) -> Result<Outcome> {
     let (job, key) = (context.job, context.function_kind().plan_claim(run_id));

@@ -172,7 +172,7 @@ impl Planned {
         self.manifest.guards = Some(guards);
         let manifest = &self.manifest;
         let guarded = super::unplanned_destroys::of(checkout, manifest, record).await.and_then(|unplanned| {
-            let unplanned = unplanned.iter().map(|(unit, plan)| (unit.as_str(), plan));
+            let unplanned = unplanned.iter().map(|(unit, plan)| (unit, plan));
             guards::check(&manifest.request, manifest.unit_names().zip(&self.plans).chain(unplanned))
         });
         self.refusal = guarded.err().or_else(|| policies::denial(&self.warnings));

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use tfrelay_core::{
     apply::{StoredStack, settling},
-    base::warning::{Warning, WarningCode},
+    base::{
+        ids::{RunId, UnitName},
+        warning::{Warning, WarningCode},
+    },
     run::manifest::{self, Manifest},
     stack::{known_units::KnownUnits, record::StackRecord, selection},
     unit::{LastApplied, LeftOut, LeftOutUnit, SECRET_INPUT, Unit, identity::AwsIdentity},
@@ -62,7 +65,7 @@ impl LastApply {
         let inputs = async { if has_inputs { discover::add_inputs(&checkout.cx, aws, found).await } else { Ok(()) } };
         let stored = async {
             if purpose != Purpose::Preview {
-                return stack::read_to_replace(job, stack, "").await;
+                return stack::read_to_replace(job, stack, &RunId::default()).await;
             }
             // It reads no journal, so it plans the units of an apply that has not ended.
             let (record, version) = job.store.read_unless_damaged(&layout::stack(stack)).await?;
@@ -119,7 +122,7 @@ impl LastApply {
         &self,
         checkout: &Checkout,
         mut units: Vec<Unit>,
-        skipped: &BTreeSet<String>,
+        skipped: &BTreeSet<UnitName>,
         request: &Request,
     ) -> Result<(Vec<Unit>, Vec<LeftOutUnit>, Vec<Warning>)> {
         let mut missing = self.missing(checkout, &units, request);

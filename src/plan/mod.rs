@@ -21,7 +21,11 @@ use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 pub use judge::Planned;
 use last_apply::LastApply;
-use tfrelay_core::{base::RELEASE, run::manifest::Manifest, unit::fan_out::check_size};
+use tfrelay_core::{
+    base::{RELEASE, ids::RunId},
+    run::manifest::Manifest,
+    unit::fan_out::check_size,
+};
 use units::Planning;
 use workers::Watched;
 
@@ -39,7 +43,7 @@ use crate::{
     store::{Body, unpack::Origin},
 };
 
-pub async fn plan_as(context: &JobContext<'_>, input: &JobInput, run_id: &str, purpose: Purpose) -> Result<Outcome> {
+pub async fn plan_as(context: &JobContext<'_>, input: &JobInput, run_id: &RunId, purpose: Purpose) -> Result<Outcome> {
     let checkout = Checkout::from_source(context, input).await?;
     let found = discover::units(&checkout.cx, &checkout.tables).await?;
     let progress = match &input.run_id {
@@ -67,7 +71,7 @@ pub async fn progress_key(context: &JobContext<'_>, request: &Request) -> Result
 }
 
 pub struct RunIdentity<'a> {
-    pub run_id: &'a str,
+    pub run_id: &'a RunId,
     pub from_pipeline: bool,
     pub revision: Option<String>,
     /// The request, if it comes from a schedule, which does not repeat it until its next firing.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
+    base::ids::StateId,
     stack::known_units::KnownUnits,
     stored,
     terraform::remote_state::UsedOutputs,
@@ -16,8 +17,8 @@ pub const FILE: &str = "observed.json";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Observed {
     /// `None` if the backend's settings do not tell it from another.
-    pub state: Option<String>,
-    pub reads: Vec<(String, UsedOutputs)>,
+    pub state: Option<StateId>,
+    pub reads: Vec<(StateId, UsedOutputs)>,
 }
 
 impl Observed {

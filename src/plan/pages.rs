@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use tfrelay_core::{
+    base::ids::{RunId, StackName},
     run::manifest::Manifest,
     stored,
     unit::{PlanKind, Unit},
@@ -29,11 +30,17 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn of(mut report: Report, run_id: &str, stack: Option<&str>, digest: Option<&str>, link: &str) -> Result<Self> {
+    pub fn of(
+        mut report: Report,
+        run_id: &RunId,
+        stack: Option<&StackName>,
+        digest: Option<&str>,
+        link: &str,
+    ) -> Result<Self> {
         digest.inspect(|digest| report.add_digest(digest));
         let base = Outcome {
             run_id: run_id.to_owned(),
-            digest: digest.unwrap_or(NONE).to_owned(),
+            digest: digest.unwrap_or(NONE).into(),
             report_url: link.to_owned(),
             ..Outcome::bare(Status::Planned, NONE)
         };
@@ -73,7 +80,7 @@ impl Planned {
     }
 
     pub fn pages(&self, report: Report, digest: Option<&str>, link: &str) -> Result<Pages> {
-        Pages::of(report, &self.manifest.run_id, self.manifest.request.stack.as_deref(), digest, link)
+        Pages::of(report, &self.manifest.run_id, self.manifest.request.stack.as_ref(), digest, link)
     }
 
     pub async fn compare_pages(&self, job: &Job, published: &Summary) -> Result<Comparison> {
@@ -119,7 +126,7 @@ impl Planned {
         let heading = Heading {
             purpose: self.purpose,
             run_id: &self.manifest.run_id,
-            stack: request.stack.as_deref(),
+            stack: request.stack.as_ref(),
             dir: request.dir(),
             revision: self.manifest.revision.as_deref(),
             target: Some(Target::of(&self.manifest, &self.plans)),
@@ -171,7 +178,7 @@ fn deferral(unit: &Unit, rule: Deferred) -> Option<&'static str> {
 
 /// Whether `link` leads to the run's report in a store of this kind. It need not be this very
 /// store: a CI job may have moved the folder.
-fn is_like(link: &str, store_link: &str, run_id: &str) -> bool {
+fn is_like(link: &str, store_link: &str, run_id: &RunId) -> bool {
     link.split('/').take(3).eq(store_link.split('/').take(3))
         && link.replace("%2F", "/").ends_with(&layout::report(run_id, "report.html"))
         && link.chars().all(|letter| letter.is_ascii_graphic() && !"<>#".contains(letter))

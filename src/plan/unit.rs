@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
-    base::warning::{Warning, WarningCode},
+    base::{
+        ids::UnitName,
+        warning::{Warning, WarningCode},
+    },
     stack::known_units::KnownUnits,
     stored,
     terraform::{action::Action, address::config_address, fingerprints::Fingerprints, remote_state::DATA_SOURCE},
@@ -65,7 +68,7 @@ pub struct Planner<'a> {
     /// A preview that rewrites code which other units use has this to itself.
     shared_code: tokio::sync::RwLock<()>,
     /// Those of Terragrunt's dependencies that the run does not plan.
-    read_outputs: tokio::sync::Mutex<BTreeSet<String>>,
+    read_outputs: tokio::sync::Mutex<BTreeSet<UnitName>>,
 }
 
 impl<'a> Planner<'a> {
@@ -88,7 +91,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The unit with its reason, or `None` if it is unchanged and no changed output reaches it.
-    pub fn unless_skipped(&self, unit: &Unit, planned_upstream: &[&String]) -> Result<Option<Unit>> {
+    pub fn unless_skipped(&self, unit: &Unit, planned_upstream: &[&UnitName]) -> Result<Option<Unit>> {
         if unit.reason.is_some() || !self.request.skips_unchanged() {
             return Ok(Some(unit.clone()));
         }
@@ -101,7 +104,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `planned_upstream` are those of its dependencies that this run has planned.
-    pub async fn plan(&self, unit: &Unit, planned_upstream: &[&String]) -> Result<Finished> {
+    pub async fn plan(&self, unit: &Unit, planned_upstream: &[&UnitName]) -> Result<Finished> {
         let (checkout, mut upstream) = (self.checkout, BTreeMap::new());
         for other in unit.terragrunt_dependencies().iter().filter(|other| !planned_upstream.contains(other)) {
             let mut read = self.read_outputs.lock().await;
@@ -118,7 +121,7 @@ impl<'a> Planner<'a> {
         Ok(finished)
     }
 
-    async fn plan_on(&self, mut unit: Unit, upstream: &BTreeMap<String, UpstreamOutputs>) -> Result<Finished> {
+    async fn plan_on(&self, mut unit: Unit, upstream: &BTreeMap<UnitName, UpstreamOutputs>) -> Result<Finished> {
         let (at, checkout, name, tool) = (Timestamp::now(), self.checkout, &unit.name.clone(), unit.tool);
         let (cx, request) = (&checkout.context_of(&unit).await?, &unit.request(self.request)?);
         let awaited: Vec<_> = upstream.iter().filter(|(other, outputs)| outputs.defers(other, &unit)).collect();

@@ -7,7 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use tfrelay_core::{
-    base::warning::{Warning, WarningCode},
+    base::{
+        ids::UnitName,
+        warning::{Warning, WarningCode},
+    },
     stack::known_units::KnownUnits,
     unit::{Unit, fan_out::FanOut, graph::UnitGraph},
 };
@@ -29,7 +32,7 @@ use crate::{
 pub struct Planning {
     /// In dependency order, with those that are skipped.
     pub units: Vec<Unit>,
-    pub skipped: BTreeSet<String>,
+    pub skipped: BTreeSet<UnitName>,
     /// How many there was no time for.
     pub left: usize,
     /// Whether this invocation planned any.
@@ -40,7 +43,7 @@ pub struct Planning {
     /// Those that workers are to plan next.
     pub batches: Vec<Vec<Unit>>,
     /// The units that have a plan, whether or not Terragrunt ignores its failure.
-    pub planned: BTreeSet<String>,
+    pub planned: BTreeSet<UnitName>,
 }
 
 pub fn progress(done: usize, left: usize) -> String {
@@ -48,7 +51,7 @@ pub fn progress(done: usize, left: usize) -> String {
 }
 
 /// The units that have been planned, by name.
-type Done = BTreeMap<String, Finished>;
+type Done = BTreeMap<UnitName, Finished>;
 
 pub async fn plan_all(
     job: &Job,
@@ -142,7 +145,7 @@ fn forget_outdated(checkout: &Checkout, units: &[Unit], done: &mut Done) -> Resu
     let mut outdated = Vec::new();
     for unit in units {
         let Some(Finished { unit: planned, .. }) = done.get(&unit.name) else { continue };
-        let is_new = |other: &&String| {
+        let is_new = |other: &&UnitName| {
             !planned.depends_on.contains(other) || planned.outputs_used_of(other) != unit.outputs_used_of(other)
         };
         for other in unit.depends_on.iter().filter(is_new).filter(|other| done.contains_key(*other)) {
@@ -161,8 +164,8 @@ fn forget_outdated(checkout: &Checkout, units: &[Unit], done: &mut Done) -> Resu
 fn next_layer(
     planner: &Planner<'_>,
     waiting: &[&Unit],
-    planned: &BTreeSet<String>,
-) -> Result<(Vec<Unit>, BTreeSet<String>)> {
+    planned: &BTreeSet<UnitName>,
+) -> Result<(Vec<Unit>, BTreeSet<UnitName>)> {
     let (graph, mut ready, mut skipped) = (UnitGraph::of(waiting.iter().copied()), Vec::new(), BTreeSet::new());
     for unit in waiting {
         if graph.is_ready(&unit.name, |other| skipped.contains(other)) {
@@ -187,10 +190,10 @@ pub async fn plan_round(
     let (planned, skipped) = (RefCell::new(&mut planning.planned), RefCell::new(BTreeSet::new()));
     let (finished, failures) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
     let plan_one = async |name: &str| {
-        let (unit, is_planned) = (waiting[name], |other: &&String| planned.borrow().contains(*other));
+        let (unit, is_planned) = (waiting[name], |other: &&UnitName| planned.borrow().contains(*other));
         let planned_upstream: Vec<_> = unit.depends_on.iter().filter(is_planned).collect();
         let result = match planner.unless_skipped(unit, &planned_upstream) {
-            Ok(None) => return skipped.borrow_mut().insert(name.to_owned()),
+            Ok(None) => return skipped.borrow_mut().insert(name.into()),
             _ if job.budget.is_draining() || !failures.borrow().is_empty() => return false,
             Ok(Some(unit)) => {
                 job.log.say(format!("planning {name}"));
@@ -205,7 +208,7 @@ pub async fn plan_round(
                 return false;
             }
         }
-        planned.borrow_mut().insert(name.to_owned());
+        planned.borrow_mut().insert(name.into());
         true
     };
     order::each(&UnitGraph::of(waiting.values().copied()), order::at_once(job), plan_one).await;

@@ -1,6 +1,7 @@
 //! What a release will destroy of the removed units, which a preview cannot plan.
 
 use tfrelay_core::{
+    base::ids::UnitName,
     run::manifest::Manifest,
     stack::record::StackRecord,
     terraform::action::Action,
@@ -17,7 +18,11 @@ use crate::{
 };
 
 /// For the guards: each such unit, with a plan that deletes all that its state holds.
-pub async fn of(checkout: &Checkout, manifest: &Manifest, record: Option<&StackRecord>) -> Result<Vec<(String, Plan)>> {
+pub async fn of(
+    checkout: &Checkout,
+    manifest: &Manifest,
+    record: Option<&StackRecord>,
+) -> Result<Vec<(UnitName, Plan)>> {
     if manifest.request.protect.is_none() && manifest.request.max_destroy.is_none() {
         return Ok(Vec::new());
     }
@@ -44,7 +49,7 @@ async fn read_state(checkout: &Checkout, unit: &str, location: &str) -> Result<S
         return State::parse(&fs_err::read(path)?, secrets);
     }
     let (bucket, key) = s3_location(location)?;
-    let cx = checkout.context_of(&Unit { name: unit.to_owned(), ..Unit::default() }).await?;
+    let cx = checkout.context_of(&Unit { name: unit.into(), ..Unit::default() }).await?;
     match Bucket::new(&cx.aws, bucket).get(key).await? {
         Some((bytes, _)) => State::parse(&bytes, secrets),
         None => Ok(State::default()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::to_raw_value};
 use tfrelay_core::{
-    base::json::parse_bounded,
+    base::{ids::UnitName, json::parse_bounded},
     stack::{known_units::KnownUnits, selection},
     stored,
     unit::{Tool, Unit, outputs},
@@ -123,16 +123,16 @@ impl UpstreamOutputs {
     }
 }
 
-pub fn outputs_of(upstream_outputs: &BTreeMap<String, UpstreamOutputs>) -> BTreeMap<String, Outputs> {
+pub fn outputs_of(upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>) -> BTreeMap<UnitName, Outputs> {
     upstream_outputs.iter().map(|(name, planned_outputs)| (name.clone(), planned_outputs.outputs.clone())).collect()
 }
 
 /// The outputs for a preview, and the texts that stand in for unknown ones. A user's mock stands
 /// in where there is one, since it has the right type and passes validation.
 pub fn with_stand_ins(
-    upstream_outputs: &BTreeMap<String, UpstreamOutputs>,
+    upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>,
     mocks: &Mocks,
-) -> Result<(BTreeMap<String, Outputs>, Vec<String>)> {
+) -> Result<(BTreeMap<UnitName, Outputs>, Vec<String>)> {
     let (mut upstream, mut stand_ins) = (outputs_of(upstream_outputs), vec![STAND_IN.to_owned()]);
     for (unit, outputs) in &mut upstream {
         for (name, mock) in

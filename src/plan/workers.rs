@@ -7,6 +7,7 @@ use std::{path::Path, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
+    base::ids::RunId,
     run::journal::Phase,
     stored,
     unit::{Unit, fan_out::no_progress},
@@ -134,7 +135,7 @@ pub async fn watch(job: &Job, progress: &str, purpose: Purpose) -> Result<Watche
 }
 
 /// Of a pipeline's plan that workers are making. Any other caller's has no lasting id until it is complete.
-pub async fn status(job: &Job, run_id: &str) -> Result<Option<Outcome>> {
+pub async fn status(job: &Job, run_id: &RunId) -> Result<Option<Outcome>> {
     if job.caller.is_lambda() && !job.settings.allow.contains(&Command::Plan) {
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! Adding a run to its stack's history.
 
-use tfrelay_core::stack::record::StackRecord;
+use tfrelay_core::{base::ids::StackName, stack::record::StackRecord};
 
 use crate::{
     error::Result,
@@ -9,7 +9,7 @@ use crate::{
     store::{Editable, layout},
 };
 
-pub async fn add(job: &Job, stack: &str, run: Run, record: Option<&StackRecord>) -> Result<()> {
+pub async fn add(job: &Job, stack: &StackName, run: Run, record: Option<&StackRecord>) -> Result<()> {
     let index_link = job.store.link(layout::INDEX_PAGE).await;
     // The stack may have been applied before it had a history.
     let earlier = record.and_then(|record| record.last_good.clone());

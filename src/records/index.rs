@@ -1,6 +1,7 @@
 //! Keeping `reports/index.html` current, with a fixed number of requests however many stacks there are.
 
 use jiff::Timestamp;
+use tfrelay_core::base::ids::StackName;
 
 use crate::{
     error::Result,
@@ -15,8 +16,8 @@ pub fn cell(result: &Result<Outcome>, link: Option<String>) -> Cell {
     Cell { status: status.to_owned(), at: Timestamp::now(), started: None, link }
 }
 
-pub async fn update(job: &Job, stack: &str, edit: impl Fn(&mut Row)) -> Result<()> {
-    let edit_row = |index: &mut Index| edit(index.stacks.entry(stack.to_owned()).or_default());
+pub async fn update(job: &Job, stack: &StackName, edit: impl Fn(&mut Row)) -> Result<()> {
+    let edit_row = |index: &mut Index| edit(index.stacks.entry(stack.to_string()).or_default());
     job.store.update_with_page(layout::INDEX_ROWS, layout::INDEX_PAGE, edit_row, Index::page).await
 }
 

@@ -2,13 +2,14 @@
 
 use tfrelay_core::{
     apply::Versioned,
+    base::ids::RunId,
     run::journal::{Execution, Journal},
 };
 
 use crate::{error::Result, fan_out, job::Job, store::layout};
 
 /// With what the workers have done so far.
-pub async fn read(job: &Job, run_id: &str) -> Result<Option<Journal>> {
+pub async fn read(job: &Job, run_id: &RunId) -> Result<Option<Journal>> {
     with_batches(job, job.store.read(&layout::journal(run_id)).await?).await
 }
 

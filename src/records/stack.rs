@@ -1,7 +1,11 @@
 //! Reading the record of a stack's last apply.
 
 use jiff::Timestamp;
-use tfrelay_core::{apply::StoredStack, stack::record::StackRecord};
+use tfrelay_core::{
+    apply::StoredStack,
+    base::ids::{RunId, StackName},
+    stack::record::StackRecord,
+};
 
 use super::journal;
 use crate::{
@@ -17,7 +21,7 @@ pub struct LastApply {
 }
 
 /// While the record has no ending, the run's journal says where it stands.
-pub async fn last_apply(job: &Job, stack: &str) -> Result<Option<LastApply>> {
+pub async fn last_apply(job: &Job, stack: &StackName) -> Result<Option<LastApply>> {
     let Some(record) = job.store.read::<StackRecord>(&layout::stack(stack)).await? else { return Ok(None) };
     if record.ending.is_some() {
         return Ok(Some(LastApply { record, is_under_way: false }));
@@ -30,10 +34,10 @@ pub async fn last_apply(job: &Job, stack: &str) -> Result<Option<LastApply>> {
 }
 
 /// For the apply of `run_id`, which damage to an earlier run's documents does not stop.
-pub async fn read_to_replace(job: &Job, stack: &str, run_id: &str) -> Result<StoredStack> {
+pub async fn read_to_replace(job: &Job, stack: &StackName, run_id: &RunId) -> Result<StoredStack> {
     let (record, version) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?;
     let other_journal = match record.as_ref().and_then(StackRecord::last_changing_run) {
-        Some(last) if last.run_id != run_id => job.store.read_unless_damaged(&layout::journal(&last.run_id)).await?.0,
+        Some(last) if last.run_id != *run_id => job.store.read_unless_damaged(&layout::journal(&last.run_id)).await?.0,
         _ => None,
     };
     let other_journal = journal::with_batches(job, other_journal).await?.map(Box::new);
@@ -46,7 +50,7 @@ pub async fn names(job: &Job) -> Result<Vec<String>> {
 }
 
 /// For a stack with no record.
-pub async fn unknown(job: &Job, stack: &str) -> Error {
+pub async fn unknown(job: &Job, stack: &StackName) -> Error {
     let known = match names(job).await {
         Ok(known) => known,
         Err(error) => return error,

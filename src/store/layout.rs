@@ -1,5 +1,7 @@
 //! Every key in the store. The roles in `infra/` are drawn along these prefixes.
 
+use tfrelay_core::base::ids::{RunId, StackName};
+
 use crate::request::Command;
 
 pub const INDEX_PAGE: &str = "reports/index.html";
@@ -72,8 +74,8 @@ impl FunctionKind {
         format!("{}/workers/{request_id}.json", self.private())
     }
 
-    pub fn plan_claim(self, run_id: &str) -> String {
-        format!("{}/{run_id}.json", self.private())
+    pub fn plan_claim(self, name: &str) -> String {
+        format!("{}/{name}.json", self.private())
     }
 
     pub fn plan_progress(self, name: &str) -> String {
@@ -92,7 +94,7 @@ impl FunctionKind {
     }
 }
 
-pub fn report(run_id: &str, file: &str) -> String {
+pub fn report(run_id: &RunId, file: &str) -> String {
     format!("reports/{run_id}/{file}")
 }
 
@@ -100,36 +102,36 @@ pub fn progress(id: &str) -> String {
     format!("reports/progress/{id}.json")
 }
 
-pub fn summary(run_id: &str) -> String {
+pub fn summary(run_id: &RunId) -> String {
     report(run_id, "summary.json")
 }
 
-pub fn apply_page(run_id: &str) -> String {
+pub fn apply_page(run_id: &RunId) -> String {
     report(run_id, "apply.html")
 }
 
-pub fn history(stack: &str) -> String {
+pub fn history(stack: &StackName) -> String {
     format!("reports/stacks/{stack}/history.json")
 }
 
-pub fn history_page(stack: &str) -> String {
+pub fn history_page(stack: &StackName) -> String {
     format!("reports/stacks/{stack}/history.html")
 }
 
 /// Why the stack's last failed drift check failed.
-pub fn failed_check_page(stack: &str) -> String {
+pub fn failed_check_page(stack: &StackName) -> String {
     format!("reports/stacks/{stack}/failed-check.html")
 }
 
-pub fn bundle(run_id: &str) -> String {
+pub fn bundle(run_id: &RunId) -> String {
     format!("private/bundles/{run_id}.zip")
 }
 
-pub fn drift(stack: &str) -> String {
+pub fn drift(stack: &StackName) -> String {
     format!("private/drift/{stack}.json")
 }
 
-pub fn journal(run_id: &str) -> String {
+pub fn journal(run_id: &RunId) -> String {
     format!("private/journal/{run_id}.json")
 }
 
@@ -146,7 +148,7 @@ pub fn request_to_repeat(execution: &str) -> String {
     FunctionKind::Plan.batch_file(execution, "request.json")
 }
 
-pub fn journal_file(run_id: &str, file: &str) -> String {
+pub fn journal_file(run_id: &RunId, file: &str) -> String {
     format!("private/journal/{run_id}/{file}")
 }
 
@@ -159,7 +161,7 @@ pub fn stack_bundle(name: &str, file: &str) -> String {
     format!("{STACKS}{name}/{file}")
 }
 
-pub fn rescued_state(run_id: &str, state_id: &str) -> String {
+pub fn rescued_state(run_id: &RunId, state_id: &str) -> String {
     format!("private/rescue/{run_id}/{state_id}/errored.tfstate")
 }
 

@@ -14,6 +14,7 @@ pub use document::Editable;
 pub use folder::Folder;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
+use tfrelay_core::base::ids::RunId;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 pub use crate::aws::s3::{Body, Condition};
@@ -106,7 +107,7 @@ impl Store {
         }
     }
 
-    pub async fn report_link(&self, run_id: &str) -> String {
+    pub async fn report_link(&self, run_id: &RunId) -> String {
         self.link(&layout::report(run_id, "report.html")).await
     }
 

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
-use tfrelay_core::unit::graph::{UnitGraph, dependency_cycle};
+use tfrelay_core::{
+    base::ids::UnitName,
+    unit::graph::{UnitGraph, dependency_cycle},
+};
 
 use super::{CONFIG, JSON_CONFIG, Rendered, UsedFeatures, command, failure, from_top};
 use crate::{
@@ -43,7 +46,7 @@ async fn find(cx: &Context, dir: &str, only: &str, flags: &[&str]) -> Result<Vec
 
 /// Each unit under `dir` with those that it depends on, as paths from the top of the source. Then those of them
 /// that `run --all` would run, and those that it would exclude.
-pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>, BTreeSet<String>)> {
+pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<UnitName>, BTreeSet<UnitName>)> {
     let (dir, details) = (cx.request.dir(), ["--dependencies", "--include", "--exclude"]);
     let (all, mut found) = tokio::try_join!(find(cx, dir, "", &[]), find(cx, dir, "", &details))?;
     // Terragrunt leaves out the units of a cycle and their dependents, and still succeeds. Asked
@@ -57,11 +60,12 @@ pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>, BTre
     let from_top = |path: &str| from_top(&cx.tree, dir, path);
     let included: BTreeSet<_> =
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
+    let name_of = |path: &str| from_top(path).map(UnitName::from);
     let (mut graph, mut units, mut excluded) = (UnitGraph::default(), BTreeSet::new(), BTreeSet::new());
     let commands: &[&str] = if cx.request.destroys() { &["destroy"] } else { &["plan", "apply"] };
     for unit in found.iter().filter(|unit| unit.kind == "unit") {
-        let Some(name) = from_top(&unit.path) else { continue };
-        let dependencies: BTreeSet<_> = unit.dependencies.iter().filter_map(|path| from_top(path)).collect();
+        let Some(name) = name_of(&unit.path) else { continue };
+        let dependencies: BTreeSet<_> = unit.dependencies.iter().filter_map(|path| name_of(path)).collect();
         let is_listed = |action: &Value| ["all", "all_except_output"].iter().chain(commands).any(|name| action == name);
         if unit.exclude["if"] == true && unit.exclude["actions"].as_array().is_some_and(|all| all.iter().any(is_listed))
         {
@@ -78,13 +82,14 @@ pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<String>, BTre
     if used.shared_dependencies {
         for (name, read) in files_read(cx).await? {
             let shared = read.iter().filter(|file| !included.contains(*file));
-            let shared: Vec<_> = shared.flat_map(|file| dependencies_in_shared_file(cx, file)).collect();
+            let shared: Vec<_> =
+                shared.flat_map(|file| dependencies_in_shared_file(cx, file)).map(UnitName::from).collect();
             graph.0.entry(name).and_modify(|dependencies| dependencies.extend(shared));
         }
     }
     for file in files::under(&cx.tree.join(dir))?.iter().filter(|file| file.ends_with(JSON_CONFIG)) {
         let is_copy = file.components().any(|part| part.as_os_str() == ".terragrunt-cache");
-        let name = file.parent().and_then(|folder| from_top(&folder.to_string_lossy())).filter(|_| !is_copy);
+        let name = file.parent().and_then(|folder| name_of(&folder.to_string_lossy())).filter(|_| !is_copy);
         if let Some(name) = name.filter(|name| !is_only_included(cx, name, JSON_CONFIG, &included)) {
             graph.0.insert(name.clone(), dependencies_in_json(cx, &name)?);
             units.insert(name);
@@ -108,9 +113,10 @@ fn is_only_included(cx: &Context, folder: &str, file: &str, included: &BTreeSet<
 }
 
 /// Each unit with the files that Terragrunt says its configuration reads.
-async fn files_read(cx: &Context) -> Result<BTreeMap<String, Vec<String>>> {
+async fn files_read(cx: &Context) -> Result<BTreeMap<UnitName, Vec<String>>> {
     let from_top = |path: &String| from_top(&cx.tree, cx.request.dir(), path);
-    let of_unit = |unit: &Found| Some((from_top(&unit.path)?, unit.reading.iter().filter_map(from_top).collect()));
+    let of_unit =
+        |unit: &Found| Some((from_top(&unit.path)?.into(), unit.reading.iter().filter_map(from_top).collect()));
     Ok(find(cx, cx.request.dir(), "", &["--reading"]).await?.iter().filter_map(of_unit).collect())
 }
 
@@ -131,16 +137,16 @@ fn dependencies_in_shared_file(cx: &Context, file: &str) -> Vec<String> {
 }
 
 /// The units with `prevent_destroy`, and all that they need.
-async fn protected(cx: &Context, graph: &UnitGraph, units: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+async fn protected(cx: &Context, graph: &UnitGraph, units: &BTreeSet<UnitName>) -> Result<BTreeSet<UnitName>> {
     let mut found = Vec::new();
     for name in units {
         found.extend(Rendered::of(cx, name, &BTreeMap::new()).await?.prevents_destroy.then_some(name.as_str()));
     }
-    Ok(graph.closure(found).into_iter().map(str::to_owned).collect())
+    Ok(graph.closure(found).into_iter().map(UnitName::from).collect())
 }
 
 /// `find` does not read this file, and `run --all` does.
-fn in_excludes_file(cx: &Context, units: &BTreeSet<String>) -> Result<Vec<String>> {
+fn in_excludes_file(cx: &Context, units: &BTreeSet<UnitName>) -> Result<Vec<UnitName>> {
     let dir = cx.request.dir();
     let content = files::read_text(&cx.tree.join(dir).join(".terragrunt-excludes")).unwrap_or_default();
     let lines: Vec<_> =
@@ -151,11 +157,16 @@ fn in_excludes_file(cx: &Context, units: &BTreeSet<String>) -> Result<Vec<String
             "Move it to .terragrunt-filters, with a ! before it.",
         ));
     }
-    Ok(lines.iter().filter_map(|line| relative_path(dir, line)).filter(|name| units.contains(name)).collect())
+    Ok(lines
+        .iter()
+        .filter_map(|line| relative_path(dir, line))
+        .map(UnitName::from)
+        .filter(|name| units.contains(name))
+        .collect())
 }
 
 /// Terragrunt runs a unit that is written in JSON, but `find` does not list it.
-fn dependencies_in_json(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
+fn dependencies_in_json(cx: &Context, unit: &str) -> Result<BTreeSet<UnitName>> {
     let file = cx.tree.join(unit).join(JSON_CONFIG);
     let body = Body::parse(&file, &files::read_text(&file)?).unwrap_or_default();
     let named = body.blocks("dependency").filter(|it| it.body.flag("enabled") != Some(false));
@@ -168,11 +179,11 @@ fn dependencies_in_json(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
             "Write that unit as terragrunt.hcl.",
         ));
     }
-    Ok(paths.iter().filter_map(|path| from_top(&cx.tree, unit, path)).collect())
+    Ok(paths.iter().filter_map(|path| from_top(&cx.tree, unit, path)).map(UnitName::from).collect())
 }
 
 /// Of a unit outside `dir`. None, if the source does not have it.
-pub async fn dependencies_of(cx: &Context, unit: &str) -> Result<BTreeSet<String>> {
+pub async fn dependencies_of(cx: &Context, unit: &str) -> Result<BTreeSet<UnitName>> {
     if cx.tree.join(unit).join(JSON_CONFIG).is_file() {
         return dependencies_in_json(cx, unit);
     }
@@ -181,5 +192,5 @@ pub async fn dependencies_of(cx: &Context, unit: &str) -> Result<BTreeSet<String
     }
     let found = find(cx, unit, "", &["--dependencies"]).await?.into_iter().find(|found| found.path == ".");
     let found = found.ok_or_else(|| dependency_cycle([unit].into()))?;
-    Ok(found.dependencies.iter().filter_map(|path| from_top(&cx.tree, unit, path)).collect())
+    Ok(found.dependencies.iter().filter_map(|path| from_top(&cx.tree, unit, path)).map(UnitName::from).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tfrelay_core::base::json::parse_bounded;
+use tfrelay_core::base::{ids::UnitName, json::parse_bounded};
 
 use super::from_top;
 use crate::{
@@ -67,9 +67,9 @@ impl Mocks {
     }
 
     /// Fails if Terragrunt by hand would fill a gap in `upstream` with a mock.
-    pub fn refuse_use(&self, unit: &str, upstream: &BTreeMap<String, Outputs>) -> Result<()> {
+    pub fn refuse_use(&self, unit: &str, upstream: &BTreeMap<UnitName, Outputs>) -> Result<()> {
         for (name, dependency) in &self.0 {
-            let (Some(mocks), Some(real)) = (&dependency.mock_outputs, upstream.get(name)) else { continue };
+            let (Some(mocks), Some(real)) = (&dependency.mock_outputs, upstream.get(name.as_str())) else { continue };
             let merges = dependency.mock_outputs_merge_with_state == Some(true)
                 || dependency
                     .mock_outputs_merge_strategy_with_state

@@ -7,7 +7,10 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::Value;
-use tfrelay_core::base::warning::{Warning, WarningCode};
+use tfrelay_core::base::{
+    ids::UnitName,
+    warning::{Warning, WarningCode},
+};
 
 use super::{Mocks, Wrapper, joined, mocks::Dependency};
 use crate::{
@@ -118,7 +121,7 @@ impl ExtraArguments {
 }
 
 impl Rendered {
-    pub async fn of(cx: &Context, unit: &str, upstream: &BTreeMap<String, Outputs>) -> Result<Self> {
+    pub async fn of(cx: &Context, unit: &str, upstream: &BTreeMap<UnitName, Outputs>) -> Result<Self> {
         // To a file, since a `run_cmd` prints too.
         let file = tempfile::NamedTempFile::new_in(&cx.tmp)?;
         let args = ["render", "--json", "--write", "--out", &file.path().to_string_lossy()];

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use tfrelay_core::base::ids::UnitName;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
@@ -58,7 +59,7 @@ pub struct Wrapper<'a> {
     command: String,
     engine: Engine,
     /// What to tell Terragrunt of other units' outputs, in place of reading their state.
-    outputs: BTreeMap<String, Outputs>,
+    outputs: BTreeMap<UnitName, Outputs>,
     listener: UnixListener,
     running: AbortOnDropHandle<Result<Finished>>,
     _shim: tempfile::TempDir,
@@ -69,7 +70,7 @@ impl<'a> Wrapper<'a> {
         cx: &'a Context,
         unit: &str,
         args: &[&str],
-        outputs: &BTreeMap<String, Outputs>,
+        outputs: &BTreeMap<UnitName, Outputs>,
         may_use_mocks: bool,
     ) -> Result<Self> {
         let engine = cx.tools.engine(cx.request.engine(), &[]).await?;
@@ -127,7 +128,7 @@ impl<'a> Wrapper<'a> {
             let other = owner.strip_prefix(&self.cx.tree).ok().filter(|_| owner != self.unit && !from_hook);
             let other = other.map(|name| name.to_string_lossy().into_owned());
             let print = |stdout: String| Answer::Succeed { stdout };
-            let answer = match (command.as_str(), other.as_ref().and_then(|name| self.outputs.get(name))) {
+            let answer = match (command.as_str(), other.as_deref().and_then(|name| self.outputs.get(name))) {
                 ("-version" | "--version", _) => {
                     let product = if self.engine.kind == EngineKind::Tofu { "OpenTofu" } else { "Terraform" };
                     print(format!("{product} v{}\n", self.engine.version))

@@ -57,9 +57,9 @@ impl Action {
     fn fields(&self) -> Result<Map<String, Value>> {
         let parts = match self {
             Self::Plan(plan) => plan.fields(json!({"command": "plan"}))?,
-            Self::Preview { plan, run_id } => {
-                plan.fields(json!({"command": "preview", "run_id": run_id.clone().unwrap_or_else(new_preview_id)}))?
-            }
+            Self::Preview { plan, run_id } => plan.fields(
+                json!({"command": "preview", "run_id": run_id.clone().unwrap_or_else(|| new_preview_id().to_string())}),
+            )?,
             Self::Comment { run, run_id, pull_request, commit, stack } => {
                 let of_ci = CiJob::find().map(|job| json!({"pull_request": job.pull_request, "commit": job.commit}));
                 let number = pull_request.as_ref().map(|number| number.trim_start_matches(['#', '!']));

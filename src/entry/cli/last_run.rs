@@ -1,6 +1,7 @@
 //! The last run from the current folder, for a command that names none.
 
 use serde::{Deserialize, Serialize};
+use tfrelay_core::base::ids::RunId;
 
 use crate::{
     digest,
@@ -13,7 +14,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 struct LastRun {
-    run_id: String,
+    run_id: RunId,
     /// Of a preview.
     #[serde(skip_serializing_if = "Option::is_none")]
     commit: Option<String>,
@@ -29,25 +30,25 @@ fn on_this_machine(job: &Job) -> Result<Store> {
     Ok(Store::Folder(Folder::new(&job.settings.work_dir.join("previews"))?))
 }
 
-pub async fn remember(job: &Job, run_id: &str) -> Result<()> {
+pub async fn remember(job: &Job, run_id: &RunId) -> Result<()> {
     // Only a convenience, and a reviewer's role may not write it.
     let _ = job.store.write(&key()?, &LastRun { run_id: run_id.to_owned(), commit: None }).await;
     Ok(())
 }
 
-pub async fn remember_preview(job: &Job, run_id: &str, commit: Option<String>) -> Result<()> {
+pub async fn remember_preview(job: &Job, run_id: &RunId, commit: Option<String>) -> Result<()> {
     on_this_machine(job)?.write(&key()?, &LastRun { run_id: run_id.to_owned(), commit }).await?;
     remember(job, run_id).await
 }
 
-pub async fn find(job: &Job) -> Result<String> {
+pub async fn find(job: &Job) -> Result<RunId> {
     job.store.read::<LastRun>(&key()?).await?.map(|found| found.run_id).ok_or_else(|| {
         Code::RunNotFound
             .error("nothing has been planned from this folder", "Run `tfrelay plan` first, or give a run id.")
     })
 }
 
-pub async fn find_preview(job: &Job, comment: &Request) -> Result<String> {
+pub async fn find_preview(job: &Job, comment: &Request) -> Result<RunId> {
     let missing = |cause: String| Code::RunNotFound.error(cause, "Run `tfrelay preview` first, or give a run id.");
     let found = on_this_machine(job)?.read(&key()?).await?;
     let LastRun { run_id, commit } =

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use serde_json::json;
+use tfrelay_core::base::ids::RunId;
 
 use super::{
     args::Global,
@@ -36,7 +37,7 @@ pub async fn answer(job: &Job, global: &Global, answer: &Redacted<Answer>) -> Re
     Ok(())
 }
 
-pub async fn run(job: &Job, run_id: &str, open: bool, file: Option<&str>) -> Result<ExitCode> {
+pub async fn run(job: &Job, run_id: &RunId, open: bool, file: Option<&str>) -> Result<ExitCode> {
     let summary = job.summary(run_id).await?;
     let read = async |name: &str| {
         job.store.get(&layout::report(run_id, name)).await.map(|found| found.map(|(bytes, _)| bytes))

@@ -101,8 +101,8 @@ pub fn changes(summary: &Summary) -> String {
 pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>, flags: &str) -> String {
     let mut shown = format!("{}\n", style(&outcome.summary).bold());
     shown.extend(details.iter().map(|line| format!("  {line}\n")));
-    let own = [("Run", &outcome.run_id), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
-    let own = own.into_iter().filter(|(_, value)| *value != NONE).map(|(name, value)| (name, value.clone()));
+    let own = [("Run", outcome.run_id.as_str()), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
+    let own = own.into_iter().filter(|(_, value)| *value != NONE).map(|(name, value)| (name, value.to_owned()));
     let landing = summary.into_iter().flat_map(|summary| &summary.target).flat_map(Target::facts);
     shown.extend(landing.chain(own).map(|(name, value)| format!("  {name:<10}{value}\n")));
     if let Some(summary) = summary.filter(|_| matches!(outcome.status, Status::Planned | Status::NeedsApproval))
@@ -127,11 +127,11 @@ pub fn run(run: &Run) -> String {
     let counts =
         run.counts.map(|it| format!("{} added, {} changed, {} destroyed{others}", it.add, it.change, it.destroy));
     let facts = [
-        ("Changes", counts.as_ref()),
-        ("Commit", run.commit.as_ref()),
-        ("Run", Some(&run.run_id)),
-        ("Report", run.outcome_url.as_ref().or(run.report_url.as_ref())),
-        ("Release", run.release_command.as_ref()),
+        ("Changes", counts.as_deref()),
+        ("Commit", run.commit.as_deref()),
+        ("Run", Some(run.run_id.as_str())),
+        ("Report", run.outcome_url.as_deref().or(run.report_url.as_deref())),
+        ("Release", run.release_command.as_deref()),
     ];
     let lines: String = facts.iter().filter_map(|(name, value)| Some(format!("  {name:<10}{}\n", (*value)?))).collect();
     format!("\n{}\n{lines}", style(format!("{:.0} {}", run.finished, run.status)).bold())

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 use serde_json::{Value, json};
+use tfrelay_core::base::ids::UnitName;
 
 use super::terminal::print;
 use crate::{discover::Found, text};
 
 /// Each unit with those that depend on it, and why each does.
-type Dependents<'a> = BTreeMap<&'a String, Vec<(&'a String, &'a String)>>;
+type Dependents<'a> = BTreeMap<&'a UnitName, Vec<(&'a UnitName, &'a String)>>;
 
 pub fn show(found: &Found, as_json: bool, as_mermaid: bool) {
     let mut dependents: Dependents<'_> = found.units.iter().map(|unit| (&unit.name, Vec::new())).collect();
@@ -42,7 +43,7 @@ fn json(found: &Found) -> String {
 
 /// A unit stands below each that it depends on, and what depends on it is shown only the first time.
 fn tree(found: &Found, dependents: &Dependents<'_>) -> String {
-    let is_first = |name: &&&String| found.reasons.get(**name).is_none_or(BTreeMap::is_empty);
+    let is_first = |name: &&&UnitName| found.reasons.get(**name).is_none_or(BTreeMap::is_empty);
     let firsts = dependents.keys().filter(is_first).rev();
     let mut to_show: Vec<_> = firsts.map(|name| (*name, name.to_string(), String::new())).collect();
     let (mut shown, mut seen) = (String::new(), BTreeSet::new());

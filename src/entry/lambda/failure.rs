@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tfrelay_core::base::ids::RunId;
 
 use super::{
     Invocation, NO_JOB, Reply,
@@ -49,7 +50,7 @@ pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Reply> {
 
 struct KilledApply {
     job: Arc<Job>,
-    run_id: String,
+    run_id: RunId,
     left_behind: Option<String>,
 }
 

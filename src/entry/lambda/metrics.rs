@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use tfrelay_core::base::ids::StackName;
 
 use crate::{
     error::Result,
@@ -50,7 +51,7 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
             "CloudWatchMetrics": [{"Namespace": "tfrelay", "Dimensions": [["Command", "Stack"]], "Metrics": metrics}],
         },
         "Command": command.as_str(),
-        "Stack": job.stack.get().map_or(NONE, String::as_str),
+        "Stack": job.stack.get().map_or(NONE, StackName::as_str),
     });
     values.into_iter().for_each(|(name, _, value)| line[name] = value.into());
     println!("{line}");

@@ -6,6 +6,7 @@ use super::{FetchedBundle, Invocation, OpenedBundle, settling};
 use crate::{
     base::{
         error::{Code, Error, Result},
+        ids::{BundleDigest, RunId},
         text,
     },
     change::{Plan, guards},
@@ -30,7 +31,7 @@ pub struct ApprovedPlan {
 }
 
 /// The machine then shows that the summary is true to the bundle.
-pub fn check_summary(summary: &Summary, digest: &str, asked: &Request) -> Result<()> {
+pub fn check_summary(summary: &Summary, digest: &BundleDigest, asked: &Request) -> Result<()> {
     let run_id = &summary.outcome.run_id;
     if matches!(summary.outcome.status, Status::Clean | Status::Drifted) {
         return Err(Code::NotAppliable.error(
@@ -46,7 +47,7 @@ pub fn check_summary(summary: &Summary, digest: &str, asked: &Request) -> Result
         return Err(Code::NotAppliable
             .error(format!("run {run_id} was refused: {refusal}"), "Correct the cause, and plan again."));
     }
-    if summary.outcome.digest != digest {
+    if summary.outcome.digest != *digest {
         return Err(Code::DigestMismatch.error(
             format!("run {run_id} does not have the digest {}", text::shorten(digest, 100)),
             "Give the digest from the report that was approved. If it is that one, the store was altered: plan again.",
@@ -64,7 +65,7 @@ pub fn check_summary(summary: &Summary, digest: &str, asked: &Request) -> Result
     Ok(())
 }
 
-fn unapproved_risk(run_id: &str, why: &str) -> Error {
+fn unapproved_risk(run_id: &RunId, why: &str) -> Error {
     Code::UnapprovedChanges.error(
         format!("risky is false, but run {run_id} is risky, so nothing was applied: {why}"),
         "In a pipeline, either a policy or the stack has changed since the plan, or code that ran during the plan gave the false answer: review the commit, and release it again. Otherwise have the plan approved, and apply it with risky true.",
@@ -141,7 +142,7 @@ fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]
     }
     // What a skipped unit has is not in the bundle.
     let is_skipped = |name: &str| {
-        manifest.skipped_units().any(|unit| !is_tree || name.rsplit_once('/').is_some_and(|(of, _)| of == unit))
+        manifest.skipped_units().any(|unit| !is_tree || name.rsplit_once('/').is_some_and(|(of, _)| unit == of))
     };
     match chosen.iter().find(|name| !names.contains(name) && !is_skipped(name)) {
         Some(name) => Err(Code::InvalidRequest.error(
@@ -191,7 +192,7 @@ impl ApprovedPlan {
 
     /// The request without the replaces that have happened, in one unit or in any.
     pub fn request_for_remainder(&self, journal: &Journal, unit: Option<&str>) -> Request {
-        let logs = || journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| unit == *name));
+        let logs = || journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| *name == unit));
         let is_done =
             |address: &String| logs().flat_map(|(_, log)| log.finished()).any(|step| step.address == *address);
         let mut request = self.request.clone();

@@ -296,7 +296,7 @@ fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitS
         state_was_changed: state_was_changed(unit.log(), &replanned.base.revision, manifest),
         schemas: &replanned.schemas,
     };
-    let guard = guards::check(request, [(manifest.name.as_str(), &replanned.plan)]).err();
+    let guard = guards::check(request, [(&manifest.name, &replanned.plan)]).err();
     let refusals = guard.iter().chain(&replanned.policy_denial).map(|error| error.cause.clone());
     let all = approval.objections(&replanned.plan).into_iter().chain(refusals);
     let all: Vec<_> = all.map(|line| unit.cx.invocation.secrets.redact(line)).collect();

@@ -6,6 +6,7 @@ use super::{Caller, Invocation, workers::Returned};
 use crate::{
     base::{
         error::{Code, Error, Result},
+        ids::RunId,
         text,
     },
     run::{
@@ -55,7 +56,7 @@ impl ClaimDecision {
     }
 }
 
-pub fn not_handed_over(run_id: &str) -> Error {
+pub fn not_handed_over(run_id: &RunId) -> Error {
     Code::NotAppliable.error(
         format!("run {run_id} was not handed to this CodeBuild build"),
         r#"Apply it through the apply function, with "runner": "codebuild"."#,

@@ -89,7 +89,7 @@ impl JournalLease {
     }
 
     pub fn edit_unit(&mut self, name: &str) -> &mut UnitLog {
-        self.edit().units.entry(name.to_owned()).or_default()
+        self.edit().units.entry(name.into()).or_default()
     }
 
     /// Has every edit so far written at once.

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 
 use super::lease::StartPermit;
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        ids::{BundleDigest, StackName},
+    },
     change::Plan,
     redact::{Redacted, Secrets},
     report::{answer::Answer, index::Cell},
@@ -63,7 +66,7 @@ pub struct Invocation {
     pub request: Request,
     /// The plan's result and stack, from its summary.
     pub planned: Outcome,
-    pub stack: Option<String>,
+    pub stack: Option<StackName>,
     pub plan_lifetime: jiff::SignedDuration,
     pub has_codebuild_project: bool,
     pub parallel_units: usize,
@@ -239,7 +242,7 @@ pub enum OutputsFrom {
 }
 
 pub struct FetchedBundle {
-    pub digest: String,
+    pub digest: BundleDigest,
     pub manifest: Result<Manifest>,
 }
 

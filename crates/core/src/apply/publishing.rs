@@ -4,7 +4,10 @@
 
 use super::{Caller, Effect, EndedApply, Input, StoredStack, ending, machine::Context};
 use crate::{
-    base::error::{Code, Error, Result},
+    base::{
+        error::{Code, Error, Result},
+        ids::{RunId, StackName},
+    },
     report::answer::Answer,
     run::journal::Journal,
     stack::record::StackRecord,
@@ -74,8 +77,7 @@ impl Publishing {
         })?;
         match record.zip(version) {
             Some((record, _)) if record.run_id != *run_id && may_be_rollback => {
-                self.answer =
-                    Err(superseded(run_id, cx.invocation.stack.as_deref().unwrap_or_default(), &record.run_id));
+                self.answer = Err(superseded(run_id, &cx.invocation.stack.clone().unwrap_or_default(), &record.run_id));
             }
             Some((record, version)) if record.run_id == *run_id && record.ending.is_none() => {
                 let ended = record.clone().completed_from(&self.journal);
@@ -90,7 +92,7 @@ impl Publishing {
     }
 }
 
-fn superseded(run_id: &str, stack: &str, later: &str) -> Error {
+fn superseded(run_id: &RunId, stack: &StackName, later: &str) -> Error {
     Code::Superseded.error(
         format!(
             "run {run_id} has been applied already, and {stack} has applied run {later} since. A plan applies once, so nothing was rolled back"

@@ -6,6 +6,7 @@ use super::partial::{NAMED, PartialApply};
 use crate::{
     base::{
         error::{Code, Result},
+        ids::UnitName,
         text,
     },
     redact::MASK,
@@ -50,7 +51,7 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
         _ if journal.execution.is_some() => in_progress("With the workers"),
         _ => in_progress(&format!("Waiting to go on since {:.0}", journal.updated)),
     };
-    let unit = |(name, log): (&String, &UnitLog)| {
+    let unit = |(name, log): (&UnitName, &UnitLog)| {
         format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
     };
     let warnings = journal.units.values().flat_map(|log| &log.warnings).map(|warning| String::clone(warning));
@@ -65,7 +66,7 @@ fn is_step_of(step: &Step, entry: &Entry) -> bool {
 pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
     let masked: Vec<_> =
         summary.changes.iter().map(|entry| &entry.address).filter(|address| address.contains(MASK)).collect();
-    let describe = |(name, log): (&String, &UnitLog)| {
+    let describe = |(name, log): (&UnitName, &UnitLog)| {
         let mut log = log.clone();
         for step in &mut log.steps {
             if let Some(published) = masked.iter().find(|pattern| text::matches(pattern, MASK, &step.address)) {
@@ -75,7 +76,7 @@ pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
         let unrecorded = summary
             .changes
             .iter()
-            .filter(|entry| entry.unit == *name && log.steps.iter().all(|step| !is_step_of(step, entry)));
+            .filter(|entry| name.as_str() == entry.unit && log.steps.iter().all(|step| !is_step_of(step, entry)));
         let lock = log
             .lock_id
             .as_ref()

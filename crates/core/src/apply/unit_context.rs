@@ -5,6 +5,7 @@ use super::{
     stack_claim::StackClaim,
 };
 use crate::{
+    base::ids::UnitName,
     change::Plan,
     run::journal::{UnitLog, UnitState},
     unit::Unit,
@@ -68,7 +69,7 @@ impl<'a> UnitContext<'a, '_> {
 
     pub fn upstream(&self) -> Vec<OutputsFrom> {
         let journal = self.lease.journal();
-        let source = |other: &String| match journal.units.get(other) {
+        let source = |other: &UnitName| match journal.units.get(other) {
             Some(log) if log.state == UnitState::Applied => OutputsFrom::ThisApply,
             _ if journal.batch.as_ref().is_some_and(|batch| batch.applied.contains(other)) => OutputsFrom::ThisApply,
             _ if self.manifest().is_deferred() => OutputsFrom::State,

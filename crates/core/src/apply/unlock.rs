@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    base::error::{Code, Error, Result},
+    base::{
+        error::{Code, Error, Result},
+        ids::RunId,
+    },
     run::journal::{Journal, UnitLog},
     terraform::lock::LockInfo,
 };
@@ -16,7 +19,7 @@ const OLDEST_LIVE_STRANGER: Duration = Duration::from_secs(12 * 3600);
 const LOCKED_WITHIN: Duration = Duration::from_secs(60);
 
 /// Whether the run's bundle may be opened to look for the lock.
-pub fn check_run(run_id: &str, journal: &Journal, now: Timestamp) -> Result<()> {
+pub fn check_run(run_id: &RunId, journal: &Journal, now: Timestamp) -> Result<()> {
     if journal.no_changes {
         return Err(had_no_changes(run_id));
     }
@@ -40,14 +43,14 @@ pub fn check_lock(lock: &LockInfo, journal: &Journal, unit: &str, free_disk: &st
     }
 }
 
-pub fn had_no_changes(run_id: &str) -> Error {
+pub fn had_no_changes(run_id: &RunId) -> Error {
     Code::UnlockRefused.error(
         format!("run {run_id} had no changes, so it took no lock and its code may not be approved"),
         "Name a run that applied changes, or use `terraform force-unlock`.",
     )
 }
 
-pub fn may_be_suspended(run_id: &str) -> Error {
+pub fn may_be_suspended(run_id: &RunId) -> Error {
     Code::UnlockRefused.error(
         format!("the process that applies run {run_id} may only be suspended, and would then go on without its lock"),
         "End that process, and run unlock on its machine. After a CodeBuild build, repeat the apply. If the machine is gone, use `terraform force-unlock`.",

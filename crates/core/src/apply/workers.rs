@@ -12,7 +12,10 @@ use super::{
     machine::Context,
 };
 use crate::{
-    base::error::{Code, Error},
+    base::{
+        error::{Code, Error},
+        ids::{BundleDigest, UnitName},
+    },
     request::Request,
     run::journal::{Batch, Execution, Journal, Phase, UnitState},
     unit::fan_out::{self, ExecutionStatus},
@@ -24,7 +27,7 @@ pub struct Returned {
     /// Why units that could go on have not.
     pub errors: Vec<Error>,
     /// The units of the batches that gave those errors.
-    pub given_up: BTreeSet<String>,
+    pub given_up: BTreeSet<UnitName>,
     /// No unit may start until somebody repeats the apply.
     pub is_halted: bool,
 }
@@ -48,7 +51,7 @@ pub fn not_given_to_workers(execution: &str) -> Error {
 pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, cx: &Context<'_>) -> Vec<Journal> {
     let all = &approved.manifest.units;
     let needed: BTreeSet<_> = all.iter().flat_map(|unit| unit.terragrunt_dependencies()).collect();
-    let is_applied = |name: &&String| run.units.get(*name).is_some_and(|log| log.state == UnitState::Applied);
+    let is_applied = |name: &&UnitName| run.units.get(*name).is_some_and(|log| log.state == UnitState::Applied);
     // These speak of the whole run, and have been checked against it.
     let (risky, has_changes, output_variables, runner) = Default::default();
     let request = Request { risky, has_changes, output_variables, runner, ..cx.invocation.request.clone() };
@@ -61,7 +64,7 @@ pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, 
             units: units().map(|unit| (unit.name.clone(), run.units[&unit.name].clone())).collect(),
             batch: Some(Batch {
                 request: request.clone(),
-                digest: String::new(),
+                digest: BundleDigest::default(),
                 applied: units().flat_map(|unit| unit.terragrunt_dependencies()).filter(is_applied).cloned().collect(),
                 outputs_needed_of: units()
                     .map(|unit| &unit.name)

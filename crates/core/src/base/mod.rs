@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod error;
+pub mod ids;
 pub mod json;
 pub mod text;
 pub mod warning;

@@ -6,6 +6,7 @@ use super::{Plan, ResourceChange};
 use crate::{
     base::{
         error::{Code, Result},
+        ids::UnitName,
         text,
     },
     request::{Request, items},
@@ -22,10 +23,10 @@ pub fn covers(pattern: &str, address: &str) -> bool {
 }
 
 /// Checks the plans of a run's units together. Each comes with its unit's name.
-pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a str, &'a Plan)>) -> Result<()> {
+pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a UnitName, &'a Plan)>) -> Result<()> {
     let changes = plans.into_iter().flat_map(|(unit, plan)| plan.changes.iter().map(move |change| (unit, change)));
     let (destroyed, others): (Vec<_>, Vec<_>) = changes.partition(|(_, change)| change.action.destroys());
-    let name = |(unit, change): &(&str, &ResourceChange)| {
+    let name = |(unit, change): &(&UnitName, &ResourceChange)| {
         if *unit == request.dir() { change.address.clone() } else { format!("{} in {unit}", change.address) }
     };
     let guards = |address: &String| items(&request.protect).iter().any(|pattern| covers(pattern, address));
@@ -36,7 +37,7 @@ pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a str, &'
     if !protected.is_empty() {
         violations.push(format!("protect forbids deleting or replacing {}", text::list(protected, 25)));
     }
-    let escapes = |(_, change): &&(&str, &ResourceChange)| is_protected(change) && !guards(&change.address);
+    let escapes = |(_, change): &&(&UnitName, &ResourceChange)| is_protected(change) && !guards(&change.address);
     let moved: Vec<_> = others.iter().filter(escapes).map(name).collect();
     if !moved.is_empty() {
         let addresses = text::list(moved, 25);
@@ -89,7 +90,7 @@ mod tests {
             ("a.left", "forget", json!({})),
         ]);
         let verdict = |guards: &str| {
-            check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [(".", &plan)])
+            check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [(&".".into(), &plan)])
         };
         assert!(verdict(r#""protect":"a.old""#).unwrap_err().cause.contains("a.new"));
         assert!(verdict(r#""max_destroy":0"#).unwrap_err().cause.contains("destroys 1: a.new"));
@@ -100,7 +101,10 @@ mod tests {
     fn a_move_may_not_leave_its_guard_behind() {
         let plan = plan(&[("a.new", "no-op", json!({"moved": "a.old"}))]);
         let verdict = |protect: &str| {
-            check(&Request::parse(&format!(r#"{{"command":"plan","protect":{protect}}}"#)).unwrap(), [(".", &plan)])
+            check(
+                &Request::parse(&format!(r#"{{"command":"plan","protect":{protect}}}"#)).unwrap(),
+                [(&".".into(), &plan)],
+            )
         };
         assert!(verdict(r#""a.old""#).unwrap_err().cause.contains("no longer cover what moves to a.new"));
         assert_eq!(

@@ -11,7 +11,7 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    base::{digest, text},
+    base::{digest, ids::StackName, text},
     run::outcome::Status,
     terraform::action::Action,
 };
@@ -25,8 +25,11 @@ pub struct Label(String);
 impl Label {
     /// What the caller gives wins, since a summary could name another stack.
     pub fn new(given: Option<String>, summary: Option<&Summary>) -> Self {
-        let own =
-            || summary.and_then(|it| it.preview.as_ref().map_or(it.stack.clone(), |preview| preview.label.clone()));
+        let own = || {
+            summary.and_then(|it| {
+                it.preview.as_ref().map_or(it.stack.as_ref().map(StackName::to_string), |preview| preview.label.clone())
+            })
+        };
         let name = given.or_else(own).filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "root".into());
         Self(text::shorten(&text::printable(&name).replace(['\n', '\t'], " "), 200))
     }

@@ -107,11 +107,11 @@ pub fn of_units(plans: &[UnitPlan<'_>], left_out: Option<&[LeftOutUnit]>, redact
         node.deferred = unit.deferred.is_some();
         node.changes_outputs = left_out.is_some() && unit.plan.changes_outputs();
         unit.plan.changes.iter().for_each(|change| *node.actions.entry(change.action).or_default() += 1);
-        graph.edges.extend(unit.depends_on.iter().map(|other| (unit.name.to_owned(), other.clone())));
+        graph.edges.extend(unit.depends_on.iter().map(|other| (unit.name.to_owned(), other.to_string())));
     }
     for unit in left_out.into_iter().flatten().filter(|unit| unit.why == LeftOut::Unchanged) {
-        graph.nodes.entry(unit.name.clone()).or_default().is_skipped = true;
-        graph.edges.extend(unit.depends_on.iter().map(|other| (unit.name.clone(), other.clone())));
+        graph.nodes.entry(unit.name.to_string()).or_default().is_skipped = true;
+        graph.edges.extend(unit.depends_on.iter().map(|other| (unit.name.to_string(), other.to_string())));
     }
     let mut caption = "Units apply from left to right, and a destroy from right to left.".to_owned();
     if left_out.is_some() && graph.nodes.len() > FEW_UNITS {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{
         error::{Error, Result},
+        ids::{RunId, StackName},
         text::{self, quoted},
     },
     change::{Counts, StateCounts},
@@ -31,7 +32,7 @@ pub struct History {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Run {
-    pub run_id: String,
+    pub run_id: RunId,
     /// `applied`, `needs_approval` or a failure's code.
     pub status: String,
     pub finished: Timestamp,
@@ -48,7 +49,7 @@ pub struct Run {
 #[derive(Template)]
 #[template(path = "history.html")]
 struct Page<'a> {
-    stack: &'a str,
+    stack: &'a StackName,
     history: &'a History,
     index_link: &'a str,
 }
@@ -90,7 +91,7 @@ impl History {
         self.damaged_copy.as_ref().map(|copy| format!("The earlier history was damaged, and is kept at {copy}."))
     }
 
-    pub fn page(&self, stack: &str, index_link: &str) -> Result<String> {
+    pub fn page(&self, stack: &StackName, index_link: &str) -> Result<String> {
         Page { stack, history: self, index_link }.render().map_err(Error::internal)
     }
 }
@@ -107,7 +108,7 @@ pub fn pipeline_release_command(pipeline: &str, revision: &str) -> String {
 }
 
 /// `None` if the folder had changes that were never committed.
-pub fn local_release_command(commit: &str, stack: &str, dir: Option<&str>, flags: &str) -> Option<String> {
+pub fn local_release_command(commit: &str, stack: &StackName, dir: Option<&str>, flags: &str) -> Option<String> {
     let dir = dir.filter(|dir| *dir != ".").map(|dir| format!(" --dir {}", quoted(dir))).unwrap_or_default();
     is_commit_id(commit).then(|| format!("git switch --detach {commit} && tfrelay plan{dir} --stack {stack}{flags}"))
 }
@@ -121,19 +122,19 @@ mod tests {
         let mut history = History::default();
         for second in (0..502).chain([501]).map(|at| if at == 7 { 900 } else { at }) {
             let finished = Timestamp::from_second(second).unwrap();
-            history.add(Run { run_id: second.to_string(), finished, ..Run::default() });
+            history.add(Run { run_id: second.to_string().into(), finished, ..Run::default() });
         }
         let ids: Vec<_> = history.runs.iter().map(|run| run.run_id.as_str()).collect();
         assert_eq!((&ids[..3], ids[499]), (&["900", "501", "500"][..], "2"));
         history.add(Run { run_id: "501".into(), counts: Some(Counts::default()), ..history.runs[1].clone() });
         assert!(history.runs[1].counts.is_some());
-        assert!(history.page("s", "").unwrap().contains("No longer listed: 2 older runs."));
+        assert!(history.page(&"s".into(), "").unwrap().contains("No longer listed: 2 older runs."));
     }
 
     #[test]
     fn a_revision_stays_one_word_of_its_command() {
         assert!(pipeline_release_command("p", &"a".repeat(40)).contains("revisionType=COMMIT_ID,revisionValue=aaa"));
         assert!(pipeline_release_command("p", "v; rm").ends_with("S3_OBJECT_VERSION_ID,revisionValue='v; rm'"));
-        assert_eq!(local_release_command(&format!("{}-dirty", "a".repeat(40)), "s", None, ""), None);
+        assert_eq!(local_release_command(&format!("{}-dirty", "a".repeat(40)), &"s".into(), None, ""), None);
     }
 }

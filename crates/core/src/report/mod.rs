@@ -35,6 +35,7 @@ use verdict::Verdict;
 use crate::{
     base::{
         error::Error,
+        ids::{RunId, StackName, UnitName},
         warning::{Warning, WarningCode},
     },
     change::{
@@ -59,8 +60,8 @@ pub enum Purpose {
 /// The facts about a run, before redaction.
 pub struct Heading<'a> {
     pub purpose: Purpose,
-    pub run_id: &'a str,
-    pub stack: Option<&'a str>,
+    pub run_id: &'a RunId,
+    pub stack: Option<&'a StackName>,
     pub dir: &'a str,
     pub revision: Option<&'a str>,
     pub target: Option<Target>,
@@ -76,7 +77,7 @@ pub struct Heading<'a> {
 
 pub struct UnitPlan<'a> {
     pub name: &'a str,
-    pub depends_on: &'a [String],
+    pub depends_on: &'a [UnitName],
     /// The rule under which the unit is planned again, if it is deferred.
     pub deferred: Option<&'a str>,
     /// Why it is planned, if not every unit is.
@@ -122,7 +123,7 @@ impl Report {
         let clean = |text: &str| redactor.text(text).printable().shortened(2000);
         let time = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
         let facts = [
-            ("Stack", heading.stack.map(str::to_owned)),
+            ("Stack", heading.stack.map(StackName::to_string)),
             ("Folder", Some(heading.dir.to_owned())),
             ("Revision", heading.revision.map(str::to_owned)),
             ("Engine", heading.engine.map(str::to_owned)),
@@ -168,7 +169,13 @@ impl Report {
         };
         Self {
             purpose: heading.purpose,
-            title: clean(heading.stack.or(Some(heading.dir).filter(|dir| *dir != ".")).unwrap_or("the root module")),
+            title: clean(
+                heading
+                    .stack
+                    .map(StackName::as_str)
+                    .or(Some(heading.dir).filter(|dir| *dir != "."))
+                    .unwrap_or("the root module"),
+            ),
             facts,
             target,
             refusal: heading.refusal.map(|error| clean(&error.cause)),

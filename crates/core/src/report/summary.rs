@@ -13,7 +13,7 @@ use super::{
     units::UnitStatus,
 };
 use crate::{
-    base::error::Error,
+    base::{error::Error, ids::StackName},
     redact::{Clean, MASK},
     run::outcome::{Outcome, Status},
     terraform::{action::Action, address::config_address},
@@ -26,7 +26,7 @@ const MOST_DIFF_BYTES: usize = 1_000_000;
 pub struct Summary {
     #[serde(flatten)]
     pub outcome: Outcome,
-    pub stack: Option<String>,
+    pub stack: Option<StackName>,
     /// Release 0.1.0 did not record it.
     pub target: Option<Target>,
     /// Why the plan may not be applied.
@@ -113,7 +113,7 @@ impl Summary {
     }
 
     /// `base` gives the run's id, its digest and the report's link.
-    pub fn of(report: &Report, base: Outcome, stack: Option<&str>) -> Self {
+    pub fn of(report: &Report, base: Outcome, stack: Option<&StackName>) -> Self {
         let status = match (report.purpose, report.has_changes) {
             (Purpose::Drift, true) => Status::Drifted,
             (Purpose::Drift, false) => Status::Clean,
@@ -138,7 +138,7 @@ impl Summary {
                 summary: line::render(report),
                 ..base
             },
-            stack: stack.map(str::to_owned),
+            stack: stack.cloned(),
             target: report.target.clone(),
             refusal: report.refusal.as_ref().map(Clean::to_string),
             changes: changes

@@ -1,18 +1,23 @@
+use std::sync::LazyLock;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{summary::Summary, *};
 use crate::{
+    base::ids::{RunId, UnitName},
     change::{testing::plan_json, warnings},
     redact::Secrets,
     run::outcome::{Outcome, Status},
 };
 
+static RUN_ID: LazyLock<RunId> = LazyLock::new(|| "r".into());
+
 fn heading() -> Heading<'static> {
     Heading {
         purpose: Purpose::Approval,
-        run_id: "r",
+        run_id: &RUN_ID,
         stack: None,
         dir: ".",
         revision: None,
@@ -156,7 +161,7 @@ fn a_large_tree_opens_on_the_units_that_change() {
     use crate::unit::LeftOut;
     let (changing, quiet, graph) =
         (crate::change::testing::plan(&[("a.b", "create", json!({}))]), Plan::default(), Dependencies::default());
-    let names: Vec<_> = (0..200).map(|at| format!("u{at}")).collect();
+    let names: Vec<_> = (0..200).map(|at| UnitName::from(format!("u{at}"))).collect();
     let unit = |at: usize| UnitPlan {
         name: &names[at],
         depends_on: &names[at + 100..=at + 100],
@@ -167,7 +172,7 @@ fn a_large_tree_opens_on_the_units_that_change() {
         access: &[],
         risks: &[],
     };
-    let skipped = |name: &String| LeftOutUnit { name: name.clone(), why: LeftOut::Unchanged, depends_on: Vec::new() };
+    let skipped = |name: &UnitName| LeftOutUnit { name: name.clone(), why: LeftOut::Unchanged, depends_on: Vec::new() };
     let left_out: Vec<_> = names[50..].iter().map(skipped).collect();
     let heading = Heading { left_out: Some(&left_out), is_tree: true, ..heading() };
     let report = Report::new(&heading, &Vec::from_iter((0..50).map(unit)), &[], &Secrets::default().redactor());

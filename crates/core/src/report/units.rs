@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitPlan;
 use crate::{
+    base::ids::UnitName,
     redact::{Clean, Redactor},
     unit::{LeftOut, LeftOutUnit},
 };
@@ -39,11 +40,11 @@ impl UnitStatus {
 }
 
 pub(super) fn rows(plans: &[UnitPlan<'_>], left_out: &[LeftOutUnit], redactor: &Redactor) -> Vec<UnitRow> {
-    let row = |name: &str, status, reason: &str, depends_on: &[String]| UnitRow {
+    let row = |name: &str, status, reason: &str, depends_on: &[UnitName]| UnitRow {
         name: Clean::published(name),
         status,
         reason: redactor.text(reason).printable().shortened(500),
-        depends_on: depends_on.to_vec(),
+        depends_on: depends_on.iter().map(UnitName::to_string).collect(),
     };
     let planned = plans.iter().map(|unit| {
         let status = match (unit.deferred, unit.plan.has_changes()) {

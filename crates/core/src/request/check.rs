@@ -65,18 +65,14 @@ impl Request {
         for file in self.var_files.iter_mut().chain(&mut self.backend_config_files).flatten() {
             *file = file.replace('\\', "/");
         }
-        for (field, name) in [
-            ("stack", &mut self.stack),
-            ("workspace", &mut self.workspace),
-            ("run_id", &mut self.run_id),
-            ("lock_id", &mut self.lock_id),
-            ("progress_id", &mut self.progress_id),
-        ] {
-            name.iter_mut().try_for_each(|name| check_name(field, name))?;
-        }
+        check_name("stack", &mut self.stack)?;
+        check_name("workspace", &mut self.workspace)?;
+        check_name("run_id", &mut self.run_id)?;
+        check_name("lock_id", &mut self.lock_id)?;
+        check_name("progress_id", &mut self.progress_id)?;
         self.normalise_globs()?;
         if let Some(digest) = &mut self.digest {
-            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase();
+            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase().into();
         }
         if let Some(source) = &self.source {
             s3_location(source)?;
@@ -213,8 +209,10 @@ pub fn s3_location(url: &str) -> Result<(&str, &str)> {
 }
 
 /// These names become parts of keys and paths.
-fn check_name(field: &str, name: &mut String) -> Result<()> {
-    *name = name.trim().to_owned();
+fn check_name<T: AsRef<str> + From<String>>(field: &str, given: &mut Option<T>) -> Result<()> {
+    let Some(given) = given else { return Ok(()) };
+    *given = given.as_ref().trim().to_owned().into();
+    let name = given.as_ref();
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     if name.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && name.len() <= 90 && name.chars().all(allowed)
     {

@@ -16,6 +16,8 @@ use serde_json::Value;
 pub use stack_file::StackFile;
 pub use unit_settings::{UnitSettings, UnitTables};
 
+use crate::base::ids::{BundleDigest, RunId, StackName};
+
 /// Declares the fields that a request and `tfrelay.toml` share, followed by a type's own. Serde's
 /// `flatten` would lose the path in errors, and the check for repeated keys.
 macro_rules! with_shared_fields {
@@ -105,7 +107,7 @@ with_shared_fields! {
         /// The commit that the source holds, for the report. A pipeline gives its own. Comment: the commit that gets the status.
         pub commit: Option<String>,
         /// A name for history and drift. It also picks `[stacks.NAME]` of `tfrelay.toml`.
-        pub stack: Option<String>,
+        pub stack: Option<StackName>,
         /// A role that Terraform assumes.
         pub role_arn: Option<String>,
         /// Globs of units' names, each with the role that those units assume in place of `role_arn`.
@@ -120,12 +122,12 @@ with_shared_fields! {
         /// Plan: when the pipeline asks for approval, so that chat hears only of those that wait.
         pub approval: Option<Approval>,
         /// Which plan. Preview: the id to give it, which starts with `preview-`.
-        pub run_id: Option<String>,
+        pub run_id: Option<RunId>,
         /// The pull request's number. On GitLab, the merge request's IID.
         #[serde(deserialize_with = "lenient::number")]
         pub pull_request: Option<usize>,
         /// The SHA-256 of that plan's bundle.
-        pub digest: Option<String>,
+        pub digest: Option<BundleDigest>,
         /// Apply: what the pipeline believed when it decided on approval. If false, a plan with changes fails.
         #[serde(deserialize_with = "lenient::flag")]
         pub has_changes: Option<bool>,
@@ -170,7 +172,7 @@ impl Request {
         let backend = backend.map(|settings| crate::base::digest::short(serde_json::json!(settings).to_string()));
         let parts = dir.into_iter().chain(self.workspace.as_deref()).chain(backend_files).chain(backend.as_deref());
         let parts: Vec<_> = parts.collect();
-        self.stack.clone().or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
+        self.stack.as_ref().map(StackName::to_string).or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
     }
 
     pub fn destroys(&self) -> bool {

@@ -11,7 +11,11 @@ use serde_json::{Map, Value};
 
 use super::outcome::{Outcome, Status};
 use crate::{
-    base::{error::Error, text},
+    base::{
+        error::Error,
+        ids::{BundleDigest, RunId, UnitName},
+        text,
+    },
     change::within::Done,
     redact::{MASK, Redacted, Secrets},
     request::Request,
@@ -33,7 +37,7 @@ const BETWEEN_INVOCATIONS: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Journal {
-    pub run_id: String,
+    pub run_id: RunId,
     pub phase: Phase,
     pub updated: Timestamp,
     /// The id of the owner that wrote this version.
@@ -43,7 +47,7 @@ pub struct Journal {
     pub pauses: u32,
     /// How many owners never gave it back.
     pub deaths: u32,
-    pub units: BTreeMap<String, UnitLog>,
+    pub units: BTreeMap<UnitName, UnitLog>,
     /// Even if it has only one unit. Release 0.1.0 did not record it.
     #[serde(default)]
     pub is_of_tree: bool,
@@ -113,11 +117,11 @@ pub struct Execution {
 pub struct Batch {
     pub request: Request,
     /// Of the parts of the approved bundle that it is given.
-    pub digest: String,
+    pub digest: BundleDigest,
     /// Of its units' dependencies.
-    pub applied: BTreeSet<String>,
+    pub applied: BTreeSet<UnitName>,
     /// Its units whose outputs Terragrunt hands to others.
-    pub outputs_needed_of: BTreeSet<String>,
+    pub outputs_needed_of: BTreeSet<UnitName>,
 }
 
 /// Whole in itself: no unit's record depends on another's, or on who owns the run.

@@ -12,7 +12,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{error::Result, warning::Warning},
+    base::{
+        error::Result,
+        ids::{RunId, UnitName},
+        warning::Warning,
+    },
     redact::Masked,
     request::{Request, UnitTables},
     unit::{LeftOut, LeftOutUnit, Tool, Unit, graph::UnitGraph, identity::AwsIdentity},
@@ -27,7 +31,7 @@ pub fn unit_folder(unit: &str) -> String {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
-    pub run_id: String,
+    pub run_id: RunId,
     pub from_pipeline: bool,
     /// The release that says it has made this plan. Those before 0.2.0 did not record it.
     pub made_by: Option<String>,
@@ -52,10 +56,10 @@ pub struct Manifest {
     #[serde(default)]
     pub left_out: Vec<LeftOutUnit>,
     /// The run that the stack had last applied when this was planned.
-    pub compared_with: Option<String>,
+    pub compared_with: Option<RunId>,
     /// The run that had last applied each skipped unit, when this was planned.
     #[serde(default)]
-    pub skipped_after: BTreeMap<String, String>,
+    pub skipped_after: BTreeMap<UnitName, RunId>,
     /// Each guard, and the source's policies, in words. Releases before 0.2.0 did not record them.
     pub guards: Option<BTreeSet<String>>,
     /// Those about no one unit.
@@ -101,10 +105,13 @@ impl Manifest {
 
     /// By unit.
     pub fn states(&self) -> BTreeMap<String, String> {
-        self.units.iter().filter_map(|unit| Some((unit.name.clone(), unit.notes.as_ref()?.state.clone()))).collect()
+        self.units
+            .iter()
+            .filter_map(|unit| Some((unit.name.to_string(), unit.notes.as_ref()?.state.to_string())))
+            .collect()
     }
 
-    pub fn skipped_units(&self) -> impl Iterator<Item = &String> {
+    pub fn skipped_units(&self) -> impl Iterator<Item = &UnitName> {
         self.left_out.iter().filter(|unit| unit.why == LeftOut::Unchanged).map(|unit| &unit.name)
     }
 
@@ -113,8 +120,8 @@ impl Manifest {
         self.request.units.is_some() || self.units.len() + self.skipped_units().count() > 1
     }
 
-    pub fn unit_names(&self) -> impl Iterator<Item = &str> {
-        self.units.iter().map(|unit| unit.name.as_str())
+    pub fn unit_names(&self) -> impl Iterator<Item = &UnitName> {
+        self.units.iter().map(|unit| &unit.name)
     }
 
     /// What each unit's apply waits for. A destroy goes the other way round.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    base::ids::{BundleDigest, RunId},
     change::StateCounts,
     redact::{Redact, Redactor},
     request::Approval,
@@ -36,8 +37,8 @@ pub enum Status {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
-    pub run_id: String,
-    pub digest: String,
+    pub run_id: RunId,
+    pub digest: BundleDigest,
     pub has_changes: bool,
     pub has_destroys: bool,
     /// Release 0.1.0 did not judge it, so what that release stored counts as risky.
@@ -76,7 +77,7 @@ impl Outcome {
     }
 
     /// Of a run that has no summary yet. A continuation goes on under its id.
-    pub fn in_progress(run_id: &str, summary: &str) -> Self {
+    pub fn in_progress(run_id: &RunId, summary: &str) -> Self {
         Self { run_id: run_id.to_owned(), ..Self::bare(Status::InProgress, summary) }
     }
 

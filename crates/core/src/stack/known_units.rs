@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{digest, text},
+    base::{
+        digest,
+        ids::{RunId, StateId, UnitName},
+        text,
+    },
     run::{
         journal::{Journal, UnitState},
         manifest::Manifest,
@@ -22,7 +26,7 @@ const UNKEYED_DIGEST: usize = 16;
 
 /// By name.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct KnownUnits(pub BTreeMap<String, KnownUnit>);
+pub struct KnownUnits(pub BTreeMap<UnitName, KnownUnit>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,20 +37,20 @@ pub struct KnownUnit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_bundle_file: Option<String>,
     /// The last run that has planned it and begun to apply. Releases before 0.2.0 did not record it.
-    pub run_id: Option<String>,
+    pub run_id: Option<RunId>,
     /// Why it is planned every time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
     pub is_in_tree: bool,
     pub progress: Progress,
     pub inputs: Option<Inputs>,
-    pub state: Option<String>,
+    pub state: Option<StateId>,
     /// Of that state, as the stack has left it.
     pub serial: Option<StateSerial>,
     pub account: Option<String>,
     pub region: Option<String>,
     /// The states whose outputs it uses.
-    pub reads: BTreeMap<String, UsedOutputs>,
+    pub reads: BTreeMap<StateId, UsedOutputs>,
     pub outputs: PublicOutputs,
     pub output_digests: OutputDigests,
     /// Of the secrets that its state may hold.
@@ -126,13 +130,13 @@ impl KnownUnits {
     }
 
     /// For [`Manifest::skipped_after`].
-    pub fn last_runs(&self, skipped: &BTreeSet<String>) -> BTreeMap<String, String> {
+    pub fn last_runs(&self, skipped: &BTreeSet<UnitName>) -> BTreeMap<UnitName, RunId> {
         skipped.iter().filter_map(|name| Some((name.clone(), self.0.get(name)?.run_id.clone()?))).collect()
     }
 
     /// The units that `manifest` skips, and that another run has applied or destroyed since it was planned.
-    pub fn applied_since<'a>(&self, manifest: &'a Manifest) -> Vec<&'a String> {
-        let last_run = |name: &String| self.0.get(name)?.run_id.as_ref();
+    pub fn applied_since<'a>(&self, manifest: &'a Manifest) -> Vec<&'a UnitName> {
+        let last_run = |name: &UnitName| self.0.get(name)?.run_id.as_ref();
         manifest.skipped_units().filter(|name| last_run(name) != manifest.skipped_after.get(*name)).collect()
     }
 
@@ -156,11 +160,11 @@ impl KnownUnits {
             }
         }
         let is_whole = !manifest.request.is_partial();
-        let names: BTreeSet<_> = manifest.unit_names().chain(manifest.skipped_units().map(String::as_str)).collect();
+        let names: BTreeSet<_> = manifest.unit_names().chain(manifest.skipped_units()).map(UnitName::as_str).collect();
         for unit in &manifest.units {
             let mut reads = BTreeMap::new();
             let own = unit.notes.iter().flat_map(|notes| notes.remote_states.values()).map(|it| (&it.state, &it.used));
-            let state_of = |other: &String| self.0.get(other)?.state.as_ref();
+            let state_of = |other: &UnitName| self.0.get(other)?.state.as_ref();
             let stated =
                 unit.depends_on.iter().filter_map(|other| Some((state_of(other)?, unit.outputs_used_of(other))));
             own.chain(stated)
@@ -219,7 +223,7 @@ impl KnownUnits {
             .iter_mut()
             .filter(|(name, known)| known.progress == Progress::Applied && !journal.units.contains_key(*name))
         {
-            let is_reached = |(state, used): (&String, &UsedOutputs)| {
+            let is_reached = |(state, used): (&StateId, &UsedOutputs)| {
                 changed_outputs.get(state).is_some_and(|names| names.iter().any(|name| used.includes(name)))
             };
             if known.reads.iter().any(is_reached) {
@@ -229,7 +233,7 @@ impl KnownUnits {
     }
 
     /// Those of units that a run has skipped.
-    pub fn add_outputs<'a>(&self, to: &mut PublicOutputs, units: impl IntoIterator<Item = &'a String>, is_tree: bool) {
+    pub fn add_outputs<'a>(&self, to: &mut PublicOutputs, units: impl IntoIterator<Item = &'a str>, is_tree: bool) {
         for (name, known) in units.into_iter().filter_map(|name| self.0.get_key_value(name)) {
             to.add(is_tree.then_some(name), known.outputs.clone());
         }

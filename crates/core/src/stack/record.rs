@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::known_units::{KnownUnit, KnownUnits, Progress};
 use crate::{
-    base::text,
+    base::{
+        ids::{RunId, UnitName},
+        text,
+    },
     request::items,
     run::{journal::Journal, manifest::Manifest},
     unit::outputs::PublicOutputs,
@@ -15,7 +18,7 @@ use crate::{
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StackRecord {
-    pub run_id: String,
+    pub run_id: RunId,
     /// Later than that of the record before, whatever the clocks say.
     pub started: Timestamp,
     /// A copy from the journal, which expires. `None` until the apply has ended and the copy is made.
@@ -29,9 +32,9 @@ pub struct StackRecord {
     /// That plan was applied.
     pub destroyed: bool,
     /// Those that the run has planned.
-    pub units: Vec<String>,
+    pub units: Vec<UnitName>,
     #[serde(default)]
-    skipped_units: Vec<String>,
+    skipped_units: Vec<UnitName>,
     #[serde(default)]
     pub is_tree: bool,
     /// The request has `units`, so it may cover only some of the stack.
@@ -48,14 +51,14 @@ pub struct StackRecord {
     /// With `no_changes`, the last run that did start Terraform.
     changed_by: Option<AppliedBundle>,
     /// The last run before this one that was applied whole, and when it began.
-    pub last_good: Option<(String, Timestamp)>,
+    pub last_good: Option<(RunId, Timestamp)>,
     /// As the manifest has them. Releases before 0.2.0 did not record them.
     pub guards: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AppliedBundle {
-    pub run_id: String,
+    pub run_id: RunId,
     pub bundle_file: String,
 }
 
@@ -82,7 +85,7 @@ impl StackRecord {
             only_refreshed: manifest.request.only_refreshes(),
             destroys: manifest.request.destroys() && !targeted,
             destroyed: false,
-            units: manifest.unit_names().map(str::to_owned).collect(),
+            units: manifest.unit_names().cloned().collect(),
             skipped_units: manifest.skipped_units().cloned().collect(),
             is_tree: manifest.is_tree(),
             has_picked_units: manifest.request.units.is_some(),
@@ -114,7 +117,7 @@ impl StackRecord {
     pub fn outputs(&self) -> Option<PublicOutputs> {
         let known = self.known_units.as_ref().filter(|_| self.ending.as_deref() == Some("applied"))?;
         let mut all = PublicOutputs::default();
-        known.add_outputs(&mut all, self.units.iter().chain(&self.skipped_units), self.is_tree);
+        known.add_outputs(&mut all, self.units.iter().chain(&self.skipped_units).map(UnitName::as_str), self.is_tree);
         Some(all)
     }
 
@@ -129,7 +132,7 @@ impl StackRecord {
 
     /// What to say if `manifest` shares no state with this record.
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
-        let (stack, known) = (manifest.request.stack.as_deref()?, self.known_units().0);
+        let (stack, known) = (manifest.request.stack.as_ref()?, self.known_units().0);
         let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.state.as_ref()).collect();
         let states: BTreeSet<_> = known.values().filter_map(|unit| unit.state.as_ref()).collect();
         let (is_same, which) = if states.is_empty() || planned.is_empty() {

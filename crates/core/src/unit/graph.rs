@@ -7,12 +7,13 @@ use petgraph::{algo::tarjan_scc, graph::DiGraph};
 use super::Unit;
 use crate::base::{
     error::{Code, Error, Result},
+    ids::UnitName,
     text,
 };
 
 /// Each unit with those that must finish before it. Nothing waits for a name that is not a key.
 #[derive(Debug, Clone, Default)]
-pub struct UnitGraph(pub BTreeMap<String, BTreeSet<String>>);
+pub struct UnitGraph(pub BTreeMap<UnitName, BTreeSet<UnitName>>);
 
 impl UnitGraph {
     pub fn of<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Self {
@@ -25,15 +26,15 @@ impl UnitGraph {
         let (mut found, mut to_visit) = (BTreeSet::new(), Vec::from_iter(names));
         while let Some(name) = to_visit.pop() {
             to_visit
-                .extend(self.0.get(name).filter(|_| !found.contains(name)).into_iter().flatten().map(String::as_str));
+                .extend(self.0.get(name).filter(|_| !found.contains(name)).into_iter().flatten().map(UnitName::as_str));
             found.insert(name);
         }
         found
     }
 
     /// Dependencies first. A cycle is refused by name.
-    pub fn sorted(&self) -> Result<Vec<&String>> {
-        let mut graph = DiGraph::<&String, ()>::new();
+    pub fn sorted(&self) -> Result<Vec<&UnitName>> {
+        let mut graph = DiGraph::<&UnitName, ()>::new();
         let nodes: BTreeMap<_, _> = self.0.keys().map(|name| (name, graph.add_node(name))).collect();
         for (name, others) in &self.0 {
             for other in others.iter().filter_map(|other| nodes.get(other)) {
@@ -62,9 +63,9 @@ impl UnitGraph {
     }
 
     /// The units of a run that `name` depends on only through units that the run leaves out.
-    pub fn reached_through_others(&self, name: &str, is_in_run: impl Fn(&str) -> bool) -> Vec<String> {
+    pub fn reached_through_others(&self, name: &str, is_in_run: impl Fn(&str) -> bool) -> Vec<UnitName> {
         let direct = &self.0[name];
-        let mut seen: BTreeSet<&String> = direct.iter().collect();
+        let mut seen: BTreeSet<&UnitName> = direct.iter().collect();
         let mut left_out: Vec<_> = direct.iter().filter(|other| !is_in_run(other)).collect();
         while let Some(through) = left_out.pop() {
             let beyond = self.0.get(through).into_iter().flatten();
@@ -90,7 +91,7 @@ mod tests {
     #[test]
     fn a_cycle_names_its_members_only() {
         let edges = [("a", "b"), ("b", "a"), ("c", "a")];
-        let graph = UnitGraph(edges.map(|(name, other)| (name.to_owned(), [other.to_owned()].into())).into());
+        let graph = UnitGraph(edges.map(|(name, other)| (name.into(), [other.into()].into())).into());
         assert!(graph.sorted().unwrap_err().cause.ends_with(": a, b"));
     }
 
@@ -103,12 +104,12 @@ mod tests {
         fn leaving_units_out_keeps_the_order_of_the_others(
             edges in prop::collection::vec((0..8u8, 0..8u8), 0..14), left_out in prop::collection::btree_set("[0-7]", 0..5),
         ) {
-            let mut whole = UnitGraph((0..8).map(|unit: u8| (unit.to_string(), BTreeSet::new())).collect());
+            let mut whole = UnitGraph((0..8).map(|unit: u8| (UnitName::from(unit.to_string()), BTreeSet::new())).collect());
             for (a, b) in edges.into_iter().filter(|(a, b)| a != b) {
-                whole.0.entry(a.min(b).to_string()).or_default().insert(a.max(b).to_string());
+                whole.0.entry(UnitName::from(a.min(b).to_string())).or_default().insert(UnitName::from(a.max(b).to_string()));
             }
             let is_in_run = |name: &str| !left_out.contains(name);
-            let before = |name: &String| whole.0[name].iter().cloned().chain(whole.reached_through_others(name, is_in_run)).collect();
+            let before = |name: &UnitName| whole.0[name].iter().cloned().chain(whole.reached_through_others(name, is_in_run)).collect();
             let run = UnitGraph(whole.0.keys().filter(|name| is_in_run(name)).map(|name| (name.clone(), before(name))).collect());
             let (order, reversed) = (run.sorted().unwrap(), run.reversed());
             for (at, a) in order.iter().enumerate() {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{
         error::{Error, Result},
+        ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
     request::{Request, UnitSettings},
@@ -27,7 +28,7 @@ pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Unit {
     /// The path from the top of the source.
-    pub name: String,
+    pub name: UnitName,
     #[serde(default)]
     pub tool: Tool,
     /// The request's `units` picked it.
@@ -37,15 +38,15 @@ pub struct Unit {
     #[serde(default)]
     pub settings: UnitSettings,
     /// Units of this run, and any outside it whose outputs are read.
-    pub depends_on: Vec<String>,
+    pub depends_on: Vec<UnitName>,
     /// Of each of those. It uses all of one that is not here.
     #[serde(default)]
-    pub used_outputs: BTreeMap<String, UsedOutputs>,
+    pub used_outputs: BTreeMap<UnitName, UsedOutputs>,
     /// Units of this run that it depends on only through units outside the run.
     #[serde(default)]
-    pub after: Vec<String>,
+    pub after: Vec<UnitName>,
     /// Where its state is. `None` if the backend's settings do not tell it from another.
-    pub state: Option<String>,
+    pub state: Option<StateId>,
     /// `None` if they were not needed, or if some are not known.
     pub inputs: Option<Inputs>,
     /// Why it is planned, if not every unit is.
@@ -93,9 +94,9 @@ pub struct LastApplied {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LeftOutUnit {
-    pub name: String,
+    pub name: UnitName,
     pub why: LeftOut,
-    pub depends_on: Vec<String>,
+    pub depends_on: Vec<UnitName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +109,7 @@ pub enum LeftOut {
     /// Only in a preview, which cannot read the source that last had it.
     ToDestroy,
     /// That unit has its state now.
-    MovedTo(String),
+    MovedTo(UnitName),
 }
 
 /// What planning a unit has shown, beyond the plan itself.
@@ -116,7 +117,7 @@ pub enum LeftOut {
 #[serde(default)]
 pub struct PlanNotes {
     /// Where its state is, in a backend's own words.
-    pub state: String,
+    pub state: StateId,
     pub is_in_new_workspace: bool,
     pub uses_aws: bool,
     pub warnings: Vec<Warning>,
@@ -146,7 +147,7 @@ pub struct PlanNotes {
 /// What a `terraform_remote_state` has read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StateRead {
-    pub state: String,
+    pub state: StateId,
     pub used: UsedOutputs,
     /// Apply reads it again, and refuses the plan if a used output has changed.
     pub is_checked: bool,
@@ -231,8 +232,8 @@ impl Unit {
     }
 
     /// Terragrunt may hand on any output, so what is used counts only for a plain root.
-    pub fn add_dependency(&mut self, other: &str, used: &UsedOutputs) {
-        if let Err(at) = self.depends_on.binary_search_by(|known| known.as_str().cmp(other)) {
+    pub fn add_dependency(&mut self, other: &UnitName, used: &UsedOutputs) {
+        if let Err(at) = self.depends_on.binary_search_by(|known| known.cmp(other)) {
             self.depends_on.insert(at, other.to_owned());
             self.used_outputs.extend((self.tool == Tool::Engine).then(|| (other.to_owned(), UsedOutputs::NONE)));
         }
@@ -240,7 +241,7 @@ impl Unit {
     }
 
     /// Those whose outputs tfrelay hands to it. A plain root reads the states by itself.
-    pub fn terragrunt_dependencies(&self) -> &[String] {
+    pub fn terragrunt_dependencies(&self) -> &[UnitName] {
         if self.tool == Tool::Terragrunt { &self.depends_on } else { &[] }
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     base::{
+        ids::UnitName,
         json::{MOST_DEPTH, depth, parse_bounded},
         text,
     },
@@ -53,9 +54,9 @@ pub struct PublicOutputs {
 
 impl PublicOutputs {
     /// With no `unit`, they are those of a lone root.
-    pub fn add(&mut self, unit: Option<&String>, of_unit: Self) {
+    pub fn add(&mut self, unit: Option<&UnitName>, of_unit: Self) {
         let Some(unit) = unit else { return *self = of_unit };
-        self.values.insert(unit.clone(), of_unit.values.into());
+        self.values.insert(unit.to_string(), of_unit.values.into());
         self.left_out.extend(of_unit.left_out.iter().map(|name| format!("{unit}/{name}")));
     }
 

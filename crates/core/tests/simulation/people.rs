@@ -2,7 +2,10 @@
 
 use tfrelay_core::{
     apply::{settling, unlock},
-    base::error::{Code, Error, Result},
+    base::{
+        error::{Code, Error, Result},
+        ids::RunId,
+    },
     report::answer::Answer,
     terraform::lock::LockInfo,
 };
@@ -45,7 +48,7 @@ impl Simulation {
         self.runs.push(Run::plan(
             run,
             &mut self.world,
-            self.has_stack.then(|| self.store.stack("")),
+            self.has_stack.then(|| self.store.stack(&RunId::default())),
             self.now,
             &mut self.random,
         ));

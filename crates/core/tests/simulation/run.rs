@@ -3,7 +3,10 @@
 use fastrand::Rng;
 use tfrelay_core::{
     apply::{Caller, StoredStack},
-    base::error::Result,
+    base::{
+        error::Result,
+        ids::{RunId, StackName},
+    },
     change::Counts,
     report::{answer::Answer, summary::Summary},
     request::Request,
@@ -93,11 +96,11 @@ impl Run {
                 PlanKind::Saved(BaseState { revision, types: Vec::new() })
             };
             units.push(Unit {
-                name: format!("u{unit}"),
+                name: format!("u{unit}").into(),
                 tool: if is_plain { Tool::Engine } else { Tool::Terragrunt },
                 is_picked: is_plain && count > 1,
-                depends_on: upstream.iter().map(|other| format!("u{other}")).collect(),
-                state: Some(format!("state {unit}")),
+                depends_on: upstream.iter().map(|other| format!("u{other}").into()).collect(),
+                state: Some(format!("state {unit}").into()),
                 inputs: Some([("run".into(), number.to_string())].into()),
                 plan_kind,
                 ..Unit::default()
@@ -117,7 +120,7 @@ impl Run {
         let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units()).unwrap_or_default();
         let skipped_after = known.last_runs(&left_out.iter().map(|unit| unit.name.clone()).collect());
         let (has_stack, compared_with) = (record.is_some(), record.and_then(|stored| Some(stored.record?.run_id)));
-        let (run_id, stack) = (format!("run{number}"), has_stack.then(|| "prod".to_owned()));
+        let (run_id, stack) = (RunId::from(format!("run{number}")), has_stack.then(|| StackName::from("prod")));
         let Counts { add, change, destroy } = Counts::of(approved.iter().flatten().map(|change| change.action));
         let outcome =
             Outcome { run_id: run_id.clone(), add, change, destroy, ..Outcome::bare(Status::Planned, "Planned.") };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tfrelay_core::{
     apply::{StoredStack, Versioned},
+    base::ids::RunId,
     report::index::Row,
     run::journal::{Execution, Journal},
     stack::record::StackRecord,
@@ -40,7 +41,7 @@ impl Store {
     }
 
     /// With what workers have done.
-    pub fn whole_journal(&self, run_id: &str) -> Option<Journal> {
+    pub fn whole_journal(&self, run_id: &RunId) -> Option<Journal> {
         let (journal, _) = self.journal(run_id)?;
         let batches: Vec<_> =
             journal.execution.iter().flat_map(|execution| self.batches(execution)).flatten().collect();
@@ -56,8 +57,8 @@ impl Store {
         Some(written)
     }
 
-    pub fn stack(&self, run_id: &str) -> StoredStack {
-        let other = self.record.as_ref().and_then(StackRecord::last_changing_run).filter(|last| last.run_id != run_id);
+    pub fn stack(&self, run_id: &RunId) -> StoredStack {
+        let other = self.record.as_ref().and_then(StackRecord::last_changing_run).filter(|last| last.run_id != *run_id);
         let other_journal = other.and_then(|last| self.whole_journal(&last.run_id)).map(Box::new);
         StoredStack { record: self.record.clone(), version: self.record_version.clone(), other_journal }
     }

@@ -33,7 +33,7 @@ impl Simulation {
     pub fn journal_key(&self, process: usize) -> String {
         match &self.processes[process].worker {
             Some(worker) => batch_key(&worker.execution, worker.number),
-            None => self.runs[self.processes[process].run].manifest.run_id.clone(),
+            None => self.runs[self.processes[process].run].manifest.run_id.to_string(),
         }
     }
 

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_s3::config::Credentials;
 use serde::{Deserialize, Serialize};
-use tfrelay_core::stored;
+use tfrelay_core::{
+    base::ids::{BundleDigest, RunId},
+    stored,
+};
 
 use super::PipelineJob;
 use crate::{
@@ -30,8 +33,8 @@ const RENEW_AFTER: Duration = Duration::from_secs(300);
 /// Names a plan, in plan's output artifact and in a continuation token.
 #[derive(Serialize, Deserialize)]
 pub struct PlanReference {
-    pub run_id: String,
-    pub digest: String,
+    pub run_id: RunId,
+    pub digest: BundleDigest,
 }
 
 impl PlanReference {

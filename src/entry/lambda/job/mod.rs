@@ -11,6 +11,7 @@ use std::{
 use artifacts::{PlanReference, artifact_not_written};
 use serde::Deserialize;
 use serde_json::Value;
+use tfrelay_core::base::ids::RunId;
 
 use super::{Invocation, Reply};
 use crate::{
@@ -190,6 +191,6 @@ impl PipelineJob<'_> {
 }
 
 /// A job's id is a UUID. Anything else is hashed, since the run's id becomes part of keys.
-fn run_id_of(job_id: &str) -> String {
-    uuid::Uuid::parse_str(job_id).map_or_else(|_| crate::digest::short(job_id), |id| id.to_string())
+fn run_id_of(job_id: &str) -> RunId {
+    uuid::Uuid::parse_str(job_id).map_or_else(|_| crate::digest::short(job_id), |id| id.to_string()).into()
 }

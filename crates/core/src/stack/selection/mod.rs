@@ -6,6 +6,7 @@ use super::known_units::{KnownUnit, KnownUnits, Progress};
 use crate::{
     base::{
         error::{Code, Result},
+        ids::{RunId, StateId, UnitName},
         text,
         warning::{Warning, WarningCode},
     },
@@ -21,18 +22,18 @@ use crate::{
 #[derive(Default)]
 pub struct Missing {
     pub left_out: Vec<LeftOutUnit>,
-    pub to_destroy: Vec<String>,
+    pub to_destroy: Vec<UnitName>,
     pub warnings: Vec<Warning>,
 }
 
 /// The units that the last drift check of each found drifted, with the run that had last applied them.
-pub type DriftedUnits = BTreeMap<String, Option<String>>;
+pub type DriftedUnits = BTreeMap<UnitName, Option<RunId>>;
 
 /// Gives each unit that must be planned its reason. The others are planned only if an output reaches them.
 pub fn give_reasons(units: &mut [Unit], known: &KnownUnits, drifted: &DriftedUnits) {
     let in_run: BTreeSet<_> = units.iter().map(|unit| unit.name.clone()).collect();
     // Only of these does the stack learn when their outputs change.
-    let is_followed = |name: &String, unit: &KnownUnit| {
+    let is_followed = |name: &UnitName, unit: &KnownUnit| {
         in_run.contains(name) || [Progress::Applied, Progress::Outdated].contains(&unit.progress)
     };
     let followed = known.0.iter().filter(|(name, unit)| is_followed(name, unit));
@@ -42,8 +43,8 @@ pub fn give_reasons(units: &mut [Unit], known: &KnownUnits, drifted: &DriftedUni
         let applied = known.0.get(&unit.name);
         unit.reason = KnownUnit::difference(applied, unit);
         let Some(applied) = applied.filter(|_| unit.reason.is_none()) else { continue };
-        let is_foreign = |state: &&String| writers.get(*state).is_none_or(|writer| **writer == unit.name);
-        let is_outside = |name: &&String| !in_run.contains(*name) && writers.values().all(|writer| writer != name);
+        let is_foreign = |state: &&StateId| writers.get(*state).is_none_or(|writer| **writer == unit.name);
+        let is_outside = |name: &&UnitName| !in_run.contains(*name) && writers.values().all(|writer| writer != name);
         unit.reason = if drifted.get(&unit.name) == Some(&applied.run_id) {
             Some("the last check found it drifted".into())
         } else if let Some(state) = applied.reads.keys().find(is_foreign) {
@@ -81,7 +82,7 @@ pub fn missing(request: &Request, known: &KnownUnits, units: &[Unit], is_in_sour
     {
         let is_named_in = |globs: &Option<Vec<String>>| globs::selects(items(globs), name);
         let why = match unit.state.as_ref().and_then(|state| owners.get(state)) {
-            Some(owner) => LeftOut::MovedTo(owner.to_string()),
+            Some(owner) => LeftOut::MovedTo((*owner).clone()),
             None if is_named_in(&request.dismiss_removed) => LeftOut::Dismissed,
             None if is_in_source(name) => {
                 outside.push(name);
@@ -136,7 +137,7 @@ pub fn order_destroys(units: &mut [Unit], known: &KnownUnits, is_reversed: bool)
     }
     let owners: BTreeMap<_, _> = known.0.iter().filter_map(|(name, unit)| Some((unit.state.as_ref()?, name))).collect();
     let read_by =
-        |unit: &KnownUnit| unit.reads.keys().filter_map(|state| Some(owners.get(state)?.to_string())).collect();
+        |unit: &KnownUnit| unit.reads.keys().filter_map(|state| Some((*owners.get(state)?).clone())).collect();
     let applied = UnitGraph(known.0.iter().map(|(name, unit)| (name.clone(), read_by(unit))).collect());
     let readers = applied.reversed();
     // Each pair is a unit and one that waits for it.
@@ -146,14 +147,14 @@ pub fn order_destroys(units: &mut [Unit], known: &KnownUnits, is_reversed: bool)
     for (first, second) in before.chain(after) {
         let (waiting, awaited) = if is_reversed { (first, second) } else { (second, first) };
         if !UnitGraph::of(&*units).closure([awaited]).contains(waiting) {
-            units.iter_mut().filter(|unit| unit.name == waiting).for_each(|unit| unit.after.push(awaited.to_owned()));
+            units.iter_mut().filter(|unit| unit.name == waiting).for_each(|unit| unit.after.push(awaited.into()));
         }
     }
     Ok(())
 }
 
 /// Takes the skipped units out, and keeps the order of the others.
-pub fn without_skipped(units: Vec<Unit>, skipped: &BTreeSet<String>) -> (Vec<Unit>, Vec<LeftOutUnit>) {
+pub fn without_skipped(units: Vec<Unit>, skipped: &BTreeSet<UnitName>) -> (Vec<Unit>, Vec<LeftOutUnit>) {
     let whole = UnitGraph::of(&units);
     let (left_out, mut planned): (Vec<_>, Vec<_>) = units.into_iter().partition(|unit| skipped.contains(&unit.name));
     for unit in &mut planned {
@@ -181,24 +182,24 @@ mod tests {
         ) {
             let of = |edges: &[(u8, u8)], unit: u8| -> BTreeSet<u8> { edges.iter().filter(|(a, b)| *a == unit && a > b).map(|(_, b)| *b).collect() };
             let known = |unit: u8| KnownUnit {
-                state: Some(unit.to_string()),
-                reads: of(&old, unit).iter().map(|it| (it.to_string(), UsedOutputs::All)).collect(),
+                state: Some(unit.to_string().into()),
+                reads: of(&old, unit).iter().map(|it| (it.to_string().into(), UsedOutputs::All)).collect(),
                 ..KnownUnit::default()
             };
-            let known = KnownUnits((0..7).map(|unit| (unit.to_string(), known(unit))).collect());
+            let known = KnownUnits((0..7).map(|unit| (unit.to_string().into(), known(unit))).collect());
             let unit = |unit: u8| Unit {
-                name: unit.to_string(),
-                depends_on: of(&new, unit).difference(&removed).filter(|_| !removed.contains(&unit)).map(u8::to_string).collect(),
+                name: unit.to_string().into(),
+                depends_on: of(&new, unit).difference(&removed).filter(|_| !removed.contains(&unit)).map(|unit| UnitName::from(unit.to_string())).collect(),
                 last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), request: Request::default(), is_checked: false }.into()),
                 ..Unit::default()
             };
             let mut units: Vec<_> = (0..7).map(unit).collect();
             order_destroys(&mut units, &known, false).unwrap();
-            let skipped = skipped.into_iter().filter(|name| !removed.contains(&name.parse().unwrap())).collect();
+            let skipped = skipped.into_iter().filter(|name| !removed.contains(&name.parse().unwrap())).map(UnitName::from).collect();
             let order = UnitGraph::of(&without_skipped(units, &skipped).0);
             prop_assert!(order.sorted().is_ok());
             for gone in &removed {
-                for read in of(&old, *gone).iter().map(u8::to_string).filter(|name| !skipped.contains(name)) {
+                for read in of(&old, *gone).iter().map(|unit| UnitName::from(unit.to_string())).filter(|name| !skipped.contains(name)) {
                     prop_assert!(order.closure([read.as_str()]).contains(gone.to_string().as_str()));
                 }
             }

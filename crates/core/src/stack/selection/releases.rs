@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
+    base::ids::UnitName,
     run::{
         journal::{Journal, UnitLog, UnitState},
         manifest::Manifest,
@@ -82,13 +83,14 @@ fn digests(state: Option<u32>) -> OutputDigests {
 }
 
 fn unit_of(at: usize, code: &Code) -> Unit {
-    let read =
-        |at: &usize| (at.to_string(), StateRead { state: at.to_string(), used: UsedOutputs::All, is_checked: true });
+    let read = |at: &usize| {
+        (at.to_string(), StateRead { state: at.to_string().into(), used: UsedOutputs::All, is_checked: true })
+    };
     let doubts = code.has_data_source.then(|| "it has a data source".to_owned());
     Unit {
-        name: at.to_string(),
+        name: name_of(at),
         is_picked: true,
-        state: Some(at.to_string()),
+        state: Some(at.to_string().into()),
         inputs: Some([("code".to_owned(), format!("{code:?}"))].into()),
         notes: Some(PlanNotes {
             remote_states: code.reads.iter().map(read).collect(),
@@ -108,7 +110,7 @@ impl Model {
         let commit = self.commits.last().unwrap().clone();
         let is_picked = |at: &usize| *at < UNITS && picked >> at & 1 == 1;
         let with_order = |at: usize| Unit {
-            depends_on: commit[at].reads.iter().filter(|it| is_picked(it)).map(usize::to_string).collect(),
+            depends_on: commit[at].reads.iter().filter(|it| is_picked(it)).map(|at| name_of(*at)).collect(),
             ..unit_of(at, &commit[at])
         };
         let mut units: Vec<_> = (0..UNITS).filter(is_picked).map(with_order).collect();
@@ -117,7 +119,7 @@ impl Model {
 
         let (mut planned, mut skipped) = (self.states.clone(), BTreeSet::new());
         for unit in &units {
-            let is_reached = |other: &String| {
+            let is_reached = |other: &UnitName| {
                 let [now, then] =
                     [&self.states, &planned].map(|states| digests(states[other.parse::<usize>().unwrap()]));
                 let changing = differing_keys(&now, &then).into_iter().cloned().collect();
@@ -158,7 +160,7 @@ impl Model {
             } else if at == fails_in && has_written {
                 self.states[at] = Some(value_of(&plan.commit[at], &self.states) + 1);
             }
-            journal.units.insert(at.to_string(), log);
+            journal.units.insert(name_of(at), log);
         }
         self.record = Some(record.completed_from(&journal));
         !positions.contains(&fails_in)
@@ -189,9 +191,9 @@ impl Model {
                 self.waiting.clear();
             }
             Event::Drift(at) => {
-                let Some(known) = self.known().0.remove(&at.to_string()) else { return };
+                let Some(known) = self.known().0.remove(&name_of(at)) else { return };
                 self.states[at] = self.states[at].map(|value| value + 3);
-                self.drifted.insert(at.to_string(), known.run_id);
+                self.drifted.insert(name_of(at), known.run_id);
                 self.waiting.clear();
             }
         }
@@ -211,6 +213,10 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         1 => prop_oneof![Just(Event::OtherStackChanges), (0..UNITS).prop_map(Event::Drift)],
     ];
     prop::collection::vec(event, 0..60)
+}
+
+fn name_of(at: usize) -> UnitName {
+    at.to_string().into()
 }
 
 proptest! {
