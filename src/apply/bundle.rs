@@ -57,7 +57,7 @@ impl<'a> Driver<'a> {
         let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
         let (comparison, identity) = tokio::join!(
             OptionFuture::from(compare_reports.then(|| planned.compare_pages(self.job, self.summary))),
-            OptionFuture::from(planned.manifest.planned_identity().map(|_| checkout.aws_identity())),
+            OptionFuture::from(planned.manifest.identity.as_ref().map(|_| checkout.aws_identity())),
         );
         let identity = identity.transpose()?.unwrap_or_default();
         let comparison = comparison.transpose()?;

@@ -308,5 +308,8 @@ pub async fn unpack_off_thread(zip: &Path, into: &Path, origin: Origin) -> Resul
 
 pub fn manifest_of(bundle: &Path) -> Result<Manifest> {
     let bytes = read_entry(bundle, manifest::NAME)?;
-    Manifest::decode(&bytes.ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?)
+    stored::decode(
+        manifest::NAME,
+        &bytes.ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?,
+    )
 }

@@ -59,6 +59,6 @@ async fn with_outputs_of_skipped(job: &Job, summary: &Summary, answer: Answer) -
     let note = "The apply has succeeded. Repeat it to get the outputs.";
     let record: Option<StackRecord> =
         job.store.read(&layout::stack(stack)).await.map_err(|error| error.noting(note.to_owned()))?;
-    record.iter().for_each(|record| record.known_units().add_outputs(&mut outputs, skipped(), record.is_tree));
+    record.iter().for_each(|record| record.known_units.add_outputs(&mut outputs, skipped(), record.is_tree));
     Ok(answer.with_outputs(Some(outputs)))
 }

@@ -89,7 +89,7 @@ async fn check_stack(
     }
     let mut finding =
         plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
-    let known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+    let known = record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
     for (name, run_id) in finding.iter_mut().flat_map(|finding| &mut finding.seen.drifted_units) {
         *run_id = known.0.get(name).and_then(|unit| unit.run_id.clone());
     }

@@ -54,7 +54,7 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &Request) -> Resul
             .error(format!("there is no {}", job.store.location(&key)), "Check the run id, or name the stack."));
     }
     let manifest = manifest_of(&bundle)?;
-    if LockedDir::is_taken(&manifest.path) && journal.units.values().any(|log| journal.owner_of(log).is_some()) {
+    if LockedDir::is_taken(&manifest.path) && journal.units.values().any(|log| log.owner.is_some()) {
         return Err(unlock::may_be_suspended(&run_id));
     }
     let planned = manifest.request.clone().with_roles_of(request);

@@ -1,7 +1,7 @@
 //! Whether the roles, the secrets, the topic, the state machine, the forge and CodePipeline are in reach.
 
 use futures_util::future::join_all;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Check;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What the runner module was told. It is in the store, since a function's environment holds only 4 KB.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Deployment {
     plan_role_arns: Vec<String>,
     apply_role_arns: Vec<String>,

@@ -38,7 +38,7 @@ pub async fn open(
     checkout.forget_plans()?;
 
     // The last run may have covered only some of the units, or have ended before it began others.
-    let known = record.known_units().0;
+    let known = &record.known_units.0;
     let present = known.iter().filter(|(_, unit)| ![Removed, Destroying].contains(&unit.progress));
     let is_asked = |name: &str| {
         let request = &checkout.cx.request;

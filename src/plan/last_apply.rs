@@ -10,6 +10,7 @@ use tfrelay_core::{
     },
     run::manifest::{self, Manifest},
     stack::{known_units::KnownUnits, record::StackRecord, selection},
+    stored,
     unit::{LastApplied, LeftOut, LeftOutUnit, SECRET_INPUT, Unit, identity::AwsIdentity},
 };
 
@@ -78,7 +79,7 @@ impl LastApply {
         };
         let (stored, drifted, ()) = tokio::try_join!(stored, drifted, inputs)?;
         let record = stored.current();
-        let mut known = record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+        let mut known = record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
         for inputs in known.0.values_mut().flat_map(|unit| &mut unit.inputs).filter(|_| aws.is_none()) {
             inputs.retain(|name, _| !name.starts_with(SECRET_INPUT));
         }
@@ -199,7 +200,7 @@ async fn open_bundle(context: &JobContext<'_>, checkout: &Checkout, file: &str, 
         unpack_off_thread(&zip, &place, Origin::Bundle).await?;
         ["units", "removed"].iter().for_each(|unused| drop(fs_err::remove_dir_all(place.join(unused))));
     }
-    Manifest::decode(&fs_err::read(place.join(manifest::NAME))?)
+    stored::decode(manifest::NAME, &fs_err::read(place.join(manifest::NAME))?)
 }
 
 /// In another account Terraform would find none of the resources, and forget them.

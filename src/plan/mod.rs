@@ -195,7 +195,7 @@ pub async fn plan_checkout(
         run_id: identity.run_id.to_owned(),
         from_pipeline: identity.from_pipeline,
         made_by: Some(RELEASE.into()),
-        started: planning.started.or(Some(created)),
+        started: planning.started.unwrap_or(created),
         created,
         expires: created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
         revision: identity.revision,

@@ -26,7 +26,7 @@ pub async fn of(
     if manifest.request.protect.is_none() && manifest.request.max_destroy.is_none() {
         return Ok(Vec::new());
     }
-    let known = record.map(StackRecord::known_units).unwrap_or_default();
+    let known = record.map(|record| record.known_units.clone()).unwrap_or_default();
     let mut plans = Vec::new();
     for name in manifest.left_out.iter().filter(|unit| unit.why == LeftOut::ToDestroy).map(|unit| &unit.name) {
         let location = known.0.get(name).and_then(|unit| unit.state.as_deref()).unwrap_or_default();

@@ -1,39 +1,38 @@
 //! Reading and writing the store's JSON documents.
 
-use serde::{Serialize, de::DeserializeOwned};
-use tfrelay_core::stored::{decode, decode_unless_damaged, encode};
+use tfrelay_core::stored::{Document, decode, decode_unless_damaged, encode};
 
 use super::{Body, Condition, Store};
 use crate::error::Result;
 
 /// A document that many runs edit, and that can start anew.
-pub trait Editable: Serialize + DeserializeOwned + Default {
+pub trait Editable: Document + Default {
     /// `copy` is where the damaged one is kept.
     fn after_damage(copy: String) -> Self;
 }
 
 impl Store {
-    pub async fn read_versioned<T: DeserializeOwned>(&self, key: &str) -> Result<Option<(T, String)>> {
+    pub async fn read_versioned<T: Document>(&self, key: &str) -> Result<Option<(T, String)>> {
         let Some((bytes, version)) = self.get(key).await? else { return Ok(None) };
         Ok(Some((decode(&self.location(key), &bytes)?, version)))
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub async fn read<T: Document>(&self, key: &str) -> Result<Option<T>> {
         Ok(self.read_versioned(key).await?.map(|(document, _)| document))
     }
 
     /// For a document that can be made anew. A version with no document means that it is damaged.
-    pub async fn read_unless_damaged<T: DeserializeOwned>(&self, key: &str) -> Result<(Option<T>, Option<String>)> {
+    pub async fn read_unless_damaged<T: Document>(&self, key: &str) -> Result<(Option<T>, Option<String>)> {
         let Some((bytes, version)) = self.get(key).await? else { return Ok((None, None)) };
         Ok((decode_unless_damaged(&self.location(key), &bytes)?, Some(version)))
     }
 
-    pub async fn write<T: Serialize>(&self, key: &str, document: &T) -> Result<()> {
+    pub async fn write<T: Document>(&self, key: &str, document: &T) -> Result<()> {
         self.put(key, Body::Bytes(&encode(document)?)).await
     }
 
     /// Replaces `version`, or with `None` creates. `None` comes back if another writer was first.
-    pub async fn swap<T: Serialize>(&self, key: &str, document: &T, version: Option<&str>) -> Result<Option<String>> {
+    pub async fn swap<T: Document>(&self, key: &str, document: &T, version: Option<&str>) -> Result<Option<String>> {
         self.put_if(key, Body::Bytes(&encode(document)?), version.map_or(Condition::Absent, Condition::Version)).await
     }
 
@@ -87,7 +86,7 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use serde::Deserialize;
+    use serde::{Deserialize, Serialize};
 
     use super::*;
     use crate::store::Folder;

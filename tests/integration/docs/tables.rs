@@ -34,7 +34,7 @@ fn snake_case(name: String) -> String {
 #[test]
 fn the_tables_of_fields_settings_warnings_and_module_inputs_are_whole() {
     let settings = ["src/settings.rs", "src/forge/settings.rs"].map(|file| found_in(file, "\"(TFRELAY_[A-Z_]+)\""));
-    let warnings = found_in("crates/core/src/change/warnings.rs", r"(?m)^    ([A-Z]\w+),$");
+    let warnings = found_in("crates/core/src/base/warning.rs", r"(?m)^    ([A-Z]\w+),$");
     let variables = |module: &str| found_in(&format!("infra/{module}/variables.tf"), r#"variable "(\w+)""#);
     let environment = found_in("infra/pipeline/inputs.tf", r#"(\w+) *= "(?:string|list|map|number|bool)""#);
     let pull_requests = found_in("infra/pipeline/inputs.tf", r"(?s)pull_request_defaults = \{(.*?)\}").remove(0);

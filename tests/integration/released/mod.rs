@@ -1,5 +1,6 @@
 //! What a release stored, every later one opens. `tests/released/` has a store from each.
 
+mod documents;
 mod record;
 
 use std::path::Path;

@@ -119,7 +119,7 @@ pub fn request_to_apply(manifest: &Manifest, asked: &Request) -> Request {
 
 /// `applying` is the identity of a unit that has no role of its own.
 fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &Request) -> Result<()> {
-    let Some(planned) = manifest.planned_identity() else { return Ok(()) };
+    let Some(planned) = &manifest.identity else { return Ok(()) };
     for unit in &manifest.units {
         let applying = applying.of_unit(asked, &unit.name);
         let checked = planned.of_unit(&manifest.request, &unit.name)?.check_applied_by(&applying?, asked);
@@ -172,7 +172,7 @@ impl ApprovedPlan {
             return Err(altered(&format!("the published {report} is not what the saved plan renders to")));
         }
         policy_finding.iter().try_for_each(|finding| Err(unapproved_risk(&manifest.run_id, finding)))?;
-        manifest.planned_identity().iter().try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
+        manifest.identity.iter().try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
         check_accounts_of_units(&manifest, &identity, asked)?;
         let request = request_to_apply(&manifest, asked);
         guards::check(&request, manifest.unit_names().zip(&plans))?;

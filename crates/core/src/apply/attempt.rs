@@ -257,7 +257,7 @@ impl Attempt {
         let was_changed = state_was_changed(&earlier, &base, unit.manifest());
         let log = unit.edit();
         (log.state, log.owner, log.started, log.lock_id) = (UnitState::Applying, Some(owner), Some(now), None);
-        (log.revision, log.state_was_changed, log.earlier_steps) = (Some(base), was_changed, Some(log.steps.len()));
+        (log.revision, log.state_was_changed, log.earlier_steps) = (Some(base), was_changed, log.steps.len());
         Self::AwaitingPermit { record: unit.lease.flush(), earlier }
     }
 

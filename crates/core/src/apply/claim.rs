@@ -78,7 +78,7 @@ impl Claimable {
     pub fn forget_dead_owners(&mut self, free_disk: &str, now: Timestamp) {
         let may_live = |owner: &&Owner| self.build_ended.is_none() && !owner.is_certainly_dead(now, Some(free_disk));
         let owners: Vec<_> =
-            self.journal.units.values().map(|log| self.journal.owner_of(log).filter(may_live).cloned()).collect();
+            self.journal.units.values().map(|log| log.owner.as_ref().filter(may_live).cloned()).collect();
         self.journal.units.values_mut().zip(owners).for_each(|(log, owner)| log.owner = owner);
     }
 }

@@ -206,7 +206,7 @@ fn account(journal: &Journal, said: &str) -> Vec<String> {
     if !journal.has_started() && journal.execution.is_none() {
         return Vec::from_iter((!said.contains(NOTHING_APPLIED)).then(|| NOTHING_APPLIED.to_owned()));
     }
-    let is_tree = journal.is_tree();
+    let is_tree = journal.is_of_tree;
     let mut lines = Vec::new();
     for (name, log) in &journal.units {
         let finished = format!("Finished: {}.", list_steps(log.finished(), NAMED));
@@ -289,7 +289,7 @@ pub fn answer(outcome: Outcome, journal: &Journal) -> Answer {
 pub fn details(journal: &Journal) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, log) in &journal.units {
-        lines.extend(journal.is_tree().then(|| format!("{name}: {}", log.state.word())));
+        lines.extend(journal.is_of_tree.then(|| format!("{name}: {}", log.state.word())));
         lines.extend(log.warnings.iter().map(|warning| String::clone(warning)));
         if let UnitState::Unapproved(objections) = &log.state {
             lines.extend(objections.iter().take(100).map(|line| String::clone(line)));

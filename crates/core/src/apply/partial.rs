@@ -77,7 +77,7 @@ impl<'a> PartialApply<'a> {
     /// Terraform plans an action only with its trigger, so after a pause between the two it never runs.
     pub fn actions_not_run(&self, plan: &Plan, is_preview: bool) -> Option<Error> {
         // One Terraform that has run from start to end has run all its actions.
-        if self.log.earlier_steps == Some(0) && !self.log.is_complete {
+        if self.log.earlier_steps == 0 && !self.log.is_complete {
             return None;
         }
         let finished: BTreeSet<&str> = self.log.finished().map(|step| step.address.as_str()).collect();

@@ -110,7 +110,7 @@ fn transcript(journal: &Journal, answer: &Result<Answer>) -> String {
         let ending = step.finished.map_or("did not finish".into(), |at| {
             format!("finished after {} s", at.duration_since(step.started).as_secs())
         });
-        let unit = if journal.is_tree() { format!("{unit}: ") } else { String::new() };
+        let unit = if journal.is_of_tree { format!("{unit}: ") } else { String::new() };
         format!("{:.0} {unit}{}: {} {ending}", step.started, step.address, step.action.as_str())
     });
     let last = answer.as_ref().map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());

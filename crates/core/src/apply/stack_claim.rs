@@ -35,7 +35,7 @@ impl StackClaim {
 
     /// No Terraform reads the state for such a plan, so the stack's last apply tells whether it is stale.
     pub fn write_no_changes(&mut self, stored: StoredStack, manifest: &Manifest, cx: &mut Context<'_>) -> Result<()> {
-        let planned = manifest.started.unwrap_or(manifest.created);
+        let planned = manifest.started;
         if let Some(other) = &stored.other_journal
             && (other.updated > planned || other.is_under_way(cx.now))
         {
@@ -65,13 +65,13 @@ impl StackClaim {
 
 /// A commit that reverts a waiting one would otherwise leave that one's change in place.
 pub fn check_skipped_units(stored: &StoredStack, manifest: &Manifest) -> Result<()> {
-    let known = stored.record.as_ref().map(StackRecord::known_units).unwrap_or_default();
+    let known = stored.record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
     let applied = known.applied_since(manifest);
     if applied.is_empty() {
         return Ok(());
     }
     let what = format!("the plan skips {}, which another run has applied", text::list(applied, 10));
-    Err(stale_plan(&what, manifest.started.unwrap_or(manifest.created)))
+    Err(stale_plan(&what, manifest.started))
 }
 
 /// Something changed between two steps of this invocation, so it looks again.

@@ -28,7 +28,7 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
     let Some(journal) = journal else { return Ok(summary.outcome.clone().into()) };
     let in_progress = |what: &str| {
         let steps = text::count(journal.finished_steps(), "step");
-        let units = if journal.is_tree() { format!(" {}", journal.units_applied()) } else { String::new() };
+        let units = if journal.is_of_tree { format!(" {}", journal.units_applied()) } else { String::new() };
         summary.outcome.with(Status::InProgress, &format!("{what}, with {steps} finished.{units}"))
     };
     let is_unaccounted = journal.units.values().any(|log| log.state.is_unaccounted());

@@ -33,7 +33,7 @@ pub fn check_run(run_id: &RunId, journal: &Journal, now: Timestamp) -> Result<()
 /// `free_disk` is the disk on which the caller has locked the run's folder.
 pub fn check_lock(lock: &LockInfo, journal: &Journal, unit: &str, free_disk: &str, now: Timestamp) -> Result<()> {
     match journal.units.get(unit).filter(|log| is_taken_by(log, lock)) {
-        Some(log) if journal.owner_of(log).is_none_or(|owner| owner.is_certainly_dead(now, Some(free_disk))) => Ok(()),
+        Some(log) if log.owner.as_ref().is_none_or(|owner| owner.is_certainly_dead(now, Some(free_disk))) => Ok(()),
         Some(_) => Err(may_be_suspended(&journal.run_id)),
         None if lock.created + OLDEST_LIVE_STRANGER < now => Ok(()),
         None => Err(Code::UnlockRefused.error(

@@ -41,7 +41,7 @@ pub struct UnitSettings {
 
 /// Each glob with its settings, weakest first.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct UnitTables(Vec<(String, UnitSettings)>);
+pub struct UnitTables(pub(crate) Vec<(String, UnitSettings)>);
 
 /// Lays `$over` over `$base`. Lists add up, and maps merge by key.
 macro_rules! overlay {

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::outcome::{Outcome, Status};
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         text,
     },
     change::within::Done,
-    redact::{MASK, Redacted, Secrets},
+    redact::{Redacted, Secrets},
     request::Request,
     terraform::{
         action::Action,
@@ -35,35 +35,29 @@ const LEASE: Duration = Duration::from_secs(60);
 const MOST_PRINTED: usize = 100_000;
 const BETWEEN_INVOCATIONS: Duration = Duration::from_secs(15 * 60);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Journal {
     pub run_id: RunId,
     pub phase: Phase,
     pub updated: Timestamp,
     /// The id of the owner that wrote this version.
-    #[serde(default)]
     pub written_by: String,
     /// How many invocations have run out of time on it.
     pub pauses: u32,
     /// How many owners never gave it back.
     pub deaths: u32,
     pub units: BTreeMap<UnitName, UnitLog>,
-    /// Even if it has only one unit. Release 0.1.0 did not record it.
-    #[serde(default)]
+    /// What is said of a unit then carries its name, even if there is only one.
     pub is_of_tree: bool,
     /// The build that has it now.
     pub handover: Option<Handover>,
     /// The workers that have some of its units now.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub execution: Option<Execution>,
     /// Some batch waits for its worker. Only [`Journal::with_batches`] can tell.
-    #[serde(skip)]
     pub awaits_worker: bool,
     /// Only in a worker's journal, which holds the units of one batch.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
     /// The plan changes nothing. It needed no approval, so its programs may never be started.
-    #[serde(default)]
     pub no_changes: bool,
     /// Why an open apply has stopped. A repeat goes on with it.
     pub retryable_error: Option<Redacted<Error>>,
@@ -92,7 +86,7 @@ pub struct Owner {
 }
 
 /// An apply that was given to CodeBuild.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Handover {
     pub request: Request,
     pub token: String,
@@ -113,7 +107,7 @@ pub struct Execution {
 }
 
 /// What a worker must know of the rest of the apply.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Batch {
     pub request: Request,
     /// Of the parts of the approved bundle that it is given.
@@ -125,7 +119,7 @@ pub struct Batch {
 }
 
 /// Whole in itself: no unit's record depends on another's, or on who owns the run.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct UnitLog {
     pub state: UnitState,
     /// Whose Terraform may be running on it. `None` once that has certainly ended.
@@ -133,35 +127,29 @@ pub struct UnitLog {
     /// When Terraform was last started on it.
     pub started: Option<Timestamp>,
     pub steps: Vec<Step>,
-    /// How many of them were there by then. Release 0.1.0 did not record it.
-    pub earlier_steps: Option<usize>,
+    /// How many of them were there by then.
+    pub earlier_steps: usize,
     /// A new plan has found nothing left after a kill, so every change counts as done, on record or not.
-    #[serde(default)]
     pub is_complete: bool,
     /// It counts as applied only because Terragrunt is told to ignore its failure.
-    #[serde(default)]
     pub is_failure_ignored: bool,
     /// The state lock that Terraform was seen to hold.
     pub lock_id: Option<String>,
     /// The state's lineage and serial as this run last knew them. Any other is somebody else's write.
     pub revision: Option<Revision>,
     /// Somebody else has written the state since the plan was made.
-    #[serde(default)]
     pub state_was_changed: bool,
     /// What a reader should know although the unit was applied.
-    #[serde(default)]
     pub warnings: Vec<Redacted<String>>,
     /// By provisioners and actions.
     pub printed: Option<Redacted<String>>,
     /// Those that hold no secret.
     pub outputs: BTreeMap<String, Value>,
-    /// The names of the others. Release 0.1.0 did not record them, and masked secrets inside `outputs`.
-    pub outputs_left_out: Option<Vec<String>>,
+    /// The names of the others.
+    pub outputs_left_out: Vec<String>,
     /// Of every output, to tell later whether it has changed.
-    #[serde(default)]
     pub output_digests: OutputDigests,
     /// Of the secrets in the state that Terraform has left, once that has been read.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprints: Option<Fingerprints>,
 }
 
@@ -252,17 +240,12 @@ impl UnitLog {
 
     pub fn set_outputs(&mut self, all: &Outputs, secrets: &Secrets) {
         let (kept, left_out) = outputs::of_unit(all, &secrets.redactor());
-        (self.outputs, self.outputs_left_out) = (kept, Some(left_out));
+        (self.outputs, self.outputs_left_out) = (kept, left_out);
         self.output_digests = outputs::digests(all, &self.revision.clone().unwrap_or_default());
     }
 
     pub fn public_outputs(&self) -> PublicOutputs {
-        let is_whole = |(_, value): &(_, Value)| self.outputs_left_out.is_some() || !value.to_string().contains(MASK);
-        let (values, masked): (Map<_, _>, Map<_, _>) = self.outputs.clone().into_iter().partition(is_whole);
-        PublicOutputs {
-            values,
-            left_out: self.outputs_left_out.iter().flatten().chain(masked.keys()).cloned().collect(),
-        }
+        PublicOutputs { values: self.outputs.clone().into_iter().collect(), left_out: self.outputs_left_out.clone() }
     }
 
     pub fn finished(&self) -> impl Iterator<Item = &Step> {
@@ -271,8 +254,7 @@ impl UnitLog {
 
     /// The steps of the Terraform that was started last.
     pub fn latest_steps(&self) -> impl Iterator<Item = &Step> {
-        let by_clock = || self.steps.iter().take_while(|step| Some(step.started) < self.started).count();
-        self.steps.iter().skip(self.earlier_steps.unwrap_or_else(by_clock))
+        self.steps.iter().skip(self.earlier_steps)
     }
 
     /// What must not happen again. No state tells how far an action got, so one that has begun counts.
@@ -309,11 +291,6 @@ impl UnitState {
 }
 
 impl Journal {
-    /// Whether what is said of a unit carries its name.
-    pub fn is_tree(&self) -> bool {
-        self.is_of_tree || self.units.len() > 1
-    }
-
     pub fn has_started(&self) -> bool {
         self.units.values().any(|unit| unit.started.is_some())
     }
@@ -368,21 +345,13 @@ impl Journal {
         self.is_being_applied(now) || (is_paused && now < self.updated + BETWEEN_INVOCATIONS)
     }
 
-    /// Whose Terraform may be running on a unit. Release 0.1.0 recorded an owner for the run alone.
-    pub fn owner_of<'a>(&'a self, log: &'a UnitLog) -> Option<&'a Owner> {
-        match &self.phase {
-            Phase::Running(owner) if self.written_by.is_empty() && log.state == UnitState::Applying => Some(owner),
-            _ => log.owner.as_ref(),
-        }
-    }
-
     /// `None` unless the apply has succeeded.
     pub fn public_outputs(&self) -> Option<PublicOutputs> {
         if !matches!(&self.phase, Phase::Succeeded(outcome) if outcome.status == Status::Applied) {
             return None;
         }
         let mut all = PublicOutputs::default();
-        self.units.iter().for_each(|(unit, log)| all.add(self.is_tree().then_some(unit), log.public_outputs()));
+        self.units.iter().for_each(|(unit, log)| all.add(self.is_of_tree.then_some(unit), log.public_outputs()));
         Some(all)
     }
 }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{
@@ -19,7 +18,7 @@ use crate::{
     },
     redact::Masked,
     request::{Request, UnitTables},
-    unit::{LeftOut, LeftOutUnit, Tool, Unit, graph::UnitGraph, identity::AwsIdentity},
+    unit::{LeftOut, LeftOutUnit, Unit, graph::UnitGraph, identity::AwsIdentity},
 };
 
 pub const NAME: &str = "manifest.json";
@@ -29,18 +28,18 @@ pub fn unit_folder(unit: &str) -> String {
     format!("units/{}", crate::base::digest::short(unit))
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Manifest {
     pub run_id: RunId,
     pub from_pipeline: bool,
-    /// The release that says it has made this plan. Those before 0.2.0 did not record it.
+    /// The release that says it has made this plan. `None` if it does not say.
     pub made_by: Option<String>,
-    /// Before any state was read. Release 0.1.0 did not record it.
-    pub started: Option<Timestamp>,
+    /// Before any state was read.
+    pub started: Timestamp,
     pub created: Timestamp,
     pub expires: Timestamp,
     pub revision: Option<String>,
-    /// `None` if the plan has nothing to do with AWS. Release 0.1.0 did not record it.
+    /// `None` if the plan has nothing to do with AWS.
     pub identity: Option<AwsIdentity>,
     /// Where the bundle must be unpacked.
     pub path: PathBuf,
@@ -48,52 +47,27 @@ pub struct Manifest {
     pub state_home: Option<PathBuf>,
     /// Completed from `tfrelay.toml`. Secrets are there by name only.
     pub request: Request,
-    #[serde(default)]
     pub unit_tables: UnitTables,
     /// In dependency order.
     pub units: Vec<Unit>,
     /// The stack's units that this run does not plan.
-    #[serde(default)]
     pub left_out: Vec<LeftOutUnit>,
     /// The run that the stack had last applied when this was planned.
     pub compared_with: Option<RunId>,
     /// The run that had last applied each skipped unit, when this was planned.
-    #[serde(default)]
     pub skipped_after: BTreeMap<UnitName, RunId>,
-    /// Each guard, and the source's policies, in words. Releases before 0.2.0 did not record them.
+    /// Each guard, and the source's policies, in words. `None` if the plan has not recorded them.
     pub guards: Option<BTreeSet<String>>,
     /// Those about no one unit.
-    #[serde(default)]
     pub warnings: Vec<Warning>,
-    /// What the reports mask, so that apply can render them again. Release 0.1.0 did not record it.
+    /// What the reports mask, so that apply can render them again.
     pub masked: Option<Masked>,
 }
 
 impl Manifest {
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        /// Release 0.1.0 recorded one tool for the whole run.
-        #[derive(Deserialize)]
-        struct Released {
-            #[serde(default)]
-            terragrunt: bool,
-        }
-        const WHAT: &str = "the bundle's manifest";
-        let mut manifest: Self = crate::stored::decode(WHAT, bytes)?;
-        if crate::stored::decode::<Released>(WHAT, bytes)?.terragrunt {
-            manifest.units.iter_mut().for_each(|unit| unit.tool = Tool::Terragrunt);
-        }
-        Ok(manifest)
-    }
-
-    /// Of a plan of release 0.1.0, only a role that it was given is known.
-    pub fn planned_identity(&self) -> Option<AwsIdentity> {
-        let of_role = || Some(AwsIdentity { principal: Some(self.request.role_arn.clone()?), region: None });
-        self.identity.clone().or_else(of_role)
-    }
-
     /// What that unit was planned as.
     pub fn identity_of(&self, unit: &str) -> Result<AwsIdentity> {
-        self.planned_identity().unwrap_or_default().of_unit(&self.request, unit)
+        self.identity.clone().unwrap_or_default().of_unit(&self.request, unit)
     }
 
     /// The account and the region that Terraform starts with for that unit.

@@ -21,25 +21,19 @@ use crate::{
     },
 };
 
-/// The length of an output's digest before release 0.2.0.
-const UNKEYED_DIGEST: usize = 16;
-
 /// By name.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct KnownUnits(pub BTreeMap<UnitName, KnownUnit>);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Default)]
 pub struct KnownUnit {
     /// The last bundle whose source has it as it was planned.
     pub bundle_file: String,
     /// The one before, until the apply of that plan begins. It is empty if the unit has never been applied.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_bundle_file: Option<String>,
-    /// The last run that has planned it and begun to apply. Releases before 0.2.0 did not record it.
+    /// The last run that has planned it and begun to apply.
     pub run_id: Option<RunId>,
     /// Why it is planned every time.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
     pub is_in_tree: bool,
     pub progress: Progress,
@@ -54,9 +48,7 @@ pub struct KnownUnit {
     pub outputs: PublicOutputs,
     pub output_digests: OutputDigests,
     /// Of the secrets that its state may hold.
-    #[serde(skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub accepted_access: BTreeSet<String>,
 }
 
@@ -142,10 +134,6 @@ impl KnownUnits {
 
     /// As the apply of `manifest` begins. Unless `is_as_compared`, another run has applied since it was planned.
     pub fn start(&mut self, manifest: &Manifest, bundle_file: &str, is_as_compared: bool) {
-        // Short digests had no key. A unit without any counts as having changed all its outputs.
-        for known in self.0.values_mut() {
-            known.output_digests.retain(|_, digest| digest.len() > UNKEYED_DIGEST);
-        }
         // A lone root in another folder has taken the stack's name.
         if manifest.units.iter().any(|unit| !unit.is_in_tree()) {
             self.0.retain(|name, known| known.is_in_tree || manifest.unit_names().any(|unit| unit == name));

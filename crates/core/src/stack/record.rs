@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::known_units::{KnownUnit, KnownUnits, Progress};
+use super::known_units::{KnownUnits, Progress};
 use crate::{
     base::{
         ids::{RunId, UnitName},
@@ -16,7 +16,7 @@ use crate::{
     unit::outputs::PublicOutputs,
 };
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct StackRecord {
     pub run_id: RunId,
     /// Later than that of the record before, whatever the clocks say.
@@ -24,35 +24,30 @@ pub struct StackRecord {
     /// A copy from the journal, which expires. `None` until the apply has ended and the copy is made.
     pub ending: Option<String>,
     pub targeted: bool,
-    #[serde(default)]
-    only_refreshed: bool,
+    pub only_refreshed: bool,
     /// The plan destroys everything.
-    #[serde(default)]
-    destroys: bool,
+    pub destroys: bool,
     /// That plan was applied.
     pub destroyed: bool,
     /// Those that the run has planned.
     pub units: Vec<UnitName>,
-    #[serde(default)]
-    skipped_units: Vec<UnitName>,
-    #[serde(default)]
+    pub skipped_units: Vec<UnitName>,
     pub is_tree: bool,
     /// The request has `units`, so it may cover only some of the stack.
-    #[serde(default)]
-    has_picked_units: bool,
-    /// Every unit that the stack has applied, and has neither destroyed nor dismissed. Release 0.1.0 did not record them.
-    known_units: Option<KnownUnits>,
+    pub has_picked_units: bool,
+    /// Every unit that the stack has applied, and has neither destroyed nor dismissed.
+    pub known_units: KnownUnits,
+    /// Otherwise only the names and the bundle of `known_units` are known.
+    pub has_unit_details: bool,
     /// The file name of the run's bundle, beside this record.
-    #[serde(default = "released_bundle_file")]
     pub bundle_file: String,
     /// The plan changed nothing, so its apply only wrote this record.
-    #[serde(default)]
-    no_changes: bool,
+    pub no_changes: bool,
     /// With `no_changes`, the last run that did start Terraform.
-    changed_by: Option<AppliedBundle>,
+    pub changed_by: Option<AppliedBundle>,
     /// The last run before this one that was applied whole, and when it began.
     pub last_good: Option<(RunId, Timestamp)>,
-    /// As the manifest has them. Releases before 0.2.0 did not record them.
+    /// As the manifest has them.
     pub guards: Option<BTreeSet<String>>,
 }
 
@@ -62,16 +57,12 @@ pub struct AppliedBundle {
     pub bundle_file: String,
 }
 
-/// Release 0.1.0 gave every bundle this name.
-fn released_bundle_file() -> String {
-    "source.zip".into()
-}
-
 impl StackRecord {
     /// Each writer names its bundle after itself, so that one write swaps both the record and the bundle.
     pub fn starting(manifest: &Manifest, no_changes: bool, writer: &str, last: Option<&Self>, now: Timestamp) -> Self {
         let targeted = !items(&manifest.request.targets).is_empty();
-        let (bundle_file, mut known_units) = (format!("{writer}.zip"), last.map(Self::known_units).unwrap_or_default());
+        let (bundle_file, mut known_units) =
+            (format!("{writer}.zip"), last.map(|last| last.known_units.clone()).unwrap_or_default());
         let is_as_compared = last.is_some_and(|last| Some(&last.run_id) == manifest.compared_with.as_ref());
         known_units.start(manifest, &bundle_file, is_as_compared);
         // A plan without changes may have skipped its approval, so the next plan tells of a guard that has gone.
@@ -89,7 +80,8 @@ impl StackRecord {
             skipped_units: manifest.skipped_units().cloned().collect(),
             is_tree: manifest.is_tree(),
             has_picked_units: manifest.request.units.is_some(),
-            known_units: Some(known_units),
+            known_units,
+            has_unit_details: true,
             bundle_file,
             no_changes,
             changed_by: last.and_then(Self::last_changing_run).filter(|_| no_changes),
@@ -100,24 +92,17 @@ impl StackRecord {
         }
     }
 
-    pub fn known_units(&self) -> KnownUnits {
-        self.known_units.clone().unwrap_or_else(|| {
-            let known = KnownUnit {
-                bundle_file: self.bundle_file.clone(),
-                is_in_tree: self.units.len() > 1,
-                ..KnownUnit::default()
-            };
-            KnownUnits(
-                self.units.iter().filter(|_| !self.destroyed).map(|name| (name.clone(), known.clone())).collect(),
-            )
-        })
-    }
-
-    /// Those of the units that it skipped too. `None` unless the apply has succeeded, and for one of release 0.1.0.
+    /// Those of the units that it skipped too. `None` unless the apply has succeeded and the record has them.
     pub fn outputs(&self) -> Option<PublicOutputs> {
-        let known = self.known_units.as_ref().filter(|_| self.ending.as_deref() == Some("applied"))?;
+        if !self.has_unit_details || self.ending.as_deref() != Some("applied") {
+            return None;
+        }
         let mut all = PublicOutputs::default();
-        known.add_outputs(&mut all, self.units.iter().chain(&self.skipped_units).map(UnitName::as_str), self.is_tree);
+        self.known_units.add_outputs(
+            &mut all,
+            self.units.iter().chain(&self.skipped_units).map(UnitName::as_str),
+            self.is_tree,
+        );
         Some(all)
     }
 
@@ -132,7 +117,7 @@ impl StackRecord {
 
     /// What to say if `manifest` shares no state with this record.
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
-        let (stack, known) = (manifest.request.stack.as_ref()?, self.known_units().0);
+        let (stack, known) = (manifest.request.stack.as_ref()?, &self.known_units.0);
         let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.state.as_ref()).collect();
         let states: BTreeSet<_> = known.values().filter_map(|unit| unit.state.as_ref()).collect();
         let (is_same, which) = if states.is_empty() || planned.is_empty() {
@@ -151,7 +136,7 @@ impl StackRecord {
     }
 
     pub fn bundle_files(&self) -> BTreeSet<&String> {
-        let of_units = self.known_units.iter().flat_map(|known| known.0.values());
+        let of_units = self.known_units.0.values();
         of_units
             .flat_map(|unit| unit.applied_bundle_file().into_iter().chain([&unit.bundle_file]))
             .chain([&self.bundle_file])
@@ -166,10 +151,12 @@ impl StackRecord {
 
     /// With what the run's journal has, which is written first.
     pub fn completed_from(mut self, journal: &Journal) -> Self {
-        self.known_units.iter_mut().for_each(|known| known.complete_from(journal));
+        if self.has_unit_details {
+            self.known_units.complete_from(journal);
+        }
         let Some(ending) = journal.phase.ending() else { return self };
         let has_more =
-            self.has_picked_units && self.known_units().0.values().any(|unit| unit.progress != Progress::Removed);
+            self.has_picked_units && self.known_units.0.values().any(|unit| unit.progress != Progress::Removed);
         let destroyed = self.destroys && ending == "applied" && !has_more;
         Self { ending: Some(ending.to_owned()), destroyed, ..self }
     }

@@ -20,7 +20,7 @@ pub fn differences(record: &StackRecord, manifest: &Manifest, guards: &BTreeSet<
     let mut found = Vec::from_iter(record.name_taken_by(manifest).map(|it| WarningCode::StackNameTaken.says(it)));
     found.extend(record.guards.as_ref().and_then(|applied| changed_guards(applied, guards)));
 
-    let known = record.known_units().0;
+    let known = &record.known_units.0;
     let by_state: BTreeMap<_, _> = known.values().filter_map(|unit| Some((unit.state.as_ref()?, unit))).collect();
     for unit in &manifest.units {
         // A unit whose folder was renamed keeps its state.

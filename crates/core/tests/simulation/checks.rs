@@ -213,7 +213,7 @@ impl Simulation {
     /// As the next plan would read them.
     fn check_known_units(&mut self) {
         let known =
-            self.store.stack(&RunId::default()).current().map(|record| record.known_units().0).unwrap_or_default();
+            self.store.stack(&RunId::default()).current().map(|record| record.known_units.0).unwrap_or_default();
         for (name, unit) in known.iter().filter(|(_, unit)| unit.progress == Progress::Applied) {
             let (run, at): (usize, usize) =
                 (unit.inputs.as_ref().unwrap()["run"].parse().unwrap(), name[1..].parse().unwrap());

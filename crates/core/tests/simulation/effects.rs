@@ -97,7 +97,7 @@ impl Simulation {
             Effect::ReadJournal => Input::JournalRead(self.read_journal(&self.journal_key(process))),
             Effect::WriteJournal { mut journal, version } => {
                 if self.random.u8(..) == 0 {
-                    *journal = stored::decode("the journal", &stored::encode(&journal).unwrap()).unwrap();
+                    *journal = stored::decode("the journal", &stored::encode(&*journal).unwrap()).unwrap();
                 }
                 Input::JournalWritten(Ok(self.store.write_journal(&self.journal_key(process), *journal, version)))
             }
@@ -169,7 +169,7 @@ impl Simulation {
         let mut found = self.read(|this| this.store.journal(key))?;
         let Some((journal, _)) = &mut found else { return Ok(None) };
         if self.faults.journal_damage.contains(&self.now) {
-            return stored::decode("the journal", b"{\"format\": 1, \"run_");
+            return stored::decode::<Journal>("the journal", b"{\"format\": 1, \"run_").map(|_| None);
         }
         match (self.options.sabotage, &mut journal.phase) {
             (Some(Sabotage::LeaseNeverExpires), Phase::Running(owner)) => {

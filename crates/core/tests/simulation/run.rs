@@ -117,7 +117,7 @@ impl Run {
             let (Unit { name, depends_on, .. }, _) = (units.pop().unwrap(), approved.pop());
             left_out.push(LeftOutUnit { name, why: why.clone(), depends_on });
         }
-        let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units()).unwrap_or_default();
+        let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units).unwrap_or_default();
         let skipped_after = known.last_runs(&left_out.iter().map(|unit| unit.name.clone()).collect());
         let (has_stack, compared_with) = (record.is_some(), record.and_then(|stored| Some(stored.record?.run_id)));
         let (run_id, stack) = (RunId::from(format!("run{number}")), has_stack.then(|| StackName::from("prod")));
@@ -130,7 +130,7 @@ impl Run {
             made_by: None,
             run_id,
             from_pipeline: false,
-            started: Some(timestamp(now)),
+            started: timestamp(now),
             created: timestamp(now),
             expires: jiff::Timestamp::MAX,
             revision: None,

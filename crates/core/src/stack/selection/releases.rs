@@ -103,7 +103,7 @@ fn unit_of(at: usize, code: &Code) -> Unit {
 
 impl Model {
     fn known(&self) -> KnownUnits {
-        self.record.as_ref().map(StackRecord::known_units).unwrap_or_default()
+        self.record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default()
     }
 
     fn plan(&mut self, picked: u8) {
@@ -136,9 +136,9 @@ impl Model {
         let (units, left_out) = without_skipped(units, &skipped);
         let time = Timestamp::UNIX_EPOCH;
         let manifest = json!({"run_id": self.runs.to_string(), "from_pipeline": false, "created": time, "expires": time,
-            "path": "", "request": {}, "units": units, "left_out": left_out, "skipped_after": known.last_runs(&skipped),
+            "path": "", "format": 1, "request": {}, "units": [], "left_out": left_out, "skipped_after": known.last_runs(&skipped),
             "compared_with": self.record.as_ref().map(|record| &record.run_id)});
-        let manifest = serde_json::from_str(&manifest.to_string()).unwrap();
+        let manifest = Manifest { units, ..crate::stored::decode("", manifest.to_string().as_bytes()).unwrap() };
         let is_whole = (0..UNITS).all(|at| is_picked(&at));
         self.waiting.push(Waiting { manifest, commit, base: self.states.clone(), is_whole });
     }

@@ -1,0 +1,232 @@
+//! What is kept of requests. Earlier releases kept every field of every command, and those that are not here are unused.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    base::ids::{BundleDigest, RunId, StackName},
+    request::{self, Deferred, EngineKind, Lockfile, LogLevel, Only, Runner},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct RunOptions {
+    dir: Option<String>,
+    var_files: Option<Vec<String>>,
+    vars: Option<BTreeMap<String, Value>>,
+    backend_config: Option<BTreeMap<String, Value>>,
+    backend_config_files: Option<Vec<String>>,
+    workspace: Option<String>,
+    targets: Option<Vec<String>>,
+    replace: Option<Vec<String>>,
+    destroy: Option<bool>,
+    refresh_only: Option<bool>,
+    refresh: Option<bool>,
+    parallelism: Option<usize>,
+    lock_timeout: Option<String>,
+    log_level: Option<LogLevel>,
+    lockfile: Option<Lockfile>,
+    engine: Option<EngineKind>,
+    env: Option<BTreeMap<String, String>>,
+    secrets: Option<BTreeMap<String, String>>,
+    protect: Option<Vec<String>>,
+    max_destroy: Option<usize>,
+    deferred: Option<Deferred>,
+    only: Option<Only>,
+    destroy_removed: Option<Vec<String>>,
+    dismiss_removed: Option<Vec<String>>,
+    ignore: Option<Vec<String>>,
+    stack: Option<StackName>,
+    role_arn: Option<String>,
+    role_arns: Option<BTreeMap<String, String>>,
+    units: Option<Vec<String>>,
+}
+
+impl From<RunOptions> for request::Request {
+    fn from(stored: RunOptions) -> Self {
+        Self {
+            dir: stored.dir,
+            var_files: stored.var_files,
+            vars: stored.vars,
+            backend_config: stored.backend_config,
+            backend_config_files: stored.backend_config_files,
+            workspace: stored.workspace,
+            targets: stored.targets,
+            replace: stored.replace,
+            destroy: stored.destroy,
+            refresh_only: stored.refresh_only,
+            refresh: stored.refresh,
+            parallelism: stored.parallelism,
+            lock_timeout: stored.lock_timeout,
+            log_level: stored.log_level,
+            lockfile: stored.lockfile,
+            engine: stored.engine,
+            env: stored.env,
+            secrets: stored.secrets,
+            protect: stored.protect,
+            max_destroy: stored.max_destroy,
+            deferred: stored.deferred,
+            only: stored.only,
+            destroy_removed: stored.destroy_removed,
+            dismiss_removed: stored.dismiss_removed,
+            ignore: stored.ignore,
+            stack: stored.stack,
+            role_arn: stored.role_arn,
+            role_arns: stored.role_arns,
+            units: stored.units,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<request::Request> for RunOptions {
+    fn from(options: request::Request) -> Self {
+        Self {
+            dir: options.dir,
+            var_files: options.var_files,
+            vars: options.vars,
+            backend_config: options.backend_config,
+            backend_config_files: options.backend_config_files,
+            workspace: options.workspace,
+            targets: options.targets,
+            replace: options.replace,
+            destroy: options.destroy,
+            refresh_only: options.refresh_only,
+            refresh: options.refresh,
+            parallelism: options.parallelism,
+            lock_timeout: options.lock_timeout,
+            log_level: options.log_level,
+            lockfile: options.lockfile,
+            engine: options.engine,
+            env: options.env,
+            secrets: options.secrets,
+            protect: options.protect,
+            max_destroy: options.max_destroy,
+            deferred: options.deferred,
+            only: options.only,
+            destroy_removed: options.destroy_removed,
+            dismiss_removed: options.dismiss_removed,
+            ignore: options.ignore,
+            stack: options.stack,
+            role_arn: options.role_arn,
+            role_arns: options.role_arns,
+            units: options.units,
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct UnitSettings {
+    var_files: Option<Vec<String>>,
+    vars: Option<BTreeMap<String, Value>>,
+    backend_config: Option<BTreeMap<String, Value>>,
+    backend_config_files: Option<Vec<String>>,
+    workspace: Option<String>,
+    engine: Option<EngineKind>,
+    env: Option<BTreeMap<String, String>>,
+    secrets: Option<BTreeMap<String, String>>,
+    depends_on: Option<Vec<String>>,
+    watch: Option<Vec<String>>,
+}
+
+impl From<UnitSettings> for request::UnitSettings {
+    fn from(stored: UnitSettings) -> Self {
+        Self {
+            var_files: stored.var_files,
+            vars: stored.vars,
+            backend_config: stored.backend_config,
+            backend_config_files: stored.backend_config_files,
+            workspace: stored.workspace,
+            engine: stored.engine,
+            env: stored.env,
+            secrets: stored.secrets,
+            depends_on: stored.depends_on,
+            watch: stored.watch,
+        }
+    }
+}
+
+impl From<request::UnitSettings> for UnitSettings {
+    fn from(settings: request::UnitSettings) -> Self {
+        Self {
+            var_files: settings.var_files,
+            vars: settings.vars,
+            backend_config: settings.backend_config,
+            backend_config_files: settings.backend_config_files,
+            workspace: settings.workspace,
+            engine: settings.engine,
+            env: settings.env,
+            secrets: settings.secrets,
+            depends_on: settings.depends_on,
+            watch: settings.watch,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ApplyRequest {
+    parallelism: Option<usize>,
+    lock_timeout: Option<String>,
+    log_level: Option<LogLevel>,
+    protect: Option<Vec<String>>,
+    max_destroy: Option<usize>,
+    role_arn: Option<String>,
+    role_arns: Option<BTreeMap<String, String>>,
+    runner: Option<Runner>,
+    pipeline: Option<String>,
+    run_id: Option<RunId>,
+    digest: Option<BundleDigest>,
+    has_changes: Option<bool>,
+    risky: Option<bool>,
+    allow_other_account: Option<bool>,
+    allow_other_region: Option<bool>,
+    output_variables: Option<Vec<String>>,
+}
+
+impl From<ApplyRequest> for request::Request {
+    fn from(stored: ApplyRequest) -> Self {
+        Self {
+            parallelism: stored.parallelism,
+            lock_timeout: stored.lock_timeout,
+            log_level: stored.log_level,
+            protect: stored.protect,
+            max_destroy: stored.max_destroy,
+            role_arn: stored.role_arn,
+            role_arns: stored.role_arns,
+            runner: stored.runner,
+            pipeline: stored.pipeline,
+            run_id: stored.run_id,
+            digest: stored.digest,
+            has_changes: stored.has_changes,
+            risky: stored.risky,
+            allow_other_account: stored.allow_other_account,
+            allow_other_region: stored.allow_other_region,
+            output_variables: stored.output_variables,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<request::Request> for ApplyRequest {
+    fn from(request: request::Request) -> Self {
+        Self {
+            parallelism: request.parallelism,
+            lock_timeout: request.lock_timeout,
+            log_level: request.log_level,
+            protect: request.protect,
+            max_destroy: request.max_destroy,
+            role_arn: request.role_arn,
+            role_arns: request.role_arns,
+            runner: request.runner,
+            pipeline: request.pipeline,
+            run_id: request.run_id,
+            digest: request.digest,
+            has_changes: request.has_changes,
+            risky: request.risky,
+            allow_other_account: request.allow_other_account,
+            allow_other_region: request.allow_other_region,
+            output_variables: request.output_variables,
+        }
+    }
+}
