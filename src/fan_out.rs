@@ -23,7 +23,7 @@ use crate::{
     error::{Code, Result},
     job::{Caller, Job, JobContext, order},
     plan::{observed, upstream},
-    request::{Command, Request},
+    request::{Command, DriftRequest, RawRequest},
     store::{
         Body, layout,
         parts::{self, Part},
@@ -70,11 +70,13 @@ pub fn of(job: &Job) -> Option<FanOut> {
 }
 
 /// The machine sends `then` to the function after the last batch, for a job whose caller will not repeat it.
-pub async fn start(job: &Job, execution: &str, batches: usize, then: Option<&Request>) -> Result<()> {
+pub async fn start(job: &Job, execution: &str, batches: usize, then: Option<&DriftRequest>) -> Result<()> {
     let mut input = json!({"batches": Vec::from_iter(0..batches)});
     if let Some(request) = then {
+        let request =
+            RawRequest { scheduled_time: request.scheduled_time.clone(), ..request.source.to_raw(Command::Drift) };
         // Anybody who may see the execution reads its input, and a request may hold secrets.
-        job.store.write(&layout::request_to_repeat(execution), &Repeat { request: request.clone() }).await?;
+        job.store.write(&layout::request_to_repeat(execution), &Repeat { request }).await?;
         input["then"] = json!({"tfrelay_repeat": execution});
     }
     step_functions::start(&job.aws, job.settings.state_machine.as_deref().unwrap_or_default(), execution, &input).await
@@ -82,11 +84,11 @@ pub async fn start(job: &Job, execution: &str, batches: usize, then: Option<&Req
 
 #[derive(serde::Serialize, Deserialize)]
 struct Repeat {
-    request: Request,
+    request: RawRequest,
 }
 
 /// The request that [`start`] has kept for that execution.
-pub async fn request_to_repeat(job: &Job, execution: &serde_json::Value) -> Result<Request> {
+pub async fn request_to_repeat(job: &Job, execution: &serde_json::Value) -> Result<RawRequest> {
     let name = execution.as_str().filter(|name| uuid::Uuid::parse_str(name).is_ok()).unwrap_or("none");
     let repeat: Option<Repeat> = job.store.read(&layout::request_to_repeat(name)).await?;
     repeat.map(|repeat| repeat.request).ok_or_else(|| tfrelay_core::apply::not_given_to_workers(name))

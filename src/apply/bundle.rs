@@ -19,7 +19,7 @@ use crate::{
     job::new_run_id,
     outcome::Outcome,
     plan::{self, Planned, Purpose, RunIdentity, upstream::UpstreamOutputs},
-    request::Request,
+    request::RunOptions,
     store::layout,
 };
 
@@ -49,11 +49,11 @@ impl<'a> Driver<'a> {
     pub async fn open_bundle(
         &self,
         manifest: Manifest,
-        request: Request,
+        options: RunOptions,
         compare_reports: bool,
         with_policies: bool,
     ) -> Result<OpenedBundle> {
-        let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, request).await?;
+        let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, options).await?;
         let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
         let (comparison, identity) = tokio::join!(
             OptionFuture::from(compare_reports.then(|| planned.compare_pages(self.job, self.summary))),
@@ -79,7 +79,7 @@ impl<'a> Driver<'a> {
         Ok(OpenedBundle { plans, planned_outputs, altered_report, policy_finding, missing_program, disk_id, identity })
     }
 
-    pub async fn plan_for_approval(&self, request: &Request) -> Result<Outcome> {
+    pub async fn plan_for_approval(&self, options: &RunOptions) -> Result<Outcome> {
         let (Opened { manifest, checkout, .. }, run_id) = (self.opened()?, new_run_id());
         let identity = RunIdentity {
             run_id: &run_id,
@@ -93,7 +93,7 @@ impl<'a> Driver<'a> {
         let inputs: BTreeMap<_, _> = manifest.units.iter().map(|unit| (&unit.name, &unit.inputs)).collect();
         found.units.iter_mut().for_each(|unit| unit.inputs = inputs.get(&unit.name).copied().cloned().flatten());
         let planned =
-            Box::pin(plan::plan_checkout(self.context, checkout, found, request, identity, None, Purpose::Approval));
+            Box::pin(plan::plan_checkout(self.context, checkout, found, options, identity, None, Purpose::Approval));
         Box::pin(planned.await?.publish(self.context, checkout)).await
     }
 }

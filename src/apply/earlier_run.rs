@@ -13,12 +13,12 @@ use crate::{
     outcome::Status,
     records::stack,
     report::summary::Summary,
-    request::Request,
+    request::{ApplyRequest, RunOptions},
     store::layout,
 };
 
 /// Returns what the apply of `next` must wait for, if anything.
-pub async fn settle(context: &JobContext<'_>, request: &Request, next: &Summary) -> Result<Option<String>> {
+pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Summary) -> Result<Option<String>> {
     let job = context.job;
     let Some(stack) = &next.stack else { return Ok(None) };
     let Some(earlier) = stack::read_to_replace(job, stack, &next.outcome.run_id).await?.other_journal else {
@@ -31,12 +31,14 @@ pub async fn settle(context: &JobContext<'_>, request: &Request, next: &Summary)
     }
     job.log.say(format!("run {run_id} was killed; finding out what it left"));
     let summary = job.summary(run_id).await?;
-    let request = Request {
-        command: request.command,
+    let request = ApplyRequest {
+        run_id: run_id.clone(),
+        digest: summary.outcome.digest.clone(),
         pipeline: request.pipeline.clone(),
         allow_other_account: request.allow_other_account,
         allow_other_region: request.allow_other_region,
-        ..Request::default().with_roles_of(request)
+        options: RunOptions::default().with_roles_of(&request.options),
+        ..ApplyRequest::default()
     };
     let journal = Input::JournalRead(job.store.read_versioned(&layout::journal(run_id)).await);
     let (answer, has_ended) = run_machine(context, &request, &summary, Subject::EarlierRun, journal).await;

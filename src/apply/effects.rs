@@ -28,7 +28,7 @@ use crate::{
     job::{Job, JobContext},
     records::stack,
     report::summary::Summary,
-    request::Request,
+    request::ApplyRequest,
     store::{Body, Condition, layout},
 };
 
@@ -38,7 +38,7 @@ const JOURNAL_WRITE: Duration = Duration::from_secs(5);
 pub struct Driver<'a> {
     pub context: &'a JobContext<'a>,
     pub job: &'a Job,
-    pub request: &'a Request,
+    pub request: &'a ApplyRequest,
     pub summary: &'a Summary,
     /// For a worker, whose journal and bundle are that batch's.
     pub batch: Option<&'a Batch>,
@@ -55,7 +55,7 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(
         context: &'a JobContext<'a>,
-        request: &'a Request,
+        request: &'a ApplyRequest,
         summary: &'a Summary,
         batch: Option<&'a Batch>,
         opened: &'a OnceCell<Opened>,
@@ -110,10 +110,10 @@ impl<'a> Driver<'a> {
                 Input::JournalWritten(self.in_time(self.write_journal(&journal, version.as_deref())).await)
             }
             Effect::FetchBundle => Input::BundleFetched(self.fetch_bundle().await),
-            Effect::OpenBundle { manifest, request, compare_reports, with_policies } => {
-                Input::BundleOpened(self.open_bundle(*manifest, *request, compare_reports, with_policies).await)
+            Effect::OpenBundle { manifest, options, compare_reports, with_policies } => {
+                Input::BundleOpened(self.open_bundle(*manifest, *options, compare_reports, with_policies).await)
             }
-            Effect::PlanForApproval(request) => Input::PlannedForApproval(self.plan_for_approval(&request).await),
+            Effect::PlanForApproval(options) => Input::PlannedForApproval(self.plan_for_approval(&options).await),
             Effect::StartBuild { token } => {
                 let project = settings.codebuild_project.as_deref().unwrap_or_default();
                 Input::BuildStarted(self.in_time(aws::codebuild::start(aws, project, self.run_id(), &token)).await)

@@ -5,13 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tfrelay_core::{apply::not_handed_over, base::ids::RunId, run::journal::Journal};
 
-use crate::{error::Result, job::Job, request::Request, store::layout};
+use crate::{error::Result, job::Job, request::ApplyRequest, store::layout};
 
 /// What a build's timeout may have lost before tfrelay starts in it.
 const BUILD_SET_UP: Duration = Duration::from_secs(300);
 
 /// The request, and how long the build has. It is told nothing but the run's id, so starting a build approves nothing.
-pub async fn handed_over_request(job: &Job, run_id: &RunId) -> Result<(Request, Option<Duration>)> {
+pub async fn handed_over_request(job: &Job, run_id: &RunId) -> Result<(ApplyRequest, Option<Duration>)> {
     loop {
         let journal: Journal = job.store.read(&layout::journal(run_id)).await?.unwrap_or_default();
         let handover = journal.handover.as_ref().ok_or_else(|| not_handed_over(run_id))?;

@@ -26,7 +26,7 @@ use crate::{
     job::{JobContext, order},
     outcome::{NONE, Outcome, Status},
     report::{answer::Answer, summary::Summary},
-    request::Request,
+    request::ApplyRequest,
     store::layout,
 };
 
@@ -56,7 +56,7 @@ pub async fn apply_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Answ
 /// Also whether this invocation has brought the apply to its end.
 pub async fn run_machine(
     context: &JobContext<'_>,
-    request: &Request,
+    request: &ApplyRequest,
     summary: &Summary,
     subject: Subject<'_>,
     first: Input,

@@ -87,7 +87,7 @@ impl Driver<'_> {
                 // The runner module names its functions so.
                 let planning = job.command_flags.strip_suffix("-apply").map(|runner| format!("{runner}-plan"));
                 let flags = planning.as_ref().unwrap_or(&job.command_flags);
-                local_release_command(commit, self.stack(), manifest.map(|it| it.request.dir()), flags)
+                local_release_command(commit, self.stack(), manifest.map(|it| it.options.dir()), flags)
             }
         };
         Some(Run {

@@ -47,7 +47,7 @@ use crate::{
         upstream::{self, UpstreamOutputs},
     },
     records::stack,
-    request::Request,
+    request::RunOptions,
     store::{Body, layout},
     task::{blocking, catching},
 };
@@ -68,8 +68,8 @@ impl Driver<'_> {
         let opened = self.opened()?;
         let unit = UnitDriver { driver: self, at, unit: &opened.manifest.units[at], checkout: &opened.checkout };
         Ok(match effect {
-            UnitEffect::Replan { request, upstream, schemas_of, with_policies } => {
-                UnitInput::Replanned(catching(unit.replan(&request, &upstream, schemas_of, with_policies)).await)
+            UnitEffect::Replan { options, upstream, schemas_of, with_policies } => {
+                UnitInput::Replanned(catching(unit.replan(&options, &upstream, schemas_of, with_policies)).await)
             }
             UnitEffect::Prepare { upstream, types, is_saved, read_stack } => {
                 UnitInput::Prepared(catching(unit.prepare(&upstream, types, is_saved, read_stack)).await)
@@ -165,12 +165,12 @@ impl<'a> UnitDriver<'_, 'a> {
     /// Off this thread, which other units' journal entries wait for.
     async fn parse_plan(&self, json: Vec<u8>) -> Result<Plan> {
         let secrets = self.checkout.cx.log.secrets().clone();
-        Ok(blocking(move || Plan::parse(&json, &secrets)).await?.made_for(&self.checkout.cx.request))
+        Ok(blocking(move || Plan::parse(&json, &secrets)).await?.made_for(&self.checkout.cx.options))
     }
 
     async fn replan(
         &self,
-        request: &Request,
+        options: &RunOptions,
         sources: &[OutputsFrom],
         schemas_of: BTreeSet<String>,
         with_policies: bool,
@@ -187,7 +187,7 @@ impl<'a> UnitDriver<'_, 'a> {
         }
         let session = Session::of_unit(cx, unit, &upstream, Purpose::Plan).await?;
         let planned = async {
-            let (state, _) = plan_into_files(checkout, &session.root, &unit.name, &unit.request(request)?).await?;
+            let (state, _) = plan_into_files(checkout, &session.root, &unit.name, &unit.options(options)?).await?;
             if schemas_of.is_empty() {
                 return Ok((state, Schemas::default()));
             }
@@ -329,7 +329,7 @@ impl<'a> UnitDriver<'_, 'a> {
     /// Before the state is read, since the lock's holder may change that.
     async fn wait_for_lock(&self) {
         let (job, since) = (self.driver.job, Instant::now());
-        let Some(timeout) = self.checkout.cx.request.lock_timeout() else { return };
+        let Some(timeout) = self.checkout.cx.options.lock_timeout() else { return };
         while let Lock::Held(lock) = self.read_lock().await {
             if since.elapsed() < LOCK_POLL {
                 job.log.say(format!("waiting for {lock}"));

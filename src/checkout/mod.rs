@@ -33,8 +33,8 @@ use crate::{
     },
     error::{Code, Result},
     files,
-    job::{Caller, JobContext, JobInput, work_dir::LockedDir},
-    request::{Command, Request, StackFile, UnitTables},
+    job::{Caller, Delivery, JobContext, work_dir::LockedDir},
+    request::{Command, RunOptions, SourceRequest, StackFile, UnitTables},
     settings::Settings,
     store::{
         pack::{Contents, pack},
@@ -71,8 +71,8 @@ pub struct Checkout {
 
 impl Checkout {
     /// Leaves the source's zip at `source.zip` in the scratch folder.
-    pub async fn from_source(context: &JobContext<'_>, input: &JobInput) -> Result<Self> {
-        let source = Source::required(context.job, input)?;
+    pub async fn from_source(context: &JobContext<'_>, request: &SourceRequest, delivery: &Delivery) -> Result<Self> {
+        let source = Source::required(context.job, request, delivery)?;
         let (zip, tree) = (context.scratch.path("source.zip"), context.scratch.path("src"));
         source.fetch(context.job, &zip).await?;
         unpack_off_thread(&zip, &tree, Origin::Source).await?;
@@ -83,33 +83,33 @@ impl Checkout {
         let stack_file = tree.join(StackFile::NAME);
         let stack_file =
             if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
-        let (request, tables) = stack_file.complete(input.request.clone())?;
-        let mut request = without_state_if_validated(request);
-        let has_nothing = || discover::tool_of_dir(&tree, &request).is_err_and(|it| it.code == Code::NoTerraformFiles);
-        if context.lists_units && request.units.is_none() && has_nothing() {
-            request.units = Some(vec!["**".into()]);
+        let (options, tables) = stack_file.complete(&request.options)?;
+        let mut options = if context.command == Command::Validate { without_state(options) } else { options };
+        let has_nothing = || discover::tool_of_dir(&tree, &options).is_err_and(|it| it.code == Code::NoTerraformFiles);
+        if context.lists_units && options.units.is_none() && has_nothing() {
+            options.units = Some(vec!["**".into()]);
         }
-        let (tool, dir) = (discover::tool_of_dir(&tree, &request)?, tree.join(request.dir()));
+        let (tool, dir) = (discover::tool_of_dir(&tree, &options)?, tree.join(options.dir()));
         flattened_links::refuse_broken(&dir)?;
-        if request.workspace.is_none() && request.units.is_none() && request.command != Some(Command::Validate) {
+        if options.workspace.is_none() && options.units.is_none() && context.command != Command::Validate {
             // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
-            let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(request.dir()));
+            let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(options.dir()));
             let selected = files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
-            request.workspace =
+            options.workspace =
                 Some(selected.trim().to_owned()).filter(|name| !["", "default"].contains(&name.as_str()));
-            request = request.normalised()?;
+            options = options.normalised()?;
         }
         if !context.lists_units && context.command != Command::Validate {
-            environment::refuse_ignored_inputs(&request)?;
+            environment::refuse_ignored_inputs(&options)?;
         }
         warnings.extend(remove_working_files(&tree, &dir)?);
 
         let folder =
-            LockedDir::take(context.job, &LockedDir::path_for(&context.job.settings.work_dir, &request)).await?;
+            LockedDir::take(context.job, &LockedDir::path_for(&context.job.settings.work_dir, &options)).await?;
         fs_err::rename(&tree, folder.path.join("src"))?;
-        let mut checkout = Self::new(context, folder, request, tables, state_home).await?;
+        let mut checkout = Self::new(context, folder, options, tables, state_home).await?;
         checkout.warnings.extend(warnings);
-        checkout.label = input.request.label();
+        checkout.label = request.options.label();
         if tool == Tool::Terragrunt {
             if context.lists_units && checkout.used_features(&checkout.cx, tool)?.run_cmd {
                 context.job.log.say("Terragrunt reads this tree to list it, and that runs each run_cmd in it, as you");
@@ -124,11 +124,11 @@ impl Checkout {
         context: &JobContext<'_>,
         bundle: &Path,
         manifest: &Manifest,
-        request: Request,
+        options: RunOptions,
     ) -> Result<Self> {
         manifest.masked.iter().for_each(|masked| context.job.log.secrets().restore(masked));
         let state_home = manifest.state_home.clone().filter(|_| context.job.caller == Caller::CommandLine);
-        Self::from_packed(context, bundle, &manifest.path, request, manifest.unit_tables.clone(), state_home).await
+        Self::from_packed(context, bundle, &manifest.path, options, manifest.unit_tables.clone(), state_home).await
     }
 
     /// A run's folder as [`Self::pack`] left it, at the path that it had.
@@ -136,35 +136,36 @@ impl Checkout {
         context: &JobContext<'_>,
         zip: &Path,
         path: &Path,
-        request: Request,
+        options: RunOptions,
         tables: UnitTables,
         state_home: Option<PathBuf>,
     ) -> Result<Self> {
         let folder = LockedDir::take(context.job, path).await?;
         unpack_off_thread(zip, &folder.path, Origin::Bundle).await?;
-        Self::new(context, folder, request, tables, state_home).await
+        Self::new(context, folder, options, tables, state_home).await
     }
 
     async fn new(
         context: &JobContext<'_>,
         folder: LockedDir,
-        request: Request,
+        options: RunOptions,
         tables: UnitTables,
         state_home: Option<PathBuf>,
     ) -> Result<Self> {
         let job = context.job;
         let profiles = if context.lists_units { BTreeMap::new() } else { job.profiles().await? };
         let place = Place { profiles: profiles.clone(), ..context.place() };
-        let offline = context.lists_units.then(|| Request { role_arn: None, secrets: None, ..request.clone() });
+        let offline = context.lists_units.then(|| RunOptions { role_arn: None, secrets: None, ..options.clone() });
         let (env, aws, role_renewal) =
-            environment::build(offline.as_ref().unwrap_or(&request), &place, &job.aws, &job.log).await?;
+            environment::build(offline.as_ref().unwrap_or(&options), &place, &job.aws, &job.log).await?;
         let cx = Context {
             settings: Settings { profiles, ..job.settings.clone() },
-            request,
+            options,
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
             state_home,
             may_write_state: context.command == Command::Apply,
+            only_validates: context.command == Command::Validate,
             is_deployed: job.caller != Caller::CommandLine,
             tmp: context.scratch.tmp(),
             env,
@@ -177,7 +178,7 @@ impl Checkout {
             log: job.log.clone(),
             fingerprints: Default::default(),
         };
-        let warnings = Vec::from_iter(environment::ignored_settings(&cx.request));
+        let warnings = Vec::from_iter(environment::ignored_settings(&cx));
         warnings.iter().for_each(|warning| job.log.say(&warning.message));
         let (own_aws, (remote_states, reading_outputs, used_features, credentials)) =
             (job.aws.clone(), Default::default());
@@ -198,27 +199,28 @@ impl Checkout {
 
     /// The job's, with the unit's own settings and role.
     pub async fn context_of(&self, unit: &Unit) -> Result<Context> {
-        let request = without_state_if_validated(unit.request(&self.cx.request)?);
-        let key = |it: &Request| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
+        let options = unit.options(&self.cx.options)?;
+        let options = if self.cx.only_validates { without_state(options) } else { options };
+        let key = |it: &RunOptions| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
         let tree = unit.last_applied.as_ref().map_or(Ok(self.cx.tree.clone()), |last| self.source_in(&last.folder))?;
         let fingerprints = unit.fingerprints.clone();
-        if key(&request) == key(&self.cx.request) {
-            return Ok(Context { request, tree, fingerprints, ..self.cx.clone() });
+        if key(&options) == key(&self.cx.options) {
+            return Ok(Context { options, tree, fingerprints, ..self.cx.clone() });
         }
         let build = async || {
-            let place = Place { aws_dir: self.place.tmp.join(key(&request)), ..self.place.clone() };
+            let place = Place { aws_dir: self.place.tmp.join(key(&options)), ..self.place.clone() };
             fs_err::create_dir_all(&place.aws_dir)?;
-            let (env, aws, renewal) = environment::build(&request, &place, &self.own_aws, &self.cx.log).await?;
+            let (env, aws, renewal) = environment::build(&options, &place, &self.own_aws, &self.cx.log).await?;
             Ok::<_, crate::error::Error>((env, aws, renewal.map(Arc::new)))
         };
-        let shared = self.credentials.borrow_mut().entry(key(&request)).or_default().clone();
+        let shared = self.credentials.borrow_mut().entry(key(&options)).or_default().clone();
         let (env, aws, _role_renewal) = shared.get_or_try_init(build).await?.clone();
-        Ok(Context { request, tree, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
+        Ok(Context { options, tree, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
     }
 
     pub async fn aws_identity(&self) -> Result<AwsIdentity> {
-        let Context { request, aws, env, is_deployed, .. } = &self.cx;
-        let principal = match &request.role_arn {
+        let Context { options, aws, env, is_deployed, .. } = &self.cx;
+        let principal = match &options.role_arn {
             Some(role) => Some(role.clone()),
             None if *is_deployed => Some(roles::principal(aws).await?),
             None => roles::principal_if_any(aws).await?,
@@ -252,8 +254,8 @@ impl Checkout {
         }
         let parsed = || Plan::parse(&fs_err::read(self.unit_file(&unit.name, "plan.json"))?, self.cx.log.secrets());
         Ok(match &unit.plan_kind {
-            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.request),
-            PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.request).without(stand_ins),
+            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options),
+            PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.options).without(stand_ins),
             PlanKind::Unseen { .. } => Plan::default(),
         })
     }
@@ -271,14 +273,12 @@ impl Checkout {
 }
 
 /// Validation needs no state, and no credentials but those that fetch modules.
-fn without_state_if_validated(mut request: Request) -> Request {
-    if request.command == Some(Command::Validate) {
-        request.workspace = None;
-        request.secrets.iter_mut().for_each(|secrets| {
-            secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"))
-        });
+fn without_state(mut options: RunOptions) -> RunOptions {
+    options.workspace = None;
+    if let Some(secrets) = &mut options.secrets {
+        secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"));
     }
-    request
+    options
 }
 
 /// A zip of somebody's folder may hold what their last `init` left: its backend, its workspace and its modules.

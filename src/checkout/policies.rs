@@ -15,7 +15,7 @@ use crate::{
     files,
     job::Job,
     policy::{Folder, PolicySet, is_policy, is_policy_or_data},
-    request::{Request, items},
+    request::{RunOptions, items},
     store::layout,
     text,
 };
@@ -33,7 +33,7 @@ pub struct Policies {
 impl Policies {
     pub async fn load(job: &Job, checkout: &Checkout) -> Result<Self> {
         let tree = &checkout.cx.tree;
-        let mut in_source = vec![tree.join("policy"), tree.join(checkout.cx.request.dir()).join("policy")];
+        let mut in_source = vec![tree.join("policy"), tree.join(checkout.cx.options.dir()).join("policy")];
         in_source.dedup();
         let committed = read(&in_source, tree)?;
         let digest_of = |folder: &Folder| digest::short(serde_json::json!(folder.files).to_string());
@@ -46,9 +46,9 @@ impl Policies {
     }
 
     /// All that holds a plan back and that a commit can change, in words.
-    pub fn with_guards(&self, request: &Request) -> BTreeSet<String> {
-        let protected = items(&request.protect).iter().map(|pattern| format!("protect {pattern}"));
-        let ceiling = request.max_destroy.map(|most| format!("max_destroy {most}"));
+    pub fn with_guards(&self, options: &RunOptions) -> BTreeSet<String> {
+        let protected = items(&options.protect).iter().map(|pattern| format!("protect {pattern}"));
+        let ceiling = options.max_destroy.map(|most| format!("max_destroy {most}"));
         protected.chain(ceiling).chain(self.in_source.iter().cloned()).collect()
     }
 

@@ -34,13 +34,13 @@ impl RemoteStates {
 
     /// `base` is the state that the plan starts from.
     pub async fn note(&self, root: &Root<'_>, plan: &Plan, base: &State, notes: &mut PlanNotes) -> Result<()> {
-        let Context { request, tmp, log, .. } = root.cx;
+        let Context { options, tmp, log, .. } = root.cx;
         // Any other plan shows no value and hands none on, so its states are left unread.
         let has_values = plan.has_changes() || !plan.drift.is_empty() || !base.outputs.is_empty();
-        let reader = serde_json::json!([request.role_arn, request.env, request.secrets, request.engine]).to_string();
+        let reader = serde_json::json!([options.role_arn, options.env, options.secrets, options.engine]).to_string();
         // Such a plan keeps data sources that it has not read as an earlier apply left them.
         let is_partial =
-            request.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
+            options.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
         let is_of_preview =
             |backend: &Backend| backend.is_local() && Path::new(backend.local_paths()[0]).starts_with(tmp);
         let real = plan.remote_states.iter().map(|it| (it, root.backend_of(it))).filter(|(_, it)| !is_of_preview(it));

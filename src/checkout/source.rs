@@ -11,8 +11,8 @@ use crate::{
     aws::s3::Bucket,
     digest,
     error::{Code, Error, Result},
-    job::{Caller, Job, JobInput},
-    request::s3_location,
+    job::{Caller, Delivery, Job},
+    request::{SourceRequest, s3_location},
     store::{
         Body,
         layout::FunctionKind,
@@ -29,16 +29,16 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn of(job: &Job, input: &JobInput) -> Result<Option<Self>> {
-        let named = input.request.source.as_deref().map(s3_location).transpose()?;
-        Ok(input
+    pub fn of(job: &Job, request: &SourceRequest, delivery: &Delivery) -> Result<Option<Self>> {
+        let named = request.location.as_deref().map(s3_location).transpose()?;
+        Ok(delivery
             .source
             .clone()
             .or(named.map(|(bucket, key)| Self::Object { bucket: Bucket::new(&job.aws, bucket), key: key.to_owned() })))
     }
 
-    pub fn required(job: &Job, input: &JobInput) -> Result<Self> {
-        Self::of(job, input)?.ok_or_else(|| {
+    pub fn required(job: &Job, request: &SourceRequest, delivery: &Delivery) -> Result<Self> {
+        Self::of(job, request, delivery)?.ok_or_else(|| {
             Code::InvalidRequest.error(
                 "the request has no source",
                 r#"Add "source": "s3://bucket/key.zip", or give the action an input artifact."#,

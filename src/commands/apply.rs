@@ -8,27 +8,23 @@ use tfrelay_core::{
 
 use crate::{
     apply::{Subject, earlier_run, run_machine},
-    error::{Code, Result},
+    error::Result,
     job::{Job, JobContext, chat},
     outcome::Status,
     report::{answer::Answer, summary::Summary, units::UnitStatus},
-    request::Request,
+    request::ApplyRequest,
     store::layout,
 };
 
-pub(super) async fn apply(context: &JobContext<'_>, request: &Request) -> Result<Answer> {
+pub(super) async fn apply(context: &JobContext<'_>, request: &ApplyRequest) -> Result<Answer> {
     let job = context.job;
-    let (Some(run_id), Some(digest)) = (&request.run_id, &request.digest) else {
-        return Err(
-            Code::InvalidRequest.error("apply needs both run_id and digest", "Give the two values that plan returned.")
-        );
-    };
+    let run_id = &request.run_id;
     let key = layout::journal(run_id);
     let (summary, journal) = tokio::join!(job.summary(run_id), job.store.read_versioned(&key));
     let summary = summary?;
     job.note_stack(summary.stack.as_ref());
     let had_ended = matches!(&journal, Ok(Some((Journal { phase, .. }, _))) if phase.ending().is_some());
-    if let Err(error) = approval::check_summary(&summary, digest, request) {
+    if let Err(error) = approval::check_summary(&summary, request) {
         chat::apply_ended(job, run_id, Err(&error), false).await;
         return Err(error);
     }

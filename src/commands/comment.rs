@@ -11,7 +11,7 @@ use crate::{
         comment::{Comment, Label},
         summary::Summary,
     },
-    request::Request,
+    request::CommentRequest,
     store::Store,
     text,
 };
@@ -24,12 +24,10 @@ pub(super) struct Subject<'a> {
     commit: String,
 }
 
-pub(super) async fn comment(job: &Job, request: &Request) -> Result<Outcome> {
-    let run_id = request.run_id.as_ref().ok_or_else(|| {
-        Code::InvalidRequest.error("comment needs a run_id", "Give the id of a preview or of a plan.")
-    })?;
+pub(super) async fn comment(job: &Job, request: &CommentRequest) -> Result<Outcome> {
+    let run_id = &request.run_id;
     let post = async {
-        let subject = Subject::find(job, request.pull_request, request.commit.as_deref()).await?;
+        let subject = Subject::find(job, request.pull_request, &request.commit).await?;
         let summary = job.summary(run_id).await?;
         subject
             .post(&Label::new(request.stack.as_ref().map(StackName::to_string), Some(&summary)), run_id, &summary, true)
@@ -47,15 +45,8 @@ pub(super) fn in_progress_if_rate_limited(run_id: &RunId, result: Result<Outcome
 }
 
 impl<'a> Subject<'a> {
-    pub async fn find(job: &'a Job, number: Option<usize>, commit: Option<&str>) -> Result<Self> {
-        let missing = |field: &str| {
-            Code::InvalidRequest.error(
-                format!("the request has no {field}"),
-                "Give it. The command line finds it by itself only in a CI job for a pull request or a merge request.",
-            )
-        };
-        let number = number.filter(|number| *number > 0).ok_or_else(|| missing("pull_request"))?;
-        let commit = commit.ok_or_else(|| missing("commit"))?.trim().to_lowercase();
+    pub async fn find(job: &'a Job, number: usize, commit: &str) -> Result<Self> {
+        let commit = commit.trim().to_lowercase();
         if !(7..=64).contains(&commit.len()) || !commit.chars().all(|letter| letter.is_ascii_hexdigit()) {
             let cause = format!("commit {:?} is not a commit's id", text::shorten(&commit, 100));
             return Err(Code::InvalidRequest.error(cause, "Give its hash, as `git rev-parse HEAD` prints it."));

@@ -11,24 +11,23 @@ use crate::{
     job::Job,
     outcome::{Outcome, Status},
     report::answer::Answer,
-    request::Request,
+    request::DoctorRequest,
     text,
 };
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 
-pub(super) async fn check(job: &Job, request: &Request) -> Result<Answer> {
+pub(super) async fn check(job: &Job, request: &DoctorRequest) -> Result<Answer> {
     let (started, sides) = (Instant::now(), job.function_kinds());
-    let wait = Duration::from_secs(request.wait_seconds.unwrap_or(0) as u64);
-    let mut checks = if sides.is_empty() { Vec::new() } else { machine::checks(job, request).await };
+    let mut checks = if sides.is_empty() { Vec::new() } else { machine::checks(job, &request.options).await };
     let mut has_waited = false;
     loop {
-        let (store, account) = tokio::join!(store::checks(job, &sides), account::checks(job, request, &sides));
+        let (store, account) = tokio::join!(store::checks(job, &sides), account::checks(job, &request.options, &sides));
         let may_be_spreading = |(_, found): &Check| {
             found.as_ref().is_err_and(|error| matches!(error.code, Code::AccessDenied | Code::InvalidSettings))
         };
         if !store.iter().chain(&account).any(may_be_spreading)
-            || started.elapsed() >= wait
+            || started.elapsed() >= request.wait
             || !job.budget.pause(BETWEEN_TRIES).await
         {
             checks.extend(store.into_iter().chain(account));

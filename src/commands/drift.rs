@@ -14,11 +14,11 @@ use crate::{
         record::{self, DriftRecord, Seen},
     },
     error::{Code, Result},
-    job::{Job, JobContext, JobInput},
+    job::{Delivery, Job, JobContext},
     outcome::{Outcome, Status},
     plan::{self, Progress, Purpose, RunIdentity},
     records::stack,
-    request::Request,
+    request::{DriftRequest, RunOptions},
     task::catching,
     text,
 };
@@ -34,22 +34,22 @@ impl From<Outcome> for Finding {
     }
 }
 
-pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
+pub(super) async fn check(context: &JobContext<'_>, request: &DriftRequest, delivery: &Delivery) -> Result<Outcome> {
     let job = context.job;
-    let has_source = Source::of(job, &input)?.is_some();
-    let Some(stack) = &input.request.stack else {
+    let has_source = Source::of(job, &request.source, delivery)?.is_some();
+    let Some(stack) = &request.source.options.stack else {
         if !has_source {
             return Err(Code::InvalidRequest
                 .error("drift needs a stack or a source", "Name a stack that has been applied, or give a source."));
         }
-        return Ok(plan_for_drift(context, &input, None).await?.outcome);
+        return Ok(plan_for_drift(context, request, delivery, None).await?.outcome);
     };
-    let scheduled = input.request.scheduled_time.as_deref();
+    let scheduled = request.scheduled_time.as_deref();
     if let Some(outcome) = DriftRecord::answer_to(job, stack, scheduled).await? {
         return Ok(outcome);
     }
 
-    let found = catching(check_stack(context, &input, stack, has_source)).await;
+    let found = catching(check_stack(context, request, delivery, stack, has_source)).await;
     let is_typo = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
     let is_no_verdict =
         found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
@@ -66,7 +66,8 @@ pub(super) async fn check(context: &JobContext<'_>, input: JobInput) -> Result<O
 
 async fn check_stack(
     context: &JobContext<'_>,
-    input: &JobInput,
+    request: &DriftRequest,
+    delivery: &Delivery,
     stack: &StackName,
     has_source: bool,
 ) -> Result<Finding> {
@@ -84,11 +85,16 @@ async fn check_stack(
             )
             .into());
         }
-        None if !has_source => return never_applied(job, &input.request, stack).await.map(Finding::from),
+        None if !has_source => return never_applied(job, request, stack).await.map(Finding::from),
         _ => {}
     }
-    let mut finding =
-        plan_for_drift(context, input, record.as_ref().filter(|_| !has_source).map(|record| (stack, record))).await;
+    let mut finding = plan_for_drift(
+        context,
+        request,
+        delivery,
+        record.as_ref().filter(|_| !has_source).map(|record| (stack, record)),
+    )
+    .await;
     let known = record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
     for (name, run_id) in finding.iter_mut().flat_map(|finding| &mut finding.seen.drifted_units) {
         *run_id = known.0.get(name).and_then(|unit| unit.run_id.clone());
@@ -99,7 +105,7 @@ async fn check_stack(
 }
 
 /// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
-async fn never_applied(job: &Job, request: &Request, stack: &StackName) -> Result<Outcome> {
+async fn never_applied(job: &Job, request: &DriftRequest, stack: &StackName) -> Result<Outcome> {
     let known = stack::names(job).await?;
     if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
         return Err(stack::unknown(job, stack).await);
@@ -110,24 +116,25 @@ async fn never_applied(job: &Job, request: &Request, stack: &StackName) -> Resul
 
 async fn plan_for_drift(
     context: &JobContext<'_>,
-    input: &JobInput,
+    request: &DriftRequest,
+    delivery: &Delivery,
     applied: Option<(&StackName, &StackRecord)>,
 ) -> Result<Finding> {
     let (checkout, found, revision) = match applied {
-        Some((stack, record)) => applied::open(context, &input.request, stack, record).await?,
+        Some((stack, record)) => applied::open(context, &request.source.options, stack, record).await?,
         None => {
-            let mut checkout = Checkout::from_source(context, input).await?;
-            checkout.cx.request = checkout.cx.request.checking(&Request::default());
+            let mut checkout = Checkout::from_source(context, &request.source, delivery).await?;
+            checkout.cx.options = checkout.cx.options.checking(&RunOptions::default());
             let found = discover::units(&checkout.cx, &checkout.tables).await?;
-            (checkout, found, input.revision.clone())
+            (checkout, found, delivery.commit_of(&request.source))
         }
     };
-    let request = &checkout.cx.request;
-    let progress = if found.units.len() > 1 { Some(plan::progress_key(context, request).await?) } else { None };
-    let scheduled = input.request.scheduled_time.is_some().then_some(&input.request);
+    let options = &checkout.cx.options;
+    let progress = if found.units.len() > 1 { Some(plan::progress_key(context, options).await?) } else { None };
+    let scheduled = request.scheduled_time.is_some().then_some(request);
     let identity = RunIdentity { run_id: &crate::job::new_run_id(), from_pipeline: false, revision, scheduled };
     let mut planned =
-        match plan::plan_checkout(context, &checkout, found, request, identity, progress.as_deref(), Purpose::Drift)
+        match plan::plan_checkout(context, &checkout, found, options, identity, progress.as_deref(), Purpose::Drift)
             .await?
         {
             Progress::Complete(planned) => planned,

@@ -1,9 +1,9 @@
 //! `history`: a stack's applies.
 
-use tfrelay_core::run::journal::Journal;
+use tfrelay_core::{base::ids::StackName, run::journal::Journal};
 
 use crate::{
-    error::{Code, Result},
+    error::Result,
     job::Job,
     outcome::{NONE, Outcome, Status},
     records::stack,
@@ -11,15 +11,11 @@ use crate::{
         answer::Answer,
         history::{History, Run},
     },
-    request::Request,
     store::layout,
     text,
 };
 
-pub(super) async fn show(job: &Job, request: &Request) -> Result<Answer> {
-    let Some(name) = &request.stack else {
-        return Err(Code::InvalidRequest.error("history needs a stack", "Name a stack that has been applied."));
-    };
+pub(super) async fn show(job: &Job, name: &StackName) -> Result<Answer> {
     let key = layout::history(name);
     let (history, last) = tokio::try_join!(job.store.read::<History>(&key), stack::last_apply(job, name))?;
     let Some(stack::LastApply { record, .. }) = last else { return Err(stack::unknown(job, name).await) };

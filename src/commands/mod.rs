@@ -17,35 +17,63 @@ mod warm;
 
 use std::sync::Arc;
 
+use futures_util::{FutureExt, TryFutureExt};
 pub use preview::new_preview_id;
 pub use render::render_offline;
 pub use status::after_kill;
 
 use crate::{
-    checkout,
+    apply::apply_batch,
+    checkout::Checkout,
     discover::{self, Found},
-    error::{Code, Error, Result},
-    fan_out,
-    job::{Caller, Job, JobContext, JobInput, caches},
+    error::{Code, Result},
+    fan_out::{self, Batch},
+    job::{Caller, Delivery, Job, JobContext, caches},
+    plan::batch::plan_batch,
     records::releases,
     report::answer::Answer,
-    request::Command,
-    store::layout,
+    request::{Command, RawRequest, Request, SourceRequest},
+    store::layout::FunctionKind,
     task::on_own_thread,
 };
 
 impl Job {
-    /// Always comes back before the deadline, since the work has a thread of its own to block.
-    pub async fn execute(self: &Arc<Self>, input: JobInput) -> Result<Answer> {
+    pub async fn execute(self: &Arc<Self>, request: RawRequest, delivery: Delivery) -> Result<Answer> {
         let job = self.clone();
-        let work = on_own_thread(async move || Box::pin(job.dispatch(input)).await);
-        let result = self.budget.until_deadline(work).await.or_else(|| self.answer_at_deadline.lock().take());
-        // The command line repeats with the same job.
-        *self.answer_at_deadline.lock() = None;
+        self.answer_in_time(async move || Box::pin(job.dispatch(request, &delivery)).await).await
+    }
+
+    /// Does a worker's part in a plan or an apply.
+    pub async fn execute_batch(self: &Arc<Self>, batch: Batch) -> Result<Answer> {
+        let job = self.clone();
+        let work = async move || {
+            let context = JobContext::new(&job, batch.command)?;
+            let work = match batch.command {
+                Command::Apply => apply_batch(&context, &batch).boxed_local(),
+                _ => plan_batch(&context, &batch).map_ok(Answer::from).boxed_local(),
+            };
+            let work = fan_out::draining_if_stopped(&job, &batch, work);
+            context.with_caches(caches::HINT_OF_WORKERS, work).await
+        };
+        self.answer_in_time(work).await
+    }
+
+    /// Lists the units that a plan would cover.
+    pub async fn units(&self, request: &SourceRequest, delivery: &Delivery) -> Result<Found> {
+        let context = JobContext { lists_units: true, ..JobContext::new(self, Command::Plan)? };
+        let checkout = Checkout::from_source(&context, request, delivery).await?;
+        discover::units(&checkout.cx, &checkout.tables).await
+    }
+
+    /// Always comes back before the deadline, since the work has a thread of its own to block.
+    async fn answer_in_time(&self, work: impl AsyncFnOnce() -> Result<Answer> + Send + 'static) -> Result<Answer> {
+        let finished = self.budget.until_deadline(on_own_thread(work)).await;
+        // It is taken in any case, since the command line repeats with the same job.
+        let answer_at_deadline = self.answer_at_deadline.lock().take();
         if self.caller != Caller::CommandLine {
             crate::child::kill_leftovers(&self.id);
         }
-        result.unwrap_or_else(|| {
+        finished.or(answer_at_deadline).unwrap_or_else(|| {
             Err(Code::TimedOut.error(
                 "time ran out while tfrelay was waiting for AWS or the disk",
                 "Try again. A repeated apply never starts its plan twice, and reports what was left behind.",
@@ -53,70 +81,50 @@ impl Job {
         })
     }
 
-    async fn dispatch(&self, mut input: JobInput) -> Result<Answer> {
-        let command = input.request.command()?;
-        self.note_stack(input.request.stack.as_ref());
-        if matches!(command, Command::Doctor | Command::Warm) && self.function_kinds() == [layout::FunctionKind::Apply]
-        {
+    async fn dispatch(&self, raw: RawRequest, delivery: &Delivery) -> Result<Answer> {
+        let command = raw.command()?;
+        let hint = caches::hint_name(&raw.options);
+        self.note_stack(raw.options.stack.as_ref());
+        if matches!(command, Command::Doctor | Command::Warm) && self.function_kinds() == [FunctionKind::Apply] {
             // An apply that needs the note tries again, and reports the failure.
             let _ = releases::note_deployed(self).await;
         }
-        match command {
-            Command::Status => return status::show(self, &input.request).await,
-            Command::Outputs => return outputs::show(self, &input.request).await,
-            Command::History => return history::show(self, &input.request).await,
-            Command::Warm => return Box::pin(warm::warm(self, &input.request)).await,
-            Command::Doctor => return Box::pin(doctor::check(self, &input.request)).await,
-            Command::Comment => return Box::pin(comment::comment(self, &input.request)).await.map(Answer::from),
-            Command::PreviewPullRequest => {
-                return Box::pin(pull_request::preview_and_comment(self, &input)).await.map(Answer::from);
+        let run = TerraformCommand { job: self, command, hint };
+        match raw.typed()? {
+            Request::Plan(request) => run.with(async |context| plan::plan(context, &request, delivery).await).await,
+            Request::Preview(request) => {
+                run.with(async |context| preview::preview(context, &request, delivery).await).await
             }
-            _ => {}
+            Request::Apply(request) => run.with(async |context| apply::apply(context, &request).await).await,
+            Request::Drift(request) => run.with(async |context| drift::check(context, &request, delivery).await).await,
+            Request::Validate(request) => {
+                run.with(async |context| validate::validate(context, &request, delivery).await).await
+            }
+            Request::Unlock(request) => run.with(async |context| unlock::unlock(context, &request).await).await,
+            Request::PreviewPullRequest(request) => {
+                Ok(Box::pin(pull_request::preview_and_comment(self, &request, delivery)).await?.into())
+            }
+            Request::Comment(request) => Ok(Box::pin(comment::comment(self, &request)).await?.into()),
+            Request::Status(subject) => status::show(self, &subject).await,
+            Request::Outputs(request) => outputs::show(self, &request.stack).await,
+            Request::History(stack) => history::show(self, &stack).await,
+            Request::Warm(request) => Box::pin(warm::warm(self, &request)).await,
+            Request::Doctor(request) => Box::pin(doctor::check(self, &request)).await,
         }
-        let context = JobContext::new(self, command)?;
-
-        let batch = input.batch.take();
-        let hint = if batch.is_some() { caches::HINT_OF_WORKERS.into() } else { caches::hint_name(&input.request) };
-        let ahead = context.caches.prefetch(&hint);
-        // A pipeline gets its answer before the function returns. Any other caller would wait for the uploads.
-        if self.caller != Caller::Pipeline {
-            context.caches.providers.start_uploads();
-        }
-        let result = match command {
-            Command::Plan if let Some(batch) = &batch => {
-                fan_out::draining_if_stopped(self, batch, Box::pin(crate::plan::batch::plan(&context, batch)))
-                    .await
-                    .map(Answer::from)
-            }
-            Command::Apply if let Some(batch) = &batch => {
-                fan_out::draining_if_stopped(self, batch, Box::pin(crate::apply::apply_batch(&context, batch))).await
-            }
-            Command::Plan => Box::pin(plan::plan(&context, input)).await.map(Answer::from),
-            Command::Preview => Box::pin(preview::preview(&context, input)).await.map(Answer::from),
-            Command::Apply => Box::pin(apply::apply(&context, &input.request)).await,
-            Command::Drift => Box::pin(drift::check(&context, input)).await.map(Answer::from),
-            Command::Validate => validate::validate(&context, input).await.map(Answer::from),
-            Command::Unlock => unlock::unlock(&context, &input.request).await.map(Answer::from),
-            answered => Err(Error::internal(format!("{} runs no Terraform", answered.as_str()))),
-        };
-        drop(ahead);
-        let result = match (result, context.keep_terraform_log().await) {
-            (Ok(answer), note) => {
-                Ok(Answer { details: answer.details.iter().cloned().chain(note).collect(), ..answer })
-            }
-            (Err(error), note) => Err(error.noting(note)),
-        };
-        *self.unstored.lock() = Some((context.caches.clone(), hint));
-        if self.caller != Caller::Pipeline {
-            self.fill_store().await;
-        }
-        result
     }
+}
 
-    /// The units that a plan of `input` would cover.
-    pub async fn units(&self, input: JobInput) -> Result<Found> {
-        let context = JobContext { lists_units: true, ..JobContext::new(self, Command::Plan)? };
-        let checkout = checkout::Checkout::from_source(&context, &input).await?;
-        discover::units(&checkout.cx, &checkout.tables).await
+/// A command that runs Terraform, and so needs scratch space and the caches.
+struct TerraformCommand<'a> {
+    job: &'a Job,
+    command: Command,
+    hint: String,
+}
+
+impl TerraformCommand<'_> {
+    async fn with<T: Into<Answer>>(self, work: impl AsyncFnOnce(&JobContext<'_>) -> Result<T>) -> Result<Answer> {
+        let context = JobContext::new(self.job, self.command)?;
+        let work = Box::pin(work(&context)).map_ok(Into::into);
+        context.with_caches(&self.hint, work).await
     }
 }

@@ -1,6 +1,6 @@
 //! `outputs`: what a stack's last apply left.
 
-use tfrelay_core::run::journal::Journal;
+use tfrelay_core::{base::ids::StackName, run::journal::Journal};
 
 use crate::{
     error::{Code, Result},
@@ -8,15 +8,11 @@ use crate::{
     outcome::{Outcome, Status},
     records::stack,
     report::answer::Answer,
-    request::Request,
     store::layout,
     text,
 };
 
-pub(super) async fn show(job: &Job, request: &Request) -> Result<Answer> {
-    let Some(name) = &request.stack else {
-        return Err(Code::InvalidRequest.error("outputs needs a stack", "Name a stack that has been applied."));
-    };
+pub(super) async fn show(job: &Job, name: &StackName) -> Result<Answer> {
     let Some(stack::LastApply { record, .. }) = stack::last_apply(job, name).await? else {
         return Err(stack::unknown(job, name).await);
     };

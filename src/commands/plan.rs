@@ -2,21 +2,20 @@
 
 use crate::{
     error::Result,
-    job::{JobContext, JobInput, chat, new_run_id},
+    job::{Delivery, JobContext, chat, new_run_id},
     outcome::Outcome,
     plan::{Purpose, claim, plan_as},
+    request::PlanRequest,
 };
 
-pub(super) async fn plan(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
-    match &input.run_id {
-        Some(run_id) => {
-            let work = async {
-                let outcome = plan_as(context, &input, run_id, Purpose::Approval).await?;
-                chat::plan_ended(context.job, &input.request, &outcome).await;
-                Ok(outcome)
-            };
-            claim::once(context, run_id, work).await
-        }
-        None => plan_as(context, &input, &new_run_id(), Purpose::Approval).await,
-    }
+pub(super) async fn plan(context: &JobContext<'_>, request: &PlanRequest, delivery: &Delivery) -> Result<Outcome> {
+    let Some(run_id) = &delivery.run_id else {
+        return plan_as(context, &request.source, delivery, &new_run_id(), Purpose::Approval).await;
+    };
+    let work = async {
+        let outcome = plan_as(context, &request.source, delivery, run_id, Purpose::Approval).await?;
+        chat::plan_ended(context.job, request, &outcome).await;
+        Ok(outcome)
+    };
+    claim::once(context, run_id, work).await
 }

@@ -5,10 +5,11 @@ use tfrelay_core::base::ids::RunId;
 
 use crate::{
     error::{Code, Error, Result},
-    job::{Job, JobContext, JobInput},
+    job::{Delivery, Job, JobContext},
     outcome::Outcome,
     plan::{Purpose, claim, pages::Pages, plan_as},
     report::{Heading, Report},
+    request::{PreviewRequest, SourceRequest},
     store::layout::{self, PREVIEW_ID},
     task::catching,
 };
@@ -21,20 +22,24 @@ pub(super) fn preview_id(id: &str) -> RunId {
     format!("{PREVIEW_ID}{}", id.trim_start_matches(PREVIEW_ID)).into()
 }
 
-pub(super) async fn preview(context: &JobContext<'_>, mut input: JobInput) -> Result<Outcome> {
-    input.run_id = input.run_id.as_deref().map(preview_id);
-    // Out of the request, which names the progress of a tree.
-    let run_id = match input.request.run_id.take() {
-        Some(given) => checked(context.job, given).await?,
-        None => input.run_id.clone().unwrap_or_else(new_preview_id),
+pub(super) async fn preview(
+    context: &JobContext<'_>,
+    request: &PreviewRequest,
+    delivery: &Delivery,
+) -> Result<Outcome> {
+    let job = context.job;
+    let run_id = match (&request.run_id, &delivery.run_id) {
+        (Some(chosen), _) => checked(job, chosen.clone()).await?,
+        (None, Some(delivered)) => preview_id(delivered),
+        (None, None) => new_preview_id(),
     };
     let work = async {
-        match catching(plan_as(context, &input, &run_id, Purpose::Preview)).await {
-            Err(error) => Err(leave_summary(context.job, &input, &run_id, error).await),
+        match catching(plan_as(context, &request.source, delivery, &run_id, Purpose::Preview)).await {
+            Err(error) => Err(leave_summary(job, &request.source, delivery, &run_id, error).await),
             outcome => outcome,
         }
     };
-    if input.run_id.is_some() { claim::once(context, &run_id, work).await } else { work.await }
+    if delivery.run_id.is_some() { claim::once(context, &run_id, work).await } else { work.await }
 }
 
 async fn checked(job: &Job, run_id: RunId) -> Result<RunId> {
@@ -48,27 +53,36 @@ async fn checked(job: &Job, run_id: RunId) -> Result<RunId> {
     }
 }
 
-async fn leave_summary(job: &Job, input: &JobInput, run_id: &RunId, error: Error) -> Error {
+async fn leave_summary(job: &Job, source: &SourceRequest, delivery: &Delivery, run_id: &RunId, error: Error) -> Error {
     // A guard or a policy refuses a plan whose reports are stored.
     if matches!(error.code, Code::GuardViolated | Code::PolicyDenied) {
         return error;
     }
     let link = job.store.report_link(run_id).await;
-    let stored = async { pages_of_failure(job, input, run_id, error.clone(), &link)?.store(job, []).await };
+    let stored = async { pages_of_failure(job, source, delivery, run_id, error.clone(), &link)?.store(job, []).await };
     match job.budget.with_cleanup_timeout(stored).await {
         Ok(()) => Error { fix: format!("{} The report of run {run_id} is at {link}", error.fix), ..error },
         Err(other) => error.noting(format!("Its summary could not be stored: {}", other.cause)),
     }
 }
 
-pub(super) fn pages_of_failure(job: &Job, input: &JobInput, run_id: &RunId, error: Error, link: &str) -> Result<Pages> {
-    let (request, secrets) = (&input.request, job.log.secrets());
+pub(super) fn pages_of_failure(
+    job: &Job,
+    source: &SourceRequest,
+    delivery: &Delivery,
+    run_id: &RunId,
+    error: Error,
+    link: &str,
+) -> Result<Pages> {
+    let options = &source.options;
+    let secrets = job.log.secrets();
+    let commit = delivery.commit_of(source);
     let heading = Heading {
         purpose: Purpose::Preview,
         run_id,
-        stack: request.stack.as_ref(),
-        dir: request.dir(),
-        revision: input.revision.as_deref(),
+        stack: options.stack.as_ref(),
+        dir: options.dir(),
+        revision: commit.as_deref(),
         target: None,
         engine: None,
         created: Timestamp::now(),
@@ -78,5 +92,5 @@ pub(super) fn pages_of_failure(job: &Job, input: &JobInput, run_id: &RunId, erro
         is_tree: false,
     };
     let report = Report::of_failure(&heading, secrets.redact(error), &secrets.redactor());
-    Ok(Pages::of(report, run_id, request.stack.as_ref(), None, link)?.with_label(request.label()))
+    Ok(Pages::of(report, run_id, options.stack.as_ref(), None, link)?.with_label(options.label()))
 }

@@ -14,22 +14,27 @@ use crate::{
     checkout::source::Source,
     error::{Code, Error, Result},
     forge::State,
-    job::{Job, JobInput},
+    job::{Delivery, Job},
     outcome::{NONE, Outcome, Status},
     report::{comment::Label, summary::Summary},
-    request::{Command, Request},
+    request::{Command, PullRequestPreview, RawRequest, missing_from_pull_request},
     store::layout::{self, FunctionKind},
     text,
 };
 
-pub(super) async fn preview_and_comment(job: &Job, input: &JobInput) -> Result<Outcome> {
-    let run_id = input.run_id.as_deref().map_or_else(new_preview_id, preview_id);
-    in_progress_if_rate_limited(&run_id, run(job, input, &run_id).await)
+pub(super) async fn preview_and_comment(
+    job: &Job,
+    request: &PullRequestPreview,
+    delivery: &Delivery,
+) -> Result<Outcome> {
+    let run_id = delivery.run_id.as_deref().map_or_else(new_preview_id, preview_id);
+    in_progress_if_rate_limited(&run_id, run(job, request, delivery, &run_id).await)
 }
 
-async fn run(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Outcome> {
-    let subject = Subject::find(job, input.request.pull_request, input.revision.as_deref()).await?;
-    let (label, key) = (Label::new(input.request.label(), None), layout::summary(run_id));
+async fn run(job: &Job, request: &PullRequestPreview, delivery: &Delivery, run_id: &RunId) -> Result<Outcome> {
+    let commit = delivery.commit_of(&request.source).ok_or_else(|| missing_from_pull_request("commit"))?;
+    let subject = Subject::find(job, request.pull_request, &commit).await?;
+    let (label, key) = (Label::new(request.source.options.label(), None), layout::summary(run_id));
     let summary = async {
         if subject.pull_request.is_from_fork && !job.settings.allows_forks {
             return Err(Code::ForkRefused.error(
@@ -46,7 +51,9 @@ async fn run(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Outcome> {
             // The last status meets the same refusal, and that is reported after the comment.
             Ok(_) | Err(_) => {}
         }
-        let Some(ended) = job.budget.shutdown.stop.run_until_cancelled(invoke_preview(job, input, run_id)).await else {
+        let Some(ended) =
+            job.budget.shutdown.stop.run_until_cancelled(invoke_preview(job, request, delivery, run_id)).await
+        else {
             return Ok(None);
         };
         match (job.store.read(&key).await?, ended) {
@@ -64,26 +71,30 @@ async fn run(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Outcome> {
         Ok(None) => Ok(Outcome::in_progress(run_id, "The preview goes on.")),
         Err(error) if error.code == Code::RateLimited => Err(error),
         Err(error) => {
-            let summary = pages_of_failure(job, input, run_id, error.clone(), NONE)?.summary;
+            let summary = pages_of_failure(job, &request.source, delivery, run_id, error.clone(), NONE)?.summary;
             subject.post(&label, run_id, &summary, false).await.and(Err(error))
         }
     }
 }
 
-async fn invoke_preview(job: &Job, input: &JobInput, run_id: &RunId) -> Result<Status> {
+async fn invoke_preview(
+    job: &Job,
+    request: &PullRequestPreview,
+    delivery: &Delivery,
+    run_id: &RunId,
+) -> Result<Status> {
     let name = job.settings.preview_function.as_deref().ok_or_else(|| {
         Code::InvalidSettings.error("TFRELAY_PREVIEW_FUNCTION is not set", "Set it to the function that previews.")
     })?;
-    let request = Request {
-        command: Some(Command::Preview),
-        source: Some(Source::required(job, input)?.upload(job, FunctionKind::Preview).await?),
-        commit: input.revision.clone(),
-        run_id: Some(run_id.to_owned()),
-        pull_request: None,
-        ..input.request.clone()
+    let source = Source::required(job, &request.source, delivery)?;
+    let preview = RawRequest {
+        source: Some(source.upload(job, FunctionKind::Preview).await?),
+        commit: delivery.commit_of(&request.source),
+        run_id: Some(run_id.clone()),
+        ..request.source.to_raw(Command::Preview)
     };
-    let tenant = format!("pull-request-{}", input.request.pull_request.unwrap_or_default());
-    match function::invoke(&job.aws, name, Some(&tenant), &request.to_json().into(), &job.log).await {
+    let tenant = format!("pull-request-{}", request.pull_request);
+    match function::invoke(&job.aws, name, Some(&tenant), &preview.to_json().into(), &job.log).await {
         Ok(answer) => Ok(answer.outcome.status),
         Err(error) if error.code == Code::Killed => Err(Code::Killed.error(
             format!("the preview ended without answering: {}", error.cause),

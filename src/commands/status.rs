@@ -14,15 +14,14 @@ use crate::{
     plan,
     records::{journal, stack},
     report::answer::Answer,
-    request::Request,
+    request::RunOrStack,
     store::layout,
 };
 
-pub(super) async fn show(job: &Job, request: &Request) -> Result<Answer> {
-    match (&request.run_id, &request.stack) {
-        (Some(run_id), None) => of_run(job, run_id).await,
-        (None, Some(stack)) => of_stack(job, stack).await,
-        _ => Err(Code::InvalidRequest.error("status needs either a run_id or a stack", "Give exactly one of them.")),
+pub(super) async fn show(job: &Job, subject: &RunOrStack) -> Result<Answer> {
+    match subject {
+        RunOrStack::Run(run_id) => of_run(job, run_id).await,
+        RunOrStack::Stack(stack) => of_stack(job, stack).await,
     }
 }
 

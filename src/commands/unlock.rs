@@ -16,33 +16,26 @@ use crate::{
     outcome::{Outcome, Status},
     plan::upstream::UpstreamOutputs,
     records::{journal, stack},
-    request::Request,
+    request::{RunOrStack, UnlockRequest},
     store::layout,
     text,
 };
 
-pub(super) async fn unlock(context: &JobContext<'_>, request: &Request) -> Result<Outcome> {
+pub(super) async fn unlock(context: &JobContext<'_>, request: &UnlockRequest) -> Result<Outcome> {
     let job = context.job;
-    let invalid = || {
-        Code::InvalidRequest.error(
-            "unlock needs a lock_id, and a run_id or a stack",
-            "Give the lock's id from the failure, and the run that left it.",
-        )
-    };
-    let lock_id = request.lock_id.as_ref().ok_or_else(invalid)?;
-    let (run_id, key) = match (&request.run_id, &request.stack) {
-        (Some(run_id), _) => (run_id.clone(), layout::bundle(run_id)),
-        (None, Some(stack)) => {
+    let lock_id = &request.lock_id;
+    let (run_id, key) = match &request.left_by {
+        RunOrStack::Run(run_id) => (run_id.clone(), layout::bundle(run_id)),
+        RunOrStack::Stack(stack) => {
             let Some(last) = stack::last_apply(job, stack).await? else { return Err(stack::unknown(job, stack).await) };
             let changing =
                 last.record.last_changing_run().ok_or_else(|| unlock::had_no_changes(&last.record.run_id))?;
             (changing.run_id, layout::stack_bundle(stack, &changing.bundle_file))
         }
-        (None, None) => return Err(invalid()),
     };
     let journal = journal::read(job, &run_id).await?;
     // Opening a bundle runs its providers and hooks as this role, which only an approval allows.
-    if journal.is_none() && request.run_id.is_some() {
+    if journal.is_none() && matches!(request.left_by, RunOrStack::Run(_)) {
         return Err(Code::UnlockRefused
             .error(format!("run {run_id} was never applied"), "Name the run that left the lock, or the stack."));
     }
@@ -57,7 +50,7 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &Request) -> Resul
     if LockedDir::is_taken(&manifest.path) && journal.units.values().any(|log| log.owner.is_some()) {
         return Err(unlock::may_be_suspended(&run_id));
     }
-    let planned = manifest.request.clone().with_roles_of(request);
+    let planned = manifest.options.clone().with_roles_of(&request.options);
     let checkout = Checkout::from_bundle(context, &bundle, &manifest, planned).await?;
 
     let mut others = Vec::new();

@@ -15,15 +15,20 @@ use crate::{
         session::{Purpose, Session, Target},
     },
     error::{Code, Result},
-    job::{JobContext, JobInput},
+    job::{Delivery, JobContext},
     outcome::{Outcome, Status},
     plan::upstream::UpstreamOutputs,
+    request::SourceRequest,
     text,
 };
 
-pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Result<Outcome> {
-    let checkout = Checkout::from_source(context, &input).await?;
-    let has_terragrunt = discover::tool_of_dir(&checkout.cx.tree, &checkout.cx.request)? == Tool::Terragrunt;
+pub(super) async fn validate(
+    context: &JobContext<'_>,
+    request: &SourceRequest,
+    delivery: &Delivery,
+) -> Result<Outcome> {
+    let checkout = Checkout::from_source(context, request, delivery).await?;
+    let has_terragrunt = discover::tool_of_dir(&checkout.cx.tree, &checkout.cx.options)? == Tool::Terragrunt;
     // First, before Terragrunt generates files that nobody formats.
     let unformatted = format::unformatted(&checkout.cx, has_terragrunt).await?;
     let units = discover::units(&checkout.cx, &checkout.tables).await?.units;
@@ -39,14 +44,14 @@ pub(super) async fn validate(context: &JobContext<'_>, input: JobInput) -> Resul
     }
     problems.extend(unformatted.into_iter().map(|place| format!("{place}: not formatted")));
     if problems.is_empty() {
-        return Ok(Outcome::bare(Status::Valid, &format!("{} is valid and formatted.", checkout.cx.request.dir())));
+        return Ok(Outcome::bare(Status::Valid, &format!("{} is valid and formatted.", checkout.cx.options.dir())));
     }
     let for_units = if has_terragrunt { " and `terragrunt hcl fmt`" } else { "" };
     Err(Code::ValidationFailed.error(
         format!("{}:\n{}", text::count(problems.len(), "problem"), problems.join("\n")),
         format!(
             "Correct those lines. For the formatting, run `{} fmt -recursive`{for_units}.",
-            checkout.cx.request.engine().program()
+            checkout.cx.options.engine().program()
         ),
     ))
 }

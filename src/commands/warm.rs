@@ -7,11 +7,11 @@ use crate::{
     job::{Job, caches::Caches},
     outcome::{Outcome, Status},
     report::answer::Answer,
-    request::Request,
+    request::WarmRequest,
     text,
 };
 
-pub(super) async fn warm(job: &Job, request: &Request) -> Result<Answer> {
+pub(super) async fn warm(job: &Job, request: &WarmRequest) -> Result<Answer> {
     if let Some(name) = &request.pipeline
         && !Pipeline::new(&job.aws).await.waits_for_approval(name).await?
     {

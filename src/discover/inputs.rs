@@ -22,7 +22,7 @@ use crate::{
     error::Result,
     files,
     provider::lock_file::LockFile,
-    request::{Request, StackFile, entries, globs, items, relative_path},
+    request::{RunOptions, StackFile, entries, globs, items, relative_path},
     task::on_all_cores,
     text,
 };
@@ -75,7 +75,7 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
         unmatched.extend(
             items(&unit.settings.watch).iter().filter(|glob| !inputs.contains_key(&format!("watch {glob}"))).cloned(),
         );
-        let kind = unit.settings.engine.unwrap_or(cx.request.engine());
+        let kind = unit.settings.engine.unwrap_or(cx.options.engine());
         let key = (kind.program(), engine_constraints);
         if !engines.contains_key(&key) {
             // If there is none, the unit is planned, and that says so.
@@ -107,7 +107,7 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
 
 /// Each name with its reference.
 fn secrets_of(cx: &Context, unit: &Unit) -> BTreeMap<String, String> {
-    let all = entries(&cx.request.secrets).chain(entries(&unit.settings.secrets));
+    let all = entries(&cx.options.secrets).chain(entries(&unit.settings.secrets));
     all.map(|(name, reference)| (name.clone(), reference.clone())).collect()
 }
 
@@ -117,7 +117,7 @@ async fn secret_versions(cx: &Context, aws: &Aws, units: &[Unit]) -> BTreeMap<(S
     let fetch = async |(name, reference): (String, String)| {
         let secret = aws::secrets::fetch(aws, &name, &reference).await.ok();
         // The run has fetched its own secrets already, and one may have been rotated since.
-        let is_of_run = entries(&cx.request.secrets).any(|own| own == (&name, &reference));
+        let is_of_run = entries(&cx.options.secrets).any(|own| own == (&name, &reference));
         let secret = secret.filter(|it| !is_of_run || environment::get(&cx.env, &name) == Some(&it.value));
         ((name, reference), secret.map(|secret| secret.version))
     };
@@ -138,20 +138,20 @@ fn counts(root: Option<&RootFacts>, env_name: &str) -> bool {
 
 impl Sources<'_> {
     fn of_unit(&self, unit: &Unit, root: Option<&RootFacts>) -> Result<OfSource> {
-        let (tree, request) = (&self.cx.tree, unit.request(&self.cx.request)?);
+        let (tree, options) = (&self.cx.tree, unit.options(&self.cx.options)?);
         let dir = dir_of(tree, &unit.name);
         let env = |name: &str| {
-            let is_secret = entries(&request.secrets).any(|(secret, _)| secret == name);
-            let own = request.env.as_ref().and_then(|env| env.get(name)).map(String::as_str);
+            let is_secret = entries(&options.secrets).any(|(secret, _)| secret == name);
+            let own = options.env.as_ref().and_then(|env| env.get(name)).map(String::as_str);
             (!is_secret).then(|| own.or(environment::get(&self.cx.env, name)).unwrap_or_default().to_owned())
         };
-        let wrapped = (unit.tool == Tool::Terragrunt).then(|| TerragruntReads::of(&self.source, &request, &dir, &env));
+        let wrapped = (unit.tool == Tool::Terragrunt).then(|| TerragruntReads::of(&self.source, &options, &dir, &env));
         let wrapped = wrapped.transpose()?;
         let no_facts = RootFacts::default();
         let facts = wrapped.as_ref().map(|it| &it.facts).or(root).unwrap_or(&no_facts);
         let module_dir = wrapped.as_ref().map_or(&dir, |it| &it.module_dir);
 
-        let mut inputs = self.files(unit, &request, facts)?;
+        let mut inputs = self.files(unit, &options, facts)?;
         // If it cannot be read, the unit's plan says so.
         let pins_in = |dir: &Path| LockFile::read(dir).unwrap_or_default().pins;
         let mut lock = pins_in(&dir);
@@ -160,26 +160,26 @@ impl Sources<'_> {
         }
         inputs.extend(lock.into_iter().map(|(address, pin)| (provider_input(&address), pin.version)));
         let asked: Vec<_> = wrapped.iter().flat_map(|it| &it.variables).map(|name| env(name)).collect();
-        inputs.insert("its settings".into(), self.settings(unit, &request, root, &asked));
+        inputs.insert("its settings".into(), self.settings(unit, &options, root, &asked));
 
         let unknown_file = facts.named_paths.unknown_file.as_ref().filter(|_| unit.settings.watch.is_none());
         Ok(OfSource {
             inputs,
-            engine_constraints: facts.module.engine_constraints(&dir, tree, request.engine()),
+            engine_constraints: facts.module.engine_constraints(&dir, tree, options.engine()),
             doubt: facts.named_paths.doubt.clone().or(unknown_file.map(|why| format!("{why}, and it has no watch"))),
         })
     }
 
-    fn files(&self, unit: &Unit, request: &Request, facts: &RootFacts) -> Result<Inputs> {
+    fn files(&self, unit: &Unit, options: &RunOptions, facts: &RootFacts) -> Result<Inputs> {
         let tree = &self.cx.tree;
         let (dir, mut inputs) = (dir_of(tree, &unit.name), Inputs::new());
         let folders: BTreeSet<_> = facts.module_dirs.iter().chain([&dir]).collect();
         for folder in &folders {
             inputs.insert(name_of(tree, folder), self.own.of(folder, &mut Vec::new())?);
         }
-        let var_files = items(&request.var_files).iter().map(|file| var_file(tree, request, file));
+        let var_files = items(&options.var_files).iter().map(|file| var_file(tree, options, file));
         let backend_files =
-            items(&request.backend_config_files).iter().map(|file| backend_config_file(tree, request, file));
+            items(&options.backend_config_files).iter().map(|file| backend_config_file(tree, options, file));
         let mut paths = var_files.chain(backend_files).collect::<Result<Vec<_>>>()?;
         paths.extend(facts.named_paths.paths.iter().cloned());
         // A file counts with its folder already, unless a unit lies between.
@@ -221,19 +221,25 @@ impl Sources<'_> {
     }
 
     /// `asked` are the values of the environment variables that Terragrunt asks for. A secret counts by its version.
-    fn settings(&self, unit: &Unit, request: &Request, root: Option<&RootFacts>, asked: &[Option<String>]) -> String {
-        let vars: Vec<_> = entries(&request.vars).filter(|(name, _)| counts(root, &format!("TF_VAR_{name}"))).collect();
+    fn settings(
+        &self,
+        unit: &Unit,
+        options: &RunOptions,
+        root: Option<&RootFacts>,
+        asked: &[Option<String>],
+    ) -> String {
+        let vars: Vec<_> = entries(&options.vars).filter(|(name, _)| counts(root, &format!("TF_VAR_{name}"))).collect();
         let env: Vec<_> =
-            entries(&request.env).chain(entries(&request.secrets)).filter(|(name, _)| counts(root, name)).collect();
-        let is_secret = |name: &str| entries(&request.secrets).any(|(secret, _)| secret == name);
+            entries(&options.env).chain(entries(&options.secrets)).filter(|(name, _)| counts(root, name)).collect();
+        let is_secret = |name: &str| entries(&options.secrets).any(|(secret, _)| secret == name);
         let is_input = |name: &str| name.starts_with("TF_VAR_") || name == "TG_FEATURE";
         let inherited = self.cx.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
         let inherited: Vec<_> =
             inherited.filter(|(name, _)| is_input(name) && !is_secret(name) && counts(root, name)).collect();
-        let account = request.role_arn.as_ref().and_then(|role| role.split(':').nth(4));
+        let account = options.role_arn.as_ref().and_then(|role| role.split(':').nth(4));
         let place =
-            json!([account, environment::get(&self.cx.env, "AWS_REGION"), request.workspace, request.backend_config]);
-        let files = json!([request.var_files, request.backend_config_files]);
+            json!([account, environment::get(&self.cx.env, "AWS_REGION"), options.workspace, options.backend_config]);
+        let files = json!([options.var_files, options.backend_config_files]);
         digest::short(json!([vars, env, inherited, asked, place, files, unit.settings.depends_on]).to_string())
     }
 }

@@ -37,7 +37,7 @@ use crate::{
     engine::{self, Context, config::Module, terragrunt},
     error::{Code, Error, Result},
     files,
-    request::{Only, Request, UnitTables, relative_path},
+    request::{Only, RunOptions, UnitTables, relative_path},
     task::blocking,
     text,
 };
@@ -68,20 +68,20 @@ impl Found {
 
 /// A plain root module with no `units` is a run of one unit.
 pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
-    let (request, mut found) = (&cx.request, Found::default());
-    if request.units.is_none() && tool_of_dir(&cx.tree, request)? == Tool::Engine {
-        let unit = unit_at(cx, tables, request.dir(), Tool::Engine)?;
-        if request.only == Some(Only::Changed) {
+    let (options, mut found) = (&cx.options, Found::default());
+    if options.units.is_none() && tool_of_dir(&cx.tree, options)? == Tool::Engine {
+        let unit = unit_at(cx, tables, options.dir(), Tool::Engine)?;
+        if options.only == Some(Only::Changed) {
             found.roots = facts_of(cx, [&unit])?;
         }
         found.units.push(unit);
         return Ok(found);
     }
-    let mut has_terragrunt = request.units.is_none();
-    if request.units.is_some() {
-        let (source, request, tables) =
-            (Source::new(cx.tree.clone(), cx.state_home.clone()), request.clone(), tables.clone());
-        let picked = blocking(move || picked::pick(&source, &request, &tables)).await?;
+    let mut has_terragrunt = options.units.is_none();
+    if options.units.is_some() {
+        let (source, options, tables) =
+            (Source::new(cx.tree.clone(), cx.state_home.clone()), options.clone(), tables.clone());
+        let picked = blocking(move || picked::pick(&source, &options, &tables)).await?;
         has_terragrunt = picked.has_terragrunt;
         found.refusal = picked.refusal;
         for (mut unit, facts) in picked.roots {
@@ -92,19 +92,19 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     }
     if has_terragrunt {
         found.units.extend(terragrunt_units(cx, tables).await?);
-    } else if found.units.is_empty() && request.destroy_removed.is_none() {
-        return Err(nothing_picked(&cx.tree, request)?);
+    } else if found.units.is_empty() && options.destroy_removed.is_none() {
+        return Err(nothing_picked(&cx.tree, options)?);
     }
-    found.warnings.extend(picked::unused_globs(request, &found.units));
+    found.warnings.extend(picked::unused_globs(options, &found.units));
     if found.refusal.is_none() {
-        found.refusal = picked::misspelt_glob(&cx.tree, request, tables, &found.units)?;
+        found.refusal = picked::misspelt_glob(&cx.tree, options, tables, &found.units)?;
     }
     if found.refusal.is_none() {
         let lacks =
             |unit: &Unit, name: &str| found.roots.get(&unit.name).is_some_and(|root| root.module.lacks_variable(name));
         found.refusal = undeclared_var(cx, &found.units, lacks)?;
     }
-    found.connect(|name| is_unit(&cx.tree, request, name))?;
+    found.connect(|name| is_unit(&cx.tree, options, name))?;
     Ok(found)
 }
 
@@ -112,7 +112,7 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
 pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> Result<BTreeMap<UnitName, RootFacts>> {
     let source = Source::new(cx.tree.clone(), cx.state_home.clone());
     let facts = |unit: &Unit| {
-        let (own, dir) = (unit.request(&cx.request)?, dir_of(&cx.tree, &unit.name));
+        let (own, dir) = (unit.options(&cx.options)?, dir_of(&cx.tree, &unit.name));
         Ok((unit.name.clone(), RootFacts::of(&source, &own, &dir, source.module(&dir, own.engine())?)?))
     };
     units.into_iter().map(facts).collect()
@@ -120,7 +120,7 @@ pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> 
 
 /// With its settings, and no dependencies.
 pub fn unit_at(cx: &Context, tables: &UnitTables, name: &str, tool: Tool) -> Result<Unit> {
-    let (settings, is_picked) = (settings_of(&cx.tree, &cx.request, tables, name)?, cx.request.units.is_some());
+    let (settings, is_picked) = (settings_of(&cx.tree, &cx.options, tables, name)?, cx.options.units.is_some());
     Ok(Unit { name: name.into(), tool, is_picked, settings, ..Unit::default() })
 }
 
@@ -130,18 +130,18 @@ pub fn tool_in(dir: &Path) -> Tool {
 }
 
 /// Whether the source has such a unit, in this run or not.
-pub fn is_unit(tree: &Path, request: &Request, name: &str) -> bool {
+pub fn is_unit(tree: &Path, options: &RunOptions, name: &str) -> bool {
     let dir = dir_of(tree, name);
-    terragrunt::is_unit(&dir) || Module::read(&dir, request.engine()).is_ok_and(|module| picked::has_backend(&module))
+    terragrunt::is_unit(&dir) || Module::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
 }
 
 async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<Unit>> {
     let (mut graph, mut to_run, excluded) = terragrunt::discover(cx).await?;
-    to_run.retain(|name| picked::is_picked(&cx.request, name));
+    to_run.retain(|name| picked::is_picked(&cx.options, name));
     if !excluded.is_empty() {
         cx.log.say(format!("Terragrunt's configuration excludes {}", text::list(&excluded, 50)));
-    } else if to_run.is_empty() && cx.request.units.is_none() {
-        let cause = format!("Terragrunt finds no unit to run in {}", cx.request.dir());
+    } else if to_run.is_empty() && cx.options.units.is_none() {
+        let cause = format!("Terragrunt finds no unit to run in {}", cx.options.dir());
         return Err(Code::NoTerraformFiles.error(cause, "Point dir at a unit, or at a tree of them."));
     }
     // A unit outside `dir` may depend on one inside it.
@@ -159,12 +159,12 @@ async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<Unit>
     graph.sorted()?.into_iter().filter(|name| to_run.contains(*name)).map(unit).collect()
 }
 
-fn nothing_picked(tree: &Path, request: &Request) -> Result<Error> {
-    let all = picked::folders(tree, request.dir())?;
+fn nothing_picked(tree: &Path, options: &RunOptions) -> Result<Error> {
+    let all = picked::folders(tree, options.dir())?;
     let all =
-        all.iter().filter(|name| is_unit(tree, request, name)).filter_map(|name| picked::below_dir(request, name));
+        all.iter().filter(|name| is_unit(tree, options, name)).filter_map(|name| picked::below_dir(options, name));
     Ok(Code::NoTerraformFiles.error(
-        format!("units matches no folder in {:?} that has a backend block or is a Terragrunt unit", request.dir()),
+        format!("units matches no folder in {:?} that has a backend block or is a Terragrunt unit", options.dir()),
         format!("Give globs relative to dir, such as **. The units there are: {}.", text::list(all, 12)),
     ))
 }
@@ -192,10 +192,10 @@ fn is_working_file(path: &Path) -> bool {
 }
 
 /// Terragrunt, if any unit may need it. Fails if there is nothing to plan in `dir`.
-pub fn tool_of_dir(tree: &Path, request: &Request) -> Result<Tool> {
-    let (dir, engine) = (request.dir(), request.engine());
+pub fn tool_of_dir(tree: &Path, options: &RunOptions) -> Result<Tool> {
+    let (dir, engine) = (options.dir(), options.engine());
     let path = tree.join(dir);
-    if path.is_dir() && request.units.is_some() {
+    if path.is_dir() && options.units.is_some() {
         return Ok(if terragrunt::is_used_below(&path) { Tool::Terragrunt } else { Tool::Engine });
     }
     if path.is_dir() && terragrunt::holds_units(&path, engine) {

@@ -15,7 +15,7 @@ use crate::{
     engine::{config::Module, terragrunt},
     error::{Code, Error, Result},
     files,
-    request::{Request, UnitTables, entries, globs, items},
+    request::{RunOptions, UnitTables, entries, globs, items},
     task, text,
 };
 
@@ -36,16 +36,16 @@ enum Match {
 }
 
 /// A unit's name as `units` sees it.
-pub fn below_dir<'a>(request: &Request, name: &'a str) -> Option<&'a str> {
-    match request.dir() {
+pub fn below_dir<'a>(options: &RunOptions, name: &'a str) -> Option<&'a str> {
+    match options.dir() {
         "." => Some(name),
         dir if dir == name => Some("."),
         dir => name.strip_prefix(dir)?.strip_prefix('/'),
     }
 }
 
-pub fn is_picked(request: &Request, name: &str) -> bool {
-    request.units.as_ref().is_none_or(|units| below_dir(request, name).is_some_and(|path| globs::selects(units, path)))
+pub fn is_picked(options: &RunOptions, name: &str) -> bool {
+    options.units.as_ref().is_none_or(|units| below_dir(options, name).is_some_and(|path| globs::selects(units, path)))
 }
 
 /// A file that does not parse may hold the block, and Terraform then says what is wrong with it.
@@ -53,8 +53,8 @@ pub fn has_backend(module: &Module) -> bool {
     module.backend.is_some() || (!module.is_understood() && module.identifiers.contains("backend"))
 }
 
-fn match_root(source: &Source, request: &Request, tables: &UnitTables, dir: &Path, mut unit: Unit) -> Result<Match> {
-    let module = source.module(dir, unit.settings.engine.unwrap_or(request.engine()))?;
+fn match_root(source: &Source, options: &RunOptions, tables: &UnitTables, dir: &Path, mut unit: Unit) -> Result<Match> {
+    let module = source.module(dir, unit.settings.engine.unwrap_or(options.engine()))?;
     if !has_backend(&module) {
         flattened_links::refuse_broken(dir)?;
         return Ok(if module.declarations.configures_provider {
@@ -63,21 +63,21 @@ fn match_root(source: &Source, request: &Request, tables: &UnitTables, dir: &Pat
             Match::Other
         });
     }
-    unit.settings = settings_of(&source.tree, request, tables, &unit.name)?;
-    let facts = RootFacts::of(source, &unit.request(request)?, dir, module)?;
+    unit.settings = settings_of(&source.tree, options, tables, &unit.name)?;
+    let facts = RootFacts::of(source, &unit.options(options)?, dir, module)?;
     Ok(Match::Root((unit, facts).into()))
 }
 
-pub fn pick(source: &Source, request: &Request, tables: &UnitTables) -> Result<Picked> {
+pub fn pick(source: &Source, options: &RunOptions, tables: &UnitTables) -> Result<Picked> {
     let names: Vec<_> =
-        folders(&source.tree, request.dir())?.into_iter().filter(|name| is_picked(request, name)).collect();
+        folders(&source.tree, options.dir())?.into_iter().filter(|name| is_picked(options, name)).collect();
     let look_at = |name: &UnitName| {
         let dir = super::dir_of(&source.tree, name);
         if terragrunt::is_unit(&dir) {
             return Ok(Match::Terragrunt);
         }
         let unit = Unit { name: name.clone(), is_picked: true, settings: tables.of(name)?, ..Unit::default() };
-        match_root(source, request, tables, &dir, unit.clone()).map_err(|error| unit.named_in(error))
+        match_root(source, options, tables, &dir, unit.clone()).map_err(|error| unit.named_in(error))
     };
     let (mut picked, mut without_backend) = (Picked::default(), Vec::new());
     for found in task::on_all_cores(&names, look_at)? {
@@ -93,7 +93,7 @@ pub fn pick(source: &Source, request: &Request, tables: &UnitTables) -> Result<P
     let is_used = |dir| called.contains(&dir) || linked.contains(&dir);
     without_backend.retain(|name| !picked.has_terragrunt && !is_used(super::dir_of(&source.tree, name)));
     picked.refusal = without_backend.first().map(|first| {
-        let exclusion = format!("!{}", below_dir(request, first).unwrap_or(first));
+        let exclusion = format!("!{}", below_dir(options, first).unwrap_or(first));
         Code::LocalState.error(
             format!(
                 "these configure a provider, as roots do, and have no backend block: {}",
@@ -118,20 +118,20 @@ fn is_unused(glob: &str, names: &[&str]) -> bool {
     !glob.starts_with('!') && !names.iter().any(|name| globs::matches(glob, name))
 }
 
-pub fn unused_globs(request: &Request, units: &[Unit]) -> Option<Warning> {
-    let below: Vec<_> = units.iter().filter_map(|unit| below_dir(request, &unit.name)).collect();
-    let unused: Vec<_> = items(&request.units).iter().filter(|glob| is_unused(glob, &below)).collect();
+pub fn unused_globs(options: &RunOptions, units: &[Unit]) -> Option<Warning> {
+    let below: Vec<_> = units.iter().filter_map(|unit| below_dir(options, &unit.name)).collect();
+    let unused: Vec<_> = items(&options.units).iter().filter(|glob| is_unused(glob, &below)).collect();
     (!unused.is_empty())
         .then(|| WarningCode::IgnoredSetting.says(format!("No unit matches {} of units.", text::list(unused, 10))))
 }
 
 /// A glob with a slip in it would leave a unit its default settings, or the wrong role.
-pub fn misspelt_glob(tree: &Path, request: &Request, tables: &UnitTables, units: &[Unit]) -> Result<Option<Error>> {
+pub fn misspelt_glob(tree: &Path, options: &RunOptions, tables: &UnitTables, units: &[Unit]) -> Result<Option<Error>> {
     let names: Vec<_> = units.iter().map(|unit| unit.name.as_str()).collect();
-    let has_no_role = |name: &&str| entries(&request.role_arns).all(|(glob, _)| is_unused(glob, &[name]));
+    let has_no_role = |name: &&str| entries(&options.role_arns).all(|(glob, _)| is_unused(glob, &[name]));
     // The role of a unit that has left the source is needed to destroy it.
-    let roles_matter = names.iter().any(has_no_role) && request.destroy_removed.is_none();
-    let of_roles = entries(&request.role_arns).filter(|_| roles_matter);
+    let roles_matter = names.iter().any(has_no_role) && options.destroy_removed.is_none();
+    let of_roles = entries(&options.role_arns).filter(|_| roles_matter);
     let of_roles = of_roles.map(|(glob, _)| (glob, "role_arns", Code::InvalidRequest));
     let of_tables = tables.globs().map(|glob| (glob, "tfrelay.toml", Code::InvalidStackFile));
     let unused: Vec<_> = of_roles.chain(of_tables).filter(|(glob, ..)| is_unused(glob, &names)).collect();

@@ -27,7 +27,7 @@ use crate::{
         syntax,
     },
     error::Result,
-    request::{Request, entries, items},
+    request::{RunOptions, entries, items},
 };
 
 #[derive(Default)]
@@ -47,8 +47,8 @@ pub struct RootFacts {
 }
 
 impl RootFacts {
-    pub fn of(source: &Source, request: &Request, dir: &Path, module: Arc<Module>) -> Result<Self> {
-        let root = RootScope::new(source, request, dir.to_owned(), module);
+    pub fn of(source: &Source, options: &RunOptions, dir: &Path, module: Arc<Module>) -> Result<Self> {
+        let root = RootScope::new(source, options, dir.to_owned(), module);
         Ok(Self { state: own_state(&root.scope())?, ..Self::without_state(&root) })
     }
 
@@ -105,18 +105,18 @@ impl RootFacts {
 }
 
 fn own_state(scope: &Scope<'_>) -> Result<Option<StateId>> {
-    let RootScope { source, request, .. } = scope.root;
+    let RootScope { source, options, .. } = scope.root;
     let code = scope.module.declarations.backend.iter();
     let mut settings: Values = code.map(|(name, code)| (name.clone(), scope.value(code, &Instance::new()))).collect();
-    for file in items(&request.backend_config_files) {
-        let Some(values) = source.values_in(&backend_config_file(&source.tree, request, file)?) else {
+    for file in items(&options.backend_config_files) {
+        let Some(values) = source.values_in(&backend_config_file(&source.tree, options, file)?) else {
             return Ok(None);
         };
         settings.extend(values);
     }
-    settings.extend(entries(&request.backend_config).map(|(name, value)| (name.clone(), Some(from_json(value)))));
+    settings.extend(entries(&options.backend_config).map(|(name, value)| (name.clone(), Some(from_json(value)))));
     let kind = scope.module.backend.as_deref().filter(|_| scope.module.is_understood());
-    Ok(kind.and_then(|kind| location(scope, kind, settings, request.workspace.as_deref())))
+    Ok(kind.and_then(|kind| location(scope, kind, settings, options.workspace.as_deref())))
 }
 
 fn read_state(scope: &Scope<'_>, arguments: &Arguments, instance: &Instance) -> Option<StateId> {

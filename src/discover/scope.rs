@@ -28,7 +28,7 @@ use super::{
 use crate::{
     engine::{config::Module, declarations::Arguments, syntax},
     files,
-    request::{Request, relative_path},
+    request::{RunOptions, relative_path},
 };
 
 /// How deep references and module calls may go, and how many one root may follow.
@@ -40,7 +40,7 @@ const MOST_BYTES: usize = 1 << 20;
 /// What the modules of one root share.
 pub struct RootScope<'a> {
     pub source: &'a Source,
-    pub request: &'a Request,
+    pub options: &'a RunOptions,
     pub dir: PathBuf,
     pub module: Arc<Module>,
     planned: Option<&'a PlannedValues<'a>>,
@@ -68,10 +68,10 @@ pub struct Scope<'a> {
 pub type Instance = BTreeMap<(&'static str, &'static str), Value>;
 
 impl<'a> RootScope<'a> {
-    pub fn new(source: &'a Source, request: &'a Request, dir: PathBuf, module: Arc<Module>) -> Self {
+    pub fn new(source: &'a Source, options: &'a RunOptions, dir: PathBuf, module: Arc<Module>) -> Self {
         Self {
             source,
-            request,
+            options,
             dir,
             module,
             planned: None,
@@ -110,7 +110,7 @@ impl<'a> RootScope<'a> {
 
     /// The values that are given for its variables.
     pub fn given(&self) -> &BTreeMap<String, Option<Value>> {
-        self.given.get_or_init(|| self.source.given_variables(self.request, &self.dir, &self.module))
+        self.given.get_or_init(|| self.source.given_variables(self.options, &self.dir, &self.module))
     }
 
     /// Where a path leads from Terraform's working folder, if that is in the source.
@@ -200,7 +200,7 @@ impl<'a> Scope<'a> {
             Some(planned) => planned.module_dir(&prefix)?.to_owned(),
             None => self.local_path(arguments)?,
         };
-        let module = self.root.source.module(&self.root.resolve(&path)?, self.root.request.engine()).ok()?;
+        let module = self.root.source.module(&self.root.resolve(&path)?, self.root.options.engine()).ok()?;
         Some(Scope {
             root: self.root,
             module,
@@ -223,7 +223,7 @@ impl<'a> Scope<'a> {
             ("path", "module") => Some(self.path.as_str().into()),
             ("path", "root") => Some(".".into()),
             ("path", "cwd") => Some(self.root.dir.to_str()?.into()),
-            ("terraform", "workspace") => Some(self.root.request.workspace.as_deref().unwrap_or("default").into()),
+            ("terraform", "workspace") => Some(self.root.options.workspace.as_deref().unwrap_or("default").into()),
             _ => self.output(kind.strip_prefix("module.")?, name),
         });
         let value = value.filter(|value| value.to_string().len() < MOST_BYTES);

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use crate::{
     error::{Code, Result},
-    request::{Request, UnitSettings, UnitTables, relative_path},
+    request::{RunOptions, UnitSettings, UnitTables, relative_path},
 };
 
 /// A file is relative to the unit, or else to the top of the source. It comes back relative to `dir`.
-pub fn settings_of(tree: &Path, request: &Request, tables: &UnitTables, unit: &str) -> Result<UnitSettings> {
+pub fn settings_of(tree: &Path, options: &RunOptions, tables: &UnitTables, unit: &str) -> Result<UnitSettings> {
     let mut settings = tables.of(unit)?;
-    let to_top = "../".repeat(request.dir().split('/').filter(|part| *part != ".").count());
+    let to_top = "../".repeat(options.dir().split('/').filter(|part| *part != ".").count());
     for (files, code) in
         [(&mut settings.var_files, Code::MissingVariable), (&mut settings.backend_config_files, Code::InvalidRequest)]
     {

@@ -19,7 +19,7 @@ use crate::{
     },
     error::Result,
     files,
-    request::{EngineKind, Request, entries, items},
+    request::{EngineKind, RunOptions, entries, items},
 };
 
 /// `None` for a value that is no constant.
@@ -62,7 +62,7 @@ impl Source {
     }
 
     /// In Terraform's order, in which the later wins.
-    pub fn given_variables(&self, request: &Request, dir: &Path, module: &Module) -> Values {
+    pub fn given_variables(&self, options: &RunOptions, dir: &Path, module: &Module) -> Values {
         let of_text = |name: &str, text: &str| match module.variables.get(name) {
             Some(variable) if variable.is_structured() => syntax::value_of(text).as_ref().map(from_json),
             _ => Some(text.into()),
@@ -70,16 +70,16 @@ impl Source {
         let mut given = Values::new();
         for name in module.variables.keys() {
             let key = format!("TF_VAR_{name}");
-            let text = request.env.as_ref().and_then(|env| env.get(&key).cloned()).or_else(|| std::env::var(&key).ok());
+            let text = options.env.as_ref().and_then(|env| env.get(&key).cloned()).or_else(|| std::env::var(&key).ok());
             given.extend(text.map(|text| (name.clone(), of_text(name, &text))));
-            given.extend(entries(&request.secrets).any(|(given, _)| *given == key).then(|| (name.clone(), None)));
+            given.extend(entries(&options.secrets).any(|(given, _)| *given == key).then(|| (name.clone(), None)));
         }
-        let named = items(&request.var_files).iter().filter_map(|file| var_file(&self.tree, request, file).ok());
+        let named = items(&options.var_files).iter().filter_map(|file| var_file(&self.tree, options, file).ok());
         for file in automatic_files(dir).into_iter().chain(named) {
             let unknown = || module.variables.keys().map(|name| (name.clone(), None)).collect();
             given.extend(self.values_in(&file).unwrap_or_else(unknown));
         }
-        for (name, value) in entries(&request.vars) {
+        for (name, value) in entries(&options.vars) {
             given.insert(
                 name.clone(),
                 value.as_str().map_or_else(|| Some(from_json(value)), |text| of_text(name, text)),

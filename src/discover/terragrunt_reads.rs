@@ -31,7 +31,7 @@ use crate::{
     },
     error::Result,
     files,
-    request::Request,
+    request::RunOptions,
 };
 
 pub struct TerragruntReads {
@@ -45,7 +45,7 @@ pub struct TerragruntReads {
 /// Follows a unit's files.
 struct Reader<'a> {
     source: &'a Source,
-    request: &'a Request,
+    options: &'a RunOptions,
     unit_dir: &'a Path,
     env: &'a dyn Fn(&str) -> Option<String>,
     found: NamedPaths,
@@ -56,14 +56,14 @@ struct Reader<'a> {
 }
 
 impl TerragruntReads {
-    pub fn of(source: &Source, request: &Request, dir: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn of(source: &Source, options: &RunOptions, dir: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let (found, variables, module_source, visited) = Default::default();
-        let mut reader = Reader { source, request, unit_dir: dir, env, found, variables, module_source, visited };
+        let mut reader = Reader { source, options, unit_dir: dir, env, found, variables, module_source, visited };
         reader.read(&dir.join("terragrunt.hcl"), dir, false);
         let module_dir = reader.module_dir();
-        let module = source.module(&module_dir, request.engine())?;
+        let module = source.module(&module_dir, options.engine())?;
         let mut facts =
-            RootFacts::without_state(&RootScope::new(source, request, module_dir.clone(), module).without_variables());
+            RootFacts::without_state(&RootScope::new(source, options, module_dir.clone(), module).without_variables());
 
         let NamedPaths { paths, unknown_file, doubt } = reader.found;
         let named = &mut facts.named_paths;
@@ -91,8 +91,8 @@ impl Reader<'_> {
         let include_dir = file.parent().filter(|_| is_included).map(Path::to_owned);
         let (tree, unit_dir, env) = (&self.source.tree, self.unit_dir, self.env);
         let mut place = Place { tree, unit_dir, file: file.to_owned(), dir: dir.to_owned(), include_dir, env };
-        let (source, request) = (self.source, self.request);
-        let root = || RootScope::new(source, request, dir.to_owned(), module.clone());
+        let (source, options) = (self.source, self.options);
+        let root = || RootScope::new(source, options, dir.to_owned(), module.clone());
 
         let mut included = Vec::new();
         for path in body.blocks("include").filter_map(|block| block.body.attribute("path")) {
@@ -192,7 +192,7 @@ impl Reader<'_> {
     /// The unit's own folder, unless its source lies in the tree.
     fn module_dir(&mut self) -> PathBuf {
         let own = self.unit_dir.to_owned();
-        let root = RootScope::new(self.source, self.request, own.clone(), Arc::default());
+        let root = RootScope::new(self.source, self.options, own.clone(), Arc::default());
         let Some(source) = &self.module_source else { return own };
         let (copied, within) = source.split_once("//").unwrap_or((source, ""));
         let is_local = !source.contains([UNKNOWN, ':', '?']);
@@ -203,7 +203,7 @@ impl Reader<'_> {
             return own;
         };
         // The unit's own code is copied over the module, and may then call whatever lies around that.
-        if has_terraform_files(&own, self.request.engine()) {
+        if has_terraform_files(&own, self.options.engine()) {
             self.found.paths.insert(copied.clone());
         }
         root.resolve(&copied.join(within).to_string_lossy()).unwrap_or(copied)

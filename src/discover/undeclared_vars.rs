@@ -16,7 +16,7 @@ pub fn undeclared_var(cx: &Context, units: &[Unit], lacks: impl Fn(&Unit, &str) 
     let mut lacking = BTreeSet::new();
     let mut used = BTreeSet::new();
     for unit in units.iter().filter(|unit| unit.last_applied.is_none()) {
-        for (name, _) in entries(&cx.request.vars).chain(entries(&unit.settings.vars)) {
+        for (name, _) in entries(&cx.options.vars).chain(entries(&unit.settings.vars)) {
             if lacks(unit, name) {
                 lacking.insert(name)
             } else {
@@ -36,6 +36,6 @@ pub fn undeclared_var(cx: &Context, units: &[Unit], lacks: impl Fn(&Unit, &str) 
 /// Whether a plain root that is not among `units` declares the variable.
 fn is_declared_outside(cx: &Context, units: &[Unit], variable: &str) -> Result<bool> {
     let others = picked::folders(&cx.tree, ".")?.into_iter().filter(|name| units.iter().all(|unit| unit.name != *name));
-    let mut modules = others.filter_map(|name| Module::read(&dir_of(&cx.tree, &name), cx.request.engine()).ok());
+    let mut modules = others.filter_map(|name| Module::read(&dir_of(&cx.tree, &name), cx.options.engine()).ok());
     Ok(modules.any(|module| picked::has_backend(&module) && module.variables.contains_key(variable)))
 }

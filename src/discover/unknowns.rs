@@ -71,11 +71,11 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
     }
     let planned = PlannedValues { json: &json, module_dirs: installed_modules(dir)?, resources, deferred_documents };
     let source = Source::new(cx.tree.clone(), None);
-    let module = source.module(dir, cx.request.engine())?;
+    let module = source.module(dir, cx.options.engine())?;
 
     let mut evaluated = Evaluated::new();
     for (change, name) in wanted.into_iter().filter(|_| json.is_object()) {
-        let root = RootScope::new(&source, &cx.request, dir.to_owned(), module.clone()).after_plan(&planned);
+        let root = RootScope::new(&source, &cx.options, dir.to_owned(), module.clone()).after_plan(&planned);
         let bare = config_address(&change.address);
         let resource = split_module(&bare).1;
         let found = steps_of(&change.address).and_then(|steps| {

@@ -10,7 +10,7 @@ use crate::{
     forge::Forge,
     job::{Job, new_id},
     outcome::{Outcome, Status},
-    request::{Request, entries},
+    request::{RunOptions, entries},
     settings::variable,
     store::layout::{self, FunctionKind},
     text,
@@ -26,7 +26,7 @@ struct Deployment {
     readable_arns: Option<Vec<String>>,
 }
 
-pub async fn checks(job: &Job, request: &Request, sides: &[FunctionKind]) -> Vec<Check> {
+pub async fn checks(job: &Job, options: &RunOptions, sides: &[FunctionKind]) -> Vec<Check> {
     let mut checks = Vec::new();
     // What a function's role reaches says nothing of a person's, and the preview function is not the runner's.
     let is_runners = job.caller.is_lambda() && sides != [FunctionKind::Preview];
@@ -43,14 +43,14 @@ pub async fn checks(job: &Job, request: &Request, sides: &[FunctionKind]) -> Vec
     let of_side = |side: &FunctionKind| {
         if *side == FunctionKind::Plan { &deployment.plan_role_arns } else { &deployment.apply_role_arns }
     };
-    let roles = sides.iter().flat_map(of_side).chain(&request.role_arn);
+    let roles = sides.iter().flat_map(of_side).chain(&options.role_arn);
     checks.extend(join_all(roles.map(async |arn| (format!("role {arn}"), role(job, arn).await))).await);
     if let Some(readable) = deployment.readable_arns.as_ref().filter(|_| sides == [FunctionKind::Plan]) {
         checks.push(("data".into(), refuses_data(job, readable).await));
     }
     let secrets = deployment.secret_arns.iter();
     checks.extend(join_all(secrets.map(async |arn| (format!("secret {arn}"), secret(job, arn).await))).await);
-    for (name, reference) in entries(&request.secrets) {
+    for (name, reference) in entries(&options.secrets) {
         checks.push((format!("secret {name}"), read_secret(&job.aws, name, reference).await));
     }
     for topic in job.settings.topic_arn.iter().chain(&job.settings.chat_topic_arn) {
@@ -64,8 +64,8 @@ pub async fn checks(job: &Job, request: &Request, sides: &[FunctionKind]) -> Vec
     }
     // This call also keeps that function from going dormant.
     if let Some(name) = &job.settings.preview_function {
-        let request = serde_json::json!({"command": "warm"});
-        let answer = aws::function::invoke(&job.aws, name, Some("doctor"), &request, &job.log).await;
+        let options = serde_json::json!({"command": "warm"});
+        let answer = aws::function::invoke(&job.aws, name, Some("doctor"), &options, &job.log).await;
         checks.push(("preview function".into(), answer.map(|_| format!("{name} isolates its tenants"))));
     }
     if variable("TFRELAY_FORGE").is_some() {

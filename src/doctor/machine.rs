@@ -8,7 +8,7 @@ use crate::{
     error::{Code, Result},
     files,
     job::{Job, JobContext, order},
-    request::{Command, EngineKind, Request},
+    request::{Command, EngineKind, RunOptions},
 };
 
 const LEAST_MEMORY_MB: usize = 1024;
@@ -17,8 +17,8 @@ const LEAST_DISK_MB: u64 = 1800;
 /// Cached providers make way by themselves, so little need be free.
 const LEAST_FREE_MB: u64 = 100;
 
-pub async fn checks(job: &Job, request: &Request) -> Vec<Check> {
-    let mut checks = vec![("engine".into(), engine(job, request.engine).await), ("memory".into(), memory())];
+pub async fn checks(job: &Job, options: &RunOptions) -> Vec<Check> {
+    let mut checks = vec![("engine".into(), engine(job, options.engine).await), ("memory".into(), memory())];
     match JobContext::new(job, Command::Doctor) {
         Ok(context) => checks.extend([("disk".into(), disk(job)), ("git".into(), git(&context).await)]),
         Err(error) => checks.push(("disk".into(), Err(error))),
@@ -40,7 +40,7 @@ async fn engine(job: &Job, wanted: Option<EngineKind>) -> Result<String> {
 /// Each part that fetching a module needs. None of these reaches a network.
 async fn git(context: &JobContext<'_>) -> Result<String> {
     let (env, ..) =
-        environment::build(&Request::default(), &context.place(), &context.job.aws, &context.job.log).await?;
+        environment::build(&RunOptions::default(), &context.place(), &context.job.aws, &context.job.log).await?;
     let git = |args: &[&str]| {
         let mut command = tokio::process::Command::new("git");
         command.env_clear().envs(&env).current_dir(context.scratch.tmp()).args(args).stdin(Stdio::null());

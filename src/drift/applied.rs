@@ -16,14 +16,14 @@ use crate::{
     error::{Code, Result},
     job::JobContext,
     plan::last_apply,
-    request::{Request, globs},
+    request::{RunOptions, globs},
     store::layout,
 };
 
 /// With the last run's revision. Fields of `asked` override the stored ones.
 pub async fn open(
     context: &JobContext<'_>,
-    asked: &Request,
+    asked: &RunOptions,
     stack: &StackName,
     record: &StackRecord,
 ) -> Result<(Checkout, Found, Option<String>)> {
@@ -33,7 +33,7 @@ pub async fn open(
         return Err(Code::SourceNotFound.error(cause, "Apply the stack again, or give a source."));
     }
     let manifest = manifest_of(&zip)?;
-    let mut checkout = Checkout::from_bundle(context, &zip, &manifest, asked.checking(&manifest.request)).await?;
+    let mut checkout = Checkout::from_bundle(context, &zip, &manifest, asked.checking(&manifest.options)).await?;
     checkout.tables = manifest.unit_tables.yielding_to(asked);
     checkout.forget_plans()?;
 
@@ -41,15 +41,15 @@ pub async fn open(
     let known = &record.known_units.0;
     let present = known.iter().filter(|(_, unit)| ![Removed, Destroying].contains(&unit.progress));
     let is_asked = |name: &str| {
-        let request = &checkout.cx.request;
-        (asked.units.is_none() && asked.dir.is_none()) || discover::is_picked(request, name)
+        let options = &checkout.cx.options;
+        (asked.units.is_none() && asked.dir.is_none()) || discover::is_picked(options, name)
     };
     let bundles: BTreeMap<_, _> =
         present.filter(|(name, _)| is_asked(name)).map(|(name, unit)| (name, unit.applied_bundle_file())).collect();
     let (newest, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
         bundles.into_iter().partition(|(_, file)| *file == Some(&record.bundle_file));
-    if manifest.request.units.is_some() && !newest.is_empty() {
-        let whole = &mut checkout.cx.request;
+    if manifest.options.units.is_some() && !newest.is_empty() {
+        let whole = &mut checkout.cx.options;
         whole.units =
             Some(newest.keys().filter_map(|name| discover::below_dir(whole, name)).map(globs::escape).collect());
     }

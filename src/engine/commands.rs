@@ -85,8 +85,8 @@ impl Root<'_> {
                 .iter()
                 .filter(|arg| ["-parallelism=", "-lock-timeout="].iter().any(|flag| arg.starts_with(flag))),
         );
-        command.args(self.cx.request.parallelism.map(|most| format!("-parallelism={most}")));
-        command.args(self.cx.request.lock_timeout().map(|timeout| format!("-lock-timeout={}ms", timeout.as_millis())));
+        command.args(self.cx.options.parallelism.map(|most| format!("-parallelism={most}")));
+        command.args(self.cx.options.lock_timeout().map(|timeout| format!("-lock-timeout={}ms", timeout.as_millis())));
         // The plan file holds every other variable.
         let may_be_ephemeral = self.module.variables.values().any(|variable| variable.ephemeral)
             || (!self.module.is_understood() && self.module.identifiers.contains("ephemeral"));

@@ -12,14 +12,14 @@ use crate::{
 
 /// `file:line` for the first line of each file under `dir` that `fmt` changes. The tree is a copy.
 pub async fn unformatted(cx: &Context, with_terragrunt: bool) -> Result<Vec<String>> {
-    let dir = cx.tree.join(cx.request.dir());
+    let dir = cx.tree.join(cx.options.dir());
     let is_code = |file: &PathBuf| {
         file.extension().is_some_and(|ending| ["tf", "tofu", "tfvars", "hcl"].iter().any(|known| ending == *known))
     };
     let code: Vec<_> = files::under(&dir)?.into_iter().filter(is_code).collect();
     let before = code.iter().map(|file| files::read_text(file)).collect::<Result<Vec<_>>>()?;
 
-    let mut engine = Command::new(cx.tools.engine(cx.request.engine(), &[]).await?.program);
+    let mut engine = Command::new(cx.tools.engine(cx.options.engine(), &[]).await?.program);
     engine.current_dir(&dir).env_clear().envs(&cx.env);
     rewrite(cx, engine, &["fmt", "-recursive", "-no-color"]).await?;
     if with_terragrunt {

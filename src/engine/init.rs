@@ -24,7 +24,7 @@ use crate::{
         relay::Relay,
         store::Placeholders,
     },
-    request::{Lockfile, Request, check_backend_setting, entries, items, relative_path},
+    request::{Lockfile, RunOptions, check_backend_setting, entries, items, relative_path},
     settings::ProviderMode,
     text,
 };
@@ -99,7 +99,7 @@ impl Root<'_> {
         let mut has_other_backend = setup == Setup::Source && self.move_local_state_home()?;
         let may_be_new =
             lacks_workspace && setup == Setup::Source && !self.cx.may_write_state && !self.backend().is_local();
-        if let Some(workspace) = self.cx.request.workspace.as_ref().filter(|_| may_be_new)
+        if let Some(workspace) = self.cx.options.workspace.as_ref().filter(|_| may_be_new)
             && !self.has_workspace(workspace).await?
         {
             self.use_empty_state(workspace)?;
@@ -110,7 +110,7 @@ impl Root<'_> {
             args.push("-reconfigure".into());
             self.init(&args, &packages, None).await?;
         }
-        if setup == Setup::Source && self.cx.request.units.is_some() { self.link_local_state() } else { Ok(()) }
+        if setup == Setup::Source && self.cx.options.units.is_some() { self.link_local_state() } else { Ok(()) }
     }
 
     async fn find_pinned(&self, committed: &LockFile) -> Result<(BTreeMap<String, Package>, Option<Error>)> {
@@ -130,7 +130,7 @@ impl Root<'_> {
             return Ok(None);
         }
         // A few providers change their schema by an environment variable.
-        let steering = entries(&self.cx.request.env)
+        let steering = entries(&self.cx.options.env)
             .filter(|(name, _)| !["TF_VAR_", "AWS_"].iter().any(|prefix| name.starts_with(prefix)));
         let variant = json!(steering.collect::<Vec<_>>()).to_string();
         Relay::new(
@@ -169,14 +169,14 @@ impl Root<'_> {
                 .cloned(),
         );
         args.extend(["-input=false", "-no-color", "-lock=false"].map(String::from));
-        for file in items(&self.cx.request.backend_config_files).iter().filter(|_| setup == Setup::Source) {
+        for file in items(&self.cx.options.backend_config_files).iter().filter(|_| setup == Setup::Source) {
             args.push(format!(
                 "-backend-config={}",
-                backend_config_file(&self.cx.tree, &self.cx.request, file)?.display()
+                backend_config_file(&self.cx.tree, &self.cx.options, file)?.display()
             ));
         }
         match setup {
-            Setup::Source => args.extend(entries(&self.cx.request.backend_config).map(|(name, value)| {
+            Setup::Source => args.extend(entries(&self.cx.options.backend_config).map(|(name, value)| {
                 format!("-backend-config={name}={}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
             })),
             Setup::WithoutBackend => args.push("-backend=false".into()),
@@ -231,7 +231,7 @@ impl Root<'_> {
         };
         let mut finished = run(true).await?;
         // Init refuses a workspace that does not exist yet; the first apply creates it.
-        let is_refused = !finished.status.success() && !finished.interrupted && self.cx.request.workspace.is_some();
+        let is_refused = !finished.status.success() && !finished.interrupted && self.cx.options.workspace.is_some();
         if is_refused {
             finished = run(false).await?;
         }
@@ -267,7 +267,7 @@ impl Root<'_> {
         self.check_providers_allowed(&written)?;
         let pinned = |address: &String| committed.pins.get(address).filter(|pin| !pin.hashes.is_empty());
         let unpinned: Vec<_> = written.pins.keys().filter(|address| pinned(address).is_none()).collect();
-        if self.cx.request.lockfile == Some(Lockfile::Readonly) && !unpinned.is_empty() {
+        if self.cx.options.lockfile == Some(Lockfile::Readonly) && !unpinned.is_empty() {
             return Err(Code::LockfileIncomplete.error(
                 format!("lockfile is readonly, and {} does not pin {}", lock_file::NAME, text::list(unpinned, 10)),
                 format!("Run {} and commit the lock file.", lock_file::lock_command(self.engine.kind)),
@@ -304,11 +304,11 @@ impl Root<'_> {
     }
 }
 
-pub fn backend_config_file(tree: &Path, request: &Request, file: &str) -> Result<PathBuf> {
-    let dir = request.dir();
+pub fn backend_config_file(tree: &Path, options: &RunOptions, file: &str) -> Result<PathBuf> {
+    let dir = options.dir();
     let places = [dir, "."].into_iter().filter_map(|base| relative_path(base, file));
     let path = places.map(|inside| tree.join(inside)).find(|path| path.is_file()).ok_or_else(|| {
-        let hint = super::variables::per_unit_hint(request);
+        let hint = super::variables::per_unit_hint(options);
         Code::InvalidRequest.error(
             format!("the source has no backend file {file}"),
             format!("Commit it, or correct backend_config_files, which are relative to {dir}.{hint}"),

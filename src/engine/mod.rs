@@ -39,21 +39,23 @@ use tfrelay_core::terraform::fingerprints::Fingerprints;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
 use crate::{
-    aws::Aws, log::Log, provider::store::ProviderStore, request::Request, settings::Settings, store::PrivateFiles,
+    aws::Aws, log::Log, provider::store::ProviderStore, request::RunOptions, settings::Settings, store::PrivateFiles,
 };
 
 /// What Terraform runs in. A job has one, and each unit a copy with its own settings and role.
 #[derive(Clone)]
 pub struct Context {
     pub settings: Settings,
-    /// The request as planned, completed from `tfrelay.toml`.
-    pub request: Request,
+    /// As planned: the request's, completed from `tfrelay.toml`.
+    pub options: RunOptions,
     /// The unpacked source.
     pub tree: PathBuf,
     /// The user's own folder, which keeps local state. `None` where local state would be lost.
     pub state_home: Option<PathBuf>,
     /// Only an apply may create a workspace.
     pub may_write_state: bool,
+    /// Validation has no backend, and needs no variables.
+    pub only_validates: bool,
     /// It does not run on the command line, so plan and apply have a role each.
     pub is_deployed: bool,
     /// Private, short enough for sockets, and gone after the job.

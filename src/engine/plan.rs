@@ -29,7 +29,7 @@ use crate::{
     error::{Code, Error, Result},
     files,
     provider::{lock_file::LockFile, relay::Relay},
-    request::{Request, items},
+    request::{RunOptions, items},
     store::{Body, unpack::read_entry},
     text,
 };
@@ -44,28 +44,28 @@ pub struct Planned {
     pub notes: PlanNotes,
 }
 
-fn plan_args(request: &Request, parallelism: Option<usize>, out: &Path) -> Vec<String> {
+fn plan_args(options: &RunOptions, parallelism: Option<usize>, out: &Path) -> Vec<String> {
     // No lock: the plan role cannot write state, and the stale-plan check protects apply.
     let mut args = ["-input=false", "-json", "-lock=false", "-detailed-exitcode"].map(String::from).to_vec();
     args.push(format!("-out={}", out.display()));
-    args.extend(items(&request.targets).iter().map(|address| format!("-target={address}")));
-    args.extend(items(&request.replace).iter().map(|address| format!("-replace={address}")));
-    args.extend(request.destroys().then(|| "-destroy".into()));
-    args.extend(request.only_refreshes().then(|| "-refresh-only".into()));
-    args.extend((request.refresh == Some(false)).then(|| "-refresh=false".into()));
+    args.extend(items(&options.targets).iter().map(|address| format!("-target={address}")));
+    args.extend(items(&options.replace).iter().map(|address| format!("-replace={address}")));
+    args.extend(options.destroys().then(|| "-destroy".into()));
+    args.extend(options.only_refreshes().then(|| "-refresh-only".into()));
+    args.extend((options.refresh == Some(false)).then(|| "-refresh=false".into()));
     args.extend(parallelism.map(|most| format!("-parallelism={most}")));
     args
 }
 
 impl Root<'_> {
     /// `request` may differ from the job's in `replace`, when part of it has been applied.
-    pub async fn plan(&self, request: &Request, out: &Path) -> Result<Planned> {
-        let ours = plan_args(request, self.parallelism_of_plan(request.parallelism), out);
+    pub async fn plan(&self, options: &RunOptions, out: &Path) -> Result<Planned> {
+        let ours = plan_args(options, self.parallelism_of_plan(options.parallelism), out);
         let args = [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &ours].concat();
         let _ = fs_err::remove_file(out);
         // A lone root has cores to spare, so it starts early whatever it may need. In a tree, each command that is
         // left out is time for another unit.
-        let is_one_of_many = request.units.is_some();
+        let is_one_of_many = options.units.is_some();
         let pulled = tokio::sync::OnceCell::new();
         let pull = || {
             pulled.get_or_init(async || {
@@ -80,7 +80,7 @@ impl Root<'_> {
         self.relay.iter().filter(|_| pulls_early).for_each(|relay| relay.set_types(None));
         let pull_early = || OptionFuture::from(pulls_early.then(pull));
         // The first reader of a new workspace creates it, under a lock.
-        if request.workspace.is_some() && (self.cx.may_write_state || self.backend().is_local()) {
+        if options.workspace.is_some() && (self.cx.may_write_state || self.backend().is_local()) {
             pull().await;
         }
         let plan = async { tokio::join!(pull_early(), self.run_with_events(self.command(&args), self.progress())).1 };
@@ -243,9 +243,10 @@ mod tests {
 
     #[test]
     fn each_address_is_one_argument() {
-        let request =
-            Request::parse(r#"{"command":"plan","targets":"a.b[\"x; rm y\"]","replace":["c.d"],"destroy":true}"#)
-                .unwrap();
+        let request = crate::request::RawRequest::parse(
+            r#"{"command":"plan","targets":"a.b[\"x; rm y\"]","replace":["c.d"],"destroy":true}"#,
+        )
+        .unwrap();
         let expected = [
             "-input=false",
             "-json",
@@ -256,6 +257,6 @@ mod tests {
             "-replace=c.d",
             "-destroy",
         ];
-        assert_eq!(plan_args(&request, None, Path::new("/p")), expected);
+        assert_eq!(plan_args(&request.options, None, Path::new("/p")), expected);
     }
 }

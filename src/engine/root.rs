@@ -51,7 +51,7 @@ pub struct Root<'a> {
 impl<'a> Root<'a> {
     /// `version` is the engine's exact version, for a plan that was already made.
     pub async fn at(cx: &'a Context, dir: &Path, mut env: Env, version: Option<&str>) -> Result<Self> {
-        let kind = cx.request.engine();
+        let kind = cx.options.engine();
         if !config::has_terraform_files(dir, kind) {
             // Terraform would plan to destroy everything in the state.
             return Err(Code::NoTerraformFiles.error(
@@ -66,7 +66,7 @@ impl<'a> Root<'a> {
             None => module.engine_constraints(dir, &cx.tree, kind),
         };
         let engine = cx.tools.engine(kind, &wanted).await?;
-        if let Some(workspace) = &cx.request.workspace {
+        if let Some(workspace) = &cx.options.workspace {
             environment::set(&mut env, "TF_WORKSPACE", workspace);
         }
         let (dir, extra_args, children) = (dir.to_owned(), Vec::new(), Vec::new());

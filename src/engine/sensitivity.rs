@@ -82,7 +82,7 @@ impl Sensitivity {
                 module.variables.iter().filter(|(_, it)| it.is_secret()).map(|(name, _)| format!("var.{name}")),
             )
         };
-        let from_secrets = entries(&root.cx.request.secrets).filter_map(|(name, _)| name.strip_prefix("TF_VAR_"));
+        let from_secrets = entries(&root.cx.options.secrets).filter_map(|(name, _)| name.strip_prefix("TF_VAR_"));
         let mut seen = secret_variables(&root.module);
         seen.extend(from_secrets.map(|name| format!("var.{name}")));
         let has_secret_variables = !seen.is_empty() || !root.module.is_understood();

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result},
-    request::Request,
+    request::RunOptions,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         for output in handed_on.filter(|output| output.sensitive) {
             cx.log.secrets().learn_upstream(&parse_bounded(&output.value));
         }
-        let args = [&["run", "--"], purpose.terragrunt_args(cx.request.destroys())].concat();
+        let args = [&["run", "--"], purpose.terragrunt_args(cx.options.destroys())].concat();
         let may_use_mocks = !matches!(purpose, Purpose::Plan | Purpose::Apply);
         let mut wrapper = Wrapper::start(cx, target.name, &args, target.upstream, may_use_mocks).await?;
         let (mut prepared, mut init_failure): (Option<Root<'a>>, _) = (None, None);
@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
             let (variable_args, args): (_, Vec<_>) =
                 joined(&call.args).into_iter().partition(|arg| arg.starts_with("-var"));
             if !is_init {
-                refuse_other_mode(&args, &cx.request)?;
+                refuse_other_mode(&args, &cx.options)?;
                 root.extra_args = args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
             }
             root.variables = Some(Variables::gather(&root, variable_args)?);
@@ -191,8 +191,8 @@ fn skipped(unit: &str) -> Error {
 }
 
 /// The report and the guards go by the request, so the kind of plan must come from there.
-fn refuse_other_mode(args: &[String], request: &Request) -> Result<()> {
-    let modes = [("-destroy", request.destroys()), ("-refresh-only", request.only_refreshes())];
+fn refuse_other_mode(args: &[String], options: &RunOptions) -> Result<()> {
+    let modes = [("-destroy", options.destroys()), ("-refresh-only", options.only_refreshes())];
     match modes.iter().find(|(flag, is_asked)| !is_asked && args.iter().any(|arg| arg == flag)) {
         Some((flag, _)) => Err(Code::TerragruntFailed.error(
             format!("extra_arguments has {flag}"),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     error::{Code, Error, Result},
     files,
-    request::{Command, Request, entries, items, relative_path},
+    request::{RunOptions, entries, items, relative_path},
     text,
 };
 
@@ -41,13 +41,13 @@ impl Variables {
     /// `wrapper_args` are Terragrunt's `-var` and `-var-file`.
     /// Also teaches the redactor every value given for a secret variable, before anything can print it.
     pub fn gather(root: &Root<'_>, wrapper_args: Vec<String>) -> Result<Self> {
-        let (request, declared) = (&root.cx.request, &root.module.variables);
-        if request.command == Some(Command::Validate) && !root.has_const_variables() {
+        let (options, declared) = (&root.cx.options, &root.module.variables);
+        if root.cx.only_validates && !root.has_const_variables() {
             return Ok(Self::default());
         }
-        let named_files = items(&request.var_files)
+        let named_files = items(&options.var_files)
             .iter()
-            .map(|file| var_file(&root.cx.tree, request, file))
+            .map(|file| var_file(&root.cx.tree, options, file))
             .collect::<Result<Vec<_>>>()?;
         let wrapper_files =
             wrapper_args.iter().filter_map(|arg| arg.strip_prefix("-var-file=")).map(|file| root.dir.join(file));
@@ -113,7 +113,7 @@ impl Variables {
 
 fn learn_if_secret(root: &Root<'_>, name: &str, given: &Given<'_>) {
     let (variable, secrets) = (root.module.variables.get(name), root.cx.log.secrets());
-    let is_fetched = entries(&root.cx.request.secrets).any(|(given, _)| given.strip_prefix("TF_VAR_") == Some(name));
+    let is_fetched = entries(&root.cx.options.secrets).any(|(given, _)| given.strip_prefix("TF_VAR_") == Some(name));
     if !is_fetched && !variable.is_some_and(|variable| variable.is_secret()) {
         return;
     }
@@ -130,8 +130,8 @@ fn learn_if_secret(root: &Root<'_>, name: &str, given: &Given<'_>) {
     }
 }
 
-pub fn var_file(tree: &Path, request: &Request, file: &str) -> Result<PathBuf> {
-    let dir = request.dir();
+pub fn var_file(tree: &Path, options: &RunOptions, file: &str) -> Result<PathBuf> {
+    let dir = options.dir();
     let inside = relative_path(dir, file).ok_or_else(|| {
         Code::DirOutsideSource
             .error(format!("the variable file {file:?} lies outside the source"), "Give var_files relative to dir.")
@@ -139,18 +139,18 @@ pub fn var_file(tree: &Path, request: &Request, file: &str) -> Result<PathBuf> {
     Some(tree.join(&inside)).filter(|path| path.is_file()).ok_or_else(|| {
         Code::MissingVariable.error(
             format!("the source has no variable file {inside}"),
-            format!("Commit it, or correct var_files, which are relative to {dir}.{}", per_unit_hint(request)),
+            format!("Commit it, or correct var_files, which are relative to {dir}.{}", per_unit_hint(options)),
         )
     })
 }
 
 fn request_vars(root: &Root<'_>) -> Result<BTreeMap<String, Value>> {
     let mut vars = BTreeMap::new();
-    for (name, value) in entries(&root.cx.request.vars) {
+    for (name, value) in entries(&root.cx.options.vars) {
         let declared = root.module.variables.get(name);
         if declared.is_none() && root.module.is_understood() {
             // In a tree, a variable may be meant for other units.
-            if root.wrapped || root.cx.request.units.is_some() {
+            if root.wrapped || root.cx.options.units.is_some() {
                 continue;
             }
             let nearest = text::nearest(name, root.module.variables.keys().map(String::as_str));
@@ -167,13 +167,13 @@ fn request_vars(root: &Root<'_>) -> Result<BTreeMap<String, Value>> {
 
 impl Root<'_> {
     pub fn undeclared_vars(&self) -> BTreeSet<String> {
-        let names = entries(&self.cx.request.vars).map(|(name, _)| name);
+        let names = entries(&self.cx.options.vars).map(|(name, _)| name);
         names.filter(|name| self.module.lacks_variable(name)).cloned().collect()
     }
 }
 
-pub(super) fn per_unit_hint(request: &Request) -> &'static str {
-    if request.units.is_some() { r#" For a file that each unit has, use [units."**"] of tfrelay.toml."# } else { "" }
+pub(super) fn per_unit_hint(options: &RunOptions) -> &'static str {
+    if options.units.is_some() { r#" For a file that each unit has, use [units."**"] of tfrelay.toml."# } else { "" }
 }
 
 /// Weakest first.

@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     files,
     provider::{lock_file::LockFile, store::ProviderStore},
-    request::{EngineKind, Request},
+    request::{EngineKind, RunOptions},
     store::{Body, Store, layout::FunctionKind},
 };
 
@@ -41,10 +41,10 @@ struct Used {
 }
 
 /// Tells one kind of job from another, before its source is read.
-pub fn hint_name(request: &Request) -> String {
+pub fn hint_name(options: &RunOptions) -> String {
     format!(
         "hints/{}.json",
-        digest::short(serde_json::json!([request.stack, request.dir, request.role_arn]).to_string())
+        digest::short(serde_json::json!([options.stack, options.dir, options.role_arn]).to_string())
     )
 }
 

@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     outcome::{Outcome, Status},
     report::chat::Message,
-    request::Request,
+    request::PlanRequest,
     store::layout,
 };
 
@@ -22,12 +22,12 @@ pub async fn send(job: &Job, mut message: Message) -> Result<()> {
     sent.inspect_err(|error| job.log.say(format!("chat was not told: {}", error.cause)))
 }
 
-pub async fn plan_ended(job: &Job, request: &Request, plan: &Outcome) {
+pub async fn plan_ended(job: &Job, request: &PlanRequest, plan: &Outcome) {
     let is_whole = matches!(plan.status, Status::Planned | Status::NoChanges);
-    if job.caller != Caller::Pipeline || !is_whole || !plan.needs_approval(request.approval.unwrap_or_default()) {
+    if job.caller != Caller::Pipeline || !is_whole || !plan.needs_approval(request.approval) {
         return;
     }
-    let title = format!("{} waits for approval", request.stack.as_deref().unwrap_or("A plan"));
+    let title = format!("{} waits for approval", request.source.options.stack.as_deref().unwrap_or("A plan"));
     let mut message = Message::of(title, &plan.run_id, Ok(plan));
     if let Some(pipeline) = &request.pipeline {
         message.links.push(("Approve or reject", crate::aws::pipeline::console_link(&job.aws, pipeline).await));

@@ -6,7 +6,7 @@ pub mod chat;
 pub mod order;
 pub mod work_dir;
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{collections::BTreeMap, path::PathBuf, sync::OnceLock};
 
 use budget::TimeBudget;
 use caches::Caches;
@@ -22,10 +22,9 @@ use crate::{
         tools::Tools,
     },
     error::{Code, Result},
-    fan_out::Batch,
     log::Log,
     report::{answer::Answer, summary::Summary},
-    request::{Command, Request},
+    request::{Command, SourceRequest},
     settings::{Settings, parse_profiles},
     store::{Body, PrivateFiles, Store, layout},
 };
@@ -47,18 +46,28 @@ pub struct Job {
     /// What to answer if time runs out, once a later invocation can do better than a bare failure.
     pub answer_at_deadline: Mutex<Option<Result<Answer>>>,
     /// With the name of the job's hint.
-    pub unstored: Mutex<Option<(Caches, String)>>,
+    unstored: Mutex<Option<(Caches, String)>>,
 }
 
-pub struct JobInput {
-    pub request: Request,
-    /// In place of the request's `source`.
+/// What an entry point knows of a request, beyond its fields.
+#[derive(Clone, Default)]
+pub struct Delivery {
+    /// A pipeline's artifact or a folder, which takes the place of the request's `source`.
     pub source: Option<Source>,
+    /// The artifact's commit.
     pub revision: Option<String>,
-    /// For a plan that may be delivered twice: the id that both must give it.
+    /// A job may be delivered twice, and both deliveries must then give its plan this id.
     pub run_id: Option<RunId>,
-    /// For a worker, whose request holds only the command.
-    pub batch: Option<Batch>,
+}
+
+impl Delivery {
+    pub fn from_folder(folder: Option<PathBuf>) -> Self {
+        Self { source: folder.map(Source::Folder), ..Self::default() }
+    }
+
+    pub fn commit_of(&self, request: &SourceRequest) -> Option<String> {
+        self.revision.clone().or_else(|| request.commit.clone())
+    }
 }
 
 /// A job at work, with what lasts only as long as it does.
@@ -92,8 +101,28 @@ impl<'a> JobContext<'a> {
         PrivateFiles { store: self.job.store.clone(), prefix }
     }
 
-    /// Says where it is, if there is one.
-    pub async fn keep_terraform_log(&self) -> Option<String> {
+    /// Fetches ahead what the last job with this `hint` needed, and stores what this one has fetched.
+    pub async fn with_caches(&self, hint: &str, work: impl Future<Output = Result<Answer>>) -> Result<Answer> {
+        let prefetching = self.caches.prefetch(hint);
+        // A pipeline gets its answer before the function returns. Any other caller would wait for the uploads.
+        let caller_waits = self.job.caller != Caller::Pipeline;
+        if caller_waits {
+            self.caches.providers.start_uploads();
+        }
+        let result = work.await;
+        drop(prefetching);
+        let log_note = self.keep_terraform_log().await;
+        *self.job.unstored.lock() = Some((self.caches.clone(), hint.to_owned()));
+        if caller_waits {
+            self.job.fill_store().await;
+        }
+        let mut answer = result.map_err(|error| error.noting(log_note.clone()))?;
+        answer.details.extend(log_note);
+        Ok(answer)
+    }
+
+    /// Stores Terraform's log, if there is one, and says where.
+    async fn keep_terraform_log(&self) -> Option<String> {
         let (file, place) =
             (Some(self.scratch.tmp().join(environment::LOG_FILE)).filter(|file| file.exists())?, self.private_files());
         let note = match self.job.budget.with_cleanup_timeout(place.put(environment::LOG_FILE, Body::File(&file))).await
@@ -115,12 +144,6 @@ impl<'a> JobContext<'a> {
             profiles: Default::default(),
             may_outlast_keys: self.command == Command::Apply && !job.caller.is_lambda(),
         }
-    }
-}
-
-impl From<Request> for JobInput {
-    fn from(request: Request) -> Self {
-        Self { revision: request.commit.clone(), request, source: None, run_id: None, batch: None }
     }
 }
 

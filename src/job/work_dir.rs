@@ -13,7 +13,7 @@ use crate::{
     engine::out_of_time,
     error::{Code, Result},
     files,
-    request::Request,
+    request::RunOptions,
 };
 
 /// A provider's socket lies two levels below, and a socket's path holds about 100 bytes.
@@ -43,10 +43,10 @@ impl LockedDir {
     }
 
     /// The same path on every run, since a plan may hold `path.cwd`.
-    pub fn path_for(work_dir: &Path, request: &Request) -> PathBuf {
+    pub fn path_for(work_dir: &Path, options: &RunOptions) -> PathBuf {
         work_dir
             .join("units")
-            .join(digest::short(serde_json::json!([request.stack, request.dir(), request.workspace]).to_string()))
+            .join(digest::short(serde_json::json!([options.stack, options.dir(), options.workspace]).to_string()))
     }
 
     /// Waits for its turn at a path that [`Self::path_for`] once gave, perhaps on another machine.

@@ -25,7 +25,7 @@ use crate::{
     fan_out::{self, Batch},
     job::JobContext,
     outcome::{Outcome, Status},
-    request::{Request, UnitTables},
+    request::{RunOptions, UnitTables},
     store::{Body, layout::FunctionKind, parts, unpack::read_entry},
     task::blocking,
 };
@@ -34,7 +34,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub struct BatchManifest {
     pub path: PathBuf,
-    pub request: Request,
+    pub options: RunOptions,
     pub unit_tables: UnitTables,
     pub is_drift: bool,
     pub units: Vec<Unit>,
@@ -51,7 +51,7 @@ pub fn result_key(execution: &str, number: usize) -> String {
     FunctionKind::Plan.batch_file(execution, &format!("{number}-planned.zip"))
 }
 
-pub async fn plan(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
+pub async fn plan_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
     let id = id(&batch.execution, batch.number);
     claim::once(context, &id.into(), plan_claimed(context, batch)).await
 }
@@ -59,14 +59,14 @@ pub async fn plan(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
 async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
     let [given, after, changed] = ["given.zip", "after.zip", "changed.zip"].map(|name| context.scratch.path(name));
     fan_out::fetch_parts(context, batch, &given).await?.ok_or_else(|| not_given_to_workers(&batch.execution))?;
-    let BatchManifest { path, request, unit_tables, is_drift, units, planned } =
+    let BatchManifest { path, options, unit_tables, is_drift, units, planned } =
         stored::decode("the batch's manifest", &read_entry(&given, manifest::NAME)?.unwrap_or_default())?;
-    let checkout = Checkout::from_packed(context, &given, &path, request, unit_tables, None).await?;
+    let checkout = Checkout::from_packed(context, &given, &path, options, unit_tables, None).await?;
 
     let roots = units.iter().filter(|unit| unit.tool == Tool::Engine && unit.last_applied.is_none());
     let found = Found { roots: discover::facts_of(&checkout.cx, roots)?, ..Found::default() };
     let (known, purpose) = (KnownUnits::default(), if is_drift { Purpose::Drift } else { Purpose::Approval });
-    let planner = Planner::new(&checkout, &found, &known, &checkout.cx.request, purpose);
+    let planner = Planner::new(&checkout, &found, &known, &checkout.cx.options, purpose);
     let mut planning = Planning { planned, ..Planning::default() };
     let done = units::plan_round(context.job, &planner, &Vec::from_iter(&units), &mut planning).await?.len();
     if done == 0 {

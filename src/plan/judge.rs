@@ -51,7 +51,7 @@ impl Planned {
         let mut plans = manifest.units.iter().map(|unit| checkout.plan_of(unit)).collect::<Result<Vec<_>>>()?;
         let refreshed = plans.iter().map(|plan| plan.drift.clone()).collect();
         let of_drift = outside::keep_real_changes(&mut manifest, &mut plans, purpose)?;
-        let request = &manifest.request;
+        let options = &manifest.options;
         let (mut graphs, mut access, mut risks, mut found) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         // Units that share a module or a root file share its warnings.
         let mut noted: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();
@@ -76,7 +76,7 @@ impl Planned {
             let reach = if plan.is_check { of_drift } else { of_changes };
             own.extend(warnings::of_access(plan, &reach));
             access.push(reach);
-            let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(plan, notes, request));
+            let of_notes = unit.notes.iter().flat_map(|notes| warnings::of_notes(plan, notes, options));
             for Warning { code, message } in of_notes {
                 let is_about_apply =
                     matches!(code, WarningCode::RunsCode | WarningCode::SharedRole | WarningCode::MissingProgram);
@@ -92,16 +92,16 @@ impl Planned {
             code.says(if units[0].is_in_tree() { format!("{names}: {message}") } else { message })
         }));
         found.extend(manifest.warnings.iter().cloned());
-        if request.refresh == Some(false) {
+        if options.refresh == Some(false) {
             found.push(
                 WarningCode::NoRefresh
                     .says("refresh is false, so the plan misses whatever has changed outside Terraform."),
             );
         }
-        if !items(&request.targets).is_empty() {
+        if !items(&options.targets).is_empty() {
             found.push(
                 WarningCode::PartialPlan
-                    .says(format!("Only {} and what that needs was planned.", text::list(items(&request.targets), 10))),
+                    .says(format!("Only {} and what that needs was planned.", text::list(items(&options.targets), 10))),
             );
         }
         if manifest.identity.as_ref().is_some_and(|identity| identity.account().is_none()) {
@@ -134,13 +134,13 @@ impl Planned {
         checkout: &Checkout,
         policies: &Policies,
     ) -> Result<Option<String>> {
-        let Manifest { run_id, request, compared_with, .. } = &self.manifest;
+        let Manifest { run_id, options, compared_with, .. } = &self.manifest;
         let mut findings = self.policy_findings(checkout, policies).await?;
-        if let Some(stack) = &request.stack
+        if let Some(stack) = &options.stack
             && let (Some(record), _) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?
             && record.run_id != *run_id
         {
-            findings.extend(since_last_apply::differences(&record, &self.manifest, &policies.with_guards(request)));
+            findings.extend(since_last_apply::differences(&record, &self.manifest, &policies.with_guards(options)));
             // A later apply has written the state, and the check for a stale plan says so.
             let is_overtaken = compared_with.as_ref() != Some(&record.run_id);
             findings.retain(|finding| !is_overtaken || finding.code != WarningCode::LostState);
@@ -160,7 +160,7 @@ impl Planned {
         }
         super::slips::refuse_unknown_order(&self.manifest, &self.plans)?;
         self.warnings.extend(self.policy_findings(checkout, policies).await?);
-        let guards = policies.with_guards(&self.manifest.request);
+        let guards = policies.with_guards(&self.manifest.options);
         let mut differences =
             record.map_or(Vec::new(), |it| since_last_apply::differences(it, &self.manifest, &guards));
         if record.is_some_and(|record| record.guards.is_none()) && self.plans.iter().any(Plan::has_changes) {
@@ -173,7 +173,7 @@ impl Planned {
         let manifest = &self.manifest;
         let guarded = super::unplanned_destroys::of(checkout, manifest, record).await.and_then(|unplanned| {
             let unplanned = unplanned.iter().map(|(unit, plan)| (unit, plan));
-            guards::check(&manifest.request, manifest.unit_names().zip(&self.plans).chain(unplanned))
+            guards::check(&manifest.options, manifest.unit_names().zip(&self.plans).chain(unplanned))
         });
         self.refusal = guarded.err().or_else(|| policies::denial(&self.warnings));
         Ok(self)

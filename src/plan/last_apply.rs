@@ -23,7 +23,7 @@ use crate::{
     error::{Code, Error, Result},
     job::{Job, JobContext},
     records::stack,
-    request::{Only, Request},
+    request::{Only, RunOptions},
     store::{layout, unpack::Origin},
     text,
 };
@@ -43,15 +43,15 @@ impl LastApply {
         job: &Job,
         checkout: &Checkout,
         found: &mut Found,
-        request: &Request,
+        options: &RunOptions,
         purpose: Purpose,
     ) -> Result<Self> {
         let needs_stack = [
-            ("only: changed", request.only == Some(Only::Changed)),
-            ("destroy_removed", request.destroy_removed.is_some()),
-            ("dismiss_removed", request.dismiss_removed.is_some()),
+            ("only: changed", options.only == Some(Only::Changed)),
+            ("destroy_removed", options.destroy_removed.is_some()),
+            ("dismiss_removed", options.dismiss_removed.is_some()),
         ];
-        let Some(stack) = &request.stack else {
+        let Some(stack) = &options.stack else {
             let Some((field, _)) = needs_stack.iter().find(|(_, is_given)| *is_given) else {
                 return Ok(Self::default());
             };
@@ -60,7 +60,7 @@ impl LastApply {
         };
         let is_tree = found.units.iter().all(Unit::is_in_tree);
 
-        let has_inputs = purpose != Purpose::Drift && (is_tree || request.only == Some(Only::Changed));
+        let has_inputs = purpose != Purpose::Drift && (is_tree || options.only == Some(Only::Changed));
         // A pull request's sandbox gets no secret of a unit that it does not plan.
         let aws = Some(&job.aws).filter(|_| purpose != Purpose::Preview);
         let inputs = async { if has_inputs { discover::add_inputs(&checkout.cx, aws, found).await } else { Ok(()) } };
@@ -74,7 +74,7 @@ impl LastApply {
         };
         let drifted = async {
             // A preview may not read it.
-            let is_needed = request.skips_unchanged() && purpose == Purpose::Approval;
+            let is_needed = options.skips_unchanged() && purpose == Purpose::Approval;
             if is_needed { DriftRecord::drifted_units(job, stack).await } else { Ok(Default::default()) }
         };
         let (stored, drifted, ()) = tokio::try_join!(stored, drifted, inputs)?;
@@ -88,9 +88,9 @@ impl LastApply {
             unit.accepted_access = known.0.get(&unit.name).map(|it| it.accepted_access.clone()).unwrap_or_default();
             let recorded = known.with_inputs_of(unit);
             unit.state = unit.state.take().or_else(|| recorded?.state.clone());
-            unit.reason.take_if(|_| !request.skips_unchanged());
+            unit.reason.take_if(|_| !options.skips_unchanged());
         }
-        if request.skips_unchanged() {
+        if options.skips_unchanged() {
             selection::give_reasons(&mut found.units, &known, &drifted);
         }
         let interruption = if purpose == Purpose::Approval { interruption(job, &stored).await } else { None };
@@ -103,14 +103,14 @@ impl LastApply {
         context: &JobContext<'_>,
         checkout: &Checkout,
         units: &[Unit],
-        request: &Request,
+        options: &RunOptions,
     ) -> Result<Vec<Unit>> {
         let mut found = Vec::new();
-        let is_asked = request.destroy_removed.is_some();
-        for name in is_asked.then(|| self.missing(checkout, units, request).to_destroy).into_iter().flatten() {
+        let is_asked = options.destroy_removed.is_some();
+        for name in is_asked.then(|| self.missing(checkout, units, options).to_destroy).into_iter().flatten() {
             let known = &self.known.0[&name];
             let (mut unit, applied) = from_bundle(context, checkout, &name, &known.bundle_file, None).await?;
-            check_account(&name, &applied, request)?;
+            check_account(&name, &applied, options)?;
             unit.reason = Some("the source no longer has it, and destroy_removed names it".into());
             unit.fingerprints = known.fingerprints.clone();
             found.push(unit);
@@ -124,14 +124,14 @@ impl LastApply {
         checkout: &Checkout,
         mut units: Vec<Unit>,
         skipped: &BTreeSet<UnitName>,
-        request: &Request,
+        options: &RunOptions,
     ) -> Result<(Vec<Unit>, Vec<LeftOutUnit>, Vec<Warning>)> {
-        let mut missing = self.missing(checkout, &units, request);
+        let mut missing = self.missing(checkout, &units, options);
         let is_tree = units.iter().all(Unit::is_in_tree);
-        selection::order_destroys(&mut units, &self.known, request.destroys())?;
+        selection::order_destroys(&mut units, &self.known, options.destroys())?;
         let (planned, unchanged) = selection::without_skipped(units, skipped);
         missing.warnings.extend(self.is_damaged.then(|| {
-            let stack = request.stack.as_deref().unwrap_or_default();
+            let stack = options.stack.as_deref().unwrap_or_default();
             let code = if is_tree { WarningCode::RemovedUnit } else { WarningCode::ChangedGuard };
             code.says(format!(
                 "The record of {stack} is damaged, so a removed unit, a changed guard or a lost state would not be noticed."
@@ -148,8 +148,8 @@ impl LastApply {
         Ok((planned, [missing.left_out, unchanged].concat(), missing.warnings))
     }
 
-    fn missing(&self, checkout: &Checkout, units: &[Unit], request: &Request) -> selection::Missing {
-        selection::missing(request, &self.known, units, |name| discover::is_unit(&checkout.cx.tree, request, name))
+    fn missing(&self, checkout: &Checkout, units: &[Unit], options: &RunOptions) -> selection::Missing {
+        selection::missing(options, &self.known, units, |name| discover::is_unit(&checkout.cx.tree, options, name))
     }
 }
 
@@ -170,18 +170,18 @@ pub async fn from_bundle(
     checkout: &Checkout,
     name: &str,
     file: &str,
-    checking: Option<&Request>,
+    checking: Option<&RunOptions>,
 ) -> Result<(Unit, Manifest)> {
     let folder = format!("removed/{}", file.trim_end_matches(".zip"));
     let applied = open_bundle(context, checkout, file, &folder).await.map_err(|error| Error {
         cause: format!("the source that {name} was last applied from cannot be read: {}", error.cause),
         ..error
     })?;
-    let request = checking.map_or(applied.request.clone(), |asked| asked.checking(&applied.request));
+    let options = checking.map_or(applied.options.clone(), |asked| asked.checking(&applied.options));
     let tables = checking.map_or(applied.unit_tables.clone(), |asked| applied.unit_tables.clone().yielding_to(asked));
-    let cx = Context { tree: checkout.source_in(&folder)?, request: request.clone(), ..checkout.cx.clone() };
+    let cx = Context { tree: checkout.source_in(&folder)?, options: options.clone(), ..checkout.cx.clone() };
     let unit = discover::unit_at(&cx, &tables, name, discover::tool_in(&cx.tree.join(name)))?;
-    let last_applied = Some(LastApplied { folder, request, is_checked: checking.is_some() }.into());
+    let last_applied = Some(LastApplied { folder, options, is_checked: checking.is_some() }.into());
     Ok((Unit { is_picked: true, last_applied, ..unit }, applied))
 }
 
@@ -189,7 +189,7 @@ pub async fn from_bundle(
 async fn open_bundle(context: &JobContext<'_>, checkout: &Checkout, file: &str, folder: &str) -> Result<Manifest> {
     let (store, place) = (&context.job.store, checkout.folder.path.join(folder));
     if !place.exists() {
-        let key = layout::stack_bundle(checkout.cx.request.stack.as_deref().unwrap_or_default(), file);
+        let key = layout::stack_bundle(checkout.cx.options.stack.as_deref().unwrap_or_default(), file);
         let zip = context.scratch.path("removed.zip");
         if !store.download(&key, &zip).await? {
             return Err(Code::SourceNotFound.error(
@@ -204,10 +204,10 @@ async fn open_bundle(context: &JobContext<'_>, checkout: &Checkout, file: &str, 
 }
 
 /// In another account Terraform would find none of the resources, and forget them.
-fn check_account(unit: &str, applied: &Manifest, request: &Request) -> Result<()> {
-    let roles = [applied.request.role_of(unit)?, request.role_of(unit)?];
+fn check_account(unit: &str, applied: &Manifest, options: &RunOptions) -> Result<()> {
+    let roles = [applied.options.role_of(unit)?, options.role_of(unit)?];
     let without_role =
-        applied.identity.as_ref().and_then(|it| it.principal.as_ref()).filter(|_| applied.request.role_arn.is_none());
+        applied.identity.as_ref().and_then(|it| it.principal.as_ref()).filter(|_| applied.options.role_arn.is_none());
     let [old, new] = roles.map(|role| AwsIdentity { principal: role.or(without_role).cloned(), region: None });
     match old.account().filter(|account| new.account() != Some(account)) {
         Some(account) => Err(Code::WrongTarget.error(

@@ -37,37 +37,43 @@ use crate::{
     engine::out_of_time,
     error::Result,
     fan_out,
-    job::{Caller, JobContext, JobInput},
+    job::{Caller, Delivery, JobContext},
     outcome::Outcome,
-    request::Request,
+    request::{DriftRequest, RunOptions, SourceRequest},
     store::{Body, unpack::Origin},
 };
 
-pub async fn plan_as(context: &JobContext<'_>, input: &JobInput, run_id: &RunId, purpose: Purpose) -> Result<Outcome> {
-    let checkout = Checkout::from_source(context, input).await?;
+pub async fn plan_as(
+    context: &JobContext<'_>,
+    source: &SourceRequest,
+    delivery: &Delivery,
+    run_id: &RunId,
+    purpose: Purpose,
+) -> Result<Outcome> {
+    let checkout = Checkout::from_source(context, source, delivery).await?;
     let found = discover::units(&checkout.cx, &checkout.tables).await?;
-    let progress = match &input.run_id {
-        _ if found.units.len() == 1 && checkout.cx.request.destroy_removed.is_none() => None,
+    let progress = match &delivery.run_id {
+        _ if found.units.len() == 1 && checkout.cx.options.destroy_removed.is_none() => None,
         Some(run_id) => Some(context.function_kind().plan_progress(run_id)),
-        None => Some(progress_key(context, &checkout.cx.request).await?),
+        None => Some(progress_key(context, &checkout.cx.options).await?),
     };
     fs_err::remove_file(context.scratch.path("source.zip"))?;
     let identity = RunIdentity {
         run_id,
         from_pipeline: context.job.caller == Caller::Pipeline,
-        revision: input.revision.clone(),
+        revision: delivery.commit_of(source),
         scheduled: None,
     };
-    plan_checkout(context, &checkout, found, &checkout.cx.request, identity, progress.as_deref(), purpose)
+    plan_checkout(context, &checkout, found, &checkout.cx.options, identity, progress.as_deref(), purpose)
         .await?
         .publish(context, &checkout)
         .await
 }
 
 /// A caller continues by repeating its request, so the request and the source name the progress.
-pub async fn progress_key(context: &JobContext<'_>, request: &Request) -> Result<String> {
+pub async fn progress_key(context: &JobContext<'_>, options: &RunOptions) -> Result<String> {
     let source = digest::of_file_off_thread(&context.scratch.path("source.zip")).await?;
-    Ok(context.function_kind().plan_progress(&digest::short(serde_json::json!([request, source]).to_string())))
+    Ok(context.function_kind().plan_progress(&digest::short(serde_json::json!([options, source]).to_string())))
 }
 
 pub struct RunIdentity<'a> {
@@ -75,7 +81,7 @@ pub struct RunIdentity<'a> {
     pub from_pipeline: bool,
     pub revision: Option<String>,
     /// The request, if it comes from a schedule, which does not repeat it until its next firing.
-    pub scheduled: Option<&'a Request>,
+    pub scheduled: Option<&'a DriftRequest>,
 }
 
 pub enum Progress {
@@ -113,7 +119,7 @@ pub async fn plan_checkout(
     context: &JobContext<'_>,
     checkout: &Checkout,
     mut found: Found,
-    request: &Request,
+    options: &RunOptions,
     identity: RunIdentity<'_>,
     progress: Option<&str>,
     purpose: Purpose,
@@ -132,7 +138,7 @@ pub async fn plan_checkout(
             Watched::Ended(ended) => returned = ended,
         }
     }
-    let last = LastApply::compare(job, checkout, &mut found, request, purpose).await?;
+    let last = LastApply::compare(job, checkout, &mut found, options, purpose).await?;
     let resumed = match progress {
         Some(key) => job.store.download(key, &zip).await?,
         None => false,
@@ -146,12 +152,12 @@ pub async fn plan_checkout(
     }
     // Their sources lie in bundles, which are not for a pull request's code.
     if purpose != Purpose::Preview {
-        found.units.extend(last.units_to_destroy(context, checkout, &found.units, request).await?);
+        found.units.extend(last.units_to_destroy(context, checkout, &found.units, options).await?);
     }
     // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
-    let is_in_aws = job.caller != Caller::CommandLine || request.role_arn.is_some() || request.role_arns.is_some();
+    let is_in_aws = job.caller != Caller::CommandLine || options.role_arn.is_some() || options.role_arns.is_some();
     let (planning, policies, aws_identity) = tokio::join!(
-        units::plan_all(job, checkout, &found, &last.known, request, purpose, spread.map(|(_, fan_out)| fan_out)),
+        units::plan_all(job, checkout, &found, &last.known, options, purpose, spread.map(|(_, fan_out)| fan_out)),
         async { if purpose == Purpose::Drift { Ok(Policies::default()) } else { Policies::load(job, checkout).await } },
         OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
     );
@@ -167,7 +173,7 @@ pub async fn plan_checkout(
                     key,
                     zip: &zip,
                     units: &found.units,
-                    request,
+                    options,
                     purpose,
                     scheduled: identity.scheduled,
                 };
@@ -186,7 +192,7 @@ pub async fn plan_checkout(
     if purpose != Purpose::Drift {
         slips::refuse_undeclared_vars(&checkout.cx, &planning.units)?;
     }
-    let (units, left_out, about_missing) = last.settle(checkout, planning.units, &planning.skipped, request)?;
+    let (units, left_out, about_missing) = last.settle(checkout, planning.units, &planning.skipped, options)?;
     let uses_aws = units.iter().any(|unit| unit.notes.as_ref().is_some_and(|notes| notes.uses_aws));
     let aws_identity = if uses_aws && !is_in_aws { Some(checkout.aws_identity().await) } else { aws_identity };
     let aws_identity = aws_identity.transpose()?;
@@ -202,7 +208,7 @@ pub async fn plan_checkout(
         identity: aws_identity,
         path: checkout.folder.path.clone(),
         state_home: checkout.cx.state_home.clone(),
-        request: request.clone(),
+        options: options.clone(),
         unit_tables: checkout.tables.clone(),
         skipped_after: last.known.last_runs(&planning.skipped),
         units,

@@ -19,7 +19,7 @@ pub fn keep_real_changes(
     plans: &mut [Plan],
     purpose: Purpose,
 ) -> Result<Vec<Vec<AccessChange>>> {
-    let ignore = items(&manifest.request.ignore).to_vec();
+    let ignore = items(&manifest.options.ignore).to_vec();
     for plan in plans.iter_mut().filter(|_| purpose == Purpose::Drift) {
         plan.is_check = true;
         plan.keep_drifted_changes(&ignore);

@@ -80,7 +80,7 @@ impl Planned {
     }
 
     pub fn pages(&self, report: Report, digest: Option<&str>, link: &str) -> Result<Pages> {
-        Pages::of(report, &self.manifest.run_id, self.manifest.request.stack.as_ref(), digest, link)
+        Pages::of(report, &self.manifest.run_id, self.manifest.options.stack.as_ref(), digest, link)
     }
 
     pub async fn compare_pages(&self, job: &Job, published: &Summary) -> Result<Comparison> {
@@ -111,14 +111,14 @@ impl Planned {
     }
 
     pub fn report(&self, redactor: &Redactor) -> Report {
-        let Manifest { request, units, .. } = &self.manifest;
+        let Manifest { options, units, .. } = &self.manifest;
         let mut versions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for unit in units {
-            let engine = unit.settings.engine.unwrap_or(request.engine());
+            let engine = unit.settings.engine.unwrap_or(options.engine());
             versions.entry(engine.program()).or_default().extend(&unit.engine_version);
         }
         if versions.is_empty() {
-            versions.insert(request.engine().program(), BTreeSet::new());
+            versions.insert(options.engine().program(), BTreeSet::new());
         }
         let engines = versions.into_iter().map(|(program, versions)| format!("{program} {}", text::list(versions, 5)));
         let engine = text::list(engines, 2);
@@ -126,8 +126,8 @@ impl Planned {
         let heading = Heading {
             purpose: self.purpose,
             run_id: &self.manifest.run_id,
-            stack: request.stack.as_ref(),
-            dir: request.dir(),
+            stack: options.stack.as_ref(),
+            dir: options.dir(),
             revision: self.manifest.revision.as_deref(),
             target: Some(Target::of(&self.manifest, &self.plans)),
             engine: Some(&engine),
@@ -137,7 +137,7 @@ impl Planned {
             left_out: Some(&self.manifest.left_out),
             is_tree: self.manifest.is_tree(),
         };
-        let rule = request.deferred.unwrap_or_default();
+        let rule = options.deferred.unwrap_or_default();
         let shown = units.iter().zip(&self.plans).zip(&self.graphs).zip(self.access.iter().zip(&self.risks));
         let shown = shown.map(|(((unit, plan), graph), (access, risks))| UnitPlan {
             name: &unit.name,

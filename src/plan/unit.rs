@@ -32,7 +32,7 @@ use crate::{
     },
     error::{Code, Error, Result},
     files,
-    request::Request,
+    request::RunOptions,
     text,
 };
 
@@ -63,7 +63,7 @@ pub struct Planner<'a> {
     checkout: &'a Checkout,
     found: &'a Found,
     known: &'a KnownUnits,
-    request: &'a Request,
+    options: &'a RunOptions,
     purpose: Purpose,
     /// A preview that rewrites code which other units use has this to itself.
     shared_code: tokio::sync::RwLock<()>,
@@ -76,14 +76,14 @@ impl<'a> Planner<'a> {
         checkout: &'a Checkout,
         found: &'a Found,
         known: &'a KnownUnits,
-        request: &'a Request,
+        options: &'a RunOptions,
         purpose: Purpose,
     ) -> Self {
         Self {
             checkout,
             found,
             known,
-            request,
+            options,
             purpose,
             shared_code: Default::default(),
             read_outputs: Default::default(),
@@ -92,7 +92,7 @@ impl<'a> Planner<'a> {
 
     /// The unit with its reason, or `None` if it is unchanged and no changed output reaches it.
     pub fn unless_skipped(&self, unit: &Unit, planned_upstream: &[&UnitName]) -> Result<Option<Unit>> {
-        if unit.reason.is_some() || !self.request.skips_unchanged() {
+        if unit.reason.is_some() || !self.options.skips_unchanged() {
             return Ok(Some(unit.clone()));
         }
         for other in planned_upstream {
@@ -123,7 +123,7 @@ impl<'a> Planner<'a> {
 
     async fn plan_on(&self, mut unit: Unit, upstream: &BTreeMap<UnitName, UpstreamOutputs>) -> Result<Finished> {
         let (at, checkout, name, tool) = (Timestamp::now(), self.checkout, &unit.name.clone(), unit.tool);
-        let (cx, request) = (&checkout.context_of(&unit).await?, &unit.request(self.request)?);
+        let (cx, options) = (&checkout.context_of(&unit).await?, &unit.options(self.options)?);
         let awaited: Vec<_> = upstream.iter().filter(|(other, outputs)| outputs.defers(other, &unit)).collect();
         let deferred = !awaited.is_empty();
         let is_alone = deferred && self.found.preview_rewrites_shared_code(&cx.tree, name);
@@ -172,7 +172,7 @@ impl<'a> Planner<'a> {
             let within = if is_alone { cx.tree.clone() } else { cx.tree.join(name) };
             let preview_code = deferred.then(|| session.root.preview_on(&states, &within)).transpose()?;
             let (planned, state) = loop {
-                let planned = plan_into_files(checkout, &session.root, name, request).await;
+                let planned = plan_into_files(checkout, &session.root, name, options).await;
                 if tool == Tool::Engine || !planned.as_ref().is_err_and(|error| error.code == Code::PlanFailed) {
                     break (planned, None);
                 }
@@ -203,7 +203,7 @@ impl<'a> Planner<'a> {
                 observed.reads =
                     notes.remote_states.values().map(|read| (read.state.clone(), read.used.clone())).collect();
                 // A destroy and a drift check look at what exists, so no unit waits for another's new outputs.
-                let looks_ahead = self.purpose != Purpose::Drift && !request.destroys() && unit.is_in_tree();
+                let looks_ahead = self.purpose != Purpose::Drift && !options.destroys() && unit.is_in_tree();
                 let plan = looks_ahead.then(|| checkout.plan_of(&unit)).transpose()?;
                 notes
                     .warnings
@@ -271,12 +271,12 @@ pub async fn plan_into_files(
     checkout: &Checkout,
     root: &Root<'_>,
     unit: &str,
-    request: &Request,
+    options: &RunOptions,
 ) -> Result<(State, PlanNotes)> {
     let file = |name| checkout.unit_file(unit, name);
     fs_err::create_dir_all(file(""))?;
-    let (mut planned, secrets) = (root.plan(request, &file(PLAN_FILE)).await?, checkout.cx.log.secrets());
-    let plan = Plan::parse(&planned.json, secrets)?.made_for(request);
+    let (mut planned, secrets) = (root.plan(options, &file(PLAN_FILE)).await?, checkout.cx.log.secrets());
+    let plan = Plan::parse(&planned.json, secrets)?.made_for(options);
     checkout.remote_states.note(root, &plan, &planned.state, &mut planned.notes).await?;
     planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned)?;
     planned.notes.doubts.get_or_insert_default().extend(plan.reads.doubts.iter().cloned());

@@ -25,7 +25,7 @@ use crate::{
     discover::Found,
     error::{Code, Result},
     job::{Job, order},
-    request::Request,
+    request::RunOptions,
 };
 
 #[derive(Default)]
@@ -58,12 +58,12 @@ pub async fn plan_all(
     checkout: &Checkout,
     found: &Found,
     known: &KnownUnits,
-    request: &Request,
+    options: &RunOptions,
     purpose: Purpose,
     fan_out: Option<FanOut>,
 ) -> Result<Planning> {
     let (mut units, mut done) = (found.units.clone(), earlier_plans(checkout, &found.units, purpose)?);
-    let (planner, mut planning) = (Planner::new(checkout, found, known, request, purpose), Planning::default());
+    let (planner, mut planning) = (Planner::new(checkout, found, known, options, purpose), Planning::default());
     // A plan may show a dependency that the code did not, and is then made again after that.
     loop {
         observed::add_states(checkout, &mut units);
@@ -75,7 +75,7 @@ pub async fn plan_all(
         let mut waiting: Vec<_> = units.iter().filter(|unit| !done.contains_key(&unit.name)).collect();
         if let Some(fan_out) = fan_out.filter(|it| units.len() > it.largest_small_run) {
             let (ready, skipped) = next_layer(&planner, &waiting, &planning.planned)?;
-            let is_sure = |unit: &&Unit| unit.reason.is_some() || !request.skips_unchanged();
+            let is_sure = |unit: &&Unit| unit.reason.is_some() || !options.skips_unchanged();
             let to_plan = units.iter().filter(is_sure).count().max(done.len() + ready.len());
             if fan_out.is_due(ready.len(), to_plan) && !job.budget.is_draining() {
                 (planning.batches, planning.skipped) = (fan_out.batches(ready), skipped);

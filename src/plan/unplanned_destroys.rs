@@ -23,7 +23,7 @@ pub async fn of(
     manifest: &Manifest,
     record: Option<&StackRecord>,
 ) -> Result<Vec<(UnitName, Plan)>> {
-    if manifest.request.protect.is_none() && manifest.request.max_destroy.is_none() {
+    if manifest.options.protect.is_none() && manifest.options.max_destroy.is_none() {
         return Ok(Vec::new());
     }
     let known = record.map(|record| record.known_units.clone()).unwrap_or_default();

@@ -26,7 +26,7 @@ use crate::{
     fan_out,
     job::{Job, JobContext, new_id},
     outcome::Outcome,
-    request::{Command, Request},
+    request::{Command, DriftRequest, RunOptions},
     store::{
         layout::{self, FunctionKind},
         parts,
@@ -43,9 +43,9 @@ pub struct Run<'a> {
     pub key: &'a str,
     pub zip: &'a Path,
     pub units: &'a [Unit],
-    pub request: &'a Request,
+    pub options: &'a RunOptions,
     pub purpose: Purpose,
-    pub scheduled: Option<&'a Request>,
+    pub scheduled: Option<&'a DriftRequest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +88,7 @@ pub async fn start(
     };
     let manifest_of = |units: &Vec<Unit>| BatchManifest {
         path: checkout.folder.path.clone(),
-        request: run.request.clone(),
+        options: run.options.clone(),
         unit_tables: checkout.tables.clone(),
         is_drift: run.purpose == Purpose::Drift,
         planned: units

@@ -204,7 +204,7 @@ impl PolicySet {
     /// A policy can read its environment, so there is none.
     fn command(&self, cx: &Context, name: &str) -> Command {
         let mut command = Command::new(&self.conftest);
-        command.env_clear().env("HOME", self.copy.path()).current_dir(cx.tree.join(cx.request.dir()));
+        command.env_clear().env("HOME", self.copy.path()).current_dir(cx.tree.join(cx.options.dir()));
         command.arg(name).arg("--config-file").arg(self.path("conftest.toml"));
         command
     }

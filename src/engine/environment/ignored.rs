@@ -6,8 +6,9 @@ use tfrelay_core::base::warning::{Warning, WarningCode};
 
 use super::{DEPLOYERS_OWN, is_given};
 use crate::{
+    engine::Context,
     error::{Code, Result},
-    request::{Command, Request, entries},
+    request::{RunOptions, entries, steers_terraform},
     settings::variable,
     text,
 };
@@ -21,19 +22,20 @@ fn set_variables() -> impl Iterator<Item = String> {
     std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| variable(name).is_some())
 }
 
-fn ignored(request: &Request) -> BTreeSet<String> {
+fn ignored(options: &RunOptions) -> BTreeSet<String> {
     let is_used = |name: &str| match name {
-        "TF_LOG" => request.log_level.is_some(),
-        "TF_WORKSPACE" => request.workspace.is_some() || request.command == Some(Command::Validate),
+        "TF_LOG" => options.log_level.is_some(),
+        "TF_WORKSPACE" => options.workspace.is_some(),
         _ => DEPLOYERS_OWN.contains(&name) || name.starts_with("TF_PLUGIN_CACHE"),
     };
-    set_variables()
-        .filter(|name| name.starts_with("TF_") && Request::steers_terraform(name) && !is_used(name))
-        .collect()
+    set_variables().filter(|name| name.starts_with("TF_") && steers_terraform(name) && !is_used(name)).collect()
 }
 
-pub fn ignored_settings(request: &Request) -> Option<Warning> {
-    let names = ignored(request);
+pub fn ignored_settings(cx: &Context) -> Option<Warning> {
+    let mut names = ignored(&cx.options);
+    if cx.only_validates {
+        names.remove("TF_WORKSPACE");
+    }
     (!names.is_empty()).then(|| {
         WarningCode::IgnoredSetting.says(format!(
             "Terraform is not given {}. Use the request's fields, such as parallelism and log_level.",
@@ -43,8 +45,8 @@ pub fn ignored_settings(request: &Request) -> Option<Warning> {
 }
 
 /// Fails if the plan by hand could be another than this one.
-pub fn refuse_ignored_inputs(request: &Request) -> Result<()> {
-    let names: Vec<_> = ignored(request).into_iter().filter(|name| may_change_plan(name)).collect();
+pub fn refuse_ignored_inputs(options: &RunOptions) -> Result<()> {
+    let names: Vec<_> = ignored(options).into_iter().filter(|name| may_change_plan(name)).collect();
     if names.is_empty() {
         return Ok(());
     }
@@ -70,10 +72,10 @@ fn may_change_plan(name: &str) -> bool {
 }
 
 /// For a request that is sent to a function, which has an environment of its own.
-pub fn refuse_unsent_variables(request: &Request) -> Result<()> {
-    refuse_ignored_inputs(request)?;
+pub fn refuse_unsent_variables(options: &RunOptions) -> Result<()> {
+    refuse_ignored_inputs(options)?;
     let is_sent = |name: &str, variable: &str| {
-        is_given(request, name) || entries(&request.vars).any(|(given, _)| given == variable)
+        is_given(options, name) || entries(&options.vars).any(|(given, _)| given == variable)
     };
     let is_unsent = |name: &String| name.strip_prefix("TF_VAR_").is_some_and(|variable| !is_sent(name, variable));
     let names: BTreeSet<_> = set_variables().filter(is_unsent).collect();

@@ -23,7 +23,7 @@ use crate::{
     error::Result,
     log::Log,
     redact::Secrets,
-    request::{LogLevel, Request, entries},
+    request::{LogLevel, RunOptions, entries, steers_terraform},
 };
 
 /// With these a child could answer for the function.
@@ -35,28 +35,27 @@ const DEPLOYERS_OWN: &[&str] = &["TF_CLI_CONFIG_FILE", "LD_LIBRARY_PATH"];
 pub const LOG_FILE: &str = "terraform.log";
 
 /// The environment for Terraform, and the AWS identity that it holds.
-pub async fn build(request: &Request, place: &Place, aws: &Aws, log: &Log) -> Result<(Env, Aws, Option<Renewal>)> {
+pub async fn build(options: &RunOptions, place: &Place, aws: &Aws, log: &Log) -> Result<(Env, Aws, Option<Renewal>)> {
     let secrets = log.secrets();
-    let passes = |name: &str| {
-        !LAMBDA_ONLY.contains(&name) && (!Request::steers_terraform(name) || DEPLOYERS_OWN.contains(&name))
-    };
+    let passes =
+        |name: &str| !LAMBDA_ONLY.contains(&name) && (!steers_terraform(name) || DEPLOYERS_OWN.contains(&name));
     let mut env: Env = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
-    env.extend(entries(&request.env).map(|(name, value)| (name.into(), value.into())));
+    env.extend(entries(&options.env).map(|(name, value)| (name.into(), value.into())));
 
     let fetch = async |(name, reference): (&String, &String)| {
         aws::secrets::fetch(aws, name, reference).await.map(|secret| (name.clone(), secret.value))
     };
-    for (name, value) in try_join_all(entries(&request.secrets).map(fetch)).await? {
+    for (name, value) in try_join_all(entries(&options.secrets).map(fetch)).await? {
         secrets.learn(&value);
         env.insert(name.into(), value.into());
     }
     learn_credentials(&env, secrets);
 
     // Keys in the environment would win over a profile that is only named there.
-    let of_profile = request.env.as_ref().and_then(|env| place.profiles.get(env.get("AWS_PROFILE")?));
-    let (identity, renewal) = match request.role_arn.as_ref().or(of_profile) {
+    let of_profile = options.env.as_ref().and_then(|env| place.profiles.get(env.get("AWS_PROFILE")?));
+    let (identity, renewal) = match options.role_arn.as_ref().or(of_profile) {
         Some(role_arn) => role::assume(&mut env, role_arn, place, aws, log).await?,
-        None => (identity_in(&env, request, aws).await, None),
+        None => (identity_in(&env, options, aws).await, None),
     };
 
     profiles::configure(&mut env, &place.profiles, &place.aws_dir)?;
@@ -65,7 +64,7 @@ pub async fn build(request: &Request, place: &Place, aws: &Aws, log: &Log) -> Re
     set(&mut env, "TF_IN_AUTOMATION", "1");
     set(&mut env, "TF_INPUT", "0");
     set(&mut env, "CHECKPOINT_DISABLE", "1");
-    if let Some(level) = request.log_level.filter(|level| *level != LogLevel::Off) {
+    if let Some(level) = options.log_level.filter(|level| *level != LogLevel::Off) {
         set(&mut env, "TF_LOG", <&str>::from(level));
         set(&mut env, "TF_LOG_PATH", place.tmp.join(LOG_FILE));
     }
@@ -80,17 +79,17 @@ pub async fn build(request: &Request, place: &Place, aws: &Aws, log: &Log) -> Re
 }
 
 /// Whether the request sets that environment variable.
-fn is_given(request: &Request, name: &str) -> bool {
-    entries(&request.env).chain(entries(&request.secrets)).any(|(given, _)| given == name)
+fn is_given(options: &RunOptions, name: &str) -> bool {
+    entries(&options.env).chain(entries(&options.secrets)).any(|(given, _)| given == name)
 }
 
 /// A request's `env` and `secrets` can give Terraform other credentials than tfrelay has.
-async fn identity_in(env: &Env, request: &Request, own: &Aws) -> Aws {
+async fn identity_in(env: &Env, options: &RunOptions, own: &Aws) -> Aws {
     match (keys(env), get(env, "AWS_PROFILE")) {
-        (Some((id, secret, token)), _) if is_given(request, "AWS_ACCESS_KEY_ID") => {
+        (Some((id, secret, token)), _) if is_given(options, "AWS_ACCESS_KEY_ID") => {
             own.with_keys(id, secret, token).await
         }
-        (None, Some(profile)) if is_given(request, "AWS_PROFILE") => own.with_profile(profile).await,
+        (None, Some(profile)) if is_given(options, "AWS_PROFILE") => own.with_profile(profile).await,
         _ => own.clone(),
     }
 }

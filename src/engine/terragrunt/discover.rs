@@ -47,7 +47,7 @@ async fn find(cx: &Context, dir: &str, only: &str, flags: &[&str]) -> Result<Vec
 /// Each unit under `dir` with those that it depends on, as paths from the top of the source. Then those of them
 /// that `run --all` would run, and those that it would exclude.
 pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<UnitName>, BTreeSet<UnitName>)> {
-    let (dir, details) = (cx.request.dir(), ["--dependencies", "--include", "--exclude"]);
+    let (dir, details) = (cx.options.dir(), ["--dependencies", "--include", "--exclude"]);
     let (all, mut found) = tokio::try_join!(find(cx, dir, "", &[]), find(cx, dir, "", &details))?;
     // Terragrunt leaves out the units of a cycle and their dependents, and still succeeds. Asked
     // about each alone, it gives the edges from which the cycle can be named.
@@ -62,7 +62,7 @@ pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<UnitName>, BT
         found.iter().flat_map(|unit| unit.include.values()).filter_map(|file| from_top(file)).collect();
     let name_of = |path: &str| from_top(path).map(UnitName::from);
     let (mut graph, mut units, mut excluded) = (UnitGraph::default(), BTreeSet::new(), BTreeSet::new());
-    let commands: &[&str] = if cx.request.destroys() { &["destroy"] } else { &["plan", "apply"] };
+    let commands: &[&str] = if cx.options.destroys() { &["destroy"] } else { &["plan", "apply"] };
     for unit in found.iter().filter(|unit| unit.kind == "unit") {
         let Some(name) = name_of(&unit.path) else { continue };
         let dependencies: BTreeSet<_> = unit.dependencies.iter().filter_map(|path| name_of(path)).collect();
@@ -96,7 +96,7 @@ pub async fn discover(cx: &Context) -> Result<(UnitGraph, BTreeSet<UnitName>, BT
         }
     }
     excluded.extend(in_excludes_file(cx, &units)?);
-    if cx.request.destroys() && used.prevent_destroy {
+    if cx.options.destroys() && used.prevent_destroy {
         excluded.extend(protected(cx, &graph, &units).await?);
     }
     let (excluded, to_run) = units.into_iter().partition(|name| excluded.contains(name));
@@ -109,15 +109,15 @@ fn is_only_included(cx: &Context, folder: &str, file: &str, included: &BTreeSet<
     let file = cx.tree.join(file);
     let body = files::read_text(&file).ok().and_then(|content| Body::parse(&file, &content)).unwrap_or_default();
     let has_source = body.blocks("terraform").any(|block| block.body.attribute("source").is_some());
-    !has_source && !has_terraform_files(&cx.tree.join(folder), cx.request.engine())
+    !has_source && !has_terraform_files(&cx.tree.join(folder), cx.options.engine())
 }
 
 /// Each unit with the files that Terragrunt says its configuration reads.
 async fn files_read(cx: &Context) -> Result<BTreeMap<UnitName, Vec<String>>> {
-    let from_top = |path: &String| from_top(&cx.tree, cx.request.dir(), path);
+    let from_top = |path: &String| from_top(&cx.tree, cx.options.dir(), path);
     let of_unit =
         |unit: &Found| Some((from_top(&unit.path)?.into(), unit.reading.iter().filter_map(from_top).collect()));
-    Ok(find(cx, cx.request.dir(), "", &["--reading"]).await?.iter().filter_map(of_unit).collect())
+    Ok(find(cx, cx.options.dir(), "", &["--reading"]).await?.iter().filter_map(of_unit).collect())
 }
 
 /// `find` leaves out those of a file that a unit only reads. With a path that is not plain, the unit's plan reads
@@ -147,7 +147,7 @@ async fn protected(cx: &Context, graph: &UnitGraph, units: &BTreeSet<UnitName>) 
 
 /// `find` does not read this file, and `run --all` does.
 fn in_excludes_file(cx: &Context, units: &BTreeSet<UnitName>) -> Result<Vec<UnitName>> {
-    let dir = cx.request.dir();
+    let dir = cx.options.dir();
     let content = files::read_text(&cx.tree.join(dir).join(".terragrunt-excludes")).unwrap_or_default();
     let lines: Vec<_> =
         content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();

@@ -131,7 +131,7 @@ impl Rendered {
         }
         let configuration: Configuration = serde_json::from_slice(&fs_err::read(file.path())?)
             .map_err(|_| Error::internal("terragrunt render wrote no configuration"))?;
-        configuration.check_engine(cx.request.engine())?;
+        configuration.check_engine(cx.options.engine())?;
         let Configuration { dependency, terraform, prevent_destroy, iam_role, errors, .. } = configuration;
         let iam_role = iam_role.filter(|arn| !arn.is_empty());
         let shared_role = iam_role.as_ref().filter(|_| cx.is_deployed).map(|_| {
@@ -143,13 +143,13 @@ impl Rendered {
         let hooks = [before_hook, after_hook, error_hook].into_iter().flatten().flatten();
         let hooks: Vec<_> = hooks.filter(|(_, hook)| hook.condition != Some(false)).collect();
 
-        let apply = if cx.request.destroys() { "destroy" } else { "apply" };
+        let apply = if cx.options.destroys() { "destroy" } else { "apply" };
         let missing = |(name, hook): &(String, Hook)| {
             let program = hook.execute.first().filter(|_| hook.commands.iter().any(|command| command == apply))?;
             // The engine is on a hook's PATH, wherever it came from.
             let dir = cx.tree.join(unit).join(hook.working_dir.as_deref().unwrap_or_default());
             let program =
-                programs::missing(program, &dir, &cx.env).filter(|name| name != cx.request.engine().program())?;
+                programs::missing(program, &dir, &cx.env).filter(|name| name != cx.options.engine().program())?;
             Some((format!("The hook {name}"), program))
         };
         let inputs_of = |command: &str| -> BTreeSet<_> {

@@ -7,11 +7,10 @@ use crate::{
     engine::{Context, process, syntax::Body},
     error::Result,
     files,
-    request::Command,
 };
 
 pub async fn prepare_tree(cx: &Context) -> Result<()> {
-    let dir = cx.tree.join(cx.request.dir());
+    let dir = cx.tree.join(cx.options.dir());
     let stack_files: Vec<_> = files::under(&dir)?.into_iter().filter(|file| file.ends_with(STACK_FILE)).collect();
     if !stack_files.is_empty() {
         // Generating only adds, so a unit that has left the stack would stay.
@@ -29,7 +28,7 @@ pub async fn prepare_tree(cx: &Context) -> Result<()> {
     for file in files::under(&cx.tree)?.iter().filter(is_configuration) {
         drop_download_dir(file)?;
         // Validation checks the format of the files, and has no outputs to read.
-        if cx.request.command != Some(Command::Validate) {
+        if !cx.only_validates {
             make_mocks_conditional(file)?;
         }
     }

@@ -73,7 +73,7 @@ impl<'a> Wrapper<'a> {
         outputs: &BTreeMap<UnitName, Outputs>,
         may_use_mocks: bool,
     ) -> Result<Self> {
-        let engine = cx.tools.engine(cx.request.engine(), &[]).await?;
+        let engine = cx.tools.engine(cx.options.engine(), &[]).await?;
         let shim = tempfile::Builder::new().prefix("s").tempdir_in(&cx.tmp)?;
         let (program, socket) = (shim.path().join(engine.kind.program()), shim.path().join("s"));
         fs_err::os::unix::fs::symlink(std::env::current_exe()?, &program)?;

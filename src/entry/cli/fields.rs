@@ -14,12 +14,12 @@ use crate::{
     error::{Code, Result},
     files,
     forge::ci::CiJob,
-    request::{LogLevel, Request},
+    request::{LogLevel, RawRequest},
     settings::variable,
 };
 
 /// The request, and the folder that is its source.
-pub fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
+pub fn request_of(action: &Action) -> Result<(RawRequest, Option<PathBuf>)> {
     let (mut fields, mut folder) = (action.fields()?, None);
     let uses_last_applied = |args: &SourceArgs| {
         matches!(action, Action::Drift { .. }) && args.stack.is_some() && args.dir().is_none() && args.source.is_none()
@@ -38,7 +38,7 @@ pub fn request_of(action: &Action) -> Result<(Request, Option<PathBuf>)> {
                 .or_insert_with(|| json!(of_pull_request().or_else(|| super::git::commit(folder.as_ref()?))));
         }
     }
-    Ok((Request::parse(&Value::Object(fields).to_string())?, folder))
+    Ok((RawRequest::parse(&Value::Object(fields).to_string())?, folder))
 }
 
 impl Action {

@@ -8,7 +8,7 @@ use crate::{
     error::{Code, Result},
     files,
     job::Job,
-    request::Request,
+    request::RawRequest,
     store::{Folder, Store, layout},
 };
 
@@ -48,7 +48,7 @@ pub async fn find(job: &Job) -> Result<RunId> {
     })
 }
 
-pub async fn find_preview(job: &Job, comment: &Request) -> Result<RunId> {
+pub async fn find_preview(job: &Job, comment: &RawRequest) -> Result<RunId> {
     let missing = |cause: String| Code::RunNotFound.error(cause, "Run `tfrelay preview` first, or give a run id.");
     let found = on_this_machine(job)?.read(&key()?).await?;
     let LastRun { run_id, commit } =

@@ -5,19 +5,17 @@ use std::{path::PathBuf, sync::Arc};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    checkout::source::Source,
     error::Result,
-    job::{Job, JobInput},
+    job::{Delivery, Job},
     outcome::Status,
     report::answer::Answer,
-    request::{Command, Request},
+    request::{Command, RawRequest},
 };
 
-pub async fn execute(job: &Arc<Job>, request: Request, folder: Option<PathBuf>) -> Result<Answer> {
+pub async fn execute(job: &Arc<Job>, request: RawRequest, folder: Option<PathBuf>) -> Result<Answer> {
     shut_down_on_signals(job)?;
     loop {
-        let answer =
-            job.execute(JobInput { source: folder.clone().map(Source::Folder), ..request.clone().into() }).await?;
+        let answer = job.execute(request.clone(), Delivery::from_folder(folder.clone())).await?;
         if answer.outcome.status != Status::InProgress || request.command == Some(Command::Status) {
             return Ok(answer);
         }

@@ -24,13 +24,12 @@ use terminal::{Progress, print};
 use crate::{
     apply::handed_over_request,
     aws::{Aws, function, s3::Bucket},
-    checkout::source::Source,
     engine::process::ShutdownSignals,
     error::{Code, Result},
-    job::{Caller, Job, JobInput, budget::TimeBudget},
+    job::{Caller, Delivery, Job, budget::TimeBudget},
     log::Log,
     outcome::{NONE, Status},
-    request::{Command, json_schema},
+    request::{Command, SourceRequest, json_schema},
     settings::Settings,
     store::{Folder, Store},
 };
@@ -92,7 +91,9 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
     let mut job = new_job(caller, global, log).await?;
     let (mut request, folder) = fields::request_of(action)?;
     request.run_id = match (request.run_id.take(), request.command) {
-        (None, Some(Command::Apply | Command::Status)) if request.stack.is_none() => Some(last_run::find(&job).await?),
+        (None, Some(Command::Apply | Command::Status)) if request.options.stack.is_none() => {
+            Some(last_run::find(&job).await?)
+        }
         (None, Some(Command::Comment)) => Some(last_run::find_preview(&job, &request).await?),
         (given, _) => given,
     };
@@ -102,14 +103,15 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
             return show::run(&job, &run_id, *open, file.as_deref().or(global.json.then_some("summary.json"))).await;
         }
         Action::Units { mermaid, .. } => {
-            let found = job.units(JobInput { source: folder.map(Source::Folder), ..request.into() }).await?;
+            let source = SourceRequest { location: request.source, commit: None, options: request.options };
+            let found = job.units(&source, &Delivery::from_folder(folder)).await?;
             progress.clear();
             units::show(&found, global.json, *mermaid);
             return Ok(ExitCode::SUCCESS);
         }
         Action::Resume { .. } => {
             let (handed_over, allowed) = handed_over_request(&job, &run_id).await?;
-            request = handed_over;
+            request = handed_over.to_raw();
             if let Some(limit) = allowed.into_iter().chain(global.time_limit.map(|limit| limit.unsigned_abs())).min() {
                 job.log.say(format!("this build has {} minutes to apply in", limit.as_secs() / 60));
                 job.budget = TimeBudget::limited(ShutdownSignals::default(), limit, None);

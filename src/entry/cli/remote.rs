@@ -11,19 +11,19 @@ use crate::{
     log::Latest,
     outcome::Status,
     report::answer::Answer,
-    request::{Command, Request},
+    request::{Command, RawRequest},
     store::{Store, layout},
     text,
 };
 
-pub async fn execute(job: &Job, name: &str, mut request: Request, folder: Option<PathBuf>) -> Result<Answer> {
+pub async fn execute(job: &Job, name: &str, mut request: RawRequest, folder: Option<PathBuf>) -> Result<Answer> {
     if matches!(job.store, Store::Folder(_)) {
         return Err(
             Code::InvalidRequest.error("--function needs the function's own store, not a folder", "Leave --store out.")
         );
     }
     if matches!(request.command()?, Command::Plan | Command::Preview) {
-        environment::refuse_unsent_variables(&request)?;
+        environment::refuse_unsent_variables(&request.options)?;
     }
     if let Some(folder) = folder {
         job.log.say(format!("uploading {}", folder.display()));

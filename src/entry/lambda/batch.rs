@@ -6,8 +6,8 @@ use super::{Invocation, Reply};
 use crate::{
     error::{Error, Result},
     fan_out::Batch,
-    job::{Caller, JobInput},
-    request::{Command, Request},
+    job::Caller,
+    request::Command,
     text,
 };
 
@@ -19,8 +19,8 @@ pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Reply> {
         job.settings.check_allowed(batch.command)?;
     }
     invocation.log.say(format!("batch {} of the execution {}", batch.number, batch.execution));
-    let (secrets, request) = (invocation.log.secrets(), Request { command: Some(batch.command), ..Request::default() });
-    match job.execute(JobInput { batch: Some(batch), ..request.into() }).await {
+    let secrets = invocation.log.secrets();
+    match job.execute_batch(batch).await {
         Ok(answer) => Ok(Reply::Batch { summary: secrets.redact(answer.outcome.summary) }),
         Err(error) => {
             let shorten = |part: &str| text::shorten(&secrets.mask(part), 2000);

@@ -19,12 +19,12 @@ use crate::{
     engine::process::ShutdownSignals,
     error::{Code, Error, Result},
     fan_out::request_to_repeat,
-    job::{Caller, Job, JobInput, budget::TimeBudget},
+    job::{Caller, Delivery, Job, budget::TimeBudget},
     log::Log,
     outcome::Outcome,
     redact::Redacted,
     report::answer::Answer,
-    request::Request,
+    request::RawRequest,
     settings::{Settings, variable},
     store::{Store, layout},
     task::catching,
@@ -108,9 +108,9 @@ impl Invocation {
             let job = self.job(Caller::Invoke)?;
             let request = match event.get("tfrelay_repeat") {
                 Some(execution) => request_to_repeat(&job, execution).await?,
-                None => Request::parse(payload)?,
+                None => RawRequest::parse(payload)?,
             };
-            let answer = self.execute(&job, request.into()).await?;
+            let answer = self.execute(&job, request, Delivery::default()).await?;
             let mut outputs = answer.public_outputs();
             outputs.iter_mut().for_each(|outputs| outputs.fit(MOST_OUTPUT_BYTES));
             Ok(Reply::Answer(self.log.secrets().redact(answer.with_outputs(outputs))))
@@ -140,15 +140,14 @@ impl Invocation {
         Ok(job.into())
     }
 
-    async fn execute(&self, job: &Arc<Job>, mut input: JobInput) -> Result<Answer> {
-        let (command, started) = (input.request.command()?, std::time::Instant::now());
+    async fn execute(&self, job: &Arc<Job>, mut request: RawRequest, delivery: Delivery) -> Result<Answer> {
+        let (command, started) = (request.command()?, std::time::Instant::now());
         job.settings.check_allowed(command)?;
-        let progress = input
-            .request
+        let progress = request
             .progress_id
             .take()
             .map(|id| AbortOnDropHandle::new(tokio::spawn(publish_progress(job.clone(), id))));
-        let result = job.execute(input).await;
+        let result = job.execute(request, delivery).await;
         drop(progress);
         if let Ok(answer) = &result {
             self.log.say(format!("{} {}: {}", command.as_str(), answer.outcome.run_id, answer.outcome.summary));

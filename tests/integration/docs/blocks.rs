@@ -1,6 +1,6 @@
 //! Every request, `tfrelay.toml` and piece of HCL in the manual, read by what will read a user's.
 
-use tfrelay_core::request::{Request, StackFile};
+use tfrelay_core::request::{RawRequest, StackFile};
 
 use super::*;
 use crate::support::{
@@ -18,7 +18,7 @@ fn every_request_and_stack_file_is_accepted() {
         }
         let inline = captures(r#"[`'](\{"command".*?\})[`']"#, &page.text);
         for request in page.blocks_of("json").chain(inline.iter().map(String::as_str)) {
-            Request::parse(request).unwrap_or_else(|error| panic!("{}: {error}", page.name));
+            RawRequest::parse(request).unwrap_or_else(|error| panic!("{}: {error}", page.name));
             requests += 1;
         }
         let written_by_shell = captures(r"(?s)tfrelay.toml <<EOF\n(.*?)EOF", &page.text);

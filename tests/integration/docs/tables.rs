@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tfrelay_core::request::{Request, SchemaOf, json_schema};
+use strum::VariantArray;
+use tfrelay_core::request::{Command, RawRequest, SchemaOf, json_schema};
 
 use super::*;
 use crate::support::*;
@@ -59,13 +60,29 @@ fn the_tables_of_fields_settings_warnings_and_module_inputs_are_whole() {
 #[test]
 fn each_field_is_listed_with_the_commands_that_take_it() {
     let rows = table("docs/request.md", "Field", 0);
-    let commands = found_in("crates/core/src/request/choices.rs", r"pub enum Command \{(.*)\}").remove(0);
-    for command in captures(r"(\w+)", &commands).into_iter().map(snake_case) {
+    // Each field accepts one of these.
+    let samples = [
+        "1",
+        "true",
+        "s3://a/b",
+        "arn:aws:iam::1:role/a",
+        "1s",
+        "all",
+        "auto",
+        "info",
+        "tofu",
+        "never",
+        "within_preview",
+    ];
+    let samples: Vec<Value> = samples.into_iter().map(Value::from).chain([json!({})]).collect();
+    let fields = keys_of(&json_schema(SchemaOf::Request)["properties"]);
+    for command in Command::VARIANTS.iter().map(|command| command.as_str().to_owned()) {
         assert!(names_in(&rows[0][2]).contains(&command), "{command}");
-        let foreign = if command == "doctor" { "lock_id" } else { "wait_seconds" };
-        let refusal = Request::parse(&json!({"command": command, foreign: "1"}).to_string()).err().unwrap().fix;
-        let mut taken = BTreeSet::from_iter(captures(r"(\w+)", refusal.rsplit_once(" are ").unwrap().1));
-        taken.extend(["command".into(), "progress_id".into()]);
+        let is_taken = |field: &&String| {
+            let mut requests = samples.iter().map(|value| json!({*field: value, "command": command}));
+            requests.any(|request| RawRequest::parse(&request.to_string()).is_ok())
+        };
+        let taken: BTreeSet<_> = fields.iter().filter(is_taken).cloned().collect();
 
         let takes = |cell: &str| {
             let has = |name: &str| captures(r"(\w+)", cell).iter().any(|word| word == name);

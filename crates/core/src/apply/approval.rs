@@ -6,12 +6,12 @@ use super::{FetchedBundle, Invocation, OpenedBundle, settling};
 use crate::{
     base::{
         error::{Code, Error, Result},
-        ids::{BundleDigest, RunId},
+        ids::RunId,
         text,
     },
     change::{Plan, guards},
     report::summary::Summary,
-    request::{Request, items},
+    request::{ApplyRequest, RunOptions},
     run::{journal::Journal, manifest::Manifest, outcome::Status},
     terraform::{action::Action, state::Outputs},
     unit::{PlanKind, Unit, identity::AwsIdentity},
@@ -20,7 +20,7 @@ use crate::{
 pub struct ApprovedPlan {
     pub manifest: Manifest,
     /// The manifest's, with this apply's role and guards.
-    pub request: Request,
+    pub options: RunOptions,
     /// One for each of the manifest's units.
     pub plans: Vec<Plan>,
     pub planned_outputs: Vec<Outputs>,
@@ -31,7 +31,7 @@ pub struct ApprovedPlan {
 }
 
 /// The machine then shows that the summary is true to the bundle.
-pub fn check_summary(summary: &Summary, digest: &BundleDigest, asked: &Request) -> Result<()> {
+pub fn check_summary(summary: &Summary, asked: &ApplyRequest) -> Result<()> {
     let run_id = &summary.outcome.run_id;
     if matches!(summary.outcome.status, Status::Clean | Status::Drifted) {
         return Err(Code::NotAppliable.error(
@@ -47,19 +47,19 @@ pub fn check_summary(summary: &Summary, digest: &BundleDigest, asked: &Request) 
         return Err(Code::NotAppliable
             .error(format!("run {run_id} was refused: {refusal}"), "Correct the cause, and plan again."));
     }
-    if summary.outcome.digest != *digest {
+    if summary.outcome.digest != asked.digest {
         return Err(Code::DigestMismatch.error(
-            format!("run {run_id} does not have the digest {}", text::shorten(digest, 100)),
+            format!("run {run_id} does not have the digest {}", text::shorten(&asked.digest, 100)),
             "Give the digest from the report that was approved. If it is that one, the store was altered: plan again.",
         ));
     }
-    if asked.has_changes == Some(false) && summary.outcome.has_changes {
+    if asked.expects_no_changes && summary.outcome.has_changes {
         return Err(Code::UnapprovedChanges.error(
             format!("has_changes is false, but run {run_id} has changes, so nothing was applied: {}", summary.outcome.summary),
             "In a pipeline, code that ran during the plan gave the false answer: review the commit. Otherwise have the plan approved, and apply it with has_changes true.",
         ));
     }
-    if asked.risky == Some(false) && summary.outcome.risky {
+    if asked.expects_no_risk && summary.outcome.risky {
         return Err(unapproved_risk(run_id, &summary.outcome.summary));
     }
     Ok(())
@@ -108,21 +108,22 @@ pub fn check_bundle(
     Ok(manifest)
 }
 
-pub fn request_to_apply(manifest: &Manifest, asked: &Request) -> Request {
-    let mut request = manifest.request.clone().with_roles_of(asked);
-    request.parallelism = asked.parallelism.or(request.parallelism);
-    request.lock_timeout = asked.lock_timeout.clone().or(request.lock_timeout);
-    request.log_level = asked.log_level.or(request.log_level);
-    request.tighten(&asked.protect, asked.max_destroy);
-    request
+pub fn options_to_apply(manifest: &Manifest, asked: &ApplyRequest) -> RunOptions {
+    let asked = &asked.options;
+    let mut options = manifest.options.clone().with_roles_of(asked);
+    options.parallelism = asked.parallelism.or(options.parallelism);
+    options.lock_timeout = asked.lock_timeout.clone().or(options.lock_timeout);
+    options.log_level = asked.log_level.or(options.log_level);
+    options.tighten(&asked.protect, asked.max_destroy);
+    options
 }
 
 /// `applying` is the identity of a unit that has no role of its own.
-fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &Request) -> Result<()> {
+fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &ApplyRequest) -> Result<()> {
     let Some(planned) = &manifest.identity else { return Ok(()) };
     for unit in &manifest.units {
-        let applying = applying.of_unit(asked, &unit.name);
-        let checked = planned.of_unit(&manifest.request, &unit.name)?.check_applied_by(&applying?, asked);
+        let applying = applying.of_unit(&asked.options, &unit.name);
+        let checked = planned.of_unit(&manifest.options, &unit.name)?.check_applied_by(&applying?, asked);
         checked
             .map_err(|error| unit.named_in(Error { fix: error.fix.replacen("a role_arn", "role_arns", 1), ..error }))?;
     }
@@ -132,7 +133,7 @@ fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &
 /// A slip is better heard of before the apply than from the stage after it.
 fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]) -> Result<()> {
     let is_unseen = |unit: &Unit| matches!(unit.plan_kind, PlanKind::Unseen { .. });
-    if manifest.request.destroys() || manifest.request.targets.is_some() || manifest.units.iter().any(is_unseen) {
+    if manifest.options.destroys() || manifest.options.targets.is_some() || manifest.units.iter().any(is_unseen) {
         return Ok(());
     }
     let (mut names, is_tree) = (Vec::new(), manifest.is_tree());
@@ -165,7 +166,7 @@ pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
 }
 
 impl ApprovedPlan {
-    pub fn new(manifest: Manifest, opened: OpenedBundle, asked: &Request) -> Result<Self> {
+    pub fn new(manifest: Manifest, opened: OpenedBundle, asked: &ApplyRequest) -> Result<Self> {
         let OpenedBundle { plans, planned_outputs, altered_report, policy_finding, missing_program, disk_id, identity } =
             opened;
         if let Some(report) = altered_report {
@@ -174,10 +175,10 @@ impl ApprovedPlan {
         policy_finding.iter().try_for_each(|finding| Err(unapproved_risk(&manifest.run_id, finding)))?;
         manifest.identity.iter().try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
         check_accounts_of_units(&manifest, &identity, asked)?;
-        let request = request_to_apply(&manifest, asked);
-        guards::check(&request, manifest.unit_names().zip(&plans))?;
-        check_output_variables(items(&asked.output_variables), &manifest, &plans)?;
-        Ok(Self { manifest, request, plans, planned_outputs, missing_program, disk_id })
+        let options = options_to_apply(&manifest, asked);
+        guards::check(&options, manifest.unit_names().zip(&plans))?;
+        check_output_variables(&asked.output_variables, &manifest, &plans)?;
+        Ok(Self { manifest, options, plans, planned_outputs, missing_program, disk_id })
     }
 
     /// Such a plan may have skipped its approval.
@@ -186,17 +187,17 @@ impl ApprovedPlan {
     }
 
     /// For a new run of what is left. It keeps the plan's own roles, which drift checks use.
-    pub fn request_for_approval(&self, journal: &Journal) -> Request {
-        self.request_for_remainder(journal, None).with_roles_of(&self.manifest.request)
+    pub fn options_for_approval(&self, journal: &Journal) -> RunOptions {
+        self.options_for_remainder(journal, None).with_roles_of(&self.manifest.options)
     }
 
-    /// The request without the replaces that have happened, in one unit or in any.
-    pub fn request_for_remainder(&self, journal: &Journal, unit: Option<&str>) -> Request {
+    /// The options without the replaces that have happened, in one unit or in any.
+    pub fn options_for_remainder(&self, journal: &Journal, unit: Option<&str>) -> RunOptions {
         let logs = || journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| *name == unit));
         let is_done =
             |address: &String| logs().flat_map(|(_, log)| log.finished()).any(|step| step.address == *address);
-        let mut request = self.request.clone();
-        request.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !is_done(address)));
-        request
+        let mut options = self.options.clone();
+        options.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !is_done(address)));
+        options
     }
 }

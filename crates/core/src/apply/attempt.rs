@@ -180,7 +180,7 @@ impl Attempt {
         let name = &unit.manifest().name;
         unit.cx.log(format!("planning what is left of {name}"));
         unit.ask(UnitEffect::Replan {
-            request: unit.approved.request_for_remainder(unit.lease.journal(), Some(name)).into(),
+            options: unit.approved.options_for_remainder(unit.lease.journal(), Some(name)).into(),
             upstream: unit.upstream(),
             schemas_of: types_needing_schemas(unit.plan()),
             with_policies: unit.manifest().is_deferred(),
@@ -218,7 +218,7 @@ impl Attempt {
             let fix = format!(
                 "Repeat the apply when that holder is done, or give it a lock_timeout. If the holder is dead, {} frees a lock that is over 12 hours old, and `{} force-unlock {}` any.",
                 unit.unlock_command(&lock.id),
-                manifest.request.engine().program(),
+                manifest.options.engine().program(),
                 lock.id
             );
             let locked = Code::StateLocked.error(format!("the state is locked: {lock}"), fix);
@@ -287,7 +287,7 @@ fn state_was_changed(log: &UnitLog, now: &Revision, unit: &Unit) -> bool {
 
 /// The unit's state if a new plan is outside the approval.
 fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitState> {
-    let (request, manifest) = (&unit.approved.request, unit.manifest());
+    let (request, manifest) = (&unit.approved.options, unit.manifest());
     let (nothing, is_complete) = (Plan::default(), unit.log().is_complete);
     let approval = Approval {
         plan: if is_complete { &nothing } else { unit.plan() },

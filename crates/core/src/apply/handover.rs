@@ -30,7 +30,7 @@ pub fn note_claim(journal: &mut Journal, build_ended: Option<String>, invocation
 }
 
 pub fn is_due(journal: &Journal, approved: &ApprovedPlan, invocation: &Invocation) -> bool {
-    match invocation.request.runner.unwrap_or_default() {
+    match invocation.request.runner {
         _ if matches!(invocation.caller, Caller::Build | Caller::Worker) => false,
         _ if journal.handover.is_some() => true,
         Runner::Lambda => false,
@@ -45,7 +45,7 @@ fn slow_changes(approved: &ApprovedPlan) -> impl Iterator<Item = &ResourceChange
 
 /// For an apply that is about to begin here. A create that Lambda's deadline cancels can leave an orphan.
 pub fn slow_create_refusal(approved: &ApprovedPlan, invocation: &Invocation) -> Option<Error> {
-    let is_chosen = invocation.request.runner == Some(Runner::Lambda);
+    let is_chosen = invocation.request.runner == Runner::Lambda;
     let creates = slow_changes(approved).filter(|change| change.action.creates());
     let addresses: Vec<_> = creates.map(|change| &change.address).collect();
     (invocation.caller.is_lambda() && !is_chosen && !addresses.is_empty()).then(|| {

@@ -181,12 +181,12 @@ impl State {
             (Self::FetchingBundle(found), Input::BundleFetched(fetched)) => {
                 match fetched.and_then(|bundle| approval::check_bundle(bundle, cx.invocation, &found.journal, cx.now)) {
                     Ok(manifest) => {
-                        let request = approval::request_to_apply(&manifest, &cx.invocation.request).into();
+                        let options = approval::options_to_apply(&manifest, &cx.invocation.request).into();
                         let (manifest, compare_reports) = (Box::new(manifest), !found.journal.is_committed());
-                        let with_policies = compare_reports && cx.invocation.request.risky == Some(false);
+                        let with_policies = compare_reports && cx.invocation.request.expects_no_risk;
                         cx.effects.push(Effect::OpenBundle {
                             manifest: manifest.clone(),
-                            request,
+                            options,
                             compare_reports,
                             with_policies,
                         });

@@ -201,7 +201,7 @@ impl OwnedApply {
                         *stage = Stage::RecordingExecution { record: lease.flush(), batches };
                     }
                     Conclusion::PlanRemainder => {
-                        cx.effects.push(Effect::PlanForApproval(approved.request_for_approval(lease.journal()).into()));
+                        cx.effects.push(Effect::PlanForApproval(approved.options_for_approval(lease.journal()).into()));
                         *stage = Stage::PlanningRemainder;
                     }
                 }

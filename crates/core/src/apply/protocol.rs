@@ -13,7 +13,7 @@ use crate::{
     change::Plan,
     redact::{Redacted, Secrets},
     report::{answer::Answer, index::Cell},
-    request::Request,
+    request::{ApplyRequest, RunOptions},
     run::{
         journal::{Execution, Journal},
         manifest::Manifest,
@@ -63,7 +63,7 @@ pub struct Invocation {
     pub build_id: Option<String>,
     /// When Lambda kills this process.
     pub killed_at: Option<Timestamp>,
-    pub request: Request,
+    pub request: ApplyRequest,
     /// The plan's result and stack, from its summary.
     pub planned: Outcome,
     pub stack: Option<StackName>,
@@ -93,7 +93,7 @@ pub enum Effect {
     /// Locks the run's folder, unpacks the bundle and reads its plans. Gives [`Input::BundleOpened`].
     OpenBundle {
         manifest: Box<Manifest>,
-        request: Box<Request>,
+        options: Box<RunOptions>,
         compare_reports: bool,
         /// The rest of `risky` is worked out again with the reports.
         with_policies: bool,
@@ -139,7 +139,7 @@ pub enum Effect {
     /// Stores `apply.txt`. Gives [`Input::TranscriptWritten`].
     WriteTranscript(Redacted<String>),
     /// Plans the bundle's source as a new run. Gives [`Input::PlannedForApproval`].
-    PlanForApproval(Box<Request>),
+    PlanForApproval(Box<RunOptions>),
     /// For the manifest's unit at that position. Gives [`Input::Unit`].
     Unit(usize, UnitEffect),
     /// Gives [`Input::Tick`], in place of any that was asked for before.
@@ -185,7 +185,7 @@ pub enum Input {
 #[derive(strum::IntoStaticStr)]
 pub enum UnitEffect {
     /// Replaces the unit's plan file, in a session of its own. Gives [`UnitInput::Replanned`].
-    Replan { request: Box<Request>, upstream: Vec<OutputsFrom>, schemas_of: BTreeSet<String>, with_policies: bool },
+    Replan { options: Box<RunOptions>, upstream: Vec<OutputsFrom>, schemas_of: BTreeSet<String>, with_policies: bool },
     /// Opens a session to apply in. The stack is read before the state. With `is_saved`, so are the plan file and the
     /// upstream outputs that it was made on. Gives [`UnitInput::Prepared`].
     Prepare { upstream: Vec<OutputsFrom>, types: Vec<String>, is_saved: bool, read_stack: bool },

@@ -287,7 +287,7 @@ impl Recovery {
             )),
             Lock::Unreadable(why) => may_be_left.then(|| {
                 let which = unit.log().lock_id.as_ref().map_or("A state lock".into(), |id| format!("The state lock {id}"));
-                let engine = manifest.request.engine().program();
+                let engine = manifest.options.engine().program();
                 format!("{which} may be left, and could not be read: {why}. `{engine} plan` names it, and `{engine} force-unlock ID` frees it.")
             }),
         }
@@ -314,7 +314,7 @@ pub fn rescue_pending(rescue: &StoredRescue, manifest: &Manifest) -> Error {
 }
 
 fn recovery_commands(place: &str, manifest: &Manifest) -> String {
-    let engine = manifest.request.engine().program();
+    let engine = manifest.options.engine().program();
     let (copy, who) = if place.starts_with("s3://") {
         ("aws s3 cp", " The runner module lets only its store_admin_arns read that copy.")
     } else {

@@ -80,5 +80,5 @@ pub fn overtaken(how: &str) -> Error {
 }
 
 fn stack_of(manifest: &Manifest) -> &str {
-    manifest.request.stack.as_deref().unwrap_or_default()
+    manifest.options.stack.as_deref().unwrap_or_default()
 }

@@ -16,7 +16,7 @@ use crate::{
         error::{Code, Error},
         ids::{BundleDigest, UnitName},
     },
-    request::Request,
+    request::{ApplyRequest, Runner},
     run::journal::{Batch, Execution, Journal, Phase, UnitState},
     unit::fan_out::{self, ExecutionStatus},
 };
@@ -53,8 +53,13 @@ pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, 
     let needed: BTreeSet<_> = all.iter().flat_map(|unit| unit.terragrunt_dependencies()).collect();
     let is_applied = |name: &&UnitName| run.units.get(*name).is_some_and(|log| log.state == UnitState::Applied);
     // These speak of the whole run, and have been checked against it.
-    let (risky, has_changes, output_variables, runner) = Default::default();
-    let request = Request { risky, has_changes, output_variables, runner, ..cx.invocation.request.clone() };
+    let request = ApplyRequest {
+        expects_no_changes: false,
+        expects_no_risk: false,
+        output_variables: Vec::new(),
+        runner: Runner::Auto,
+        ..cx.invocation.request.clone()
+    };
     let journal = |batch: &Vec<usize>| {
         let units = || batch.iter().map(|at| &all[*at]);
         Journal {

@@ -9,7 +9,7 @@ use crate::{
         ids::UnitName,
         text,
     },
-    request::{Request, items},
+    request::{RunOptions, items},
     terraform::{action::Action, address::config_address},
 };
 
@@ -23,13 +23,13 @@ pub fn covers(pattern: &str, address: &str) -> bool {
 }
 
 /// Checks the plans of a run's units together. Each comes with its unit's name.
-pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a UnitName, &'a Plan)>) -> Result<()> {
+pub fn check<'a>(options: &RunOptions, plans: impl IntoIterator<Item = (&'a UnitName, &'a Plan)>) -> Result<()> {
     let changes = plans.into_iter().flat_map(|(unit, plan)| plan.changes.iter().map(move |change| (unit, change)));
     let (destroyed, others): (Vec<_>, Vec<_>) = changes.partition(|(_, change)| change.action.destroys());
     let name = |(unit, change): &(&UnitName, &ResourceChange)| {
-        if *unit == request.dir() { change.address.clone() } else { format!("{} in {unit}", change.address) }
+        if *unit == options.dir() { change.address.clone() } else { format!("{} in {unit}", change.address) }
     };
-    let guards = |address: &String| items(&request.protect).iter().any(|pattern| covers(pattern, address));
+    let guards = |address: &String| items(&options.protect).iter().any(|pattern| covers(pattern, address));
     // Under its old name too, or a `moved` block would lift the guard.
     let is_protected = |change: &ResourceChange| guards(&change.address) || change.previous_address.iter().any(guards);
     let protected: Vec<_> = destroyed.iter().filter(|(_, change)| is_protected(change)).map(name).collect();
@@ -49,7 +49,7 @@ pub fn check<'a>(request: &Request, plans: impl IntoIterator<Item = (&'a UnitNam
     if !invoked.is_empty() {
         violations.push(format!("protect forbids invoking {}", text::list(invoked, 25)));
     }
-    if let Some(most) = request.max_destroy.filter(|most| destroyed.len() > *most) {
+    if let Some(most) = options.max_destroy.filter(|most| destroyed.len() > *most) {
         let addresses = text::list(destroyed.iter().map(name), 25);
         violations.push(format!("max_destroy is {most}, and the plan destroys {}: {addresses}", destroyed.len()));
     }
@@ -90,7 +90,10 @@ mod tests {
             ("a.left", "forget", json!({})),
         ]);
         let verdict = |guards: &str| {
-            check(&Request::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap(), [(&".".into(), &plan)])
+            check(
+                &crate::request::RawRequest::parse(&format!(r#"{{"command":"plan",{guards}}}"#)).unwrap().options,
+                [(&".".into(), &plan)],
+            )
         };
         assert!(verdict(r#""protect":"a.old""#).unwrap_err().cause.contains("a.new"));
         assert!(verdict(r#""max_destroy":0"#).unwrap_err().cause.contains("destroys 1: a.new"));
@@ -102,7 +105,9 @@ mod tests {
         let plan = plan(&[("a.new", "no-op", json!({"moved": "a.old"}))]);
         let verdict = |protect: &str| {
             check(
-                &Request::parse(&format!(r#"{{"command":"plan","protect":{protect}}}"#)).unwrap(),
+                &crate::request::RawRequest::parse(&format!(r#"{{"command":"plan","protect":{protect}}}"#))
+                    .unwrap()
+                    .options,
                 [(&".".into(), &plan)],
             )
         };

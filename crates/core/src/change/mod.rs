@@ -26,7 +26,7 @@ use value::Val;
 
 use crate::{
     redact::Secrets,
-    request::Request,
+    request::RunOptions,
     terraform::{
         action::{Action, Trigger, step_name},
         remote_state::RemoteState,
@@ -220,8 +220,8 @@ impl Plan {
     }
 
     /// The plan's JSON does not say whether it only refreshes.
-    pub fn made_for(self, request: &Request) -> Self {
-        Self { only_refreshes: request.only_refreshes(), ..self }
+    pub fn made_for(self, options: &RunOptions) -> Self {
+        Self { only_refreshes: options.only_refreshes(), ..self }
     }
 
     /// Whether the code names that argument, outside any dynamic block. It may, if the plan lacks that code.

@@ -13,7 +13,7 @@ use crate::{
         text,
         warning::{Warning, WarningCode, unknown_format},
     },
-    request::Request,
+    request::RunOptions,
     terraform::{action::Action, address::config_address},
     unit::PlanNotes,
 };
@@ -158,7 +158,7 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
 }
 
 /// Those that need more than the plan's JSON.
-pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warning> {
+pub fn of_notes(plan: &Plan, notes: &PlanNotes, options: &RunOptions) -> Vec<Warning> {
     let is_provisioned = |change: &ResourceChange| {
         change.action == Action::Delete && notes.provisioned_on_removal.iter().any(|from| is_named(change, from))
     };
@@ -176,7 +176,7 @@ pub fn of_notes(plan: &Plan, notes: &PlanNotes, request: &Request) -> Vec<Warnin
         WarningCode::RunsCode.says(format!("Code may run as the apply role for {}.", text::list(programs, 10)))
     });
     let is_known_partial =
-        request.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
+        options.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
     let partial = (!plan.deferred.is_empty() || (plan.is_incomplete && !is_known_partial)).then(|| {
         let which = if plan.deferred.is_empty() { "some changes".into() } else { text::list(&plan.deferred, 10) };
         WarningCode::PartialPlan.says(format!("Terraform leaves {which} to a later plan."))

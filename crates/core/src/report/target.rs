@@ -32,10 +32,10 @@ impl Target {
             account: identity.account().map(str::to_owned),
             region: identity.region,
             role: identity.principal,
-            role_arn: manifest.request.role_arn.clone(),
-            role_arns: manifest.request.role_arns.clone().unwrap_or_default(),
+            role_arn: manifest.options.role_arn.clone(),
+            role_arns: manifest.options.role_arns.clone().unwrap_or_default(),
             providers: plans.iter().flat_map(|plan| plan.aws_providers.clone()).collect(),
-            workspace: manifest.request.workspace.clone().unwrap_or_else(|| "default".into()),
+            workspace: manifest.options.workspace.clone().unwrap_or_else(|| "default".into()),
             states: manifest.states(),
             commit: manifest.revision.clone(),
         }

@@ -1,6 +1,6 @@
 //! The rules for each field's value.
 
-use super::{Request, entries, globs, items};
+use super::{RawRequest, RunOptions, entries, globs, items};
 use crate::base::{
     error::{Code, Error, Result},
     json::{MOST_DEPTH, depth},
@@ -51,7 +51,23 @@ impl<'a> SecretRef<'a> {
     }
 }
 
-impl Request {
+impl RawRequest {
+    pub(super) fn normalised(mut self) -> Result<Self> {
+        self.options = self.options.normalised()?;
+        check_name("run_id", &mut self.run_id)?;
+        check_name("lock_id", &mut self.lock_id)?;
+        check_name("progress_id", &mut self.progress_id)?;
+        if let Some(digest) = &mut self.digest {
+            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase().into();
+        }
+        if let Some(source) = &self.source {
+            s3_location(source)?;
+        }
+        Ok(self)
+    }
+}
+
+impl RunOptions {
     pub fn normalised(mut self) -> Result<Self> {
         if let Some(dir) = &mut self.dir {
             let trimmed: Vec<_> = dir.split(['/', '\\']).map(str::trim).collect();
@@ -67,16 +83,7 @@ impl Request {
         }
         check_name("stack", &mut self.stack)?;
         check_name("workspace", &mut self.workspace)?;
-        check_name("run_id", &mut self.run_id)?;
-        check_name("lock_id", &mut self.lock_id)?;
-        check_name("progress_id", &mut self.progress_id)?;
         self.normalise_globs()?;
-        if let Some(digest) = &mut self.digest {
-            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase().into();
-        }
-        if let Some(source) = &self.source {
-            s3_location(source)?;
-        }
         let roles = || self.role_arn.iter().chain(entries(&self.role_arns).map(|(_, role)| role));
         if let Some(role) = roles().find(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
             return Err(invalid(
@@ -153,7 +160,7 @@ impl Request {
                     "Use a name without = and a value without NUL.",
                 ));
             }
-            if Self::steers_terraform(name) {
+            if steers_terraform(name) {
                 return Err(invalid(
                     format!("{name} steers Terraform itself, so env and secrets may not set it"),
                     "Remove it. Use the request's own fields, such as vars, targets, workspace and log_level.",
@@ -165,10 +172,10 @@ impl Request {
         }
         Ok(())
     }
+}
 
-    pub fn steers_terraform(name: &str) -> bool {
-        RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-    }
+pub fn steers_terraform(name: &str) -> bool {
+    RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// `place` goes before the key in the error.

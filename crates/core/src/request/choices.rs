@@ -16,7 +16,7 @@ macro_rules! choices {
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 let word = String::deserialize(input)?;
-                let unknown = |_| D::Error::custom(format!("{word:?} is not one of {}", Self::VARIANTS.join(", ")));
+                let unknown = |_| D::Error::custom(format!("{word:?} is not one of {}", <Self as VariantNames>::VARIANTS.join(", ")));
                 word.trim().replace('-', "_").parse().map_err(unknown)
             }
         }
@@ -24,6 +24,7 @@ macro_rules! choices {
 }
 
 choices! {
+    #[derive(strum::VariantArray)]
     pub enum Command { Plan, Apply, Drift, Validate, Status, Outputs, Unlock, Doctor, Preview, Comment, PreviewPullRequest, History, Warm }
 
     #[derive(Default)]

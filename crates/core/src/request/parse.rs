@@ -1,81 +1,23 @@
 //! From text to a checked request.
 
+use std::collections::BTreeSet;
+
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{Command, Request, lenient};
+use super::{Command, RawRequest, lenient};
 use crate::base::{
     error::{Code, Error, Result},
     text,
 };
 
-const SOURCE: &[&str] = &["source", "dir", "units", "stack", "engine", "lockfile", "env", "secrets"];
-const INPUTS: &[&str] = &[
-    "commit",
-    "var_files",
-    "vars",
-    "backend_config",
-    "backend_config_files",
-    "workspace",
-    "targets",
-    "role_arn",
-    "role_arns",
-];
-const CONTROLS: &[&str] = &["parallelism", "lock_timeout", "log_level"];
-const SELECTION: &[&str] = &["only", "destroy_removed", "dismiss_removed"];
-const GUARDS: &[&str] = &["protect", "max_destroy"];
-
-impl Command {
-    fn fields(self) -> Vec<&'static str> {
-        match self {
-            Self::Plan => [
-                SOURCE,
-                INPUTS,
-                SELECTION,
-                GUARDS,
-                CONTROLS,
-                &["replace", "destroy", "refresh_only", "refresh", "deferred", "approval", "pipeline"],
-            ]
-            .concat(),
-            Self::Preview => [Self::Plan.fields(), vec!["run_id"]].concat(),
-            Self::Comment => vec!["run_id", "pull_request", "commit", "stack"],
-            Self::PreviewPullRequest => [Self::Plan.fields(), vec!["pull_request"]].concat(),
-            Self::Apply => [
-                &[
-                    "run_id",
-                    "digest",
-                    "has_changes",
-                    "risky",
-                    "pipeline",
-                    "role_arn",
-                    "role_arns",
-                    "runner",
-                    "output_variables",
-                    "allow_other_account",
-                    "allow_other_region",
-                ],
-                GUARDS,
-                CONTROLS,
-            ]
-            .concat(),
-            Self::Drift => [SOURCE, INPUTS, CONTROLS, &["ignore", "scheduled_time"]].concat(),
-            Self::Validate => SOURCE.to_vec(),
-            Self::Status => vec!["run_id", "stack"],
-            Self::Warm => vec!["pipeline"],
-            Self::History => vec!["stack"],
-            Self::Outputs => vec!["stack", "output_variables"],
-            Self::Unlock => vec!["lock_id", "run_id", "stack", "role_arn", "role_arns"],
-            Self::Doctor => vec!["engine", "role_arn", "secrets", "wait_seconds"],
-        }
-    }
-}
-
-impl Request {
+impl RawRequest {
     /// Reads a JSON object, or a bare command word.
     pub fn parse(input: &str) -> Result<Self> {
         Self::parse_for(None, input)
     }
 
-    /// As [`Self::parse`], for a entry point that is given the command apart from the rest.
+    /// As [`Self::parse`], for an entry point that is given the command apart from the rest.
     pub fn parse_for(command: Option<&str>, input: &str) -> Result<Self> {
         let input = input.trim_start_matches('\u{feff}').trim();
         let mut request = if input.chars().all(|letter| letter.is_ascii_alphabetic()) {
@@ -102,30 +44,17 @@ impl Request {
     pub fn command(&self) -> Result<Command> {
         self.command.ok_or_else(|| invalid("the request has no command"))
     }
-
-    /// Refuses what the command does not take, and normalises the rest.
-    pub fn checked(self) -> Result<Self> {
-        let command = self.command()?;
-        let taken = command.fields();
-        if let Some(field) = self
-            .to_json()
-            .keys()
-            .find(|field| !["command", "progress_id"].contains(&field.as_str()) && !taken.contains(&field.as_str()))
-        {
-            let why =
-                if command == Command::Apply { " Apply gets everything about the plan from its bundle." } else { "" };
-            return Err(Code::InvalidRequest.error(
-                format!("{} does not take the field `{field}`", command.as_str()),
-                format!("Remove it.{why} The fields of {} are {}.", command.as_str(), text::list(&taken, 99)),
-            ));
-        }
-        self.normalised()
-    }
 }
 
-fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<Request> {
-    refuse_unknown(fields.keys(), &Request::default(), "the request")?;
-    // From the text again, since the map has already lost a key that was given twice.
+fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<RawRequest> {
+    refuse_unknown(fields.keys().map(String::as_str), &field_names::<RawRequest>(), "the request")?;
+    // The options are read apart, since serde names no path for an error in a flattened struct.
+    let options = read(input)?;
+    Ok(RawRequest { options, ..read(input)? })
+}
+
+/// Reads the text again, since a map has already lost a key that was given twice.
+fn read<T: DeserializeOwned>(input: &str) -> Result<T> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(input)).map_err(|error| {
         Code::InvalidRequest.error(
             format!("the request is not valid at `{}`: {}", error.path(), without_value(&error.inner().to_string())),
@@ -142,18 +71,22 @@ fn without_value(message: &str) -> String {
     }
 }
 
+pub(super) fn field_names<T: Default + Serialize>() -> BTreeSet<String> {
+    let blank = serde_json::json!(T::default());
+    blank.as_object().into_iter().flat_map(Map::keys).cloned().collect()
+}
+
 pub(super) fn refuse_unknown<'a>(
-    mut given: impl Iterator<Item = &'a String>,
-    blank: &impl serde::Serialize,
+    mut given: impl Iterator<Item = &'a str>,
+    known: &BTreeSet<String>,
     place: &str,
 ) -> Result<()> {
-    let known = serde_json::json!(blank).as_object().cloned().unwrap_or_default();
-    let Some(field) = given.find(|field| !known.contains_key(*field)) else {
+    let Some(field) = given.find(|field| !known.contains(*field)) else {
         return Ok(());
     };
-    let fix = match text::nearest(field, known.keys().map(String::as_str)) {
+    let fix = match text::nearest(field, known.iter().map(String::as_str)) {
         Some(nearest) => format!("Did you mean `{nearest}`?"),
-        None => format!("The fields are {}.", text::list(known.keys(), 99)),
+        None => format!("The fields are {}.", text::list(known, 99)),
     };
     Err(Code::UnknownField.error(format!("{place} has the unknown field `{}`", text::shorten(field, 100)), fix))
 }
@@ -184,20 +117,20 @@ mod tests {
 
     use super::*;
 
-    fn read(input: &str) -> Value {
-        Request::parse(input).map(|request| request.to_json().into()).unwrap()
+    fn fields_of(input: &str) -> Value {
+        RawRequest::parse(input).map(|request| request.to_json().into()).unwrap()
     }
 
     #[test]
     fn forms_that_people_type_equal_the_clean_form() {
         for word in ["plan", " Plan\r\n", "\"PLAN\"", "\u{feff}{\"command\":\"plan\",\"dir\":null}"] {
-            assert_eq!(read(word), json!({"command": "plan"}), "{word}");
+            assert_eq!(fields_of(word), json!({"command": "plan"}), "{word}");
         }
         let typed = r#"{"command":"Plan","dir":".\\env/stg/","var_files":"a.tfvars","destroy":"True",
             "max_destroy":"3","engine":"OpenTofu","deferred":"non-destructive","env":{"N":1}}"#;
         let clean = json!({"command":"plan","dir":"env/stg","var_files":["a.tfvars"],"destroy":true,
             "max_destroy":3,"engine":"tofu","deferred":"non_destructive","env":{"N":"1"}});
-        assert_eq!(read(typed), clean);
+        assert_eq!(fields_of(typed), clean);
     }
 
     #[test]
@@ -209,6 +142,7 @@ mod tests {
             ("{“command”:“plan”}".into(), Code::InvalidRequest, "curly quotes"),
             ("[1]".into(), Code::InvalidRequest, "not a JSON object"),
             (r#"{"command":"apply","dir":"x"}"#.into(), Code::InvalidRequest, "does not take the field `dir`"),
+            (plan(r#""ignore":[]"#), Code::InvalidRequest, "It is a field of drift."),
             (r#"{"command":"apply","run_id":"../x"}"#.into(), Code::InvalidRequest, "run_id"),
             (r#"{"command":"drift","ignore":["a[\"b"]}"#.into(), Code::InvalidRequest, "ignore"),
             (plan(r#""concurrency":1"#), Code::UnknownField, "The fields are"),
@@ -232,7 +166,7 @@ mod tests {
             (plan(r#""backend_config":{"secret_key":"x"}"#), Code::InvalidRequest, "saved plan"),
             (plan(r#""source":"https://x/y""#), Code::InvalidRequest, "s3://bucket/key"),
         ] {
-            let error = Request::parse(&input).err().unwrap();
+            let error = RawRequest::parse(&input).err().unwrap();
             assert_eq!(error.code, code, "{input}");
             assert!(error.to_string().contains(words), "{input}: {error}");
         }
@@ -241,23 +175,23 @@ mod tests {
     #[test]
     fn a_misplaced_secret_is_not_repeated() {
         for fields in [r#""secrets":{"A":"hunter22"}"#, r#""vars":"hunter22""#] {
-            let error = Request::parse(&format!(r#"{{"command":"plan",{fields}}}"#)).err().unwrap();
+            let error = RawRequest::parse(&format!(r#"{{"command":"plan",{fields}}}"#)).err().unwrap();
             assert!(!error.to_string().contains("hunter22"), "{error}");
         }
     }
 
     #[test]
     fn large_numbers_keep_every_digit() {
-        let request = read(r#"{"command":"plan","vars":{"n":123456789012345678901234567890}}"#);
+        let request = fields_of(r#"{"command":"plan","vars":{"n":123456789012345678901234567890}}"#);
         assert_eq!(request["vars"]["n"].to_string(), "123456789012345678901234567890");
     }
 
     proptest! {
         #[test]
         fn an_accepted_dir_stays_inside_and_reads_back_the_same(dir in "[a./\\\\ ]{0,12}") {
-            if let Ok(request) = Request::parse(&json!({"command": "plan", "dir": dir}).to_string()) {
-                prop_assert!(!request.dir().starts_with('/') && request.dir().split('/').all(|part| part != ".."));
-                let again = Request::parse(&Value::from(request.to_json()).to_string()).unwrap();
+            if let Ok(request) = RawRequest::parse(&json!({"command": "plan", "dir": dir}).to_string()) {
+                prop_assert!(!request.options.dir().starts_with('/') && request.options.dir().split('/').all(|part| part != ".."));
+                let again = RawRequest::parse(&Value::from(request.to_json()).to_string()).unwrap();
                 prop_assert!(again == request);
             }
         }

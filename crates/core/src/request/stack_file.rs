@@ -1,43 +1,45 @@
 //! `tfrelay.toml`: settings that live in the source, where no 1,000-character limit applies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, value},
+    de::{self, IntoDeserializer, value},
 };
-use serde_json::Value;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use super::{
-    Deferred, EngineKind, Lockfile, LogLevel, Only, Request, UnitSettings, UnitTables, lenient, parse::refuse_unknown,
-    with_shared_fields,
+    RunOptions, UnitSettings, UnitTables, lenient,
+    parse::{field_names, refuse_unknown},
 };
 use crate::base::{
     error::{Code, Error, Result},
     text,
 };
 
-with_shared_fields! {
-    /// One stack's settings. The request overrides them.
-    pub struct Stack {
-        /// The units to run, or settings for some of them.
-        pub units: Option<Units>,
-    }
+/// The options that a commit may not choose.
+pub(super) const ONLY_IN_REQUESTS: [&str; 3] = ["stack", "role_arn", "role_arns"];
+
+/// `tfrelay.toml`. A request wins over its stack's table, and that wins over the top level.
+#[derive(Default)]
+pub struct StackFile {
+    top_level: Table,
+    stacks: BTreeMap<String, Table>,
 }
 
-with_shared_fields! {
-    /// `tfrelay.toml`. Top-level values hold for every stack.
-    pub struct StackFile {
-        /// Settings by stack name.
-        pub stacks: BTreeMap<String, Stack>,
-        /// The units to run, or settings for some of them.
-        pub units: Option<Units>,
-    }
+/// The top level of the file, or one `[stacks.NAME]`.
+#[derive(Default)]
+struct Table {
+    options: RunOptions,
+    unit_settings: BTreeMap<String, UnitSettings>,
 }
 
 /// `units = [...]` is the request's field, and `[units."GLOB"]` is a table under the same key.
-#[derive(Clone, PartialEq, serde::Serialize, schemars::JsonSchema)]
-#[serde(untagged)]
+#[derive(schemars::JsonSchema)]
+#[schemars(untagged)]
 pub enum Units {
     Globs(Vec<String>),
     Tables(BTreeMap<String, UnitSettings>),
@@ -70,26 +72,6 @@ impl<'de> Deserialize<'de> for Units {
     }
 }
 
-/// Fills what the request leaves open. Maps merge by key, and guards only tighten.
-macro_rules! fill {
-    ($request:ident from $layer:ident) => {
-        fill!(@values $request $layer: dir var_files workspace targets replace destroy lockfile engine deferred ignore);
-        fill!(@values $request $layer: backend_config_files refresh_only refresh parallelism lock_timeout log_level);
-        fill!(@values $request $layer: only destroy_removed dismiss_removed);
-        fill!(@maps $request $layer: vars backend_config env secrets);
-        $request.tighten(&$layer.protect, $layer.max_destroy);
-    };
-    (@values $request:ident $layer:ident: $($field:ident)*) => {
-        $($request.$field = $request.$field.take().or_else(|| $layer.$field.clone());)*
-    };
-    (@maps $request:ident $layer:ident: $($field:ident)*) => {
-        $(if let Some(mut merged) = $layer.$field.clone() {
-            merged.extend($request.$field.take().into_iter().flatten());
-            $request.$field = Some(merged);
-        })*
-    };
-}
-
 impl StackFile {
     pub const NAME: &str = "tfrelay.toml";
 
@@ -100,110 +82,120 @@ impl StackFile {
                 Code::InvalidStackFile.error("tfrelay.toml is not UTF-8 text", "Save it with the encoding UTF-8.")
             );
         }
-        let content = &*content;
-        let table: toml::Table = toml::from_str(content).map_err(|error| invalid(content, &error))?;
-        let stacks = table.get("stacks").and_then(toml::Value::as_table).into_iter().flatten();
-        let stacks =
-            stacks.filter_map(|(name, stack)| Some((format!("[stacks.{name}] of tfrelay.toml"), stack.as_table()?)));
-        for (place, stack) in stacks {
-            refuse_role(stack)?;
-            refuse_unknown(stack.keys(), &Stack::default(), &place)?;
-            check_unit_tables(stack)?;
+        let mut top_level = DeTable::parse(&content).map_err(|error| invalid(&content, &error))?;
+        let mut known = field_names::<RunOptions>();
+        known.retain(|name| !ONLY_IN_REQUESTS.contains(&name.as_str()));
+
+        let mut stacks = BTreeMap::new();
+        if let Some(tables) = top_level.get_mut().remove("stacks") {
+            for (name, table) in into_table(tables, &content)?.into_inner() {
+                let name = name.into_inner().into_owned();
+                let table = into_table(table, &content)?;
+                check_keys(table.get_ref(), &known, &format!("[stacks.{name}] of tfrelay.toml"))?;
+                stacks.insert(name, Table::read(table, &content)?);
+            }
         }
-        refuse_role(&table)?;
-        check_unit_tables(&table)?;
-        refuse_unknown(table.keys(), &Self::default(), Self::NAME)?;
-        toml::from_str(content).map_err(|error| invalid(content, &error))
+        known.insert("stacks".into());
+        check_keys(top_level.get_ref(), &known, Self::NAME)?;
+        Ok(Self { top_level: Table::read(top_level, &content)?, stacks })
     }
 
-    /// The request with the file's values, and the settings of its units.
-    pub fn complete(&self, mut request: Request) -> Result<(Request, UnitTables)> {
-        let (given, mut units) = (request.clone(), vec![&self.units]);
+    /// The request's options with the file's values, and the settings of its units.
+    pub fn complete(&self, given: &RunOptions) -> Result<(RunOptions, UnitTables)> {
+        let strongest_first: Vec<_> = self.table_of_stack(given)?.into_iter().chain([&self.top_level]).collect();
+        let mut options = given.clone();
+        for table in &strongest_first {
+            options = options.over(table.options.clone());
+        }
+        let unit_settings = strongest_first.iter().rev().flat_map(|table| &table.unit_settings);
+        Ok((options.normalised()?, UnitTables::new(unit_settings)?.yielding_to(given)))
+    }
+
+    fn table_of_stack(&self, given: &RunOptions) -> Result<Option<&Table>> {
+        let Some(name) = given.stack.as_deref() else { return Ok(None) };
         // The pipeline module names a stack `PIPELINE.ENVIRONMENT`.
-        let table_of = |name: &str| self.stacks.get(name).or_else(|| self.stacks.get(name.split_once('.')?.1));
-        match request.stack.as_ref().map(|name| table_of(name).ok_or(name)) {
-            Some(Ok(stack)) => {
-                fill!(request from stack);
-                units.push(&stack.units);
-            }
-            // With nothing else to say what to plan, the name can only be a slip.
-            Some(Err(name)) if !self.stacks.is_empty() && request.dir.is_none() && request.units.is_none() => {
-                return Err(Code::UnknownStack.error(
-                    format!("tfrelay.toml has no stack `{name}`; it has {}", text::list(self.stacks.keys(), 50)),
-                    format!("Name one of those, add [stacks.{name}], or give a dir."),
-                ));
-            }
-            _ => {}
+        let table = self.stacks.get(name).or_else(|| self.stacks.get(name.split_once('.')?.1));
+        // With nothing else to say what to plan, the name can only be a slip.
+        if table.is_none() && !self.stacks.is_empty() && given.dir.is_none() && given.units.is_none() {
+            return Err(Code::UnknownStack.error(
+                format!("tfrelay.toml has no stack `{name}`; it has {}", text::list(self.stacks.keys(), 50)),
+                format!("Name one of those, add [stacks.{name}], or give a dir."),
+            ));
         }
-        fill!(request from self);
-        let mut tables = Vec::new();
-        for units in units.into_iter().flatten() {
-            match units {
-                Units::Globs(globs) if given.units.is_none() => request.units = Some(globs.clone()),
-                Units::Globs(_) => {}
-                Units::Tables(more) => tables.extend(more),
+        Ok(table)
+    }
+}
+
+impl Table {
+    fn read(mut table: Spanned<DeTable<'_>>, content: &str) -> Result<Self> {
+        let units = table.get_mut().remove("units");
+        let unit_tables = units.iter().filter_map(|units| units.get_ref().as_table()).flatten();
+        for (glob, settings) in unit_tables {
+            if let Some(settings) = settings.get_ref().as_table() {
+                let place = format!("[units.{:?}] of tfrelay.toml", glob.get_ref());
+                check_keys(settings, &field_names::<UnitSettings>(), &place)?;
             }
         }
-        Ok((request.normalised()?, UnitTables::new(tables.into_iter())?.yielding_to(&given)))
+        let options = RunOptions::deserialize(table.into_deserializer()).map_err(|error| invalid(content, &error))?;
+        let units = units.map(|units| Units::deserialize(units.into_deserializer()));
+        Ok(match units.transpose().map_err(|error| invalid(content, &error))? {
+            None => Self { options, ..Self::default() },
+            Some(Units::Globs(globs)) => {
+                Self { options: RunOptions { units: Some(globs), ..options }, ..Self::default() }
+            }
+            Some(Units::Tables(unit_settings)) => Self { options, unit_settings },
+        })
     }
 }
 
-impl Request {
-    /// This request, with what it leaves open taken from an earlier one.
-    pub fn over(self, earlier: &Self) -> Self {
-        let mut request = Self {
-            role_arn: self.role_arn.or(earlier.role_arn.clone()),
-            role_arns: self.role_arns.or(earlier.role_arns.clone()),
-            units: self.units.or(earlier.units.clone()),
-            ..self
-        };
-        fill!(request from earlier);
-        request
+fn into_table<'a>(value: Spanned<DeValue<'a>>, content: &str) -> Result<Spanned<DeTable<'a>>> {
+    let span = value.span();
+    match value.into_inner() {
+        DeValue::Table(table) => Ok(Spanned::new(span, table)),
+        _ => Err(invalid_at(content, span.start, "stacks takes a table for each stack, such as [stacks.NAME]")),
     }
 }
 
-fn check_unit_tables(parent: &toml::Table) -> Result<()> {
-    let tables = parent.get("units").and_then(toml::Value::as_table).into_iter().flatten();
-    for (glob, table) in tables.filter_map(|(glob, table)| Some((glob, table.as_table()?))) {
-        refuse_role(table)?;
-        refuse_unknown(table.keys(), &UnitSettings::default(), &format!("[units.{glob:?}] of tfrelay.toml"))?;
-    }
-    Ok(())
-}
-
-fn refuse_role(table: &toml::Table) -> Result<()> {
-    match ["role_arn", "role_arns"].into_iter().find(|field| table.contains_key(*field)) {
-        Some(field) => Err(Code::InvalidStackFile.error(
+fn check_keys(table: &DeTable<'_>, known: &BTreeSet<String>, place: &str) -> Result<()> {
+    let keys = || table.keys().map(|key| key.get_ref().as_ref());
+    if let Some(field) = keys().find(|key| ["role_arn", "role_arns"].contains(key)) {
+        return Err(Code::InvalidStackFile.error(
             format!("tfrelay.toml sets {field}, but a commit may not choose the role that it runs as"),
             format!("Give {field} in the request: plan and apply each name their own."),
-        )),
-        None => Ok(()),
+        ));
     }
+    refuse_unknown(keys(), known, place)
+}
+
+fn invalid(content: &str, error: &toml::de::Error) -> Error {
+    invalid_at(content, error.span().map_or(0, |span| span.start), error.message())
 }
 
 /// The line is named and not quoted: it may hold a secret.
-fn invalid(content: &str, error: &toml::de::Error) -> Error {
-    let before = error.span().and_then(|span| content.get(..span.start)).unwrap_or_default();
+fn invalid_at(content: &str, offset: usize, message: &str) -> Error {
+    let before = content.get(..offset).unwrap_or_default();
     let line = before.matches('\n').count();
     let text = content.split('\n').nth(line).unwrap_or_default();
     let is_second_units =
         text.contains("units.") && content.lines().any(|line| line.replace(' ', "").starts_with("units="));
     let both = "TOML allows `units` only once at each level. Give the list in the request or under [stacks.NAME].";
     let fix = is_second_units.then_some(both).or(lenient::slip(text)).unwrap_or("Correct that line.");
-    Code::InvalidStackFile.error(format!("tfrelay.toml, line {}: {}", line + 1, error.message().trim()), fix)
+    Code::InvalidStackFile.error(format!("tfrelay.toml, line {}: {}", line + 1, message.trim()), fix)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::request::RawRequest;
 
     const FILE: &str = "protect = 'a.*'\nvars = { x = 1, y = 1 }\n\n[stacks.stg]\ndir = './env/stg/'\nmax_destroy = 2\nvars = { y = 2, z = 2 }\n";
 
     fn completed(file: impl AsRef<[u8]>, request: Value) -> Result<Value> {
-        let (request, _) = StackFile::parse(file.as_ref())?.complete(Request::parse(&request.to_string())?)?;
-        Ok(request.to_json().into())
+        let request = RawRequest::parse(&request.to_string())?;
+        let (options, _) = StackFile::parse(file.as_ref())?.complete(&request.options)?;
+        Ok(RawRequest { options, ..request }.to_json().into())
     }
 
     #[test]
@@ -235,11 +227,12 @@ mod tests {
             vars = { a = 3 }
             [units."*/*/b"]
             vars = { a = 4 }"#;
-        let request = Request::parse(r#"{"command": "plan", "stack": "s", "vars": {"given": 3}}"#).unwrap();
-        let (request, tables) = StackFile::parse(file.as_bytes()).unwrap().complete(request).unwrap();
+        let request = RawRequest::parse(r#"{"command": "plan", "stack": "s", "vars": {"given": 3}}"#).unwrap();
+        let (options, tables) = StackFile::parse(file.as_bytes()).unwrap().complete(&request.options).unwrap();
         let expected = json!({"command": "plan", "stack": "s", "units": ["envs/**"], "workspace": "own",
             "var_files": ["run", "own"], "vars": {"top": 0, "all": 1, "a": 2, "given": 3}});
-        assert_eq!(json!(request.with(&tables.of("envs/a").unwrap()).to_json()), expected);
+        let options = options.with(&tables.of("envs/a").unwrap());
+        assert_eq!(json!(RawRequest { options, ..request }.to_json()), expected);
         assert!(tables.of("envs/b/b").err().unwrap().cause.contains("different values"));
     }
 
@@ -259,6 +252,9 @@ mod tests {
             ("[units.a]\nengine = 3", Code::InvalidStackFile, "line 2"),
             ("[units.a]\nenv = { TF_LOG = 'trace' }", Code::InvalidRequest, r#"[units."a"]"#),
             ("units = ['**']\n[units.a]", Code::InvalidStackFile, "only once"),
+            ("stack = 'a'", Code::UnknownField, "`stack`"),
+            ("\nstacks = 3", Code::InvalidStackFile, "line 2"),
+            ("[stacks.a]\nmax_destroy = 'x'", Code::InvalidStackFile, "line 2"),
             ("dir = '../x'", Code::DirOutsideSource, "outside"),
             ("env = { TF_LOG = 'trace' }", Code::InvalidRequest, "TF_LOG"),
         ] {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{EngineKind, Request, entries, globs, lenient};
+use super::{EngineKind, RunOptions, entries, globs, lenient, options::merged};
 use crate::base::error::{Code, Result};
 
 /// Settings for the units whose names a glob matches.
@@ -43,24 +43,22 @@ pub struct UnitSettings {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct UnitTables(pub(crate) Vec<(String, UnitSettings)>);
 
-/// Lays `$over` over `$base`. Lists add up, and maps merge by key.
-macro_rules! overlay {
-    ($base:ident, $over:ident, $($list:ident)*) => {
-        overlay!(@extend $base, $over, vars backend_config env secrets var_files backend_config_files $($list)*);
-        $base.workspace = $over.workspace.clone().or($base.workspace.take());
-        $base.engine = $over.engine.or($base.engine);
-    };
-    (@extend $base:ident, $over:ident, $($field:ident)*) => {
-        $(if let Some(more) = $over.$field.clone() {
-            $base.$field.get_or_insert_default().extend(more);
-        })*
-    };
-}
-
 impl UnitSettings {
-    fn under(mut self, over: &Self) -> Self {
-        overlay!(self, over, depends_on watch);
-        self
+    /// Lays `over` over these settings. Lists add up, and maps merge by key.
+    fn under(self, over: &Self) -> Self {
+        let over = over.clone();
+        Self {
+            var_files: merged(self.var_files, over.var_files),
+            vars: merged(self.vars, over.vars),
+            backend_config: merged(self.backend_config, over.backend_config),
+            backend_config_files: merged(self.backend_config_files, over.backend_config_files),
+            workspace: over.workspace.or(self.workspace),
+            engine: over.engine.or(self.engine),
+            env: merged(self.env, over.env),
+            secrets: merged(self.secrets, over.secrets),
+            depends_on: merged(self.depends_on, over.depends_on),
+            watch: merged(self.watch, over.watch),
+        }
     }
 
     /// Whether the order of the two matters, other than for lists.
@@ -75,7 +73,7 @@ impl UnitTables {
     pub(super) fn new<'a>(tables: impl Iterator<Item = (&'a String, &'a UnitSettings)>) -> Result<Self> {
         let checked = |(glob, settings): (&String, &UnitSettings)| {
             let place = format!("[units.{glob:?}] of tfrelay.toml");
-            let Request { workspace, .. } = Request::default()
+            let RunOptions { workspace, .. } = RunOptions::default()
                 .with(settings)
                 .normalised()
                 .map_err(|error| error.code.error(format!("in {place}: {}", error.cause), error.fix))?;
@@ -87,17 +85,17 @@ impl UnitTables {
     }
 
     /// Without what `request` sets, which wins.
-    pub fn yielding_to(mut self, request: &Request) -> Self {
+    pub fn yielding_to(mut self, options: &RunOptions) -> Self {
         fn leave<T>(map: &mut Option<BTreeMap<String, T>>, given: &Option<BTreeMap<String, T>>) {
             map.iter_mut().for_each(|map| entries(given).for_each(|(key, _)| drop(map.remove(key))));
         }
         for (_, settings) in &mut self.0 {
-            leave(&mut settings.vars, &request.vars);
-            leave(&mut settings.backend_config, &request.backend_config);
-            leave(&mut settings.env, &request.env);
-            leave(&mut settings.secrets, &request.secrets);
-            settings.workspace.take_if(|_| request.workspace.is_some());
-            settings.engine.take_if(|_| request.engine.is_some());
+            leave(&mut settings.vars, &options.vars);
+            leave(&mut settings.backend_config, &options.backend_config);
+            leave(&mut settings.env, &options.env);
+            leave(&mut settings.secrets, &options.secrets);
+            settings.workspace.take_if(|_| options.workspace.is_some());
+            settings.engine.take_if(|_| options.engine.is_some());
         }
         self
     }
@@ -124,10 +122,21 @@ impl UnitTables {
     }
 }
 
-impl Request {
-    pub fn with(mut self, settings: &UnitSettings) -> Self {
-        overlay!(self, settings,);
-        self
+impl RunOptions {
+    /// With a unit's settings laid over them, as one table is over another.
+    pub fn with(self, settings: &UnitSettings) -> Self {
+        let own = settings.clone();
+        Self {
+            var_files: merged(self.var_files, own.var_files),
+            vars: merged(self.vars, own.vars),
+            backend_config: merged(self.backend_config, own.backend_config),
+            backend_config_files: merged(self.backend_config_files, own.backend_config_files),
+            workspace: own.workspace.or(self.workspace),
+            engine: own.engine.or(self.engine),
+            env: merged(self.env, own.env),
+            secrets: merged(self.secrets, own.secrets),
+            ..self
+        }
     }
 
     /// The role that the longest matching glob of `role_arns` gives, or else `role_arn`.
@@ -150,17 +159,15 @@ impl Request {
 mod tests {
     use serde_json::json;
 
-    use super::*;
-
     #[test]
     fn the_longest_glob_gives_the_role_and_a_tie_is_refused() {
         let role = |name: &str| format!("arn:aws:iam::111122223333:role/{name}");
         let roles = json!({"./prod/**": role("prod"), "prod/dns": role("dns"), "*/dns/a": role("a"), "prod/*/a": role("b"), "*/db/*": role("x"), "*/*/db": role("y")});
-        let request = json!({"command": "apply", "role_arn": role("other"), "role_arns": roles});
-        let request = Request::parse(&request.to_string()).unwrap();
+        let options = json!({"command": "apply", "role_arn": role("other"), "role_arns": roles});
+        let options = crate::request::RawRequest::parse(&options.to_string()).unwrap().options;
         for (unit, name) in [("prod/app", "prod"), ("prod/dns", "dns"), ("prod/dns/a", "b"), ("stg/app", "other")] {
-            assert_eq!(request.role_of(unit), Ok(Some(&role(name))));
+            assert_eq!(options.role_of(unit), Ok(Some(&role(name))));
         }
-        assert!(request.role_of("stg/db/db").unwrap_err().cause.contains("different roles"));
+        assert!(options.role_of("stg/db/db").unwrap_err().cause.contains("different roles"));
     }
 }

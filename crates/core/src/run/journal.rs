@@ -18,7 +18,7 @@ use crate::{
     },
     change::within::Done,
     redact::{Redacted, Secrets},
-    request::Request,
+    request::ApplyRequest,
     terraform::{
         action::Action,
         fingerprints::Fingerprints,
@@ -88,7 +88,7 @@ pub struct Owner {
 /// An apply that was given to CodeBuild.
 #[derive(Clone)]
 pub struct Handover {
-    pub request: Request,
+    pub request: ApplyRequest,
     pub token: String,
     pub at: Timestamp,
     pub build_id: Option<String>,
@@ -109,7 +109,7 @@ pub struct Execution {
 /// What a worker must know of the rest of the apply.
 #[derive(Clone)]
 pub struct Batch {
-    pub request: Request,
+    pub request: ApplyRequest,
     /// Of the parts of the approved bundle that it is given.
     pub digest: BundleDigest,
     /// Of its units' dependencies.

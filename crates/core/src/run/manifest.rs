@@ -17,7 +17,7 @@ use crate::{
         warning::Warning,
     },
     redact::Masked,
-    request::{Request, UnitTables},
+    request::{RunOptions, UnitTables},
     unit::{LeftOut, LeftOutUnit, Unit, graph::UnitGraph, identity::AwsIdentity},
 };
 
@@ -46,7 +46,7 @@ pub struct Manifest {
     /// The user's folder, if the plan was made from one.
     pub state_home: Option<PathBuf>,
     /// Completed from `tfrelay.toml`. Secrets are there by name only.
-    pub request: Request,
+    pub options: RunOptions,
     pub unit_tables: UnitTables,
     /// In dependency order.
     pub units: Vec<Unit>,
@@ -67,7 +67,7 @@ pub struct Manifest {
 impl Manifest {
     /// What that unit was planned as.
     pub fn identity_of(&self, unit: &str) -> Result<AwsIdentity> {
-        self.identity.clone().unwrap_or_default().of_unit(&self.request, unit)
+        self.identity.clone().unwrap_or_default().of_unit(&self.options, unit)
     }
 
     /// The account and the region that Terraform starts with for that unit.
@@ -91,7 +91,7 @@ impl Manifest {
 
     /// Whether what is said of a unit carries its name.
     pub fn is_tree(&self) -> bool {
-        self.request.units.is_some() || self.units.len() + self.skipped_units().count() > 1
+        self.options.units.is_some() || self.units.len() + self.skipped_units().count() > 1
     }
 
     pub fn unit_names(&self) -> impl Iterator<Item = &UnitName> {
@@ -101,6 +101,6 @@ impl Manifest {
     /// What each unit's apply waits for. A destroy goes the other way round.
     pub fn apply_order(&self) -> UnitGraph {
         let graph = UnitGraph::of(&self.units);
-        if self.request.destroys() { graph.reversed() } else { graph }
+        if self.options.destroys() { graph.reversed() } else { graph }
     }
 }

@@ -147,7 +147,7 @@ impl KnownUnits {
                 (_, None) => {}
             }
         }
-        let is_whole = !manifest.request.is_partial();
+        let is_whole = !manifest.options.is_partial();
         let names: BTreeSet<_> = manifest.unit_names().chain(manifest.skipped_units()).map(UnitName::as_str).collect();
         for unit in &manifest.units {
             let mut reads = BTreeMap::new();
@@ -160,7 +160,7 @@ impl KnownUnits {
 
             let known = self.0.entry(unit.name.clone()).or_default();
             known.fingerprints.add(&unit.fingerprints);
-            let destroys = unit.last_applied.is_some() || (manifest.request.destroys() && is_whole);
+            let destroys = unit.last_applied.is_some() || (manifest.options.destroys() && is_whole);
             known.progress = if destroys { Progress::Destroying } else { Progress::Started };
             known.run_id = Some(manifest.run_id.clone());
             if unit.last_applied.is_none() {

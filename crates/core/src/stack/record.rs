@@ -60,7 +60,7 @@ pub struct AppliedBundle {
 impl StackRecord {
     /// Each writer names its bundle after itself, so that one write swaps both the record and the bundle.
     pub fn starting(manifest: &Manifest, no_changes: bool, writer: &str, last: Option<&Self>, now: Timestamp) -> Self {
-        let targeted = !items(&manifest.request.targets).is_empty();
+        let targeted = !items(&manifest.options.targets).is_empty();
         let (bundle_file, mut known_units) =
             (format!("{writer}.zip"), last.map(|last| last.known_units.clone()).unwrap_or_default());
         let is_as_compared = last.is_some_and(|last| Some(&last.run_id) == manifest.compared_with.as_ref());
@@ -73,13 +73,13 @@ impl StackRecord {
             started: last.map_or(now, |last| now.max(last.started + Duration::from_millis(1))),
             ending: None,
             targeted,
-            only_refreshed: manifest.request.only_refreshes(),
-            destroys: manifest.request.destroys() && !targeted,
+            only_refreshed: manifest.options.only_refreshes(),
+            destroys: manifest.options.destroys() && !targeted,
             destroyed: false,
             units: manifest.unit_names().cloned().collect(),
             skipped_units: manifest.skipped_units().cloned().collect(),
             is_tree: manifest.is_tree(),
-            has_picked_units: manifest.request.units.is_some(),
+            has_picked_units: manifest.options.units.is_some(),
             known_units,
             has_unit_details: true,
             bundle_file,
@@ -117,7 +117,7 @@ impl StackRecord {
 
     /// What to say if `manifest` shares no state with this record.
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
-        let (stack, known) = (manifest.request.stack.as_ref()?, &self.known_units.0);
+        let (stack, known) = (manifest.options.stack.as_ref()?, &self.known_units.0);
         let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.state.as_ref()).collect();
         let states: BTreeSet<_> = known.values().filter_map(|unit| unit.state.as_ref()).collect();
         let (is_same, which) = if states.is_empty() || planned.is_empty() {
@@ -127,7 +127,7 @@ impl StackRecord {
         };
         // A tree's units stay on record, whichever of them a run covers.
         let is_same_tree =
-            self.has_picked_units && manifest.request.units.is_some() || manifest.skipped_units().next().is_some();
+            self.has_picked_units && manifest.options.units.is_some() || manifest.skipped_units().next().is_some();
         (!is_same && !is_same_tree && !known.is_empty() && !manifest.units.is_empty()).then(|| {
             format!(
                 "The name {stack} belonged to another state ({which}), whose drift is not checked once this plan is applied. Unless the state has moved, give each root a stack of its own."

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::error::{Code, Result},
-    request::Request,
+    request::{ApplyRequest, RunOptions},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,12 +20,12 @@ impl AwsIdentity {
     }
 
     /// A unit's own role, or else the run's identity. A role says nothing of the region.
-    pub fn of_unit(&self, request: &Request, unit: &str) -> Result<Self> {
-        Ok(Self { principal: request.role_of(unit)?.or(self.principal.as_ref()).cloned(), region: None })
+    pub fn of_unit(&self, options: &RunOptions, unit: &str) -> Result<Self> {
+        Ok(Self { principal: options.role_of(unit)?.or(self.principal.as_ref()).cloned(), region: None })
     }
 
     /// Whether `applying`, which has the `asked` role, may apply what this identity has planned.
-    pub fn check_applied_by(&self, applying: &Self, asked: &Request) -> Result<()> {
+    pub fn check_applied_by(&self, applying: &Self, asked: &ApplyRequest) -> Result<()> {
         let refuse = |what: &str, planned: &str, found: Option<&str>, remedy: &str| {
             let found = found.map_or(format!("its {what} is not known"), |found| format!("it would run in {found}"));
             Err(Code::WrongTarget.error(
@@ -35,14 +35,14 @@ impl AwsIdentity {
         };
         let differs = |planned: &&str, found: Option<&str>| Some(*planned) != found;
         if let Some(planned) = self.account().filter(|planned| differs(planned, applying.account()))
-            && asked.allow_other_account != Some(true)
+            && !asked.allow_other_account
         {
             let planner = self.principal.as_deref().unwrap_or_default();
             let remedy = format!("Give the apply a role_arn in {planned}; the plan ran as {planner}.");
             return refuse("account", planned, applying.account(), &remedy);
         }
         if let Some(found) = applying.account().filter(|_| self.account().is_none())
-            && asked.allow_other_account != Some(true)
+            && !asked.allow_other_account
         {
             return Err(Code::WrongTarget.error(
                 format!("the plan's account is not known, and this apply would run in {found}"),
@@ -50,7 +50,7 @@ impl AwsIdentity {
             ));
         }
         if let Some(planned) = self.region.as_deref().filter(|planned| differs(planned, applying.region.as_deref()))
-            && asked.allow_other_region != Some(true)
+            && !asked.allow_other_region
         {
             return refuse("region", planned, applying.region.as_deref(), &format!("Apply with AWS_REGION={planned}."));
         }

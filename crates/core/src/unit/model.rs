@@ -13,7 +13,7 @@ use crate::{
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
-    request::{Request, UnitSettings},
+    request::{RunOptions, UnitSettings},
     terraform::{
         fingerprints::Fingerprints,
         remote_state::UsedOutputs,
@@ -86,7 +86,7 @@ pub fn provider_input(address: &str) -> String {
 pub struct LastApplied {
     /// Where that bundle lies open, within this one.
     pub folder: String,
-    pub request: Request,
+    pub options: RunOptions,
     /// A drift check compares it with that source. Otherwise it has left the source, and the run destroys it.
     #[serde(default)]
     pub is_checked: bool,
@@ -213,18 +213,18 @@ impl Unit {
     }
 
     /// The run's request, with this unit's settings and its role.
-    pub fn request(&self, run: &Request) -> Result<Request> {
+    pub fn options(&self, run: &RunOptions) -> Result<RunOptions> {
         let base = match &self.last_applied {
             None => run.clone(),
-            Some(last) if last.is_checked => return Self { last_applied: None, ..self.clone() }.request(&last.request),
+            Some(last) if last.is_checked => return Self { last_applied: None, ..self.clone() }.options(&last.options),
             Some(last) => {
-                let Request { parallelism, lock_timeout, log_level, .. } = run.clone();
+                let RunOptions { parallelism, lock_timeout, log_level, .. } = run.clone();
                 let (targets, replace, refresh, refresh_only) = Default::default();
-                let applied = Request { parallelism, lock_timeout, log_level, ..last.request.clone() };
-                Request { destroy: Some(true), targets, replace, refresh, refresh_only, ..applied }
+                let applied = RunOptions { parallelism, lock_timeout, log_level, ..last.options.clone() };
+                RunOptions { destroy: Some(true), targets, replace, refresh, refresh_only, ..applied }
             }
         };
-        Ok(Request { role_arn: run.role_of(&self.name)?.cloned(), role_arns: None, ..base }.with(&self.settings))
+        Ok(RunOptions { role_arn: run.role_of(&self.name)?.cloned(), role_arns: None, ..base }.with(&self.settings))
     }
 
     pub fn outputs_used_of(&self, other: &str) -> &UsedOutputs {

@@ -6,7 +6,7 @@ use tfrelay_core::{
     apply::{ApplyMachine, Caller, Effect, Input, Invocation, UnitEffect},
     base::error::{Code, Result},
     report::answer::Answer,
-    request::{Request, Runner},
+    request::{ApplyRequest, Runner},
     run::outcome::Status,
 };
 
@@ -81,7 +81,10 @@ impl Simulation {
             is_for_next_run,
             build_id: build_id.clone(),
             killed_at: caller.is_lambda().then(|| timestamp(self.now + total)),
-            request: Request { runner: planned.uses_codebuild.then_some(Runner::Codebuild), ..Request::default() },
+            request: ApplyRequest {
+                runner: if planned.uses_codebuild { Runner::Codebuild } else { Runner::Auto },
+                ..ApplyRequest::default()
+            },
             planned: planned.summary.outcome.clone(),
             stack: planned.summary.stack.clone().filter(|_| worker.is_none()),
             plan_lifetime: jiff::SignedDuration::from_hours(24),

@@ -9,7 +9,7 @@ use tfrelay_core::{
     },
     change::Counts,
     report::{answer::Answer, summary::Summary},
-    request::Request,
+    request::RunOptions,
     run::{
         manifest::Manifest,
         outcome::{Outcome, Status},
@@ -137,10 +137,10 @@ impl Run {
             identity: None,
             path: Default::default(),
             state_home: None,
-            request: Request {
+            options: RunOptions {
                 stack: stack.clone(),
                 units: (is_plain && count > 1).then(|| vec!["*".into()]),
-                ..Request::default()
+                ..RunOptions::default()
             },
             unit_tables: Default::default(),
             units,

@@ -9,11 +9,10 @@ use serde::Serialize;
 use super::{args::PublishArgs, locate::existing};
 use crate::{
     aws::s3::Bucket,
-    checkout::source::Source,
     digest,
     error::{Code, Result},
-    job::{Job, JobInput},
-    request::Request,
+    job::{Delivery, Job},
+    request::RawRequest,
     settings::variable,
     store::{
         Body, Condition,
@@ -40,7 +39,7 @@ impl std::fmt::Display for Published {
     }
 }
 
-pub async fn publish(job: &std::sync::Arc<Job>, args: &PublishArgs, validate: Request) -> Result<Published> {
+pub async fn publish(job: &std::sync::Arc<Job>, args: &PublishArgs, validate: RawRequest) -> Result<Published> {
     let version = semver::Version::parse(args.version.trim().trim_start_matches(['v', 'V']))
         .map_err(|_| {
             Code::InvalidRequest
@@ -59,7 +58,7 @@ pub async fn publish(job: &std::sync::Arc<Job>, args: &PublishArgs, validate: Re
     let (zip, tree) = (scratch.path().join("module.zip"), scratch.path().join("module"));
     pack(&dir, Contents::Module, &super::git::ignored(&dir)?, &zip)?;
     unpack(&zip, &tree, Origin::Source)?;
-    job.execute(JobInput { source: Some(Source::Folder(tree.clone())), ..validate.into() }).await?;
+    job.execute(validate, Delivery::from_folder(Some(tree.clone()))).await?;
 
     let archive = tar_gz(&tree)?;
     let sha256 = digest::of_bytes(&archive);

@@ -17,10 +17,10 @@ use super::{Invocation, Reply};
 use crate::{
     aws::pipeline::{JobData, Pipeline},
     error::{Code, Result},
-    job::{Caller, Job, JobInput},
+    job::{Caller, Delivery, Job},
     outcome::{Outcome, Status},
     report::answer::Answer,
-    request::{Command, Request},
+    request::{Command, RawRequest},
     task::catching,
     text,
 };
@@ -127,15 +127,15 @@ impl PipelineJob<'_> {
         reply
     }
 
-    pub fn request(&self) -> Result<Request> {
+    pub fn request(&self) -> Result<RawRequest> {
         let setting = |name: &str| self.data.action_configuration.configuration.get(name).map(String::as_str);
         match setting("Command") {
-            Some(command) => Request::parse_for(Some(command), setting("Parameters").unwrap_or_default()),
-            None => Request::parse(setting("UserParameters").unwrap_or_default()),
+            Some(command) => RawRequest::parse_for(Some(command), setting("Parameters").unwrap_or_default()),
+            None => RawRequest::parse(setting("UserParameters").unwrap_or_default()),
         }
     }
 
-    async fn work(&self, request: Request, job: Arc<Job>) -> Result<Success> {
+    async fn work(&self, mut request: RawRequest, job: Arc<Job>) -> Result<Success> {
         let started = Instant::now();
         let command = request.command()?;
         job.settings.check_allowed(command)?;
@@ -146,33 +146,31 @@ impl PipelineJob<'_> {
             ));
         }
 
-        let mut input = JobInput::from(request);
+        let mut delivery = Delivery::default();
         if command == Command::Apply {
-            let (reference, ()) = tokio::join!(self.plan_reference(&job), self.name_pipeline(&mut input.request));
+            let (reference, ()) = tokio::join!(self.plan_reference(&job), self.name_pipeline(&mut request));
             let PlanReference { run_id, digest } = reference?;
-            let asked = &mut input.request;
-            if asked.run_id.as_ref().is_some_and(|given| *given != run_id)
-                || asked.digest.as_ref().is_some_and(|given| *given != digest)
+            if request.run_id.as_ref().is_some_and(|given| *given != run_id)
+                || request.digest.as_ref().is_some_and(|given| *given != digest)
             {
                 return Err(Code::DigestMismatch.error(
                     "the action's run_id or digest is not that of the plan in its input artifact",
                     "Take both the artifact and the variables from the same Plan action.",
                 ));
             }
-            (asked.run_id, asked.digest) = (Some(run_id), Some(digest));
-            input.request = input.request.checked()?;
+            (request.run_id, request.digest) = (Some(run_id), Some(digest));
         } else if let Some(artifact) = self.data.input_artifacts.first() {
-            (input.source, input.revision) =
-                (Some(self.source(artifact).await), artifact.revision.clone().or(input.revision));
+            delivery.source = Some(self.source(artifact).await);
+            delivery.revision.clone_from(&artifact.revision);
         }
         if command == Command::Plan && job.settings.chat_topic_arn.is_some() {
-            self.name_pipeline(&mut input.request).await;
+            self.name_pipeline(&mut request).await;
         }
         // A continuation is a new job of the same run.
-        input.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
+        delivery.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
 
-        let chosen = input.request.output_variables.clone().unwrap_or_default();
-        let answer = self.invocation.execute(&job, input).await?;
+        let chosen = request.output_variables.clone().unwrap_or_default();
+        let answer = self.invocation.execute(&job, request, delivery).await?;
         let outcome = &answer.outcome;
         if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
             && !self.data.output_artifacts.is_empty()
@@ -183,7 +181,7 @@ impl PipelineJob<'_> {
         Ok(Success::of(answer, &chosen))
     }
 
-    async fn name_pipeline(&self, request: &mut Request) {
+    async fn name_pipeline(&self, request: &mut RawRequest) {
         if request.pipeline.is_none() {
             request.pipeline = Pipeline::new(&self.invocation.aws).await.name(self.id).await;
         }

@@ -10,7 +10,7 @@ use crate::{
         text,
         warning::{Warning, WarningCode},
     },
-    request::{Request, globs, items},
+    request::{RunOptions, globs, items},
     unit::{
         LeftOut, LeftOutUnit, Unit,
         graph::UnitGraph,
@@ -72,7 +72,12 @@ pub fn reached(
 }
 
 /// `units` are all that the run has found, with their states as far as those are known.
-pub fn missing(request: &Request, known: &KnownUnits, units: &[Unit], is_in_source: impl Fn(&str) -> bool) -> Missing {
+pub fn missing(
+    options: &RunOptions,
+    known: &KnownUnits,
+    units: &[Unit],
+    is_in_source: impl Fn(&str) -> bool,
+) -> Missing {
     let names: BTreeSet<_> = units.iter().map(|unit| &unit.name).collect();
     let owners: BTreeMap<_, _> = units.iter().filter_map(|unit| Some((unit.state.as_ref()?, &unit.name))).collect();
     let is_lone_root = units.iter().any(|unit| !unit.is_in_tree());
@@ -83,12 +88,12 @@ pub fn missing(request: &Request, known: &KnownUnits, units: &[Unit], is_in_sour
         let is_named_in = |globs: &Option<Vec<String>>| globs::selects(items(globs), name);
         let why = match unit.state.as_ref().and_then(|state| owners.get(state)) {
             Some(owner) => LeftOut::MovedTo((*owner).clone()),
-            None if is_named_in(&request.dismiss_removed) => LeftOut::Dismissed,
+            None if is_named_in(&options.dismiss_removed) => LeftOut::Dismissed,
             None if is_in_source(name) => {
                 outside.push(name);
                 continue;
             }
-            None if is_named_in(&request.destroy_removed) && !request.is_partial() => {
+            None if is_named_in(&options.destroy_removed) && !options.is_partial() => {
                 missing.to_destroy.push(name.clone());
                 continue;
             }
@@ -190,7 +195,7 @@ mod tests {
             let unit = |unit: u8| Unit {
                 name: unit.to_string().into(),
                 depends_on: of(&new, unit).difference(&removed).filter(|_| !removed.contains(&unit)).map(|unit| UnitName::from(unit.to_string())).collect(),
-                last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), request: Request::default(), is_checked: false }.into()),
+                last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), options: RunOptions::default(), is_checked: false }.into()),
                 ..Unit::default()
             };
             let mut units: Vec<_> = (0..7).map(unit).collect();

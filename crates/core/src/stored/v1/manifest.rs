@@ -20,7 +20,7 @@ use crate::{
         warning::Warning,
     },
     redact::Masked,
-    request::{Request, UnitTables},
+    request::{self, UnitTables},
     run::manifest,
     unit::{self, LeftOutUnit, Tool, identity::AwsIdentity},
 };
@@ -62,9 +62,9 @@ pub struct Manifest {
 
 impl From<Manifest> for manifest::Manifest {
     fn from(stored: Manifest) -> Self {
-        let request = Request::from(stored.request);
+        let options = request::RunOptions::from(stored.request);
         // Of a plan of release 0.1.0, only a role that it was given is known.
-        let identity_of_role = request.role_arn.clone().map(|role| AwsIdentity { principal: Some(role), region: None });
+        let identity_of_role = options.role_arn.clone().map(|role| AwsIdentity { principal: Some(role), region: None });
         let mut units: Vec<unit::Unit> = each_into(stored.units);
         if stored.terragrunt {
             units.iter_mut().for_each(|unit| unit.tool = Tool::Terragrunt);
@@ -80,7 +80,7 @@ impl From<Manifest> for manifest::Manifest {
             identity: stored.identity.or(identity_of_role),
             path: stored.path,
             state_home: stored.state_home,
-            request,
+            options,
             unit_tables: UnitTables(values_into(stored.unit_tables)),
             units,
             left_out: stored.left_out,
@@ -106,7 +106,7 @@ impl From<manifest::Manifest> for Manifest {
             identity: manifest.identity,
             path: manifest.path,
             state_home: manifest.state_home,
-            request: manifest.request.into(),
+            request: manifest.options.into(),
             unit_tables: values_into(manifest.unit_tables.0),
             units: each_into(manifest.units),
             left_out: manifest.left_out,

@@ -43,7 +43,7 @@ pub struct RunOptions {
     units: Option<Vec<String>>,
 }
 
-impl From<RunOptions> for request::Request {
+impl From<RunOptions> for request::RunOptions {
     fn from(stored: RunOptions) -> Self {
         Self {
             dir: stored.dir,
@@ -75,13 +75,12 @@ impl From<RunOptions> for request::Request {
             role_arn: stored.role_arn,
             role_arns: stored.role_arns,
             units: stored.units,
-            ..Self::default()
         }
     }
 }
 
-impl From<request::Request> for RunOptions {
-    fn from(options: request::Request) -> Self {
+impl From<request::RunOptions> for RunOptions {
+    fn from(options: request::RunOptions) -> Self {
         Self {
             dir: options.dir,
             var_files: options.var_files,
@@ -184,49 +183,51 @@ pub struct ApplyRequest {
     output_variables: Option<Vec<String>>,
 }
 
-impl From<ApplyRequest> for request::Request {
+impl From<ApplyRequest> for request::ApplyRequest {
     fn from(stored: ApplyRequest) -> Self {
         Self {
-            parallelism: stored.parallelism,
-            lock_timeout: stored.lock_timeout,
-            log_level: stored.log_level,
-            protect: stored.protect,
-            max_destroy: stored.max_destroy,
-            role_arn: stored.role_arn,
-            role_arns: stored.role_arns,
-            runner: stored.runner,
+            run_id: stored.run_id.unwrap_or_default(),
+            digest: stored.digest.unwrap_or_default(),
+            expects_no_changes: stored.has_changes == Some(false),
+            expects_no_risk: stored.risky == Some(false),
+            allow_other_account: stored.allow_other_account == Some(true),
+            allow_other_region: stored.allow_other_region == Some(true),
             pipeline: stored.pipeline,
-            run_id: stored.run_id,
-            digest: stored.digest,
-            has_changes: stored.has_changes,
-            risky: stored.risky,
-            allow_other_account: stored.allow_other_account,
-            allow_other_region: stored.allow_other_region,
-            output_variables: stored.output_variables,
-            ..Self::default()
+            runner: stored.runner.unwrap_or_default(),
+            output_variables: stored.output_variables.unwrap_or_default(),
+            options: request::RunOptions {
+                role_arn: stored.role_arn,
+                role_arns: stored.role_arns,
+                protect: stored.protect,
+                max_destroy: stored.max_destroy,
+                parallelism: stored.parallelism,
+                lock_timeout: stored.lock_timeout,
+                log_level: stored.log_level,
+                ..Default::default()
+            },
         }
     }
 }
 
-impl From<request::Request> for ApplyRequest {
-    fn from(request: request::Request) -> Self {
+impl From<request::ApplyRequest> for ApplyRequest {
+    fn from(request: request::ApplyRequest) -> Self {
         Self {
-            parallelism: request.parallelism,
-            lock_timeout: request.lock_timeout,
-            log_level: request.log_level,
-            protect: request.protect,
-            max_destroy: request.max_destroy,
-            role_arn: request.role_arn,
-            role_arns: request.role_arns,
-            runner: request.runner,
+            run_id: Some(request.run_id),
+            digest: Some(request.digest),
+            has_changes: request.expects_no_changes.then_some(false),
+            risky: request.expects_no_risk.then_some(false),
+            allow_other_account: Some(request.allow_other_account),
+            allow_other_region: Some(request.allow_other_region),
             pipeline: request.pipeline,
-            run_id: request.run_id,
-            digest: request.digest,
-            has_changes: request.has_changes,
-            risky: request.risky,
-            allow_other_account: request.allow_other_account,
-            allow_other_region: request.allow_other_region,
-            output_variables: request.output_variables,
+            runner: Some(request.runner),
+            output_variables: Some(request.output_variables),
+            role_arn: request.options.role_arn,
+            role_arns: request.options.role_arns,
+            protect: request.options.protect,
+            max_destroy: request.options.max_destroy,
+            parallelism: request.options.parallelism,
+            lock_timeout: request.options.lock_timeout,
+            log_level: request.options.log_level,
         }
     }
 }

@@ -1,0 +1,212 @@
+//! What a run is planned with.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Deferred, EngineKind, Lockfile, LogLevel, Only, items, lenient};
+use crate::base::ids::StackName;
+
+/// The options of a run: where its code is, and what Terraform is given.
+///
+/// A request sets some, and `tfrelay.toml` fills in the rest with [`Self::over`]. The manifest keeps the result, so that
+/// an apply or a drift check runs Terraform as the plan did. Each unit gets a copy with its own settings and role.
+// It has no `Debug`, since `vars` and `env` may hold secrets.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RunOptions {
+    /// The root module, or Terragrunt tree, inside the source.
+    pub dir: Option<String>,
+    /// Variable files, relative to `dir`.
+    #[serde(deserialize_with = "lenient::list")]
+    pub var_files: Option<Vec<String>>,
+    /// Variables. They win over every other source.
+    pub vars: Option<BTreeMap<String, Value>>,
+    /// Backend settings, without credentials.
+    pub backend_config: Option<BTreeMap<String, Value>>,
+    /// Files of backend settings, relative to `dir`. `backend_config` wins over them.
+    #[serde(deserialize_with = "lenient::list")]
+    pub backend_config_files: Option<Vec<String>>,
+    /// A workspace name.
+    pub workspace: Option<String>,
+    /// As Terraform's -target.
+    #[serde(deserialize_with = "lenient::list")]
+    pub targets: Option<Vec<String>>,
+    /// As Terraform's -replace.
+    #[serde(deserialize_with = "lenient::list")]
+    pub replace: Option<Vec<String>>,
+    /// As Terraform's -destroy.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub destroy: Option<bool>,
+    /// As Terraform's -refresh-only: accepts drift into the state.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub refresh_only: Option<bool>,
+    /// As Terraform's -refresh.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub refresh: Option<bool>,
+    /// As Terraform's -parallelism.
+    #[serde(deserialize_with = "lenient::number")]
+    pub parallelism: Option<usize>,
+    /// As Terraform's -lock-timeout, such as `5m`.
+    pub lock_timeout: Option<String>,
+    /// As TF_LOG. That log cannot be redacted, so it goes under the store's `private/`.
+    pub log_level: Option<LogLevel>,
+    /// `readonly` demands a complete committed lock file.
+    pub lockfile: Option<Lockfile>,
+    /// Which program plans and applies.
+    pub engine: Option<EngineKind>,
+    /// Environment variables for Terraform.
+    #[serde(deserialize_with = "lenient::texts")]
+    pub env: Option<BTreeMap<String, String>>,
+    /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
+    pub secrets: Option<BTreeMap<String, String>>,
+    /// Addresses that may not be deleted or replaced; `*` is the only wildcard.
+    #[serde(deserialize_with = "lenient::list")]
+    pub protect: Option<Vec<String>>,
+    /// The most resources that a plan may destroy.
+    #[serde(deserialize_with = "lenient::number")]
+    pub max_destroy: Option<usize>,
+    /// What a unit may do when it is planned after its upstream applies.
+    pub deferred: Option<Deferred>,
+    /// `changed` plans only the units whose inputs differ from what `stack` last applied, and those that their outputs reach.
+    pub only: Option<Only>,
+    /// Globs of the names of units that have left the source. Each is destroyed, from the source that last had it.
+    #[serde(deserialize_with = "lenient::list")]
+    pub destroy_removed: Option<Vec<String>>,
+    /// Globs of the names of units that the run lacks. The stack forgets them, and their resources stay.
+    #[serde(deserialize_with = "lenient::list")]
+    pub dismiss_removed: Option<Vec<String>>,
+    /// Drift: globs of `address` or `address.attribute`.
+    #[serde(deserialize_with = "lenient::list")]
+    pub ignore: Option<Vec<String>>,
+    /// A name for history and drift. It also picks `[stacks.NAME]` of `tfrelay.toml`.
+    pub stack: Option<StackName>,
+    /// A role that Terraform assumes.
+    pub role_arn: Option<String>,
+    /// Globs of units' names, each with the role that those units assume in place of `role_arn`.
+    pub role_arns: Option<BTreeMap<String, String>>,
+    /// Globs of the roots and Terragrunt units to run, relative to `dir`. A leading `!` leaves out.
+    #[serde(deserialize_with = "lenient::list")]
+    pub units: Option<Vec<String>>,
+}
+
+impl RunOptions {
+    /// Takes what is not set here from `weaker`. Maps merge by key, and guards only tighten.
+    pub fn over(self, weaker: Self) -> Self {
+        let mut options = Self {
+            dir: self.dir.or(weaker.dir),
+            var_files: self.var_files.or(weaker.var_files),
+            vars: merged(weaker.vars, self.vars),
+            backend_config: merged(weaker.backend_config, self.backend_config),
+            backend_config_files: self.backend_config_files.or(weaker.backend_config_files),
+            workspace: self.workspace.or(weaker.workspace),
+            targets: self.targets.or(weaker.targets),
+            replace: self.replace.or(weaker.replace),
+            destroy: self.destroy.or(weaker.destroy),
+            refresh_only: self.refresh_only.or(weaker.refresh_only),
+            refresh: self.refresh.or(weaker.refresh),
+            parallelism: self.parallelism.or(weaker.parallelism),
+            lock_timeout: self.lock_timeout.or(weaker.lock_timeout),
+            log_level: self.log_level.or(weaker.log_level),
+            lockfile: self.lockfile.or(weaker.lockfile),
+            engine: self.engine.or(weaker.engine),
+            env: merged(weaker.env, self.env),
+            secrets: merged(weaker.secrets, self.secrets),
+            protect: self.protect,
+            max_destroy: self.max_destroy,
+            deferred: self.deferred.or(weaker.deferred),
+            only: self.only.or(weaker.only),
+            destroy_removed: self.destroy_removed.or(weaker.destroy_removed),
+            dismiss_removed: self.dismiss_removed.or(weaker.dismiss_removed),
+            ignore: self.ignore.or(weaker.ignore),
+            stack: self.stack.or(weaker.stack),
+            role_arn: self.role_arn.or(weaker.role_arn),
+            role_arns: self.role_arns.or(weaker.role_arns),
+            units: self.units.or(weaker.units),
+        };
+        options.tighten(&weaker.protect, weaker.max_destroy);
+        options
+    }
+
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
+    }
+
+    pub fn engine(&self) -> EngineKind {
+        self.engine.unwrap_or_default()
+    }
+
+    /// What it is about: the stack, or else whatever tells its state from another.
+    pub fn label(&self) -> Option<String> {
+        let dir = self.dir.as_deref().filter(|dir| *dir != ".");
+        let backend_files = items(&self.backend_config_files).iter().map(String::as_str);
+        let backend = self.backend_config.as_ref().filter(|settings| !settings.is_empty());
+        let backend = backend.map(|settings| crate::base::digest::short(serde_json::json!(settings).to_string()));
+        let parts = dir.into_iter().chain(self.workspace.as_deref()).chain(backend_files).chain(backend.as_deref());
+        let parts: Vec<_> = parts.collect();
+        self.stack.as_ref().map(StackName::to_string).or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
+    }
+
+    pub fn destroys(&self) -> bool {
+        self.destroy == Some(true)
+    }
+
+    /// The options of a drift check, with those that it lacks from the run that was `applied`.
+    pub fn checking(&self, applied: &Self) -> Self {
+        let lasting = Self { targets: None, log_level: None, ..applied.clone() };
+        Self {
+            replace: None,
+            destroy: None,
+            refresh: None,
+            refresh_only: None,
+            only: None,
+            destroy_removed: None,
+            dismiss_removed: None,
+            ..self.clone().over(lasting)
+        }
+    }
+
+    pub fn only_refreshes(&self) -> bool {
+        self.refresh_only == Some(true)
+    }
+
+    /// Any other kind of plan is about more than what the source has changed, so it covers every unit.
+    pub fn skips_unchanged(&self) -> bool {
+        self.only == Some(Only::Changed) && !self.destroys() && !self.is_partial() && items(&self.replace).is_empty()
+    }
+
+    /// Whether its apply leaves some of the source's changes undone.
+    pub fn is_partial(&self) -> bool {
+        self.only_refreshes() || !items(&self.targets).is_empty()
+    }
+
+    /// `None` also if it cannot be read.
+    pub fn lock_timeout(&self) -> Option<std::time::Duration> {
+        self.lock_timeout.as_ref()?.trim().parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+    }
+
+    /// With the roles of `other`.
+    pub fn with_roles_of(self, other: &Self) -> Self {
+        Self { role_arn: other.role_arn.clone(), role_arns: other.role_arns.clone(), ..self }
+    }
+
+    /// Adds guards. They only ever tighten.
+    pub fn tighten(&mut self, protect: &Option<Vec<String>>, max_destroy: Option<usize>) {
+        for pattern in items(protect) {
+            let patterns = self.protect.get_or_insert_default();
+            if !patterns.contains(pattern) {
+                patterns.push(pattern.clone());
+            }
+        }
+        self.max_destroy = self.max_destroy.into_iter().chain(max_destroy).min();
+    }
+}
+
+/// Adds `more` at the end of a list, or over the entries of a map.
+pub(super) fn merged<T: IntoIterator + Extend<T::Item>>(first: Option<T>, more: Option<T>) -> Option<T> {
+    let Some(mut all) = first else { return more };
+    all.extend(more.into_iter().flatten());
+    Some(all)
+}
