@@ -12,7 +12,7 @@ use serde_json::json;
 use tfrelay_core::{
     run::manifest,
     unit::{
-        Unit,
+        UnitSpec,
         fan_out::{ExecutionStatus, FanOut, LARGEST_SMALL_RUN},
     },
 };
@@ -21,8 +21,8 @@ use crate::{
     aws::step_functions,
     digest,
     error::{Code, Result},
-    job::{Caller, Job, JobContext, order},
-    plan::{observed, upstream},
+    job::{Caller, Job, JobContext, capacity},
+    plan::{PROGRESS_FILE, upstream},
     request::{Command, DriftRequest, RawRequest},
     store::{
         Body, layout,
@@ -64,7 +64,7 @@ pub fn of(job: &Job) -> Option<FanOut> {
     job.settings.state_machine.as_ref().filter(|_| matches!(job.caller, Caller::Pipeline | Caller::Invoke))?;
     Some(FanOut {
         workers: job.settings.workers,
-        parallel_units: order::at_once(job),
+        parallel_units: capacity::parallel_units(job),
         largest_small_run: LARGEST_SMALL_RUN,
     })
 }
@@ -125,20 +125,27 @@ pub async fn for_each_batch<T, F: Future<Output = Result<T>>>(
     stream::iter(0..batches).map(work).buffered(REQUESTS_AT_ONCE).try_collect().await
 }
 
-/// Divides `zip`, a packed run's folder. Each batch comes with the manifest of its part. Returns their digests.
+/// What one batch gets, besides the files that all share.
+pub struct BatchPart<'a> {
+    pub units: Vec<&'a UnitSpec>,
+    pub manifest: Vec<u8>,
+}
+
+/// Divides `zip`, a packed run's folder, and returns the digest of each batch's parts.
 pub async fn store_parts(
     context: &JobContext<'_>,
     zip: &Path,
     execution: &str,
-    all: &[Unit],
-    batches: Vec<(&[Unit], Vec<u8>)>,
+    all: Vec<&UnitSpec>,
+    batches: Vec<BatchPart<'_>>,
 ) -> Result<Vec<String>> {
-    let (count, owners) = (batches.len(), Owners::new(all, batches.iter().map(|(units, _)| *units)));
+    let count = batches.len();
+    let owners = Owners::new(&all, batches.iter().map(|batch| &batch.units[..]));
     let part = |name: &str, extra| Part { zip: context.scratch.path(name), extra };
     let own = batches
         .into_iter()
         .enumerate()
-        .map(|(number, (_, manifest))| part(&part_name(number), Some((manifest::NAME, manifest))));
+        .map(|(number, batch)| part(&part_name(number), Some((manifest::NAME, batch.manifest))));
     let (zip, parts): (_, Vec<_>) = (zip.to_owned(), own.chain([part(SHARED_PART, None)]).collect());
     blocking(move || parts::split(&zip, &parts, |name| owners.of(name).unwrap_or_else(|| vec![count]))).await?;
 
@@ -178,25 +185,30 @@ fn part_name(number: usize) -> String {
 struct Owners {
     /// By each folder that belongs to one unit, with that unit's batch if it is in one.
     folders: BTreeMap<String, Option<usize>>,
-    /// By the files in which a unit tells of its outputs and its state.
+    /// By the files in which a unit tells of its outputs.
     readers: BTreeMap<String, BTreeSet<usize>>,
 }
 
 impl Owners {
-    fn new<'a>(all: &[Unit], batches: impl Iterator<Item = &'a [Unit]>) -> Self {
-        let folders_of = |unit: &Unit| {
+    fn new<'a>(all: &[&UnitSpec], batches: impl Iterator<Item = &'a [&'a UnitSpec]>) -> Self {
+        let folders_of = |unit: &UnitSpec| {
             let source = unit.last_applied.as_ref().map_or("src".into(), |last| format!("{}/src", last.folder));
             let dir = if unit.name == "." { source } else { format!("{source}/{}", unit.name) };
             [manifest::unit_folder(&unit.name), format!("{dir}/.terraform"), format!("{dir}/.terragrunt-cache")]
         };
-        let folders = all.iter().flat_map(folders_of).chain([manifest::NAME.into()]).map(|folder| (folder, None));
+        let folders = all
+            .iter()
+            .copied()
+            .flat_map(folders_of)
+            .chain([manifest::NAME.into(), PROGRESS_FILE.into()])
+            .map(|folder| (folder, None));
         let mut owners = Self { folders: folders.collect(), readers: BTreeMap::new() };
         for (number, unit) in
             batches.enumerate().flat_map(|(number, units)| units.iter().map(move |unit| (number, unit)))
         {
             owners.folders.extend(folders_of(unit).map(|folder| (folder, Some(number))));
             for folder in unit.depends_on.iter().chain([&unit.name]).map(|other| manifest::unit_folder(other)) {
-                for file in [upstream::FILE, observed::FILE] {
+                for file in [upstream::PLANNED_FILE, upstream::STATE_FILE] {
                     owners.readers.entry(format!("{folder}/{file}")).or_default().insert(number);
                 }
             }
@@ -220,12 +232,13 @@ mod tests {
 
     #[test]
     fn a_batch_gets_the_source_its_own_working_files_and_only_the_outputs_of_its_dependencies() {
-        let unit = |name: &str, depends_on: &[&str]| Unit {
+        let unit = |name: &str, depends_on: &[&str]| UnitSpec {
             name: name.into(),
             depends_on: depends_on.iter().copied().map(Into::into).collect(),
-            ..Unit::default()
+            ..UnitSpec::default()
         };
         let all = [unit(".", &[]), unit("a", &["."]), unit("a/b", &["."])];
+        let all = all.each_ref();
         let owners = Owners::new(&all, all[1..].chunks(1));
         let [top, a] = [".", "a"].map(manifest::unit_folder);
         for (entry, expected) in [

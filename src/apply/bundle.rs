@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use futures_util::future::OptionFuture;
 use tfrelay_core::{
     apply::{FetchedBundle, OpenedBundle},
-    run::manifest::Manifest,
+    run::{
+        manifest::Manifest,
+        mode::{PlanMode, Release},
+    },
 };
 
 use super::effects::Driver;
@@ -18,7 +21,7 @@ use crate::{
     fan_out,
     job::new_run_id,
     outcome::Outcome,
-    plan::{self, Planned, Purpose, RunIdentity, upstream::UpstreamOutputs},
+    plan::{PlanRun, publish::compare_pages, review, upstream::UpstreamOutputs},
     request::RunOptions,
     store::layout,
 };
@@ -54,9 +57,10 @@ impl<'a> Driver<'a> {
         with_policies: bool,
     ) -> Result<OpenedBundle> {
         let checkout = Checkout::from_bundle(self.context, &self.bundle, &manifest, options).await?;
-        let planned = Planned::read(&checkout, manifest, Purpose::Approval)?;
+        let mode = mode_of(&manifest);
+        let planned = review::read(&checkout, manifest, mode)?;
         let (comparison, identity) = tokio::join!(
-            OptionFuture::from(compare_reports.then(|| planned.compare_pages(self.job, self.summary))),
+            OptionFuture::from(compare_reports.then(|| compare_pages(self.job, &planned, self.summary))),
             OptionFuture::from(planned.manifest.identity.as_ref().map(|_| checkout.aws_identity())),
         );
         let identity = identity.transpose()?.unwrap_or_default();
@@ -65,7 +69,7 @@ impl<'a> Driver<'a> {
         let mut policy_finding = None;
         if with_policies && altered_report.is_none() {
             let policies = self.policies.get_or_try_init(|| Policies::load(self.job, &checkout)).await?;
-            policy_finding = planned.unapproved_finding(self.job, &checkout, policies).await?;
+            policy_finding = review::unapproved_finding(self.job, &checkout, &planned, policies).await?;
             if comparison.is_some_and(|comparison| comparison.is_risky) {
                 policy_finding.get_or_insert_with(|| "this release judges it so, though an earlier one did not".into());
             }
@@ -80,31 +84,37 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn plan_for_approval(&self, options: &RunOptions) -> Result<Outcome> {
-        let (Opened { manifest, checkout, .. }, run_id) = (self.opened()?, new_run_id());
-        let identity = RunIdentity {
-            run_id: &run_id,
-            from_pipeline: manifest.from_pipeline,
-            revision: manifest.revision.clone(),
-            scheduled: None,
-        };
+        let Opened { manifest, checkout, .. } = self.opened()?;
         checkout.forget_plans()?;
         let mut found = discover::units(&checkout.cx, &checkout.tables).await?;
         // Planning and applying have written to the tree since.
-        let inputs: BTreeMap<_, _> = manifest.units.iter().map(|unit| (&unit.name, &unit.inputs)).collect();
+        let inputs: BTreeMap<_, _> = manifest.units.iter().map(|unit| (&unit.spec.name, &unit.spec.inputs)).collect();
         found.units.iter_mut().for_each(|unit| unit.inputs = inputs.get(&unit.name).copied().cloned().flatten());
-        let planned =
-            Box::pin(plan::plan_checkout(self.context, checkout, found, options, identity, None, Purpose::Approval));
-        Box::pin(planned.await?.publish(self.context, checkout)).await
+        let run = PlanRun {
+            context: self.context,
+            checkout,
+            options,
+            mode: mode_of(manifest),
+            run_id: &new_run_id(),
+            commit: manifest.revision.clone(),
+            keys: None,
+            scheduled: None,
+        };
+        run.plan_and_publish(found).await
     }
+}
+
+fn mode_of(manifest: &Manifest) -> PlanMode {
+    PlanMode::Release(Release { from_pipeline: manifest.from_pipeline })
 }
 
 /// Looks again for each program that the plan did not find.
 async fn missing_program(checkout: &Checkout, manifest: &Manifest, plans: &[Plan]) -> Result<Option<Error>> {
     for (unit, plan) in manifest.units.iter().zip(plans) {
         for (owner, program) in unit.notes.iter().flat_map(|notes| warnings::missing_programs(plan, notes)) {
-            let cx = checkout.context_of(unit).await?;
-            if let Some(program) = programs::missing(program, &cx.tree.join(&unit.name), &cx.env) {
-                return Ok(Some(unit.named_in(Code::ToolNotFound.error(
+            let cx = checkout.context_of(&unit.spec).await?;
+            if let Some(program) = programs::missing(program, &cx.tree.join(&unit.spec.name), &cx.env) {
+                return Ok(Some(unit.spec.named_in(Code::ToolNotFound.error(
                     format!("{owner} starts {program}, which is not installed where the apply runs"),
                     r#"Install it, and repeat the apply. In Lambda, deploy the container image, add a layer, or give "runner": "codebuild"."#,
                 ))));

@@ -23,7 +23,7 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     error::{Error, Result},
     fan_out::{self, Batch},
-    job::{JobContext, order},
+    job::{JobContext, capacity},
     outcome::{NONE, Outcome, Status},
     report::{answer::Answer, summary::Summary},
     request::ApplyRequest,
@@ -74,7 +74,7 @@ pub async fn run_machine(
         stack: summary.stack.clone(),
         plan_lifetime: job.settings.plan_lifetime,
         has_codebuild_project: job.settings.codebuild_project.is_some(),
-        parallel_units: order::at_once(job),
+        parallel_units: capacity::parallel_units(job),
         fan_out: fan_out::of(job),
         command_flags: job.command_flags.clone(),
         secrets: job.log.secrets().clone(),

@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 use tfrelay_core::{
     apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
     base::{ids::UnitName, warning::Warning},
+    plan::denial,
     run::rescue::OpenRescue,
     terraform::{
         diagnostics::{Diagnostic, Messages},
@@ -22,28 +23,24 @@ use tfrelay_core::{
         schema::Schemas,
         state::{Outputs, State},
     },
-    unit::{BaseState, Unit, identity::AwsIdentity},
+    unit::{BaseState, PlannedUnit, identity::AwsIdentity},
 };
 
 use super::effects::Driver;
 use crate::{
     change::Plan,
-    checkout::{
-        Checkout,
-        policies::{self, Policies},
-        remote_states,
-    },
+    checkout::{Checkout, policies::Policies, remote_states},
     digest,
     engine::{
         self, Context, Root,
         process::{Finished, ShutdownSignals},
-        session::{Closed, Purpose, Session},
+        session::{Closed, Session, SessionKind},
         terragrunt::Rendered,
     },
     error::{Code, Error, Result},
     files,
     plan::{
-        unit::{PLAN_FILE, plan_into_files},
+        files::{PLAN_FILE, plan_into_files},
         upstream::{self, UpstreamOutputs},
     },
     records::stack,
@@ -59,7 +56,7 @@ const LOCK_POLL: Duration = Duration::from_secs(1);
 struct UnitDriver<'d, 'a> {
     driver: &'d Driver<'a>,
     at: usize,
-    unit: &'a Unit,
+    unit: &'a PlannedUnit,
     checkout: &'a Checkout,
 }
 
@@ -75,7 +72,7 @@ impl Driver<'_> {
                 UnitInput::Prepared(catching(unit.prepare(&upstream, types, is_saved, read_stack)).await)
             }
             UnitEffect::OpenToInspect { upstream } => {
-                UnitInput::Finished(unit.open(&upstream, Purpose::Inspect).await.map(drop))
+                UnitInput::Finished(unit.open(&upstream, SessionKind::Inspect).await.map(drop))
             }
             UnitEffect::StartTerraform(_permit) => UnitInput::Exited(unit.run_terraform().await?),
             UnitEffect::ReadLock => UnitInput::LockRead(unit.read_lock().await),
@@ -95,13 +92,13 @@ impl Driver<'_> {
             UnitEffect::SaveOutputs(outputs) => {
                 let saved = UpstreamOutputs::current(outputs).noting_secrets(self.job.log.secrets());
                 UnitInput::Finished(
-                    self.in_time(self.job.store.write(&unit.outputs_key(&unit.unit.name), &saved)).await,
+                    self.in_time(self.job.store.write(&unit.outputs_key(&unit.unit.spec.name), &saved)).await,
                 )
             }
             UnitEffect::SaveImports(text) => {
                 let key = layout::journal_file(
                     self.run_id(),
-                    &format!("imports-{}.tf", digest::short(unit.unit.name.as_str())),
+                    &format!("imports-{}.tf", digest::short(unit.unit.spec.name.as_str())),
                 );
                 let saved = self.in_time(self.job.store.put(&key, Body::Bytes(text.as_bytes()))).await;
                 UnitInput::ImportsSaved(saved.map(|()| self.job.store.location(&key)))
@@ -123,11 +120,11 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn context(&self) -> Result<&'a Context> {
-        self.driver.opened()?.contexts[self.at].get_or_try_init(|| self.checkout.context_of(self.unit)).await
+        self.driver.opened()?.contexts[self.at].get_or_try_init(|| self.checkout.context_of(&self.unit.spec)).await
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.checkout.unit_file(&self.unit.name, name)
+        self.checkout.unit_file(&self.unit.spec.name, name)
     }
 
     fn outputs_key(&self, unit: &str) -> String {
@@ -136,7 +133,7 @@ impl<'a> UnitDriver<'_, 'a> {
 
     async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<UnitName, Outputs>> {
         let mut all = BTreeMap::new();
-        for (other, source) in self.unit.terragrunt_dependencies().iter().zip(sources) {
+        for (other, source) in self.unit.spec.terragrunt_dependencies().iter().zip(sources) {
             all.insert(other.clone(), self.outputs_of(other, *source).await?);
         }
         Ok(all)
@@ -155,9 +152,9 @@ impl<'a> UnitDriver<'_, 'a> {
         }
     }
 
-    async fn open(&self, sources: &[OutputsFrom], purpose: Purpose) -> Result<Rc<Session<'a>>> {
+    async fn open(&self, sources: &[OutputsFrom], kind: SessionKind) -> Result<Rc<Session<'a>>> {
         let upstream = self.upstream(sources).await?;
-        let session = Rc::new(Session::of_unit(self.context().await?, self.unit, &upstream, purpose).await?);
+        let session = Rc::new(Session::of_unit(self.context().await?, self.unit, &upstream, kind).await?);
         self.driver.sessions.borrow_mut().insert(self.at, session.clone());
         Ok(session)
     }
@@ -177,30 +174,31 @@ impl<'a> UnitDriver<'_, 'a> {
     ) -> Result<Box<Replanned>> {
         let Self { driver, unit, checkout, .. } = *self;
         let (upstream, cx) = (self.upstream(sources).await?, self.context().await?);
-        let used = checkout.used_features(cx, unit.tool)?;
+        let used = checkout.used_features(cx, unit.spec.tool)?;
         if unit.is_deferred() && (used.mocks || used.for_reviewers) {
-            let rendered = Rendered::of(cx, &unit.name, &upstream).await?;
-            rendered.mocks.refuse_use(&unit.name, &upstream)?;
+            let rendered = Rendered::of(cx, &unit.spec.name, &upstream).await?;
+            rendered.mocks.refuse_use(&unit.spec.name, &upstream)?;
             if let Some(error) = rendered.refusal {
                 return Err(error);
             }
         }
-        let session = Session::of_unit(cx, unit, &upstream, Purpose::Plan).await?;
+        let session = Session::of_unit(cx, unit, &upstream, SessionKind::Plan).await?;
         let planned = async {
-            let (state, _) = plan_into_files(checkout, &session.root, &unit.name, &unit.options(options)?).await?;
+            let (state, _, plan) =
+                plan_into_files(checkout, &session.root, &unit.spec.name, &unit.spec.options(options)?).await?;
             if schemas_of.is_empty() {
-                return Ok((state, Schemas::default()));
+                return Ok((state, plan, Schemas::default()));
             }
             let json = session.root.provider_schemas().await?;
-            Ok((state, blocking(move || Schemas::parse(&json, |kind| schemas_of.contains(kind))).await?))
+            Ok((state, plan, blocking(move || Schemas::parse(&json, |kind| schemas_of.contains(kind))).await?))
         };
         let planned: Result<_> = planned.await;
         session.close(planned.is_ok()).await?;
-        let ((state, schemas), json, mut policy_denial) = (planned?, self.file("plan.json"), None);
-        let plan = self.parse_plan(fs_err::read(&json)?).await?;
+        let (state, plan, schemas) = planned?;
+        let mut policy_denial = None;
         if with_policies {
             let policies = driver.policies.get_or_try_init(|| Policies::load(driver.job, checkout)).await?;
-            policy_denial = policies::denial(&policies.evaluate(checkout, &json).await?);
+            policy_denial = denial(&policies.evaluate(checkout, &self.file("plan.json")).await?);
         }
         Ok(Box::new(Replanned { plan, base: BaseState::from(&state), schemas, policy_denial }))
     }
@@ -221,7 +219,7 @@ impl<'a> UnitDriver<'_, 'a> {
                 Ok(None)
             }
         };
-        let (session, stack) = tokio::join!(self.open(sources, Purpose::Apply), stack);
+        let (session, stack) = tokio::join!(self.open(sources, SessionKind::Apply), stack);
         let (session, stack) = (session?, stack?);
         let root = &session.root;
         if root.backend().is_local() && cx.state_home.is_none() {
@@ -246,7 +244,8 @@ impl<'a> UnitDriver<'_, 'a> {
     /// A saved plan does not hold the role that Terragrunt assumes for it.
     async fn check_iam_role(&self, sources: &[OutputsFrom]) -> Result<()> {
         let Some(planned) = self.unit.notes.as_ref().and_then(|notes| notes.iam_role.clone()) else { return Ok(()) };
-        let rendered = Rendered::of(self.context().await?, &self.unit.name, &self.upstream(sources).await?).await?;
+        let rendered =
+            Rendered::of(self.context().await?, &self.unit.spec.name, &self.upstream(sources).await?).await?;
         let [planned, applying] =
             [Some(planned), rendered.iam_role].map(|principal| AwsIdentity { principal, region: None });
         planned.check_applied_by(&applying, self.driver.request).map_err(|error| Error {
@@ -268,7 +267,7 @@ impl<'a> UnitDriver<'_, 'a> {
         }
         let mut changed =
             remote_states::changed_since(root, plan, &self.unit.notes.clone().unwrap_or_default()).await?;
-        for (other, source) in self.unit.terragrunt_dependencies().iter().zip(sources) {
+        for (other, source) in self.unit.spec.terragrunt_dependencies().iter().zip(sources) {
             let source = if matches!(source, OutputsFrom::Bundle) { OutputsFrom::State } else { *source };
             let now = match self.outputs_of(other, source).await {
                 Err(error) if error.code == Code::DependencyNotApplied => Outputs::new(),
@@ -282,7 +281,7 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn run_terraform(&self) -> Result<Exit> {
-        let (session, job, label) = (self.session()?, self.driver.job, self.unit.label());
+        let (session, job, label) = (self.session()?, self.driver.job, self.unit.spec.label());
         let mut printed = String::new();
         let on_event = |event: &Event| {
             // Whole lines only, since half of a secret cannot be masked.

@@ -13,21 +13,29 @@ use tfrelay_core::{
 };
 
 use super::effects::Driver;
-use crate::{error::Result, fan_out, records::journal, store::layout};
+use crate::{
+    error::Result,
+    fan_out::{self, BatchPart},
+    records::journal,
+    store::layout,
+};
 
 impl Driver<'_> {
     /// The parts come from the bundle whose digest was checked, since applying changes the folder.
     pub async fn start_execution(&self, name: &str, mut batches: Vec<Journal>) -> Result<()> {
         let whole = &self.opened()?.manifest;
-        let units: BTreeMap<_, _> = whole.units.iter().map(|unit| (&unit.name, unit)).collect();
+        let units: BTreeMap<_, _> = whole.units.iter().map(|unit| (&unit.spec.name, unit)).collect();
         let without_units = Manifest { units: Vec::new(), left_out: Vec::new(), ..whole.clone() };
         let manifest_of = |batch: &Journal| Manifest {
             units: batch.units.keys().map(|name| units[name].clone()).collect(),
             ..without_units.clone()
         };
         let manifests: Vec<_> = batches.iter().map(manifest_of).collect();
-        let parts = manifests.iter().map(|it| Ok((&it.units[..], stored::encode(it)?))).collect::<Result<_>>()?;
-        let digests = fan_out::store_parts(self.context, &self.bundle, name, &whole.units, parts).await?;
+        let mut parts = Vec::new();
+        for manifest in &manifests {
+            parts.push(BatchPart { units: manifest.specs().collect(), manifest: stored::encode(manifest)? });
+        }
+        let digests = fan_out::store_parts(self.context, &self.bundle, name, whole.specs().collect(), parts).await?;
         for (journal, digest) in batches.iter_mut().zip(digests) {
             journal.batch.iter_mut().for_each(|batch| batch.digest = digest.as_str().into());
         }

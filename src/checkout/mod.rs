@@ -18,7 +18,7 @@ use tfrelay_core::{
     base::warning::{Warning, WarningCode},
     run::manifest::{self, Manifest},
     stored,
-    unit::{PlanKind, Tool, Unit, identity::AwsIdentity},
+    unit::{PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity},
 };
 
 use crate::{
@@ -50,6 +50,10 @@ pub const MASKS_FILE: &str = "masks.json";
 /// An environment for Terraform, and the AWS identity in it.
 type Credentials = (Env, Aws, Option<Arc<Renewal>>);
 
+/// The run's folder, locked for this job, with what Terraform needs to run in it.
+///
+/// It is made from a source for a plan, or from a bundle for an apply. [`Self::context_of`] gives each unit its own
+/// options and credentials, and [`Self::unit_file`] says where the unit's plan lies. The folder goes when this is dropped.
 pub struct Checkout {
     pub cx: Context,
     pub tables: UnitTables,
@@ -61,6 +65,8 @@ pub struct Checkout {
     pub remote_states: RemoteStates,
     /// Held while a dependency's outputs are read, since that runs `init` in its folder.
     pub reading_outputs: tokio::sync::Mutex<()>,
+    /// This is held while a plan reads a dependency's outputs and saves them, so that it reads them only once.
+    pub saving_outputs: tokio::sync::Mutex<()>,
     /// By the tree.
     used_features: RefCell<BTreeMap<PathBuf, UsedFeatures>>,
     place: Place,
@@ -131,7 +137,7 @@ impl Checkout {
         Self::from_packed(context, bundle, &manifest.path, options, manifest.unit_tables.clone(), state_home).await
     }
 
-    /// A run's folder as [`Self::pack`] left it, at the path that it had.
+    /// A run's folder as [`Self::pack_with`] left it, at the path that it had.
     pub async fn from_packed(
         context: &JobContext<'_>,
         zip: &Path,
@@ -180,25 +186,24 @@ impl Checkout {
         };
         let warnings = Vec::from_iter(environment::ignored_settings(&cx));
         warnings.iter().for_each(|warning| job.log.say(&warning.message));
-        let (own_aws, (remote_states, reading_outputs, used_features, credentials)) =
-            (job.aws.clone(), Default::default());
         Ok(Self {
             cx,
             tables,
             folder,
             label: None,
             warnings,
-            remote_states,
-            reading_outputs,
-            used_features,
+            remote_states: RemoteStates::default(),
+            reading_outputs: Default::default(),
+            saving_outputs: Default::default(),
+            used_features: RefCell::default(),
             place,
-            own_aws,
-            credentials,
+            own_aws: job.aws.clone(),
+            credentials: RefCell::default(),
         })
     }
 
     /// The job's, with the unit's own settings and role.
-    pub async fn context_of(&self, unit: &Unit) -> Result<Context> {
+    pub async fn context_of(&self, unit: &UnitSpec) -> Result<Context> {
         let options = unit.options(&self.cx.options)?;
         let options = if self.cx.only_validates { without_state(options) } else { options };
         let key = |it: &RunOptions| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
@@ -247,12 +252,13 @@ impl Checkout {
     }
 
     /// The unit's plan, as a reviewer is shown it. This job then knows its secrets, whichever process has made it.
-    pub fn plan_of(&self, unit: &Unit) -> Result<Plan> {
-        let masks = self.unit_file(&unit.name, MASKS_FILE);
+    pub fn plan_of(&self, unit: &PlannedUnit) -> Result<Plan> {
+        let masks = self.unit_file(&unit.spec.name, MASKS_FILE);
         if masks.exists() {
-            self.cx.log.secrets().restore(&stored::decode(&unit.name, &fs_err::read(masks)?)?);
+            self.cx.log.secrets().restore(&stored::decode(&unit.spec.name, &fs_err::read(masks)?)?);
         }
-        let parsed = || Plan::parse(&fs_err::read(self.unit_file(&unit.name, "plan.json"))?, self.cx.log.secrets());
+        let parsed =
+            || Plan::parse(&fs_err::read(self.unit_file(&unit.spec.name, "plan.json"))?, self.cx.log.secrets());
         Ok(match &unit.plan_kind {
             PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options),
             PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.options).without(stand_ins),
@@ -266,7 +272,26 @@ impl Checkout {
         if units.exists() { Ok(fs_err::remove_dir_all(units)?) } else { Ok(()) }
     }
 
-    pub async fn pack(&self, to: &Path) -> Result<()> {
+    /// Takes the plans of another run's folder in the place of its own.
+    pub fn take_plans_from(&self, folder: &Path) -> Result<()> {
+        self.forget_plans()?;
+        let units = folder.join("units");
+        if units.exists() {
+            fs_err::rename(units, self.folder.path.join("units"))?;
+        }
+        Ok(())
+    }
+
+    /// Packs the folder with one more file, which does not stay in it.
+    pub async fn pack_with(&self, name: &str, content: &[u8], to: &Path) -> Result<()> {
+        let file = self.folder.path.join(name);
+        fs_err::write(&file, content)?;
+        let packed = self.pack(to).await;
+        fs_err::remove_file(file)?;
+        packed
+    }
+
+    async fn pack(&self, to: &Path) -> Result<()> {
         let (folder, to) = (self.folder.path.clone(), to.to_owned());
         blocking(move || pack(&folder, Contents::Bundle, &Default::default(), &to)).await
     }

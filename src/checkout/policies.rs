@@ -6,12 +6,12 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use tfrelay_core::base::warning::{Warning, WarningCode};
+use tfrelay_core::base::warning::Warning;
 
 use super::Checkout;
 use crate::{
     digest,
-    error::{Code, Error, Result},
+    error::{Error, Result},
     files,
     job::Job,
     policy::{Folder, PolicySet, is_policy, is_policy_or_data},
@@ -80,18 +80,4 @@ fn read(dirs: &[PathBuf], tree: &Path) -> Result<Vec<Folder>> {
         }
     }
     Ok(folders)
-}
-
-pub fn denial(findings: &[Warning]) -> Option<Error> {
-    let denied: Vec<_> = findings
-        .iter()
-        .filter(|finding| finding.code == WarningCode::PolicyDenied)
-        .map(|finding| &finding.message)
-        .collect();
-    (!denied.is_empty()).then(|| {
-        Code::PolicyDenied.error(
-            format!("a policy denies the plan: {}", text::list(denied, 20)),
-            "Change the configuration to meet the policy.",
-        )
-    })
 }

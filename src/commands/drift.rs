@@ -2,6 +2,7 @@
 
 use tfrelay_core::{
     base::{ids::StackName, warning::WarningCode},
+    run::mode::PlanMode,
     stack::record::StackRecord,
 };
 
@@ -14,9 +15,9 @@ use crate::{
         record::{self, DriftRecord, Seen},
     },
     error::{Code, Result},
-    job::{Delivery, Job, JobContext},
+    job::{Delivery, Job, JobContext, new_run_id},
     outcome::{Outcome, Status},
-    plan::{self, Progress, Purpose, RunIdentity},
+    plan::{PlanRun, Planning, ProgressKeys},
     records::stack,
     request::{DriftRequest, RunOptions},
     task::catching,
@@ -130,23 +131,33 @@ async fn plan_for_drift(
         }
     };
     let options = &checkout.cx.options;
-    let progress = if found.units.len() > 1 { Some(plan::progress_key(context, options).await?) } else { None };
-    let scheduled = request.scheduled_time.is_some().then_some(request);
-    let identity = RunIdentity { run_id: &crate::job::new_run_id(), from_pipeline: false, revision, scheduled };
-    let mut planned =
-        match plan::plan_checkout(context, &checkout, found, options, identity, progress.as_deref(), Purpose::Drift)
-            .await?
-        {
-            Progress::Complete(planned) => planned,
-            Progress::Partial(outcome) => return Ok(outcome.into()),
-        };
+    let keys = match applied {
+        _ if found.units.len() <= 1 => None,
+        Some(_) => Some(ProgressKeys::of_stack_check(context, &request.source.options)),
+        None => Some(ProgressKeys::of_source(context, PlanMode::Drift, options, None).await?),
+    };
+    let run = PlanRun {
+        context,
+        checkout: &checkout,
+        options,
+        mode: PlanMode::Drift,
+        run_id: &new_run_id(),
+        commit: revision,
+        keys,
+        scheduled: request.scheduled_time.is_some().then_some(request),
+    };
+    let mut finished = match run.review(found).await? {
+        Planning::Finished(finished) => finished,
+        Planning::Paused(outcome) => return Ok(outcome.into()),
+    };
+    let planned = &mut finished.review;
     if let Some(shortfall) = applied.and_then(|(_, record)| record.shortfall()) {
         planned.warnings.push(
             WarningCode::PartialApply
                 .says(format!("The last apply {shortfall}, so some of this may never have been applied.")),
         );
     }
-    cloudtrail::find_who_changed(context.job, &checkout, &mut planned, applied.map(|(_, record)| record)).await;
+    cloudtrail::find_who_changed(context.job, &checkout, planned, applied.map(|(_, record)| record)).await;
     let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
     let mut seen = Seen { fingerprint, ..Seen::default() };
     for (name, plan) in planned.manifest.unit_names().zip(&planned.plans) {
@@ -156,5 +167,5 @@ async fn plan_for_drift(
             seen.clean_units.insert(name.to_owned());
         }
     }
-    Ok(Finding { outcome: planned.publish(context, &checkout).await?, seen })
+    Ok(Finding { outcome: run.publish(*finished).await?, seen })
 }

@@ -1,13 +1,13 @@
 //! `preview`: a plan that can never be applied, and that leaves a summary even if it fails.
 
 use jiff::Timestamp;
-use tfrelay_core::base::ids::RunId;
+use tfrelay_core::{base::ids::RunId, plan::Pages, run::mode::PlanMode};
 
 use crate::{
     error::{Code, Error, Result},
     job::{Delivery, Job, JobContext},
     outcome::Outcome,
-    plan::{Purpose, claim, pages::Pages, plan_as},
+    plan::{claim, plan_source, publish::store_pages},
     report::{Heading, Report},
     request::{PreviewRequest, SourceRequest},
     store::layout::{self, PREVIEW_ID},
@@ -34,7 +34,7 @@ pub(super) async fn preview(
         (None, None) => new_preview_id(),
     };
     let work = async {
-        match catching(plan_as(context, &request.source, delivery, &run_id, Purpose::Preview)).await {
+        match catching(plan_source(context, &request.source, delivery, &run_id, PlanMode::Preview)).await {
             Err(error) => Err(leave_summary(job, &request.source, delivery, &run_id, error).await),
             outcome => outcome,
         }
@@ -59,7 +59,10 @@ async fn leave_summary(job: &Job, source: &SourceRequest, delivery: &Delivery, r
         return error;
     }
     let link = job.store.report_link(run_id).await;
-    let stored = async { pages_of_failure(job, source, delivery, run_id, error.clone(), &link)?.store(job, []).await };
+    let stored = async {
+        let pages = pages_of_failure(job, source, delivery, run_id, error.clone(), &link)?;
+        store_pages(job, &pages, Vec::new()).await
+    };
     match job.budget.with_cleanup_timeout(stored).await {
         Ok(()) => Error { fix: format!("{} The report of run {run_id} is at {link}", error.fix), ..error },
         Err(other) => error.noting(format!("Its summary could not be stored: {}", other.cause)),
@@ -78,7 +81,7 @@ pub(super) fn pages_of_failure(
     let secrets = job.log.secrets();
     let commit = delivery.commit_of(source);
     let heading = Heading {
-        purpose: Purpose::Preview,
+        mode: PlanMode::Preview,
         run_id,
         stack: options.stack.as_ref(),
         dir: options.dir(),

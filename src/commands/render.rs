@@ -1,13 +1,13 @@
 //! For the benchmark: every format from a plan's JSON, with no store and no Terraform.
 use jiff::Timestamp;
-use tfrelay_core::stored;
+use tfrelay_core::{run::mode::PlanMode, stored};
 
 use crate::{
     change::{Plan, access, graph::Dependencies, warnings},
     error::Result,
     outcome::{NONE, Outcome, Status},
     redact::Secrets,
-    report::{Heading, Purpose, Report, UnitPlan, html, markdown, summary::Summary},
+    report::{Heading, Report, UnitPlan, html, markdown, summary::Summary},
 };
 
 /// Returns their total size.
@@ -17,7 +17,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         (Plan::parse(&fs_err::read(json)?, &secrets)?, Dependencies::from_dot(&fs_err::read_to_string(dot)?));
     let (created, engine) = (Timestamp::now(), "terraform");
     let heading = Heading {
-        purpose: Purpose::Approval,
+        mode: PlanMode::Release(Default::default()),
         run_id: &NONE.into(),
         stack: None,
         dir: ".",

@@ -9,7 +9,7 @@ use crate::{
     checkout::{Checkout, manifest_of},
     engine::{
         lock::Lock,
-        session::{Purpose, Session},
+        session::{Session, SessionKind},
     },
     error::{Code, Result},
     job::{JobContext, work_dir::LockedDir},
@@ -56,20 +56,23 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &UnlockRequest) ->
     let mut others = Vec::new();
     for unit in manifest.units.iter().filter(|unit| unit.engine_version.is_some()) {
         let upstream = unit
+            .spec
             .terragrunt_dependencies()
             .iter()
             .map(|other| Ok((other.clone(), UpstreamOutputs::load(&checkout, other)?.outputs)))
             .collect::<Result<BTreeMap<_, _>>>()?;
-        let cx = checkout.context_of(unit).await?;
-        let session = Session::of_unit(&cx, unit, &upstream, Purpose::Inspect).await?;
+        let cx = checkout.context_of(&unit.spec).await?;
+        let session = Session::of_unit(&cx, unit, &upstream, SessionKind::Inspect).await?;
         match session.root.lock_reader().await.read().await {
             Lock::Held(lock) if lock.id == *lock_id => {
-                unlock::check_lock(&lock, &journal, &unit.name, &checkout.folder.disk_id()?, Timestamp::now())?;
+                unlock::check_lock(&lock, &journal, &unit.spec.name, &checkout.folder.disk_id()?, Timestamp::now())?;
                 session.root.force_unlock(lock_id).await?;
                 return Ok(Outcome { run_id, ..Outcome::bare(Status::Unlocked, &format!("Freed {lock}.")) });
             }
             Lock::Held(lock) => others.push(lock.to_string()),
-            Lock::Unreadable(why) => others.push(format!("perhaps one of {}, which cannot be read ({why})", unit.name)),
+            Lock::Unreadable(why) => {
+                others.push(format!("perhaps one of {}, which cannot be read ({why})", unit.spec.name))
+            }
             Lock::Free => {}
         }
     }

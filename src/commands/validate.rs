@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tfrelay_core::{
     base::ids::UnitName,
-    unit::{Tool, Unit},
+    unit::{Tool, UnitSpec},
 };
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     discover,
     engine::{
         format,
-        session::{Purpose, Session, Target},
+        session::{Session, SessionKind, Target},
     },
     error::{Code, Result},
     job::{Delivery, JobContext},
@@ -32,15 +32,15 @@ pub(super) async fn validate(
     // First, before Terragrunt generates files that nobody formats.
     let unformatted = format::unformatted(&checkout.cx, has_terragrunt).await?;
     let units = discover::units(&checkout.cx, &checkout.tables).await?.units;
-    let dependencies = units.iter().flat_map(Unit::terragrunt_dependencies);
+    let dependencies = units.iter().flat_map(UnitSpec::terragrunt_dependencies);
     let mut outputs: BTreeMap<_, _> = dependencies.map(|name| (name.clone(), Default::default())).collect();
     let mut problems = Vec::new();
-    for unit @ Unit { name, .. } in &units {
+    for unit @ UnitSpec { name, .. } in &units {
         context.job.log.say(format!("validating {name}"));
         let (found, declared) = validate_unit(&checkout, unit, &outputs).await.map_err(|error| unit.named_in(error))?;
         let place = if name == "." { String::new() } else { format!("{name}/") };
         problems.extend(found.into_iter().map(|problem| format!("{place}{problem}")));
-        outputs.insert(name.clone(), UpstreamOutputs::names_only(&declared)?.outputs);
+        outputs.insert(name.clone(), UpstreamOutputs::names_only(&declared)?.0.outputs);
     }
     problems.extend(unformatted.into_iter().map(|place| format!("{place}: not formatted")));
     if problems.is_empty() {
@@ -59,12 +59,12 @@ pub(super) async fn validate(
 /// The unit's problems, and the names of its outputs.
 async fn validate_unit(
     checkout: &Checkout,
-    unit: &Unit,
+    unit: &UnitSpec,
     upstream: &BTreeMap<UnitName, crate::engine::state::Outputs>,
 ) -> Result<(Vec<String>, Vec<String>)> {
     let target = Target { name: &unit.name, tool: unit.tool, version: None, upstream };
     let cx = checkout.context_of(unit).await?;
-    let session = Session::open(&cx, &target, Purpose::Validate).await.map_err(|error| {
+    let session = Session::open(&cx, &target, SessionKind::Validate).await.map_err(|error| {
         match error.code {
             // With no backend, what stops init is the configuration, such as a bad source.
             Code::InitFailed => Code::ValidationFailed.error(error.cause, error.fix),

@@ -1,11 +1,9 @@
 //! The order of units: from the states that they read, and from what `depends_on` states.
 
-use std::collections::BTreeMap;
-
 use tfrelay_core::{
-    base::ids::{StateId, UnitName},
+    base::ids::UnitName,
     terraform::remote_state::UsedOutputs,
-    unit::{Unit, graph::UnitGraph},
+    unit::graph::{self, StateOwners},
 };
 
 use super::Found;
@@ -15,30 +13,16 @@ use crate::{
     text,
 };
 
-/// The unit that writes each state.
-pub fn owners(units: &[Unit]) -> Result<BTreeMap<StateId, UnitName>> {
-    let mut owners = BTreeMap::new();
-    for (unit, state) in units.iter().filter_map(|unit| Some((&unit.name, unit.state.as_ref()?))) {
-        if let Some(other) = owners.insert(state.clone(), unit.clone()) {
-            return Err(Code::SharedState.error(
-                format!("{other} and {unit} keep their state in the same place, {state}"),
-                "Give each a key or a workspace of its own, or leave one out of units.",
-            ));
-        }
-    }
-    Ok(owners)
-}
-
 impl Found {
     /// `is_in_source` tells of a unit outside the run.
     pub(super) fn connect(&mut self, is_in_source: impl Fn(&str) -> bool) -> Result<()> {
-        let owners = owners(&self.units)?;
+        let owners = StateOwners::of(&self.units)?;
         let names: Vec<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
             let reasons = self.reasons.entry(unit.name.clone()).or_default();
             reasons.extend(unit.depends_on.iter().map(|other| (other.clone(), "a dependency in Terragrunt".into())));
             for ((address, state), used) in self.roots.get(&unit.name).into_iter().flat_map(|facts| &facts.reads) {
-                let Some((state, owner)) = state.as_ref().and_then(|state| owners.get_key_value(state)) else {
+                let Some((state, owner)) = state.as_ref().and_then(|state| Some((state, owners.get(state)?))) else {
                     continue;
                 };
                 // A root may read what its own last apply left.
@@ -67,14 +51,6 @@ impl Found {
                 reasons.entry(other.clone()).or_insert_with(|| "depends_on in tfrelay.toml".into());
             }
         }
-        sort(&mut self.units)
+        graph::sort(&mut self.units)
     }
-}
-
-/// Dependencies first.
-pub fn sort(units: &mut [Unit]) -> Result<()> {
-    let graph = UnitGraph::of(&*units);
-    let places: BTreeMap<_, _> = graph.sorted()?.into_iter().zip(0..).collect();
-    units.sort_by_key(|unit| -> usize { places[&unit.name] });
-    Ok(())
 }

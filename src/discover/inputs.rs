@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tfrelay_core::{
     base::warning::WarningCode,
-    unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, Unit, provider_input},
+    unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, UnitSpec, provider_input},
 };
 
 use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, terragrunt_reads::TerragruntReads};
@@ -106,13 +106,13 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
 }
 
 /// Each name with its reference.
-fn secrets_of(cx: &Context, unit: &Unit) -> BTreeMap<String, String> {
+fn secrets_of(cx: &Context, unit: &UnitSpec) -> BTreeMap<String, String> {
     let all = entries(&cx.options.secrets).chain(entries(&unit.settings.secrets));
     all.map(|(name, reference)| (name.clone(), reference.clone())).collect()
 }
 
 /// By a secret's name and its reference. If one cannot be read, the unit's plan says why.
-async fn secret_versions(cx: &Context, aws: &Aws, units: &[Unit]) -> BTreeMap<(String, String), Option<String>> {
+async fn secret_versions(cx: &Context, aws: &Aws, units: &[UnitSpec]) -> BTreeMap<(String, String), Option<String>> {
     let wanted: BTreeSet<_> = units.iter().flat_map(|unit| secrets_of(cx, unit)).collect();
     let fetch = async |(name, reference): (String, String)| {
         let secret = aws::secrets::fetch(aws, &name, &reference).await.ok();
@@ -137,7 +137,7 @@ fn counts(root: Option<&RootFacts>, env_name: &str) -> bool {
 }
 
 impl Sources<'_> {
-    fn of_unit(&self, unit: &Unit, root: Option<&RootFacts>) -> Result<OfSource> {
+    fn of_unit(&self, unit: &UnitSpec, root: Option<&RootFacts>) -> Result<OfSource> {
         let (tree, options) = (&self.cx.tree, unit.options(&self.cx.options)?);
         let dir = dir_of(tree, &unit.name);
         let env = |name: &str| {
@@ -170,7 +170,7 @@ impl Sources<'_> {
         })
     }
 
-    fn files(&self, unit: &Unit, options: &RunOptions, facts: &RootFacts) -> Result<Inputs> {
+    fn files(&self, unit: &UnitSpec, options: &RunOptions, facts: &RootFacts) -> Result<Inputs> {
         let tree = &self.cx.tree;
         let (dir, mut inputs) = (dir_of(tree, &unit.name), Inputs::new());
         let folders: BTreeSet<_> = facts.module_dirs.iter().chain([&dir]).collect();
@@ -223,7 +223,7 @@ impl Sources<'_> {
     /// `asked` are the values of the environment variables that Terragrunt asks for. A secret counts by its version.
     fn settings(
         &self,
-        unit: &Unit,
+        unit: &UnitSpec,
         options: &RunOptions,
         root: Option<&RootFacts>,
         asked: &[Option<String>],

@@ -20,7 +20,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use dependencies::{owners, sort};
 pub use inputs::add_inputs;
 pub use picked::{below_dir, is_picked};
 pub use root::RootFacts;
@@ -28,7 +27,7 @@ use settings::settings_of;
 use source::Source;
 use tfrelay_core::{
     base::{ids::UnitName, warning::Warning},
-    unit::{Tool, Unit},
+    unit::{Tool, UnitSpec},
 };
 pub use undeclared_vars::undeclared_var;
 pub use unknowns::evaluate_unknowns;
@@ -45,7 +44,7 @@ use crate::{
 #[derive(Default)]
 pub struct Found {
     /// In dependency order, and not planned yet.
-    pub units: Vec<Unit>,
+    pub units: Vec<UnitSpec>,
     /// Why each unit depends on each other one.
     pub reasons: BTreeMap<UnitName, BTreeMap<UnitName, String>>,
     /// Of the plain roots, unless the run is one root that is sure to be planned.
@@ -100,8 +99,9 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
         found.refusal = picked::misspelt_glob(&cx.tree, options, tables, &found.units)?;
     }
     if found.refusal.is_none() {
-        let lacks =
-            |unit: &Unit, name: &str| found.roots.get(&unit.name).is_some_and(|root| root.module.lacks_variable(name));
+        let lacks = |unit: &UnitSpec, name: &str| {
+            found.roots.get(&unit.name).is_some_and(|root| root.module.lacks_variable(name))
+        };
         found.refusal = undeclared_var(cx, &found.units, lacks)?;
     }
     found.connect(|name| is_unit(&cx.tree, options, name))?;
@@ -109,9 +109,12 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
 }
 
 /// Of plain roots, by name.
-pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> Result<BTreeMap<UnitName, RootFacts>> {
+pub fn facts_of<'a>(
+    cx: &Context,
+    units: impl IntoIterator<Item = &'a UnitSpec>,
+) -> Result<BTreeMap<UnitName, RootFacts>> {
     let source = Source::new(cx.tree.clone(), cx.state_home.clone());
-    let facts = |unit: &Unit| {
+    let facts = |unit: &UnitSpec| {
         let (own, dir) = (unit.options(&cx.options)?, dir_of(&cx.tree, &unit.name));
         Ok((unit.name.clone(), RootFacts::of(&source, &own, &dir, source.module(&dir, own.engine())?)?))
     };
@@ -119,9 +122,9 @@ pub fn facts_of<'a>(cx: &Context, units: impl IntoIterator<Item = &'a Unit>) -> 
 }
 
 /// With its settings, and no dependencies.
-pub fn unit_at(cx: &Context, tables: &UnitTables, name: &str, tool: Tool) -> Result<Unit> {
+pub fn unit_at(cx: &Context, tables: &UnitTables, name: &str, tool: Tool) -> Result<UnitSpec> {
     let (settings, is_picked) = (settings_of(&cx.tree, &cx.options, tables, name)?, cx.options.units.is_some());
-    Ok(Unit { name: name.into(), tool, is_picked, settings, ..Unit::default() })
+    Ok(UnitSpec { name: name.into(), tool, is_picked, settings, ..UnitSpec::default() })
 }
 
 /// What runs the unit in `dir`.
@@ -135,7 +138,7 @@ pub fn is_unit(tree: &Path, options: &RunOptions, name: &str) -> bool {
     terragrunt::is_unit(&dir) || Module::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
 }
 
-async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<Unit>> {
+async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitSpec>> {
     let (mut graph, mut to_run, excluded) = terragrunt::discover(cx).await?;
     to_run.retain(|name| picked::is_picked(&cx.options, name));
     if !excluded.is_empty() {
@@ -150,7 +153,7 @@ async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<Unit>
         graph.0.insert(name, dependencies);
     }
     let unit = |name: &UnitName| {
-        Ok(Unit {
+        Ok(UnitSpec {
             depends_on: graph.0[name].iter().cloned().collect(),
             after: graph.reached_through_others(name, |other| to_run.contains(other)),
             ..unit_at(cx, tables, name, Tool::Terragrunt)?

@@ -7,7 +7,7 @@ use tfrelay_core::{
         ids::UnitName,
         warning::{Warning, WarningCode},
     },
-    unit::Unit,
+    unit::UnitSpec,
 };
 
 use super::{RootFacts, flattened_links, settings::settings_of, source::Source};
@@ -21,14 +21,14 @@ use crate::{
 
 #[derive(Default)]
 pub struct Picked {
-    pub roots: Vec<(Unit, RootFacts)>,
+    pub roots: Vec<(UnitSpec, RootFacts)>,
     /// Whether a match is Terragrunt's.
     pub has_terragrunt: bool,
     pub refusal: Option<Error>,
 }
 
 enum Match {
-    Root(Box<(Unit, RootFacts)>),
+    Root(Box<(UnitSpec, RootFacts)>),
     Terragrunt,
     /// It configures a provider, as only a root should.
     WithoutBackend(UnitName),
@@ -53,7 +53,13 @@ pub fn has_backend(module: &Module) -> bool {
     module.backend.is_some() || (!module.is_understood() && module.identifiers.contains("backend"))
 }
 
-fn match_root(source: &Source, options: &RunOptions, tables: &UnitTables, dir: &Path, mut unit: Unit) -> Result<Match> {
+fn match_root(
+    source: &Source,
+    options: &RunOptions,
+    tables: &UnitTables,
+    dir: &Path,
+    mut unit: UnitSpec,
+) -> Result<Match> {
     let module = source.module(dir, unit.settings.engine.unwrap_or(options.engine()))?;
     if !has_backend(&module) {
         flattened_links::refuse_broken(dir)?;
@@ -76,7 +82,7 @@ pub fn pick(source: &Source, options: &RunOptions, tables: &UnitTables) -> Resul
         if terragrunt::is_unit(&dir) {
             return Ok(Match::Terragrunt);
         }
-        let unit = Unit { name: name.clone(), is_picked: true, settings: tables.of(name)?, ..Unit::default() };
+        let unit = UnitSpec { name: name.clone(), is_picked: true, settings: tables.of(name)?, ..UnitSpec::default() };
         match_root(source, options, tables, &dir, unit.clone()).map_err(|error| unit.named_in(error))
     };
     let (mut picked, mut without_backend) = (Picked::default(), Vec::new());
@@ -118,7 +124,7 @@ fn is_unused(glob: &str, names: &[&str]) -> bool {
     !glob.starts_with('!') && !names.iter().any(|name| globs::matches(glob, name))
 }
 
-pub fn unused_globs(options: &RunOptions, units: &[Unit]) -> Option<Warning> {
+pub fn unused_globs(options: &RunOptions, units: &[UnitSpec]) -> Option<Warning> {
     let below: Vec<_> = units.iter().filter_map(|unit| below_dir(options, &unit.name)).collect();
     let unused: Vec<_> = items(&options.units).iter().filter(|glob| is_unused(glob, &below)).collect();
     (!unused.is_empty())
@@ -126,7 +132,12 @@ pub fn unused_globs(options: &RunOptions, units: &[Unit]) -> Option<Warning> {
 }
 
 /// A glob with a slip in it would leave a unit its default settings, or the wrong role.
-pub fn misspelt_glob(tree: &Path, options: &RunOptions, tables: &UnitTables, units: &[Unit]) -> Result<Option<Error>> {
+pub fn misspelt_glob(
+    tree: &Path,
+    options: &RunOptions,
+    tables: &UnitTables,
+    units: &[UnitSpec],
+) -> Result<Option<Error>> {
     let names: Vec<_> = units.iter().map(|unit| unit.name.as_str()).collect();
     let has_no_role = |name: &&str| entries(&options.role_arns).all(|(glob, _)| is_unused(glob, &[name]));
     // The role of a unit that has left the source is needed to destroy it.

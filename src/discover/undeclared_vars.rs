@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tfrelay_core::unit::Unit;
+use tfrelay_core::unit::UnitSpec;
 
 use super::{dir_of, picked};
 use crate::{
@@ -12,7 +12,11 @@ use crate::{
 };
 
 /// `lacks` tells whether a unit is known not to declare a name. Of a Terragrunt unit, only its plan can tell that.
-pub fn undeclared_var(cx: &Context, units: &[Unit], lacks: impl Fn(&Unit, &str) -> bool) -> Result<Option<Error>> {
+pub fn undeclared_var(
+    cx: &Context,
+    units: &[UnitSpec],
+    lacks: impl Fn(&UnitSpec, &str) -> bool,
+) -> Result<Option<Error>> {
     let mut lacking = BTreeSet::new();
     let mut used = BTreeSet::new();
     for unit in units.iter().filter(|unit| unit.last_applied.is_none()) {
@@ -34,7 +38,7 @@ pub fn undeclared_var(cx: &Context, units: &[Unit], lacks: impl Fn(&Unit, &str) 
 }
 
 /// Whether a plain root that is not among `units` declares the variable.
-fn is_declared_outside(cx: &Context, units: &[Unit], variable: &str) -> Result<bool> {
+fn is_declared_outside(cx: &Context, units: &[UnitSpec], variable: &str) -> Result<bool> {
     let others = picked::folders(&cx.tree, ".")?.into_iter().filter(|name| units.iter().all(|unit| unit.name != *name));
     let mut modules = others.filter_map(|name| Module::read(&dir_of(&cx.tree, &name), cx.options.engine()).ok());
     Ok(modules.any(|module| picked::has_backend(&module) && module.variables.contains_key(variable)))

@@ -7,7 +7,7 @@ use crate::{
     engine::environment,
     error::{Code, Result},
     files,
-    job::{Job, JobContext, order},
+    job::{Job, JobContext, capacity},
     request::{Command, EngineKind, RunOptions},
 };
 
@@ -71,7 +71,7 @@ async fn succeed(command: &mut tokio::process::Command) -> Result<String> {
 }
 
 fn memory() -> Result<String> {
-    match order::memory_megabytes() {
+    match capacity::memory_megabytes() {
         Some(size) if size < LEAST_MEMORY_MB => Err(Code::InvalidSettings.error(
             format!("there are {size} MB, and Terraform with the AWS provider needs {LEAST_MEMORY_MB}"),
             "Raise the function's memory.",

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tfrelay_core::{
+    plan::Review,
     run::{journal::Journal, manifest::Manifest},
     stack::record::StackRecord,
-    unit::Unit,
+    unit::PlannedUnit,
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -20,7 +21,6 @@ use crate::{
     engine::environment,
     error::{Code, Result},
     job::Job,
-    plan::Planned,
     store::layout,
 };
 
@@ -37,8 +37,8 @@ struct Asker<'a> {
     next_call: Instant,
 }
 
-pub async fn find_who_changed(job: &Job, checkout: &Checkout, planned: &mut Planned, record: Option<&StackRecord>) {
-    let Planned { manifest, plans, .. } = planned;
+pub async fn find_who_changed(job: &Job, checkout: &Checkout, review: &mut Review, record: Option<&StackRecord>) {
+    let Review { manifest, plans, .. } = review;
     if plans.iter().all(|plan| plan.drift.is_empty()) {
         return;
     }
@@ -84,12 +84,12 @@ async fn last_change(job: &Job, record: Option<&StackRecord>) -> Option<Timestam
 }
 
 impl Asker<'_> {
-    async fn about(&mut self, unit: &Unit, drift: &ResourceChange) -> Result<String> {
-        let lookup = match Lookup::of(drift, self.manifest.identity_of(&unit.name)?.account()) {
+    async fn about(&mut self, unit: &PlannedUnit, drift: &ResourceChange) -> Result<String> {
+        let lookup = match Lookup::of(drift, self.manifest.identity_of(&unit.spec.name)?.account()) {
             Ok(lookup) => lookup,
             Err(why) => return Ok(not_asked(why)),
         };
-        let cx = self.checkout.context_of(unit).await?;
+        let cx = self.checkout.context_of(&unit.spec).await?;
         let aws = cx.aws.aimed_at(lookup.region.or(environment::region(&cx.env).await.as_deref()), None).await;
         // CloudTrail keeps 90 days.
         let start = self.since.map(|since| since.max(Timestamp::now() - Duration::from_hours(89 * 24)));

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::{Context, printed::without_snippets, process, root::out_of_time, terragrunt};
+use super::{Context, printed::without_snippets, process, terragrunt};
 use crate::{
-    error::{Code, Result},
+    error::{Code, Result, out_of_time},
     files,
 };
 

@@ -34,7 +34,7 @@ pub use config::has_terraform_files;
 pub use init::backend_config_file;
 pub use local_state::{local_state_path, local_state_refused};
 pub use plan::Planned;
-pub use root::{Root, out_of_time};
+pub use root::Root;
 use tfrelay_core::terraform::fingerprints::Fingerprints;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 

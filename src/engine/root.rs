@@ -21,7 +21,7 @@ use super::{
     variables::Variables,
 };
 use crate::{
-    error::{Code, Error, Result, disk_full},
+    error::{Code, Error, Result, disk_full, out_of_time},
     files,
     provider::relay::Relay,
 };
@@ -195,10 +195,3 @@ impl<'a> Root<'a> {
 }
 
 pub const PROFILE_HINT: &str = "The configuration names an AWS profile, and there is none here. Map it to a role with the runner's `profiles` input, or remove `profile` and give role_arn in the request.";
-
-pub fn out_of_time(what: &str) -> Error {
-    Code::TimedOut.error(
-        format!("{what} was interrupted before it finished, and changed nothing"),
-        "Try again. If time ran out, raise the function's timeout or memory, or split the stack. A provider that hangs looks the same.",
-    )
-}

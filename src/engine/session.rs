@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tfrelay_core::{
     base::{ids::UnitName, json::parse_bounded},
-    unit::{Tool, Unit},
+    unit::{PlannedUnit, Tool},
 };
 
 use super::{
@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum SessionKind {
     Plan,
     /// A plan on stand-ins, which is never applied.
     Preview,
@@ -56,7 +56,7 @@ pub enum Closed {
     FailureIgnored,
 }
 
-impl Purpose {
+impl SessionKind {
     /// How the unit is set up, and how many processes of each provider it will need.
     fn needs(self) -> (Setup, usize) {
         match self {
@@ -85,20 +85,20 @@ impl<'a> Session<'a> {
     /// With the engine's version that the unit was planned with.
     pub async fn of_unit(
         cx: &'a Context,
-        unit: &Unit,
+        unit: &PlannedUnit,
         upstream: &BTreeMap<UnitName, Outputs>,
-        purpose: Purpose,
+        kind: SessionKind,
     ) -> Result<Self> {
         Self::open(
             cx,
-            &Target { name: &unit.name, tool: unit.tool, version: unit.engine_version.as_deref(), upstream },
-            purpose,
+            &Target { name: &unit.spec.name, tool: unit.spec.tool, version: unit.engine_version.as_deref(), upstream },
+            kind,
         )
         .await
     }
 
-    pub async fn open(cx: &'a Context, target: &Target<'_>, purpose: Purpose) -> Result<Self> {
-        let (setup, ahead) = purpose.needs();
+    pub async fn open(cx: &'a Context, target: &Target<'_>, kind: SessionKind) -> Result<Self> {
+        let (setup, ahead) = kind.needs();
         if target.tool == Tool::Engine {
             let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
             root.variables = Some(Variables::gather(&root, Vec::new())?);
@@ -110,8 +110,8 @@ impl<'a> Session<'a> {
         for output in handed_on.filter(|output| output.sensitive) {
             cx.log.secrets().learn_upstream(&parse_bounded(&output.value));
         }
-        let args = [&["run", "--"], purpose.terragrunt_args(cx.options.destroys())].concat();
-        let may_use_mocks = !matches!(purpose, Purpose::Plan | Purpose::Apply);
+        let args = [&["run", "--"], kind.terragrunt_args(cx.options.destroys())].concat();
+        let may_use_mocks = !matches!(kind, SessionKind::Plan | SessionKind::Apply);
         let mut wrapper = Wrapper::start(cx, target.name, &args, target.upstream, may_use_mocks).await?;
         let (mut prepared, mut init_failure): (Option<Root<'a>>, _) = (None, None);
         loop {

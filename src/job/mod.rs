@@ -2,8 +2,8 @@
 
 pub mod budget;
 pub mod caches;
+pub mod capacity;
 pub mod chat;
-pub mod order;
 pub mod work_dir;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::OnceLock};

@@ -10,8 +10,7 @@ use std::{
 use super::Job;
 use crate::{
     digest,
-    engine::out_of_time,
-    error::{Code, Result},
+    error::{Code, Result, out_of_time},
     files,
     request::RunOptions,
 };

@@ -1,50 +1,54 @@
-//! A worker's part in a plan: it plans the units of one batch, and gives back the files that this has changed.
+//! A worker's part in a plan: it plans the tasks of one batch, and gives back their results and the files that changed.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{cell::Cell, path::PathBuf};
 
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     apply::not_given_to_workers,
-    base::ids::UnitName,
-    run::manifest,
-    stack::known_units::KnownUnits,
+    base::ids::RunId,
+    plan::{UnitResult, UnitTask},
+    run::{manifest, mode::PlanMode},
     stored,
-    unit::{Tool, Unit},
+    unit::Tool,
 };
 
 use super::{
-    Purpose, claim,
-    unit::Planner,
-    units::{self, Planning},
+    claim,
+    progress::{self, PROGRESS_FILE},
+    unit::UnitPlanner,
 };
 use crate::{
     checkout::Checkout,
     discover::{self, Found},
-    engine::out_of_time,
-    error::Result,
+    error::{Code, Result, out_of_time},
     fan_out::{self, Batch},
-    job::JobContext,
+    job::{Job, JobContext, capacity},
     outcome::{Outcome, Status},
     request::{RunOptions, UnitTables},
     store::{Body, layout::FunctionKind, parts, unpack::read_entry},
     task::blocking,
 };
 
-/// In the place of a bundle's manifest.
+/// A worker's part of the run's folder has this in the place of a bundle's manifest.
 #[derive(Serialize, Deserialize)]
 pub struct BatchManifest {
     pub path: PathBuf,
     pub options: RunOptions,
     pub unit_tables: UnitTables,
-    pub is_drift: bool,
-    pub units: Vec<Unit>,
-    /// Of their dependencies.
-    pub planned: BTreeSet<UnitName>,
+    pub mode: PlanMode,
+    pub tasks: Vec<UnitTask>,
 }
 
-/// The name of its claim.
-pub fn id(execution: &str, number: usize) -> String {
-    format!("batches/{execution}/{number}")
+/// What a worker gives back has this in the place of the run's progress.
+#[derive(Serialize, Deserialize)]
+pub struct BatchResults {
+    pub results: Vec<UnitResult>,
+}
+
+/// A batch is claimed as a run is, under this id.
+pub fn id(execution: &str, number: usize) -> RunId {
+    format!("batches/{execution}/{number}").into()
 }
 
 pub fn result_key(execution: &str, number: usize) -> String {
@@ -52,30 +56,60 @@ pub fn result_key(execution: &str, number: usize) -> String {
 }
 
 pub async fn plan_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
-    let id = id(&batch.execution, batch.number);
-    claim::once(context, &id.into(), plan_claimed(context, batch)).await
+    claim::once(context, &id(&batch.execution, batch.number), plan_claimed(context, batch)).await
 }
 
 async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
-    let [given, after, changed] = ["given.zip", "after.zip", "changed.zip"].map(|name| context.scratch.path(name));
-    fan_out::fetch_parts(context, batch, &given).await?.ok_or_else(|| not_given_to_workers(&batch.execution))?;
-    let BatchManifest { path, options, unit_tables, is_drift, units, planned } =
-        stored::decode("the batch's manifest", &read_entry(&given, manifest::NAME)?.unwrap_or_default())?;
+    let given = context.scratch.path("given.zip");
+    if fan_out::fetch_parts(context, batch, &given).await?.is_none() {
+        return Err(not_given_to_workers(&batch.execution));
+    }
+    let bytes = read_entry(&given, manifest::NAME)?.unwrap_or_default();
+    let BatchManifest { path, options, unit_tables, mode, tasks } = stored::decode("the batch's manifest", &bytes)?;
     let checkout = Checkout::from_packed(context, &given, &path, options, unit_tables, None).await?;
 
-    let roots = units.iter().filter(|unit| unit.tool == Tool::Engine && unit.last_applied.is_none());
+    let specs = tasks.iter().map(|task| &task.spec);
+    let roots = specs.filter(|unit| unit.tool == Tool::Engine && unit.last_applied.is_none());
     let found = Found { roots: discover::facts_of(&checkout.cx, roots)?, ..Found::default() };
-    let (known, purpose) = (KnownUnits::default(), if is_drift { Purpose::Drift } else { Purpose::Approval });
-    let planner = Planner::new(&checkout, &found, &known, &checkout.cx.options, purpose);
-    let mut planning = Planning { planned, ..Planning::default() };
-    let done = units::plan_round(context.job, &planner, &Vec::from_iter(&units), &mut planning).await?.len();
-    if done == 0 {
-        return Err(out_of_time("the plan"));
-    }
+    let planner = UnitPlanner::new(&checkout, &found, &checkout.cx.options, mode);
+    let total = tasks.len();
+    let results = plan_in_time(context.job, &planner, tasks).await?;
+    let planned = results.len();
 
-    checkout.pack(&after).await?;
+    let after = context.scratch.path("after.zip");
+    checkout.pack_with(PROGRESS_FILE, &stored::encode(&BatchResults { results })?, &after).await?;
+    let changed = context.scratch.path("changed.zip");
     let changed = blocking(move || parts::difference(&given, &after, &changed).map(|()| changed)).await?;
     context.job.store.put(&result_key(&batch.execution, batch.number), Body::File(&changed)).await?;
-    let status = if done == units.len() { Status::Planned } else { Status::InProgress };
-    Ok(Outcome::bare(status, &units::progress(done, units.len() - done)))
+    let status = if planned == total { Status::Planned } else { Status::InProgress };
+    Ok(Outcome::bare(status, &progress::in_words(planned, total)))
+}
+
+/// Running out of time is no failure once some unit is planned, since the schedule gives out the rest again.
+async fn plan_in_time(job: &Job, planner: &UnitPlanner<'_>, tasks: Vec<UnitTask>) -> Result<Vec<UnitResult>> {
+    let has_failed = Cell::new(false);
+    let plan = async |task: UnitTask| {
+        if job.budget.is_draining() || has_failed.get() {
+            return None;
+        }
+        let spec = task.spec.clone();
+        let result = Box::pin(planner.plan_unit(task)).await;
+        has_failed.set(has_failed.get() || result.is_err());
+        Some(result.map_err(|error| spec.named_in(error)))
+    };
+    let endings: Vec<_> = stream::iter(tasks).map(plan).buffer_unordered(capacity::parallel_units(job)).collect().await;
+
+    let mut results = Vec::new();
+    let mut timeout = None;
+    for ending in endings.into_iter().flatten() {
+        match ending {
+            Ok(result) => results.push(result),
+            Err(error) if error.code == Code::TimedOut => timeout = Some(error),
+            Err(error) => return Err(error),
+        }
+    }
+    if results.is_empty() {
+        return Err(timeout.unwrap_or_else(|| out_of_time("the plan")));
+    }
+    Ok(results)
 }

@@ -1,230 +1,269 @@
-//! `plan`: from a source to a bundle and its reports.
+//! Carries out what the schedule of `tfrelay-core` says, and publishes its review. Nothing here decides.
 
 pub mod batch;
 pub mod claim;
-mod judge;
+pub mod files;
 pub mod last_apply;
-pub mod observed;
-mod outside;
-pub mod pages;
-mod publish;
-mod slips;
-pub mod unit;
-mod units;
+mod progress;
+pub mod publish;
+pub mod review;
+mod unit;
 mod unplanned_destroys;
 pub mod upstream;
 pub mod workers;
 
-use std::path::Path;
-
-use futures_util::future::OptionFuture;
+use futures_util::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use jiff::Timestamp;
-pub use judge::Planned;
-use last_apply::LastApply;
+pub use progress::{PROGRESS_FILE, ProgressKeys};
 use tfrelay_core::{
     base::{RELEASE, ids::RunId},
-    run::manifest::Manifest,
-    unit::fan_out::check_size,
+    plan::{Baseline, Capacity, Next, Progress, Review, Schedule, Selection, Settled, UnitTask},
+    run::{manifest::Manifest, mode::PlanMode},
+    unit::{
+        UnitSpec,
+        fan_out::{FanOut, check_size},
+        identity::AwsIdentity,
+    },
 };
-use units::Planning;
+use unit::UnitPlanner;
 use workers::Watched;
 
-pub use crate::report::Purpose;
 use crate::{
-    checkout::{Checkout, policies::Policies, unpack_off_thread},
-    digest,
+    checkout::{Checkout, policies::Policies},
     discover::{self, Found},
-    engine::out_of_time,
-    error::Result,
+    error::{Result, out_of_time},
     fan_out,
-    job::{Caller, Delivery, JobContext},
+    job::{Caller, Delivery, JobContext, capacity},
     outcome::Outcome,
     request::{DriftRequest, RunOptions, SourceRequest},
-    store::{Body, unpack::Origin},
 };
 
-pub async fn plan_as(
+/// One invocation's part in a plan, a preview or a drift check.
+///
+/// [`Self::review`] plans as much as there is time for, going on from stored progress. Once it gives a review, the caller
+/// may add to that, and then calls [`Self::publish`]. The progress is kept until then.
+pub struct PlanRun<'a> {
+    pub context: &'a JobContext<'a>,
+    pub checkout: &'a Checkout,
+    pub options: &'a RunOptions,
+    pub mode: PlanMode,
+    pub run_id: &'a RunId,
+    pub commit: Option<String>,
+    /// Without these the plan must finish in this invocation.
+    pub keys: Option<ProgressKeys>,
+    /// A schedule repeats its request only when it next fires, so the workers' state machine repeats this one.
+    pub scheduled: Option<&'a DriftRequest>,
+}
+
+pub enum Planning {
+    Finished(Box<FinishedPlan>),
+    /// The caller is to repeat its request.
+    Paused(Outcome),
+}
+
+pub struct FinishedPlan {
+    pub review: Review,
+    /// This is set if earlier invocations have planned some of it, so that a failure to publish can keep it all.
+    progress: Option<Progress>,
+}
+
+/// Plans a source, and publishes the plan if it is finished.
+pub async fn plan_source(
     context: &JobContext<'_>,
     source: &SourceRequest,
     delivery: &Delivery,
     run_id: &RunId,
-    purpose: Purpose,
+    mode: PlanMode,
 ) -> Result<Outcome> {
     let checkout = Checkout::from_source(context, source, delivery).await?;
+    let options = &checkout.cx.options;
     let found = discover::units(&checkout.cx, &checkout.tables).await?;
-    let progress = match &delivery.run_id {
-        _ if found.units.len() == 1 && checkout.cx.options.destroy_removed.is_none() => None,
-        Some(run_id) => Some(context.function_kind().plan_progress(run_id)),
-        None => Some(progress_key(context, &checkout.cx.options).await?),
-    };
+    let mut keys = None;
+    if found.units.len() != 1 || options.destroy_removed.is_some() {
+        let pipeline_run = delivery.run_id.is_some().then_some(run_id);
+        keys = Some(ProgressKeys::of_source(context, mode, options, pipeline_run).await?);
+    }
     fs_err::remove_file(context.scratch.path("source.zip"))?;
-    let identity = RunIdentity {
-        run_id,
-        from_pipeline: context.job.caller == Caller::Pipeline,
-        revision: delivery.commit_of(source),
-        scheduled: None,
-    };
-    plan_checkout(context, &checkout, found, &checkout.cx.options, identity, progress.as_deref(), purpose)
-        .await?
-        .publish(context, &checkout)
-        .await
+    let commit = delivery.commit_of(source);
+    let run = PlanRun { context, checkout: &checkout, options, mode, run_id, commit, keys, scheduled: None };
+    run.plan_and_publish(found).await
 }
 
-/// A caller continues by repeating its request, so the request and the source name the progress.
-pub async fn progress_key(context: &JobContext<'_>, options: &RunOptions) -> Result<String> {
-    let source = digest::of_file_off_thread(&context.scratch.path("source.zip")).await?;
-    Ok(context.function_kind().plan_progress(&digest::short(serde_json::json!([options, source]).to_string())))
-}
-
-pub struct RunIdentity<'a> {
-    pub run_id: &'a RunId,
-    pub from_pipeline: bool,
-    pub revision: Option<String>,
-    /// The request, if it comes from a schedule, which does not repeat it until its next firing.
-    pub scheduled: Option<&'a DriftRequest>,
-}
-
-pub enum Progress {
-    Complete(Box<Planned>),
-    Partial(Outcome),
-}
-
-impl Progress {
-    pub async fn publish(self, context: &JobContext<'_>, checkout: &Checkout) -> Result<Outcome> {
-        match self {
-            Self::Complete(planned) => planned.publish(context, checkout).await,
-            Self::Partial(outcome) => Ok(outcome),
+impl PlanRun<'_> {
+    pub async fn plan_and_publish(&self, found: Found) -> Result<Outcome> {
+        match Box::pin(self.review(found)).await? {
+            Planning::Finished(plan) => Box::pin(self.publish(*plan)).await,
+            Planning::Paused(outcome) => Ok(outcome),
         }
     }
-}
 
-/// Puts the units that were planned so far into the run's folder.
-async fn resume(
-    context: &JobContext<'_>,
-    checkout: &Checkout,
-    zip: &Path,
-    returned: Option<workers::Returned>,
-    found: &Found,
-) -> Result<()> {
-    checkout.folder.empty()?;
-    unpack_off_thread(zip, &checkout.folder.path, Origin::Bundle).await.map_err(|error| {
-        let cause = format!("the units that were planned so far cannot be read, and are dropped: {}", error.cause);
-        error.code.error(cause, "Plan again.")
-    })?;
-    OptionFuture::from(returned.map(|it| it.unpack(context, checkout, &found.units))).await.unwrap_or(Ok(()))
-}
-
-/// Plans every unit. With a `progress` key, units planned earlier are kept, and running out of time is no failure.
-pub async fn plan_checkout(
-    context: &JobContext<'_>,
-    checkout: &Checkout,
-    mut found: Found,
-    options: &RunOptions,
-    identity: RunIdentity<'_>,
-    progress: Option<&str>,
-    purpose: Purpose,
-) -> Result<Progress> {
-    // A drift check applies nothing, and its source may be older than these checks.
-    if let Some(error) = found.refusal.take().filter(|_| purpose != Purpose::Drift) {
-        return Err(error);
-    }
-    let (job, zip) = (context.job, context.scratch.path("progress.zip"));
-    let spread = progress.filter(|_| purpose != Purpose::Preview).zip(fan_out::of(job));
-    let mut returned = None;
-    if let Some((key, _)) = spread {
-        check_size(found.units.len())?;
-        match workers::watch(job, key, purpose).await? {
-            Watched::AtWork(line) => return Ok(Progress::Partial(Outcome::in_progress(identity.run_id, &line))),
-            Watched::Ended(ended) => returned = ended,
+    pub async fn review(&self, mut found: Found) -> Result<Planning> {
+        let Self { context, checkout, options, mode, .. } = *self;
+        let job = context.job;
+        // A drift check applies nothing, and its source may be older than these checks.
+        if let Some(error) = found.refusal.take().filter(|_| mode != PlanMode::Drift) {
+            return Err(error);
         }
-    }
-    let last = LastApply::compare(job, checkout, &mut found, options, purpose).await?;
-    let resumed = match progress {
-        Some(key) => job.store.download(key, &zip).await?,
-        None => false,
-    };
-    let has_advanced = resumed && returned.is_some();
-    if let Some(key) = progress.filter(|_| resumed)
-        && let Err(error) = resume(context, checkout, &zip, returned, &found).await
-    {
-        job.store.delete(key).await?;
-        return Err(error);
-    }
-    // Their sources lie in bundles, which are not for a pull request's code.
-    if purpose != Purpose::Preview {
-        found.units.extend(last.units_to_destroy(context, checkout, &found.units, options).await?);
-    }
-    // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
-    let is_in_aws = job.caller != Caller::CommandLine || options.role_arn.is_some() || options.role_arns.is_some();
-    let (planning, policies, aws_identity) = tokio::join!(
-        units::plan_all(job, checkout, &found, &last.known, options, purpose, spread.map(|(_, fan_out)| fan_out)),
-        async { if purpose == Purpose::Drift { Ok(Policies::default()) } else { Policies::load(job, checkout).await } },
-        OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
-    );
-    if let Some(key) = progress {
-        let may_pause = |it: &&Planning| it.left > 0 && (has_advanced || it.advanced || !it.batches.is_empty());
-        if let Some(planning) = planning.as_ref().ok().filter(may_pause) {
-            checkout.pack(&zip).await?;
-            job.store.put(key, Body::File(&zip)).await?;
-            let line = if planning.batches.is_empty() {
-                units::progress(planning.units.len(), planning.left)
-            } else {
-                let run = workers::Run {
-                    key,
-                    zip: &zip,
-                    units: &found.units,
-                    options,
-                    purpose,
-                    scheduled: identity.scheduled,
+        let mut returned = None;
+        if let Some((keys, _)) = self.keys.as_ref().zip(self.fan_out()) {
+            check_size(found.units.len())?;
+            match workers::watch(job, &keys.execution).await? {
+                Watched::AtWork(line) => return Ok(self.paused(&line)),
+                Watched::Ended(ended) => returned = Some(ended),
+                Watched::NoExecution => {}
+            }
+        }
+        // The inputs are taken before anything changes the tree.
+        let (baseline, interruption) = last_apply::compare(job, checkout, &mut found, options, mode).await?;
+        found.warnings.extend(interruption);
+        let resumed = self.resume(returned).await?;
+        let was_resumed = resumed.is_some();
+
+        let mut specs = std::mem::take(&mut found.units);
+        // Their sources lie in bundles, which are not for a pull request's code.
+        if mode != PlanMode::Preview {
+            specs.extend(last_apply::units_to_destroy(context, checkout, &baseline, &specs, options).await?);
+        }
+        let (progress, returned) = resumed.unwrap_or_default();
+        let mut schedule = Schedule::new(mode, options.skips_unchanged(), specs, &baseline.known, progress)?;
+        if let Some(returned) = returned {
+            returned.record_in(&mut schedule);
+        }
+
+        let planner = UnitPlanner::new(checkout, &found, options, mode);
+        // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
+        let is_in_aws = job.caller != Caller::CommandLine || options.role_arn.is_some() || options.role_arns.is_some();
+        let (last_step, policies, identity) = tokio::join!(
+            self.follow(&mut schedule, &planner),
+            async {
+                if mode == PlanMode::Drift { Ok(Policies::default()) } else { Policies::load(job, checkout).await }
+            },
+            OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
+        );
+        let progress = was_resumed.then(|| schedule.progress());
+        let review = match last_step {
+            Next::Pause => return self.pause(&schedule, Vec::new()).await,
+            Next::Spread(batches) => return self.pause(&schedule, batches).await,
+            Next::Fail(error) => Err(error),
+            Next::Finish => {
+                let selection = schedule.selection();
+                let finish = async {
+                    let manifest = self.manifest(selection, &found, &baseline, identity.transpose()?).await?;
+                    upstream::keep_state_outputs(checkout, &manifest).await?;
+                    review::judged(checkout, manifest, mode, &policies?, baseline.record.as_ref()).await
                 };
-                workers::start(context, checkout, &run, planning).await?
-            };
-            return Ok(Progress::Partial(Outcome::in_progress(identity.run_id, &line)));
+                finish.await
+            }
+            Next::Plan(_) | Next::Wait => unreachable!("`follow` carries these out"),
+        };
+        let review = self.keeping_progress(review, progress.as_ref()).await?;
+        Ok(Planning::Finished(Box::new(FinishedPlan { review, progress })))
+    }
+
+    /// Stores the bundle and the reports, and only then drops the progress.
+    pub async fn publish(&self, plan: FinishedPlan) -> Result<Outcome> {
+        let FinishedPlan { mut review, progress } = plan;
+        let published = publish::publish(self.context, self.checkout, &mut review).await;
+        let outcome = self.keeping_progress(published, progress.as_ref()).await?;
+        if progress.is_some() {
+            self.drop_progress().await;
         }
-        if resumed {
-            job.store.delete(key).await?;
+        match review.refusal {
+            None => Ok(outcome),
+            Some(mut error) => {
+                error.fix += &format!(" The report is at {}", outcome.report_url);
+                Err(error)
+            }
         }
     }
-    let planning = planning?;
-    if planning.left > 0 {
-        return Err(out_of_time("the plan"));
+
+    fn fan_out(&self) -> Option<FanOut> {
+        fan_out::of(self.context.job).filter(|_| self.keys.is_some() && self.mode != PlanMode::Preview)
     }
-    if purpose != Purpose::Drift {
-        slips::refuse_undeclared_vars(&checkout.cx, &planning.units)?;
+
+    /// Plans what the schedule asks for, and returns the first step that is neither a plan nor a wait.
+    async fn follow(&self, schedule: &mut Schedule<'_>, planner: &UnitPlanner<'_>) -> Next {
+        let job = self.context.job;
+        let parallel_units = capacity::parallel_units(job);
+        let fan_out = self.fan_out();
+        let mut running = FuturesUnordered::new();
+        loop {
+            let is_draining = job.budget.is_draining();
+            match schedule.next(Capacity { parallel_units, fan_out, is_draining }) {
+                Next::Plan(tasks) => {
+                    for task in tasks {
+                        running.push(async { (task.spec.name.clone(), Box::pin(planner.plan_unit(task)).await) });
+                    }
+                }
+                Next::Wait => {
+                    let (name, result) = running.next().await.expect("the schedule waits only for a running plan");
+                    schedule.record(&name, result);
+                }
+                last_step => return last_step,
+            }
+        }
     }
-    let (units, left_out, about_missing) = last.settle(checkout, planning.units, &planning.skipped, options)?;
-    let uses_aws = units.iter().any(|unit| unit.notes.as_ref().is_some_and(|notes| notes.uses_aws));
-    let aws_identity = if uses_aws && !is_in_aws { Some(checkout.aws_identity().await) } else { aws_identity };
-    let aws_identity = aws_identity.transpose()?;
-    let created = Timestamp::now();
-    let manifest = Manifest {
-        run_id: identity.run_id.to_owned(),
-        from_pipeline: identity.from_pipeline,
-        made_by: Some(RELEASE.into()),
-        started: planning.started.unwrap_or(created),
-        created,
-        expires: created.saturating_add(job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
-        revision: identity.revision,
-        identity: aws_identity,
-        path: checkout.folder.path.clone(),
-        state_home: checkout.cx.state_home.clone(),
-        options: options.clone(),
-        unit_tables: checkout.tables.clone(),
-        skipped_after: last.known.last_runs(&planning.skipped),
-        units,
-        left_out,
-        compared_with: last.record.as_ref().map(|record| record.run_id.clone()),
-        warnings: [
-            checkout.warnings.clone(),
-            found.warnings,
-            planning.warnings,
-            about_missing,
-            Vec::from_iter(last.interruption),
-        ]
-        .concat(),
-        guards: None,
-        masked: None,
-    };
-    let planned = Planned::read(checkout, manifest, purpose)?.judge(checkout, &policies?, last.record.as_ref()).await?;
-    Ok(Progress::Complete(Box::new(planned)))
+
+    /// Stores the progress, and gives any batches to workers.
+    async fn pause(&self, schedule: &Schedule<'_>, batches: Vec<Vec<UnitTask>>) -> Result<Planning> {
+        let Some(keys) = &self.keys else { return Err(out_of_time("the plan")) };
+        let zip = self.store_progress(keys, &schedule.progress()).await?;
+        let (settled, total) = schedule.counts();
+        if batches.is_empty() {
+            return Ok(self.paused(&progress::in_words(settled, total)));
+        }
+        let line = self.start_workers(keys, &zip, schedule, batches).await?;
+        Ok(self.paused(&line))
+    }
+
+    fn paused(&self, line: &str) -> Planning {
+        Planning::Paused(Outcome::in_progress(self.run_id, line))
+    }
+
+    async fn manifest(
+        &self,
+        selection: Selection,
+        found: &Found,
+        baseline: &Baseline,
+        mut identity: Option<AwsIdentity>,
+    ) -> Result<Manifest> {
+        let Self { context, checkout, options, mode, .. } = *self;
+        let notes_of = |unit: &UnitSpec| selection.plans.get(&unit.name)?.notes.as_ref();
+        if mode != PlanMode::Drift {
+            // A skipped unit has no notes, and may declare anything.
+            let lacks =
+                |unit: &UnitSpec, name: &str| notes_of(unit).is_some_and(|it| it.undeclared_vars.contains(name));
+            if let Some(error) = discover::undeclared_var(&checkout.cx, &selection.units, lacks)? {
+                return Err(error);
+            }
+        }
+        if identity.is_none() && selection.units.iter().filter_map(notes_of).any(|notes| notes.uses_aws) {
+            identity = Some(checkout.aws_identity().await?);
+        }
+        let created = Timestamp::now();
+        let started = selection.started.unwrap_or(created);
+        let missing = last_apply::missing(checkout, baseline, &selection.units, options);
+        let Settled { planned, left_out, warnings } = baseline.settle(selection, missing, options)?;
+        Ok(Manifest {
+            run_id: self.run_id.clone(),
+            from_pipeline: mode.release().is_some_and(|release| release.from_pipeline),
+            made_by: Some(RELEASE.into()),
+            started,
+            created,
+            expires: created.saturating_add(context.job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
+            revision: self.commit.clone(),
+            identity,
+            path: checkout.folder.path.clone(),
+            state_home: checkout.cx.state_home.clone(),
+            options: options.clone(),
+            unit_tables: checkout.tables.clone(),
+            skipped_after: baseline.known.last_runs(&left_out),
+            units: planned,
+            left_out,
+            compared_with: baseline.record.as_ref().map(|record| record.run_id.clone()),
+            warnings: [checkout.warnings.clone(), found.warnings.clone(), warnings].concat(),
+            guards: None,
+            masked: None,
+        })
+    }
 }

@@ -5,7 +5,7 @@ use tfrelay_core::{
     run::manifest::Manifest,
     stack::record::StackRecord,
     terraform::action::Action,
-    unit::{LeftOut, Unit},
+    unit::{LeftOut, UnitSpec},
 };
 
 use crate::{
@@ -49,7 +49,7 @@ async fn read_state(checkout: &Checkout, unit: &str, location: &str) -> Result<S
         return State::parse(&fs_err::read(path)?, secrets);
     }
     let (bucket, key) = s3_location(location)?;
-    let cx = checkout.context_of(&Unit { name: unit.into(), ..Unit::default() }).await?;
+    let cx = checkout.context_of(&UnitSpec { name: unit.into(), ..UnitSpec::default() }).await?;
     match Bucket::new(&cx.aws, bucket).get(key).await? {
         Some((bytes, _)) => State::parse(&bytes, secrets),
         None => Ok(State::default()),

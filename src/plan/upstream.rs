@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::to_raw_value};
 use tfrelay_core::{
     base::{ids::UnitName, json::parse_bounded},
-    stack::{known_units::KnownUnits, selection},
+    plan::{OutputForecast, UnitTask},
+    run::manifest::Manifest,
     stored,
-    unit::{Tool, Unit, outputs},
+    unit::outputs,
 };
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
     discover,
     engine::{
         preview::STAND_IN,
-        session::{Purpose, Session, Target},
+        session::{Session, SessionKind, Target},
         state::{Output, Outputs, Revision, State},
         terragrunt::Mocks,
     },
@@ -26,26 +27,18 @@ use crate::{
     redact::{Masked, Secrets},
 };
 
-pub const FILE: &str = "offer.json";
+/// These are the outputs that the run's plans were made on. The bundle has them for each unit and each dependency.
+pub const PLANNED_FILE: &str = "offer.json";
+/// These are the outputs of a dependency that is not planned. They lie apart, since it may yet turn out to need a plan.
+pub const STATE_FILE: &str = "state-outputs.json";
 
-/// What a planned unit offers to those that depend on it.
+/// The outputs that a unit hands to those that depend on it. Bundles and journals store this as it is.
 #[derive(Default, Serialize, Deserialize)]
 pub struct UpstreamOutputs {
     pub outputs: Outputs,
-    /// The outputs that are not known at all.
+    /// These outputs are not known at all.
     pub unknown: Vec<String>,
-    /// Whether they will differ once the unit is applied.
-    pub unsettled: bool,
-    /// The names of those that will.
-    #[serde(default)]
-    changing: BTreeSet<String>,
-    /// The unit has no state yet, so that nothing can read it.
-    #[serde(default)]
-    is_new: bool,
-    /// Of the state that the unit was planned from.
-    #[serde(default)]
-    revision: Revision,
-    /// The secrets in them, whether or not an output is marked as sensitive.
+    /// These are the secrets in them, whether or not an output is marked as sensitive.
     #[serde(default)]
     masked: Masked,
 }
@@ -55,13 +48,18 @@ impl UpstreamOutputs {
         Self { outputs, ..Self::default() }
     }
 
-    /// The outputs as `plan` will leave them.
-    pub fn planned(plan: &Plan, state: State, is_preview: bool) -> Result<Self> {
-        let unsettled = is_preview || plan.changes_outputs();
-        let is_new = state.revision == Revision::default();
-        let mut all = Self { unsettled, is_new, revision: state.revision, ..Self::current(state.outputs) };
+    /// Returns the outputs of `state`, with the forecast that they stay as they are.
+    pub fn unchanged(state: State) -> (Self, OutputForecast) {
+        let digests = outputs::digests(&state.outputs, &state.revision);
+        (Self::current(state.outputs), OutputForecast { digests, ..OutputForecast::default() })
+    }
+
+    /// Returns the outputs as `plan` will leave them.
+    pub fn planned(plan: &Plan, state: State, is_preview: bool) -> Result<(Self, OutputForecast)> {
+        let mut all = Self::current(state.outputs);
+        let mut changing = BTreeSet::new();
         for change in plan.outputs.iter().filter(|change| change.action.is_some()) {
-            all.changing.insert(change.name.clone());
+            changing.insert(change.name.clone());
             all.outputs.remove(&change.name);
             if change.after != Val::Null {
                 let mut planned = output(&change.after.to_json(&STAND_IN.into()))?;
@@ -71,30 +69,27 @@ impl UpstreamOutputs {
                 }
                 all.outputs.insert(change.name.clone(), planned);
             }
-            all.unknown.extend((*change.after.unmarked() == Val::Unknown).then(|| change.name.clone()));
+            if *change.after.unmarked() == Val::Unknown {
+                all.unknown.push(change.name.clone());
+            }
         }
-        Ok(all)
+        let forecast = OutputForecast {
+            digests: outputs::digests(&all.outputs, &state.revision),
+            changing,
+            is_unsettled: is_preview || plan.changes_outputs(),
+            is_new: state.revision == Revision::default(),
+        };
+        Ok((all, forecast))
     }
 
-    /// For a unit that could not be planned: only its outputs' names are known.
-    pub fn names_only(names: &[String]) -> Result<Self> {
-        let outputs = names.iter().map(|name| Ok((name.clone(), output(&STAND_IN.into())?))).collect::<Result<_>>()?;
-        Ok(Self { unknown: names.to_vec(), unsettled: true, is_new: true, ..Self::current(outputs) })
-    }
-
-    /// Whether `reader` must wait until `name`, whose outputs these are, has applied.
-    pub fn defers(&self, name: &str, reader: &Unit) -> bool {
-        match reader.tool {
-            Tool::Terragrunt => self.unsettled,
-            Tool::Engine => self.is_new || self.changing.iter().any(|it| reader.outputs_used_of(name).includes(it)),
+    /// This is for a unit that could not be planned, so that only its outputs' names are known.
+    pub fn names_only(names: &[String]) -> Result<(Self, OutputForecast)> {
+        let mut all = Self { unknown: names.to_vec(), ..Self::default() };
+        for name in names {
+            all.outputs.insert(name.clone(), output(&STAND_IN.into())?);
         }
-    }
-
-    /// Why `reader` must be planned, if it uses an output that will change or that differs from the applied one.
-    pub fn reach(&self, name: &str, reader: &Unit, known: &KnownUnits) -> Option<String> {
-        let now = outputs::digests(&self.outputs, &self.revision);
-        let reason = selection::reached(reader, name, known, &now, &self.changing);
-        reason.or_else(|| self.defers(name, reader).then(|| format!("it waits for {name}")))
+        let digests = outputs::digests(&all.outputs, &Revision::default());
+        Ok((all, OutputForecast { digests, is_unsettled: true, is_new: true, ..OutputForecast::default() }))
     }
 
     /// Before they are stored for an invocation that has not seen where they came from.
@@ -113,14 +108,56 @@ impl UpstreamOutputs {
     }
 
     pub fn save(self, checkout: &Checkout, unit: &str) -> Result<()> {
-        let bytes = stored::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
-        Ok(files::write_atomic(&checkout.unit_file(unit, FILE), &bytes)?)
+        self.save_as(checkout, unit, PLANNED_FILE)
     }
 
     pub fn load(checkout: &Checkout, unit: &str) -> Result<Self> {
-        let loaded: Self = stored::decode(unit, &fs_err::read(checkout.unit_file(unit, FILE))?)?;
+        Self::load_from(checkout, unit, PLANNED_FILE)
+    }
+
+    /// Reads the unit's state only once for a run, so that all its dependents see the same.
+    async fn of_state(checkout: &Checkout, unit: &str) -> Result<Self> {
+        let _turn = checkout.saving_outputs.lock().await;
+        if !checkout.unit_file(unit, STATE_FILE).exists() {
+            Self::current(read_from_state(checkout, unit).await?).save_as(checkout, unit, STATE_FILE)?;
+        }
+        Self::load_from(checkout, unit, STATE_FILE)
+    }
+
+    fn save_as(self, checkout: &Checkout, unit: &str, file: &str) -> Result<()> {
+        let bytes = stored::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
+        Ok(files::write_atomic(&checkout.unit_file(unit, file), &bytes)?)
+    }
+
+    fn load_from(checkout: &Checkout, unit: &str, file: &str) -> Result<Self> {
+        let loaded: Self = stored::decode(unit, &fs_err::read(checkout.unit_file(unit, file))?)?;
         Ok(loaded.restoring_secrets(checkout.cx.log.secrets()))
     }
+}
+
+/// Returns the outputs that the task's unit is planned on.
+pub async fn of_task(checkout: &Checkout, task: &UnitTask) -> Result<BTreeMap<UnitName, UpstreamOutputs>> {
+    let mut all = BTreeMap::new();
+    for name in &task.planned_upstream {
+        all.insert(name.clone(), UpstreamOutputs::load(checkout, name)?);
+    }
+    for name in task.spec.terragrunt_dependencies() {
+        if !task.planned_upstream.contains(name) {
+            all.insert(name.clone(), UpstreamOutputs::of_state(checkout, name).await?);
+        }
+    }
+    Ok(all)
+}
+
+/// Puts the outputs of the dependencies that the run has not planned where an apply looks for them.
+pub async fn keep_state_outputs(checkout: &Checkout, manifest: &Manifest) -> Result<()> {
+    let planned: BTreeSet<_> = manifest.unit_names().collect();
+    let dependencies: BTreeSet<_> =
+        manifest.units.iter().flat_map(|unit| unit.spec.terragrunt_dependencies()).collect();
+    for name in dependencies.difference(&planned) {
+        UpstreamOutputs::of_state(checkout, name).await?.save(checkout, name)?;
+    }
+    Ok(())
 }
 
 pub fn outputs_of(upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>) -> BTreeMap<UnitName, Outputs> {
@@ -189,7 +226,7 @@ pub async fn read_from_state(checkout: &Checkout, unit: &str) -> Result<Outputs>
     let tool = discover::tool_in(&checkout.cx.tree.join(unit));
     let cx = checkout.context_of(&discover::unit_at(&checkout.cx, &checkout.tables, unit, tool)?).await?;
     let target = Target { name: unit, tool, version: None, upstream: &BTreeMap::new() };
-    let session = Session::open(&cx, &target, Purpose::ReadOutputs).await?;
+    let session = Session::open(&cx, &target, SessionKind::ReadOutputs).await?;
     let state = session.root.pull_state(&checkout.cx.shutdown).await?;
     session.close(true).await?;
     if state.revision == Default::default() { Err(not_applied("has no state")) } else { Ok(state.outputs) }

@@ -1,120 +1,111 @@
-//! Handing a layer of a plan's units to workers, and taking their plans in.
+//! Handing a plan's tasks to workers, and taking their results in.
 //!
-//! Planning changes nothing, so a unit that comes back without a plan simply goes out again.
+//! Planning changes nothing, so a task that comes back without a result simply goes out again.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     base::ids::RunId,
+    plan::{Schedule, UnitResult, UnitTask},
     run::journal::Phase,
     stored,
-    unit::{Unit, fan_out::no_progress},
 };
 
 use super::{
-    Purpose,
-    batch::{self, BatchManifest},
+    PlanRun, ProgressKeys,
+    batch::{self, BatchManifest, BatchResults},
     claim::Claim,
-    unit::Finished,
-    units::{self, Planning},
+    progress::{self, PROGRESS_FILE},
 };
 use crate::{
-    checkout::Checkout,
-    error::{Code, Error, Result},
-    fan_out,
+    error::{Error, Result},
+    fan_out::{self, BatchPart},
     job::{Job, JobContext, new_id},
     outcome::Outcome,
-    request::{Command, DriftRequest, RunOptions},
-    store::{
-        layout::{self, FunctionKind},
-        parts,
-    },
-    task::blocking,
-    text,
+    request::Command,
+    store::{layout::FunctionKind, unpack::read_entry},
 };
 
-/// How often, and how many times, a repeat looks at the workers before it says `in_progress`.
-const WATCH: (Duration, u32) = (Duration::from_secs(1), 8);
+/// A repeat looks at the workers this often before it says `in_progress`.
+const MOST_LOOKS: u32 = 8;
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
-pub struct Run<'a> {
-    /// Of its progress, which lies packed at `zip`.
-    pub key: &'a str,
-    pub zip: &'a Path,
-    pub units: &'a [Unit],
-    pub options: &'a RunOptions,
-    pub purpose: Purpose,
-    pub scheduled: Option<&'a DriftRequest>,
-}
-
+/// The execution that has some of a plan's tasks now.
 #[derive(Serialize, Deserialize)]
-struct Execution {
+struct PlanExecution {
     name: String,
     started: Timestamp,
-    /// How many units each batch has.
+    /// Each batch has this many units.
     sizes: Vec<usize>,
-    /// Of the whole run, when it started.
+    /// This many of the run's units were settled when it started, and this many were not.
     done: usize,
     left: usize,
 }
 
 pub enum Watched {
-    /// With what to say meanwhile.
+    NoExecution,
+    /// This line says how far the workers are.
     AtWork(String),
-    Ended(Option<Returned>),
+    Ended(Returned),
 }
 
+/// What an execution that has ended gives back to the schedule.
 pub struct Returned {
-    execution: Execution,
-    stop: Option<Error>,
+    execution: PlanExecution,
+    /// This is empty until [`Self::fetch`] has run.
+    pub results: Vec<UnitResult>,
     errors: Vec<Error>,
+    stop: Option<Error>,
 }
 
-/// Returns what to say meanwhile.
-pub async fn start(
-    context: &JobContext<'_>,
-    checkout: &Checkout,
-    run: &Run<'_>,
-    planning: &Planning,
-) -> Result<String> {
-    let (job, key) = (context.job, layout::plan_execution(run.key));
-    let execution = Execution {
-        name: new_id(),
-        started: Timestamp::now(),
-        sizes: planning.batches.iter().map(Vec::len).collect(),
-        done: planning.units.len(),
-        left: planning.left,
-    };
-    let manifest_of = |units: &Vec<Unit>| BatchManifest {
-        path: checkout.folder.path.clone(),
-        options: run.options.clone(),
-        unit_tables: checkout.tables.clone(),
-        is_drift: run.purpose == Purpose::Drift,
-        planned: units
-            .iter()
-            .flat_map(|unit| &unit.depends_on)
-            .filter(|it| planning.planned.contains(*it))
-            .cloned()
-            .collect(),
-        units: units.clone(),
-    };
-    let parts = planning.batches.iter().map(|units| Ok((&units[..], stored::encode(&manifest_of(units))?)));
-    fan_out::store_parts(context, run.zip, &execution.name, run.units, parts.collect::<Result<_>>()?).await?;
-    job.store.write(&key, &execution).await?;
-    if let Err(error) = fan_out::start(job, &execution.name, execution.sizes.len(), run.scheduled).await {
-        job.store.delete(&key).await?;
-        return Err(error);
+impl PlanRun<'_> {
+    /// `zip` is the run's folder. Returns what to say meanwhile.
+    pub(super) async fn start_workers(
+        &self,
+        keys: &ProgressKeys,
+        zip: &Path,
+        schedule: &Schedule<'_>,
+        batches: Vec<Vec<UnitTask>>,
+    ) -> Result<String> {
+        let job = self.context.job;
+        let (done, total) = schedule.counts();
+        let execution = PlanExecution {
+            name: new_id(),
+            started: Timestamp::now(),
+            sizes: batches.iter().map(Vec::len).collect(),
+            done,
+            left: total - done,
+        };
+        let mut parts = Vec::new();
+        for tasks in &batches {
+            let manifest = BatchManifest {
+                path: self.checkout.folder.path.clone(),
+                options: self.options.clone(),
+                unit_tables: self.checkout.tables.clone(),
+                mode: self.mode,
+                tasks: tasks.clone(),
+            };
+            let units = tasks.iter().map(|task| &task.spec).collect();
+            parts.push(BatchPart { units, manifest: stored::encode(&manifest)? });
+        }
+        fan_out::store_parts(self.context, zip, &execution.name, schedule.specs().collect(), parts).await?;
+        job.store.write(&keys.execution, &execution).await?;
+        if let Err(error) = fan_out::start(job, &execution.name, batches.len(), self.scheduled).await {
+            job.store.delete(&keys.execution).await?;
+            return Err(error);
+        }
+        Ok(execution.in_words(&[]))
     }
-    Ok(execution.progress(&[]))
 }
 
-/// `progress` is the key of the plan's progress.
-pub async fn watch(job: &Job, progress: &str, purpose: Purpose) -> Result<Watched> {
-    let key = layout::plan_execution(progress);
-    let found = job.store.read_unless_damaged::<Execution>(&key).await?.0;
-    let Some(execution) = found.filter(|it| !units::is_abandoned(it.started, purpose)) else {
-        return Ok(Watched::Ended(None));
+pub async fn watch(job: &Job, key: &str) -> Result<Watched> {
+    let (Some(execution), _) = job.store.read_unless_damaged::<PlanExecution>(key).await? else {
+        return Ok(Watched::NoExecution);
     };
     let mut looks = 0;
     loop {
@@ -122,72 +113,78 @@ pub async fn watch(job: &Job, progress: &str, purpose: Purpose) -> Result<Watche
         let claims = execution.claims(job).await?;
         let is_unanswered = |claim: &Option<Phase>| matches!(claim, None | Some(Phase::Running(_)));
         if !claims.iter().any(is_unanswered) || !status.may_start_workers(Some(execution.started), Timestamp::now()) {
-            job.store.delete(&key).await?;
-            let error = |claim| if let Some(Phase::Failed(error)) = claim { Some(Error::clone(&error)) } else { None };
-            let (stop, errors) = (status.failure(&execution.name), claims.into_iter().filter_map(error).collect());
-            return Ok(Watched::Ended(Some(Returned { execution, stop, errors })));
+            let error_of = |claim| match claim {
+                Some(Phase::Failed(error)) => Some(Error::clone(&error)),
+                _ => None,
+            };
+            let errors = claims.into_iter().filter_map(error_of).collect();
+            let stop = status.failure(&execution.name);
+            return Ok(Watched::Ended(Returned { execution, results: Vec::new(), errors, stop }));
         }
         looks += 1;
-        if looks > WATCH.1 || !job.budget.pause(WATCH.0).await {
-            return Ok(Watched::AtWork(execution.progress(&claims)));
+        if looks > MOST_LOOKS || !job.budget.pause(BETWEEN_LOOKS).await {
+            return Ok(Watched::AtWork(execution.in_words(&claims)));
         }
     }
 }
 
-/// Of a pipeline's plan that workers are making. Any other caller's has no lasting id until it is complete.
+/// Tells of a pipeline's plan that workers are making. Any other caller's plan has no lasting id until it is complete.
 pub async fn status(job: &Job, run_id: &RunId) -> Result<Option<Outcome>> {
     if job.caller.is_lambda() && !job.settings.allow.contains(&Command::Plan) {
         return Ok(None);
     }
-    let key = layout::plan_execution(&FunctionKind::Plan.plan_progress(run_id));
     // A reviewer may not read it, and is better told that there is no such run.
-    let Ok(Some(execution)) = job.store.read::<Execution>(&key).await else { return Ok(None) };
-    Ok(Some(Outcome::in_progress(run_id, &execution.progress(&execution.claims(job).await?))))
+    let Ok(Some(execution)) = job.store.read::<PlanExecution>(&FunctionKind::Plan.plan_execution(run_id)).await else {
+        return Ok(None);
+    };
+    let claims = execution.claims(job).await?;
+    Ok(Some(Outcome::in_progress(run_id, &execution.in_words(&claims))))
 }
 
-impl Execution {
+impl PlanExecution {
     async fn claims(&self, job: &Job) -> Result<Vec<Option<Phase>>> {
         let read = async |number| {
-            let claim = job.store.read::<Claim>(&FunctionKind::Plan.plan_claim(&batch::id(&self.name, number))).await?;
+            let key = FunctionKind::Plan.plan_claim(&batch::id(&self.name, number));
+            let claim = job.store.read::<Claim>(&key).await?;
             Ok(claim.map(|claim| claim.phase))
         };
         fan_out::for_each_batch(self.sizes.len(), read).await
     }
 
-    fn progress(&self, claims: &[Option<Phase>]) -> String {
-        let whole = self.sizes.iter().zip(claims).filter(|(_, claim)| matches!(claim, Some(Phase::Succeeded(_))));
-        let more: usize = whole.map(|(size, _)| size).sum();
-        format!(
-            "{} Workers are planning, in the execution {}.",
-            units::progress(self.done + more, self.left - more),
-            self.name
-        )
+    fn in_words(&self, claims: &[Option<Phase>]) -> String {
+        let finished = self.sizes.iter().zip(claims).filter(|(_, claim)| matches!(claim, Some(Phase::Succeeded(_))));
+        let planned: usize = finished.map(|(size, _)| size).sum();
+        let so_far = progress::in_words(self.done + planned, self.done + self.left);
+        format!("{so_far} Workers are planning, in the execution {}.", self.name)
     }
 }
 
 impl Returned {
-    /// Adds the workers' plans to the run's folder, or fails as the plan would have without workers.
-    pub async fn unpack(self, context: &JobContext<'_>, checkout: &Checkout, units: &[Unit]) -> Result<()> {
-        let Self { execution, stop, errors } = self;
-        let (late, failures): (Vec<_>, Vec<_>) = errors.into_iter().partition(|error| error.code == Code::TimedOut);
-        failures.into_iter().try_for_each(Err)?;
-        let fetch = async |number| {
+    /// Reads the results, and returns the zips of the files that the workers have changed.
+    pub async fn fetch(&mut self, context: &JobContext<'_>) -> Result<Vec<PathBuf>> {
+        let download = async |number| {
             let zip = context.scratch.path(&format!("planned-{number}.zip"));
-            Ok(context.job.store.download(&batch::result_key(&execution.name, number), &zip).await?.then_some(zip))
+            let is_there = context.job.store.download(&batch::result_key(&self.execution.name, number), &zip).await?;
+            Ok(is_there.then_some(zip))
         };
-        let zips: Vec<_> = fan_out::for_each_batch(execution.sizes.len(), fetch).await?.into_iter().flatten().collect();
-        let stalled = zips.is_empty().then(|| late.into_iter().next().unwrap_or_else(|| no_progress(&execution.name)));
-        let folder = checkout.folder.path.clone();
-        blocking(move || {
-            zips.iter()
-                .try_for_each(|zip| parts::unpack_over(zip, &folder).and_then(|()| Ok(fs_err::remove_file(zip)?)))
-        })
-        .await?;
+        let zips = fan_out::for_each_batch(self.execution.sizes.len(), download).await?;
+        let mut readable = Vec::new();
+        for zip in zips.into_iter().flatten() {
+            // A batch that cannot be read counts as lost.
+            let bytes = read_entry(&zip, PROGRESS_FILE).ok().flatten().unwrap_or_default();
+            if let Ok(BatchResults { results }) = stored::decode(PROGRESS_FILE, &bytes) {
+                self.results.extend(results);
+                readable.push(zip);
+            }
+        }
+        Ok(readable)
+    }
 
-        let Some(error) = stop.or(stalled) else { return Ok(()) };
-        let names = units.iter().map(|unit| &unit.name);
-        let (planned, others): (Vec<_>, Vec<_>) = names.partition(|name| Finished::load(checkout, name).is_some());
-        let [planned, others] = [planned, others].map(|names| text::list(names, units.len()));
-        Err(error.noting(format!("Nothing was changed.\nPlanned: {planned}.\nNot planned: {others}.")))
+    pub fn last_active(&self) -> Timestamp {
+        self.results.iter().map(|result| result.began).fold(self.execution.started, Timestamp::max)
+    }
+
+    pub fn record_in(self, schedule: &mut Schedule<'_>) {
+        schedule.record_execution(&self.execution.name, self.results, self.errors, self.stop);
     }
 }

@@ -17,10 +17,10 @@ use tokio::process::Command;
 
 use crate::{
     engine::{
-        Context, out_of_time,
+        Context,
         process::{self, Finished},
     },
-    error::{Code, Error, Result},
+    error::{Code, Error, Result, out_of_time},
     files, text,
 };
 

@@ -82,6 +82,11 @@ impl FunctionKind {
         format!("{}/progress/{name}.zip", self.private())
     }
 
+    /// This says which workers have units of a plan.
+    pub fn plan_execution(self, name: &str) -> String {
+        format!("{}/progress/{name}.json", self.private())
+    }
+
     /// What a worker is given, or what it gives back.
     pub fn batch_file(self, execution: &str, file: &str) -> String {
         // The plan role reads journals, and must not read the parts of a bundle.
@@ -137,11 +142,6 @@ pub fn journal(run_id: &RunId) -> String {
 
 pub fn batch_journal(execution: &str, number: usize) -> String {
     format!("private/journal/batches/{execution}/{number}.json")
-}
-
-/// Which workers have units of the plan whose progress is at that key.
-pub fn plan_execution(progress: &str) -> String {
-    format!("{}.json", progress.trim_end_matches(".zip"))
 }
 
 pub fn request_to_repeat(execution: &str) -> String {

@@ -8,6 +8,7 @@
 pub mod apply;
 pub mod base;
 pub mod change;
+pub mod plan;
 pub mod redact;
 pub mod report;
 pub mod request;

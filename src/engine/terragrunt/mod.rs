@@ -18,14 +18,9 @@ use tokio::process::Command;
 pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use super::{
-    Context, config,
-    environment::git,
-    process::Finished,
-    root::{PROFILE_HINT, out_of_time},
-};
+use super::{Context, config, environment::git, process::Finished, root::PROFILE_HINT};
 use crate::{
-    error::{Code, Error, Result},
+    error::{Code, Error, Result, out_of_time},
     files,
     request::{EngineKind, relative_path},
 };

@@ -34,7 +34,7 @@ pub fn show(found: &Found, as_json: bool, as_mermaid: bool) {
 }
 
 fn json(found: &Found) -> String {
-    let entry = |unit: &tfrelay_core::unit::Unit| {
+    let entry = |unit: &tfrelay_core::unit::UnitSpec| {
         let reasons = found.reasons.get(&unit.name).cloned().unwrap_or_default();
         json!({"name": unit.name, "depends_on": unit.depends_on, "reasons": reasons})
     };

@@ -14,7 +14,7 @@ use crate::{
     request::{ApplyRequest, RunOptions},
     run::{journal::Journal, manifest::Manifest, outcome::Status},
     terraform::{action::Action, state::Outputs},
-    unit::{PlanKind, Unit, identity::AwsIdentity},
+    unit::{PlanKind, PlannedUnit, identity::AwsIdentity},
 };
 
 pub struct ApprovedPlan {
@@ -122,17 +122,18 @@ pub fn options_to_apply(manifest: &Manifest, asked: &ApplyRequest) -> RunOptions
 fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &ApplyRequest) -> Result<()> {
     let Some(planned) = &manifest.identity else { return Ok(()) };
     for unit in &manifest.units {
-        let applying = applying.of_unit(&asked.options, &unit.name);
-        let checked = planned.of_unit(&manifest.options, &unit.name)?.check_applied_by(&applying?, asked);
-        checked
-            .map_err(|error| unit.named_in(Error { fix: error.fix.replacen("a role_arn", "role_arns", 1), ..error }))?;
+        let applying = applying.of_unit(&asked.options, &unit.spec.name);
+        let checked = planned.of_unit(&manifest.options, &unit.spec.name)?.check_applied_by(&applying?, asked);
+        checked.map_err(|error| {
+            unit.spec.named_in(Error { fix: error.fix.replacen("a role_arn", "role_arns", 1), ..error })
+        })?;
     }
     Ok(())
 }
 
 /// A slip is better heard of before the apply than from the stage after it.
 fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]) -> Result<()> {
-    let is_unseen = |unit: &Unit| matches!(unit.plan_kind, PlanKind::Unseen { .. });
+    let is_unseen = |unit: &PlannedUnit| matches!(unit.plan_kind, PlanKind::Unseen { .. });
     if manifest.options.destroys() || manifest.options.targets.is_some() || manifest.units.iter().any(is_unseen) {
         return Ok(());
     }
@@ -183,7 +184,7 @@ impl ApprovedPlan {
 
     /// Such a plan may have skipped its approval.
     pub fn has_no_changes(&self) -> bool {
-        !self.manifest.units.iter().any(Unit::is_deferred) && !self.plans.iter().any(Plan::has_changes)
+        !self.manifest.units.iter().any(PlannedUnit::is_deferred) && !self.plans.iter().any(Plan::has_changes)
     }
 
     /// For a new run of what is left. It keeps the plan's own roles, which drift checks use.

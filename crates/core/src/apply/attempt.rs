@@ -23,7 +23,7 @@ use crate::{
         lock::Lock,
         state::{Outputs, Revision},
     },
-    unit::{BaseState, PlanKind, Unit},
+    unit::{BaseState, PlanKind, PlannedUnit},
 };
 
 /// Only `Failed` and `Done` are final.
@@ -137,7 +137,7 @@ impl Attempt {
             (Self::Closing(Some(AttemptEnd::Failed(error))), UnitInput::FailureIgnored)
                 if error.code == Code::ApplyFailed =>
             {
-                let name = &unit.manifest().name;
+                let name = &unit.manifest().spec.name;
                 unit.warn(format!(
                     "{name} failed, and its errors block ignores that. Its outputs are not handed on. {}",
                     error.cause
@@ -177,7 +177,7 @@ impl Attempt {
     }
 
     fn replan(after_kill: Option<Error>, unit: &mut UnitContext<'_, '_>) -> Self {
-        let name = &unit.manifest().name;
+        let name = &unit.manifest().spec.name;
         unit.cx.log(format!("planning what is left of {name}"));
         unit.ask(UnitEffect::Replan {
             options: unit.approved.options_for_remainder(unit.lease.journal(), Some(name)).into(),
@@ -281,7 +281,7 @@ impl Attempt {
     }
 }
 
-fn state_was_changed(log: &UnitLog, now: &Revision, unit: &Unit) -> bool {
+fn state_was_changed(log: &UnitLog, now: &Revision, unit: &PlannedUnit) -> bool {
     log.state_was_changed || log.revision.as_ref().or(unit.planned_revision()).is_some_and(|known| known != now)
 }
 
@@ -296,7 +296,7 @@ fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitS
         state_was_changed: state_was_changed(unit.log(), &replanned.base.revision, manifest),
         schemas: &replanned.schemas,
     };
-    let guard = guards::check(request, [(&manifest.name, &replanned.plan)]).err();
+    let guard = guards::check(request, [(&manifest.spec.name, &replanned.plan)]).err();
     let refusals = guard.iter().chain(&replanned.policy_denial).map(|error| error.cause.clone());
     let all = approval.objections(&replanned.plan).into_iter().chain(refusals);
     let all: Vec<_> = all.map(|line| unit.cx.invocation.secrets.redact(line)).collect();

@@ -156,7 +156,7 @@ fn warned(journal: &Journal) -> String {
 /// Nobody may have approved such a plan, so none of its programs starts.
 pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Context<'_>) -> Ending {
     for (unit, outputs) in approved.manifest.units.iter().zip(&approved.planned_outputs) {
-        let log = lease.edit_unit(&unit.name);
+        let log = lease.edit_unit(&unit.spec.name);
         log.revision = unit.planned_revision().cloned();
         log.state = UnitState::Applied;
         log.set_outputs(outputs, &cx.invocation.secrets);

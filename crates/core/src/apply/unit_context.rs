@@ -8,7 +8,7 @@ use crate::{
     base::ids::UnitName,
     change::Plan,
     run::journal::{UnitLog, UnitState},
-    unit::Unit,
+    unit::PlannedUnit,
 };
 
 /// What an attempt may know and do.
@@ -21,7 +21,7 @@ pub struct UnitContext<'a, 'b> {
 }
 
 impl<'a> UnitContext<'a, '_> {
-    pub fn manifest(&self) -> &'a Unit {
+    pub fn manifest(&self) -> &'a PlannedUnit {
         &self.approved.manifest.units[self.at]
     }
 
@@ -30,11 +30,11 @@ impl<'a> UnitContext<'a, '_> {
     }
 
     pub fn log(&self) -> &UnitLog {
-        &self.lease.journal().units[&self.manifest().name]
+        &self.lease.journal().units[&self.manifest().spec.name]
     }
 
     pub fn edit(&mut self) -> &mut UnitLog {
-        self.lease.edit_unit(&self.manifest().name)
+        self.lease.edit_unit(&self.manifest().spec.name)
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -52,7 +52,7 @@ impl<'a> UnitContext<'a, '_> {
     }
 
     pub fn unlock_command(&self, lock_id: &str) -> String {
-        let role = self.approved.options.role_of(&self.manifest().name).ok().flatten();
+        let role = self.approved.options.role_of(&self.manifest().spec.name).ok().flatten();
         let role = role.map(|role| format!(" --role-arn {role}")).unwrap_or_default();
         let (run_id, flags) = (&self.approved.manifest.run_id, &self.cx.invocation.command_flags);
         format!("`tfrelay unlock {lock_id} --run-id {run_id}{role}{flags}`")
@@ -60,10 +60,12 @@ impl<'a> UnitContext<'a, '_> {
 
     /// Whether Terragrunt hands its outputs to another unit of the run.
     pub fn has_readers(&self) -> bool {
-        let name = &self.manifest().name;
+        let name = &self.manifest().spec.name;
         match &self.lease.journal().batch {
             Some(batch) => batch.outputs_needed_of.contains(name),
-            None => self.approved.manifest.units.iter().any(|other| other.terragrunt_dependencies().contains(name)),
+            None => {
+                self.approved.manifest.units.iter().any(|other| other.spec.terragrunt_dependencies().contains(name))
+            }
         }
     }
 
@@ -75,6 +77,6 @@ impl<'a> UnitContext<'a, '_> {
             _ if self.manifest().is_deferred() => OutputsFrom::State,
             _ => OutputsFrom::Bundle,
         };
-        self.manifest().terragrunt_dependencies().iter().map(source).collect()
+        self.manifest().spec.terragrunt_dependencies().iter().map(source).collect()
     }
 }

@@ -126,7 +126,7 @@ impl Units {
                     cx.wake_at(moment);
                     will_retry = true;
                 }
-                _ if self.is_due(&approved.manifest.units[at].name, lease.journal()) => {
+                _ if self.is_due(&approved.manifest.units[at].spec.name, lease.journal()) => {
                     let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
                     self.turns[at] = Turn::Attempting(Attempt::begin(&mut unit).into());
                     running += 1;
@@ -152,7 +152,7 @@ impl Units {
         let may_start = !cx.is_draining && running < cx.invocation.parallel_units && self.stack == StackClaim::Taken;
         let Some(fan_out) = cx.invocation.fan_out.filter(|_| may_start) else { return Vec::new() };
         let is_ready = |at: &usize| {
-            let name = &approved.manifest.units[*at].name;
+            let name = &approved.manifest.units[*at].spec.name;
             matches!(self.turns[*at], Turn::Waiting)
                 && !journal.units[name].state.is_unaccounted()
                 && self.is_due(name, journal)
@@ -196,7 +196,7 @@ impl Units {
             AttemptEnd::Done(state) => return unit.edit().state = state,
             AttemptEnd::Failed(error) => {
                 return unit.edit().state =
-                    UnitState::Failed(unit.cx.invocation.secrets.redact(planned.named_in(error)));
+                    UnitState::Failed(unit.cx.invocation.secrets.redact(planned.spec.named_in(error)));
             }
             // The drain is the likely cause, and the next invocation tries again.
             AttemptEnd::Paused | AttemptEnd::Retryable(_) if unit.cx.is_draining => return,
@@ -210,11 +210,11 @@ impl Units {
         let is_worth_retrying = error.code == Code::StalePlan || (may_pass && has_started);
         self.turns[at] = match RETRY_AFTER.get(self.setbacks[at].len()).filter(|_| is_worth_retrying) {
             Some(pause) => {
-                unit.cx.log(format!("{}trying again in {} s: {}", planned.label(), pause.as_secs(), error.cause));
+                unit.cx.log(format!("{}trying again in {} s: {}", planned.spec.label(), pause.as_secs(), error.cause));
                 Turn::WaitingUntil(unit.cx.now + *pause)
             }
             None => Turn::GivenUp,
         };
-        self.setbacks[at].push(planned.named_in(error));
+        self.setbacks[at].push(planned.spec.named_in(error));
     }
 }

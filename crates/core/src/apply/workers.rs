@@ -50,7 +50,7 @@ pub fn not_given_to_workers(execution: &str) -> Error {
 /// `batches` hold positions in the manifest.
 pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, cx: &Context<'_>) -> Vec<Journal> {
     let all = &approved.manifest.units;
-    let needed: BTreeSet<_> = all.iter().flat_map(|unit| unit.terragrunt_dependencies()).collect();
+    let needed: BTreeSet<_> = all.iter().flat_map(|unit| unit.spec.terragrunt_dependencies()).collect();
     let is_applied = |name: &&UnitName| run.units.get(*name).is_some_and(|log| log.state == UnitState::Applied);
     // These speak of the whole run, and have been checked against it.
     let request = ApplyRequest {
@@ -66,13 +66,17 @@ pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, 
             run_id: run.run_id.clone(),
             updated: cx.now,
             written_by: cx.invocation.id.clone(),
-            units: units().map(|unit| (unit.name.clone(), run.units[&unit.name].clone())).collect(),
+            units: units().map(|unit| (unit.spec.name.clone(), run.units[&unit.spec.name].clone())).collect(),
             batch: Some(Batch {
                 request: request.clone(),
                 digest: BundleDigest::default(),
-                applied: units().flat_map(|unit| unit.terragrunt_dependencies()).filter(is_applied).cloned().collect(),
+                applied: units()
+                    .flat_map(|unit| unit.spec.terragrunt_dependencies())
+                    .filter(is_applied)
+                    .cloned()
+                    .collect(),
                 outputs_needed_of: units()
-                    .map(|unit| &unit.name)
+                    .map(|unit| &unit.spec.name)
                     .filter(|name| needed.contains(name))
                     .cloned()
                     .collect(),

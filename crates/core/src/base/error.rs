@@ -154,6 +154,13 @@ pub fn disk_full(detail: impl fmt::Display) -> Error {
     )
 }
 
+pub fn out_of_time(what: &str) -> Error {
+    Code::TimedOut.error(
+        format!("{what} was interrupted before it finished, and changed nothing"),
+        "Try again. If time ran out, raise the function's timeout or memory, or split the stack. A provider that hangs looks the same.",
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use strum::IntoEnumIterator;

@@ -45,21 +45,14 @@ use crate::{
         risk::Risk,
     },
     redact::{Clean, Redacted, Redactor},
+    run::mode::PlanMode,
     terraform::action::Action,
     unit::{LeftOut, LeftOutUnit},
 };
 
-/// What a plan is made for. Only one for approval has a bundle, so no other can be applied.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Approval,
-    Preview,
-    Drift,
-}
-
 /// The facts about a run, before redaction.
 pub struct Heading<'a> {
-    pub purpose: Purpose,
+    pub mode: PlanMode,
     pub run_id: &'a RunId,
     pub stack: Option<&'a StackName>,
     pub dir: &'a str,
@@ -90,7 +83,7 @@ pub struct UnitPlan<'a> {
 
 /// Its fields are private and hold only [`Clean`] text, so a renderer cannot reach a secret.
 pub struct Report {
-    purpose: Purpose,
+    mode: PlanMode,
     title: Clean,
     facts: Vec<(&'static str, Clean)>,
     /// Redacted.
@@ -127,7 +120,7 @@ impl Report {
             ("Folder", Some(heading.dir.to_owned())),
             ("Revision", heading.revision.map(str::to_owned)),
             ("Engine", heading.engine.map(str::to_owned)),
-            (if heading.purpose == Purpose::Drift { "Checked" } else { "Planned" }, Some(time(heading.created))),
+            (if heading.mode == PlanMode::Drift { "Checked" } else { "Planned" }, Some(time(heading.created))),
             ("Expires", heading.expires.map(time)),
         ];
         let mut facts: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some((name, clean(&value?)))).collect();
@@ -162,13 +155,13 @@ impl Report {
         let has_changes = units_to_destroy > 0 || is_deferred || plans.iter().any(|unit| unit.plan.has_changes());
         let next_step = match heading.refusal {
             Some(error) => Some(clean(&error.fix)),
-            None if heading.purpose == Purpose::Drift && tally.is_empty() && !access.is_empty() => Some(Clean::from(
+            None if heading.mode == PlanMode::Drift && tally.is_empty() && !access.is_empty() => Some(Clean::from(
                 "To undo this, remove it by hand. To keep it, declare it in the code, or plan with refresh_only and apply that.",
             )),
-            None => next_step(heading.purpose, has_changes, is_deferred).map(Clean::from),
+            None => next_step(heading.mode, has_changes, is_deferred).map(Clean::from),
         };
         Self {
-            purpose: heading.purpose,
+            mode: heading.mode,
             title: clean(
                 heading
                     .stack
@@ -216,7 +209,7 @@ impl Report {
     }
 
     fn is_drift(&self) -> bool {
-        self.purpose == Purpose::Drift
+        self.mode == PlanMode::Drift
     }
 
     fn is_lasting_drift(&self) -> bool {
@@ -261,7 +254,7 @@ impl Report {
     }
 
     fn can_be_applied(&self) -> bool {
-        self.purpose == Purpose::Approval && self.refusal.is_none()
+        self.mode.release().is_some() && self.refusal.is_none()
     }
 
     fn has_destroys(&self) -> bool {
@@ -269,10 +262,10 @@ impl Report {
     }
 
     fn kind(&self) -> &'static str {
-        match self.purpose {
-            Purpose::Approval => "Plan",
-            Purpose::Preview => "Preview",
-            Purpose::Drift => "Drift check",
+        match self.mode {
+            PlanMode::Release(_) => "Plan",
+            PlanMode::Preview => "Preview",
+            PlanMode::Drift => "Drift check",
         }
     }
 
@@ -290,17 +283,17 @@ impl Report {
     }
 }
 
-fn next_step(purpose: Purpose, has_changes: bool, is_deferred: bool) -> Option<&'static str> {
-    Some(match (purpose, has_changes, is_deferred) {
-        (Purpose::Approval, false, _) => {
+fn next_step(mode: PlanMode, has_changes: bool, is_deferred: bool) -> Option<&'static str> {
+    Some(match (mode, has_changes, is_deferred) {
+        (PlanMode::Release(_), false, _) => {
             "This needs no approval: its apply only records the run. If a pipeline asks all the same, approve it."
         }
-        (Purpose::Approval, true, false) => "If you approve, exactly this is applied.",
-        (Purpose::Approval, true, true) => "If you approve, some of this is planned again before it is applied.",
-        (Purpose::Drift, true, _) => {
+        (PlanMode::Release(_), true, false) => "If you approve, exactly this is applied.",
+        (PlanMode::Release(_), true, true) => "If you approve, some of this is planned again before it is applied.",
+        (PlanMode::Drift, true, _) => {
             "To undo this, plan and apply. To keep it, change the code to match, or if only the state is behind, plan with refresh_only and apply that."
         }
-        (Purpose::Drift | Purpose::Preview, ..) => return None,
+        (PlanMode::Drift | PlanMode::Preview, ..) => return None,
     })
 }
 

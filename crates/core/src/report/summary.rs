@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Purpose, Report, Unit,
+    Report, Unit,
     access::{AccessEntry, AccessRow},
     line, markdown,
     risk::RiskEntry,
@@ -15,7 +15,10 @@ use super::{
 use crate::{
     base::{error::Error, ids::StackName},
     redact::{Clean, MASK},
-    run::outcome::{Outcome, Status},
+    run::{
+        mode::PlanMode,
+        outcome::{Outcome, Status},
+    },
     terraform::{action::Action, address::config_address},
 };
 
@@ -114,12 +117,12 @@ impl Summary {
 
     /// `base` gives the run's id, its digest and the report's link.
     pub fn of(report: &Report, base: Outcome, stack: Option<&StackName>) -> Self {
-        let status = match (report.purpose, report.has_changes) {
-            (Purpose::Drift, true) => Status::Drifted,
-            (Purpose::Drift, false) => Status::Clean,
-            (Purpose::Approval, true) => Status::Planned,
-            (Purpose::Approval, false) => Status::NoChanges,
-            (Purpose::Preview, _) => Status::Previewed,
+        let status = match (report.mode, report.has_changes) {
+            (PlanMode::Drift, true) => Status::Drifted,
+            (PlanMode::Drift, false) => Status::Clean,
+            (PlanMode::Release(_), true) => Status::Planned,
+            (PlanMode::Release(_), false) => Status::NoChanges,
+            (PlanMode::Preview, _) => Status::Previewed,
         };
         let counts = report.counts;
         let risk = report.risk_entries();
@@ -167,7 +170,7 @@ impl Summary {
             access: report.access.iter().map(AccessRow::entry).collect(),
             risk,
             drift: report.units.iter().flat_map(drift_of).collect(),
-            preview: (report.purpose == Purpose::Preview).then(|| Preview {
+            preview: (report.mode == PlanMode::Preview).then(|| Preview {
                 label: None,
                 failure: report.failure.as_deref().cloned(),
                 diffs: diffs(report),

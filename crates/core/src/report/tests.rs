@@ -16,7 +16,7 @@ static RUN_ID: LazyLock<RunId> = LazyLock::new(|| "r".into());
 
 fn heading() -> Heading<'static> {
     Heading {
-        purpose: Purpose::Approval,
+        mode: PlanMode::Release(Default::default()),
         run_id: &RUN_ID,
         stack: None,
         dir: ".",

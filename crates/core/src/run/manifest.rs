@@ -18,7 +18,7 @@ use crate::{
     },
     redact::Masked,
     request::{RunOptions, UnitTables},
-    unit::{LeftOut, LeftOutUnit, Unit, graph::UnitGraph, identity::AwsIdentity},
+    unit::{LeftOut, LeftOutUnit, PlannedUnit, UnitSpec, graph::UnitGraph, identity::AwsIdentity},
 };
 
 pub const NAME: &str = "manifest.json";
@@ -49,7 +49,7 @@ pub struct Manifest {
     pub options: RunOptions,
     pub unit_tables: UnitTables,
     /// In dependency order.
-    pub units: Vec<Unit>,
+    pub units: Vec<PlannedUnit>,
     /// The stack's units that this run does not plan.
     pub left_out: Vec<LeftOutUnit>,
     /// The run that the stack had last applied when this was planned.
@@ -71,9 +71,9 @@ impl Manifest {
     }
 
     /// The account and the region that Terraform starts with for that unit.
-    pub fn place_of(&self, unit: &Unit) -> (Option<String>, Option<String>) {
-        let account = self.identity_of(&unit.name).ok().and_then(|identity| Some(identity.account()?.to_owned()));
-        let of_unit = unit.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
+    pub fn place_of(&self, unit: &PlannedUnit) -> (Option<String>, Option<String>) {
+        let account = self.identity_of(&unit.spec.name).ok().and_then(|identity| Some(identity.account()?.to_owned()));
+        let of_unit = unit.spec.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
         (account, of_unit.or(self.identity.as_ref().and_then(|identity| identity.region.as_ref())).cloned())
     }
 
@@ -81,7 +81,7 @@ impl Manifest {
     pub fn states(&self) -> BTreeMap<String, String> {
         self.units
             .iter()
-            .filter_map(|unit| Some((unit.name.to_string(), unit.notes.as_ref()?.state.to_string())))
+            .filter_map(|unit| Some((unit.spec.name.to_string(), unit.notes.as_ref()?.state.to_string())))
             .collect()
     }
 
@@ -94,13 +94,17 @@ impl Manifest {
         self.options.units.is_some() || self.units.len() + self.skipped_units().count() > 1
     }
 
+    pub fn specs(&self) -> impl Iterator<Item = &UnitSpec> {
+        self.units.iter().map(|unit| &unit.spec)
+    }
+
     pub fn unit_names(&self) -> impl Iterator<Item = &UnitName> {
-        self.units.iter().map(|unit| &unit.name)
+        self.units.iter().map(|unit| &unit.spec.name)
     }
 
     /// What each unit's apply waits for. A destroy goes the other way round.
     pub fn apply_order(&self) -> UnitGraph {
-        let graph = UnitGraph::of(&self.units);
+        let graph = UnitGraph::of(self.specs());
         if self.options.destroys() { graph.reversed() } else { graph }
     }
 }

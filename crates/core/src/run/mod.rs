@@ -2,5 +2,6 @@
 
 pub mod journal;
 pub mod manifest;
+pub mod mode;
 pub mod outcome;
 pub mod rescue;

@@ -16,7 +16,7 @@ use crate::{
     },
     terraform::{fingerprints::Fingerprints, remote_state::UsedOutputs, state::Revision},
     unit::{
-        Inputs, LeftOut, Unit,
+        Inputs, LeftOut, LeftOutUnit, UnitSpec,
         outputs::{OutputDigests, PublicOutputs, differing_keys},
     },
 };
@@ -83,7 +83,7 @@ pub enum Progress {
 
 impl KnownUnit {
     /// `None` if `unit` is as it was applied.
-    pub fn difference(known: Option<&Self>, unit: &Unit) -> Option<String> {
+    pub fn difference(known: Option<&Self>, unit: &UnitSpec) -> Option<String> {
         let Some(known) = known else { return Some("the stack has not applied it yet".into()) };
         let changed = known.inputs.as_ref().zip(unit.inputs.as_ref()).map(|(old, new)| differing_keys(old, new));
         Some(match (changed, known.progress) {
@@ -105,12 +105,12 @@ impl KnownUnit {
 
 impl KnownUnits {
     /// The record of `unit`, if it was made with the inputs that the unit has now.
-    pub fn with_inputs_of(&self, unit: &Unit) -> Option<&KnownUnit> {
+    pub fn with_inputs_of(&self, unit: &UnitSpec) -> Option<&KnownUnit> {
         self.0.get(&unit.name).filter(|known| known.inputs.is_some() && known.inputs == unit.inputs)
     }
 
     /// A unit that has moved keeps its state, and so the secrets in it.
-    pub fn give_fingerprints(&self, units: &mut [Unit]) {
+    pub fn give_fingerprints(&self, units: &mut [UnitSpec]) {
         let names: BTreeSet<_> = units.iter().map(|unit| unit.name.clone()).collect();
         let mut of_missing = Fingerprints::default();
         for (_, known) in self.0.iter().filter(|(name, _)| !names.contains(*name)) {
@@ -122,8 +122,9 @@ impl KnownUnits {
     }
 
     /// For [`Manifest::skipped_after`].
-    pub fn last_runs(&self, skipped: &BTreeSet<UnitName>) -> BTreeMap<UnitName, RunId> {
-        skipped.iter().filter_map(|name| Some((name.clone(), self.0.get(name)?.run_id.clone()?))).collect()
+    pub fn last_runs(&self, left_out: &[LeftOutUnit]) -> BTreeMap<UnitName, RunId> {
+        let skipped = left_out.iter().filter(|unit| unit.why == LeftOut::Unchanged).map(|unit| &unit.name);
+        skipped.filter_map(|name| Some((name.clone(), self.0.get(name)?.run_id.clone()?))).collect()
     }
 
     /// The units that `manifest` skips, and that another run has applied or destroyed since it was planned.
@@ -135,7 +136,7 @@ impl KnownUnits {
     /// As the apply of `manifest` begins. Unless `is_as_compared`, another run has applied since it was planned.
     pub fn start(&mut self, manifest: &Manifest, bundle_file: &str, is_as_compared: bool) {
         // A lone root in another folder has taken the stack's name.
-        if manifest.units.iter().any(|unit| !unit.is_in_tree()) {
+        if manifest.units.iter().any(|unit| !unit.spec.is_in_tree()) {
             self.0.retain(|name, known| known.is_in_tree || manifest.unit_names().any(|unit| unit == name));
         }
         for unit in &manifest.left_out {
@@ -153,23 +154,26 @@ impl KnownUnits {
             let mut reads = BTreeMap::new();
             let own = unit.notes.iter().flat_map(|notes| notes.remote_states.values()).map(|it| (&it.state, &it.used));
             let state_of = |other: &UnitName| self.0.get(other)?.state.as_ref();
-            let stated =
-                unit.depends_on.iter().filter_map(|other| Some((state_of(other)?, unit.outputs_used_of(other))));
+            let stated = unit
+                .spec
+                .depends_on
+                .iter()
+                .filter_map(|other| Some((state_of(other)?, unit.spec.outputs_used_of(other))));
             own.chain(stated)
                 .for_each(|(state, used)| reads.entry(state.clone()).or_insert(UsedOutputs::NONE).add(used));
 
-            let known = self.0.entry(unit.name.clone()).or_default();
-            known.fingerprints.add(&unit.fingerprints);
-            let destroys = unit.last_applied.is_some() || (manifest.options.destroys() && is_whole);
+            let known = self.0.entry(unit.spec.name.clone()).or_default();
+            known.fingerprints.add(&unit.spec.fingerprints);
+            let destroys = unit.spec.last_applied.is_some() || (manifest.options.destroys() && is_whole);
             known.progress = if destroys { Progress::Destroying } else { Progress::Started };
             known.run_id = Some(manifest.run_id.clone());
-            if unit.last_applied.is_none() {
+            if unit.spec.last_applied.is_none() {
                 known.earlier_bundle_file.get_or_insert_with(|| known.bundle_file.clone());
                 known.doubt = unit.doubt(&names);
-                (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.is_in_tree());
-                (known.inputs, known.state) = (unit.inputs.clone().filter(|_| is_whole), unit.state.clone());
+                (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.spec.is_in_tree());
+                (known.inputs, known.state) = (unit.spec.inputs.clone().filter(|_| is_whole), unit.spec.state.clone());
                 known.reads = reads;
-                known.accepted_access.clone_from(&unit.accepted_access);
+                known.accepted_access.clone_from(&unit.spec.accepted_access);
                 known.serial = unit.planned_revision().and_then(StateSerial::of);
                 (known.account, known.region) = manifest.place_of(unit);
             }

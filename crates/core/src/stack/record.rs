@@ -118,7 +118,7 @@ impl StackRecord {
     /// What to say if `manifest` shares no state with this record.
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
         let (stack, known) = (manifest.options.stack.as_ref()?, &self.known_units.0);
-        let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.state.as_ref()).collect();
+        let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.spec.state.as_ref()).collect();
         let states: BTreeSet<_> = known.values().filter_map(|unit| unit.state.as_ref()).collect();
         let (is_same, which) = if states.is_empty() || planned.is_empty() {
             (manifest.unit_names().any(|name| known.contains_key(name)), text::list(known.keys(), 3))

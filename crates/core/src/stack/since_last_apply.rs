@@ -12,7 +12,7 @@ use crate::{
         warning::{Warning, WarningCode},
     },
     run::manifest::Manifest,
-    unit::Unit,
+    unit::PlannedUnit,
 };
 
 /// Each makes the plan risky. `guards` are the plan's, as [`Manifest::guards`] has them.
@@ -24,10 +24,10 @@ pub fn differences(record: &StackRecord, manifest: &Manifest, guards: &BTreeSet<
     let by_state: BTreeMap<_, _> = known.values().filter_map(|unit| Some((unit.state.as_ref()?, unit))).collect();
     for unit in &manifest.units {
         // A unit whose folder was renamed keeps its state.
-        let same_state = unit.state.as_ref().and_then(|state| by_state.get(state).copied());
-        let Some(applied) = same_state.or(known.get(&unit.name)) else { continue };
+        let same_state = unit.spec.state.as_ref().and_then(|state| by_state.get(state).copied());
+        let Some(applied) = same_state.or(known.get(&unit.spec.name)) else { continue };
         let own = other_place(applied, unit, manifest).into_iter().chain(lost_state(applied, unit));
-        found.extend(own.map(|warning| warning.code.says(unit.label() + &warning.message)));
+        found.extend(own.map(|warning| warning.code.says(unit.spec.label() + &warning.message)));
     }
     found
 }
@@ -40,7 +40,7 @@ fn changed_guards(applied: &BTreeSet<String>, planned: &BTreeSet<String>) -> Opt
     (applied != planned).then(|| WarningCode::ChangedGuard.says(message))
 }
 
-fn other_place(applied: &KnownUnit, unit: &Unit, manifest: &Manifest) -> Vec<Warning> {
+fn other_place(applied: &KnownUnit, unit: &PlannedUnit, manifest: &Manifest) -> Vec<Warning> {
     let (account, region) = manifest.place_of(unit);
     let compare = |(what, old, new): (&str, &Option<String>, Option<String>)| {
         let (old, new) = old.as_ref().zip(new).filter(|(old, new)| *old != new)?;
@@ -53,8 +53,8 @@ fn other_place(applied: &KnownUnit, unit: &Unit, manifest: &Manifest) -> Vec<War
         .collect()
 }
 
-fn lost_state(applied: &KnownUnit, unit: &Unit) -> Option<Warning> {
-    let left = applied.serial.as_ref().filter(|_| applied.state == unit.state)?;
+fn lost_state(applied: &KnownUnit, unit: &PlannedUnit) -> Option<Warning> {
+    let left = applied.serial.as_ref().filter(|_| applied.state == unit.spec.state)?;
     let how = match StateSerial::of(unit.planned_revision()?) {
         None => "is gone".to_owned(),
         Some(found) if found.lineage_digest != left.lineage_digest => "is another one".to_owned(),

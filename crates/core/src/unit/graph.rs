@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::{algo::tarjan_scc, graph::DiGraph};
 
-use super::Unit;
+use super::UnitSpec;
 use crate::base::{
     error::{Code, Error, Result},
-    ids::UnitName,
+    ids::{StateId, UnitName},
     text,
 };
 
@@ -16,8 +16,8 @@ use crate::base::{
 pub struct UnitGraph(pub BTreeMap<UnitName, BTreeSet<UnitName>>);
 
 impl UnitGraph {
-    pub fn of<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Self {
-        let before = |unit: &Unit| unit.depends_on.iter().chain(&unit.after).cloned().collect();
+    pub fn of<'a>(units: impl IntoIterator<Item = &'a UnitSpec>) -> Self {
+        let before = |unit: &UnitSpec| unit.depends_on.iter().chain(&unit.after).cloned().collect();
         Self(units.into_iter().map(|unit| (unit.name.clone(), before(unit))).collect())
     }
 
@@ -72,6 +72,49 @@ impl UnitGraph {
             left_out.extend(beyond.filter(|other| seen.insert(other) && !is_in_run(other)));
         }
         seen.into_iter().filter(|other| is_in_run(other) && !direct.contains(*other)).cloned().collect()
+    }
+}
+
+/// Puts dependencies first.
+pub fn sort(units: &mut [UnitSpec]) -> Result<()> {
+    let graph = UnitGraph::of(&*units);
+    let places: BTreeMap<_, usize> = graph.sorted()?.into_iter().zip(0..).collect();
+    units.sort_by_key(|unit| places[&unit.name]);
+    Ok(())
+}
+
+/// The unit that writes each state. A unit that reads that state depends on it.
+#[derive(Default)]
+pub struct StateOwners(BTreeMap<StateId, UnitName>);
+
+impl StateOwners {
+    pub fn of<'a>(units: impl IntoIterator<Item = &'a UnitSpec>) -> Result<Self> {
+        let mut owners = Self::default();
+        for unit in units {
+            owners.add(unit)?;
+        }
+        Ok(owners)
+    }
+
+    pub fn add(&mut self, unit: &UnitSpec) -> Result<()> {
+        let Some(state) = &unit.state else { return Ok(()) };
+        match self.0.insert(state.clone(), unit.name.clone()) {
+            None => Ok(()),
+            Some(other) => Err(Code::SharedState.error(
+                format!("{other} and {} keep their state in the same place, {state}", unit.name),
+                "Give each a key or a workspace of its own, or leave one out of units.",
+            )),
+        }
+    }
+
+    pub fn remove(&mut self, unit: &UnitSpec) {
+        if let Some(state) = &unit.state {
+            self.0.remove(state);
+        }
+    }
+
+    pub fn get(&self, state: &StateId) -> Option<&UnitName> {
+        self.0.get(state)
     }
 }
 

@@ -25,47 +25,49 @@ use crate::{
 /// text, or `None` for blocks that the code does not set.
 pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
+/// A unit as discovery finds it: what it is planned from, and what it waits for.
+///
+/// The stack's record adds what the last apply knew of it, and the schedule adds the dependencies that only plans show.
+/// Planning then turns it into a [`PlannedUnit`], unless it is skipped.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Unit {
-    /// The path from the top of the source.
+pub struct UnitSpec {
     pub name: UnitName,
-    #[serde(default)]
     pub tool: Tool,
     /// The request's `units` picked it.
-    #[serde(default)]
     pub is_picked: bool,
     /// Its files are relative to the run's `dir`, as the request's are.
-    #[serde(default)]
     pub settings: UnitSettings,
-    /// Units of this run, and any outside it whose outputs are read.
+    /// It reads the outputs of these units, which may lie outside the run. They are sorted.
     pub depends_on: Vec<UnitName>,
-    /// Of each of those. It uses all of one that is not here.
-    #[serde(default)]
+    /// The outputs that it reads of each dependency. If a dependency is missing here, it reads all.
     pub used_outputs: BTreeMap<UnitName, UsedOutputs>,
-    /// Units of this run that it depends on only through units outside the run.
-    #[serde(default)]
+    /// It depends on these units of the run only through units outside the run.
     pub after: Vec<UnitName>,
-    /// Where its state is. `None` if the backend's settings do not tell it from another.
+    /// This is `None` if the backend's settings do not tell its state from another.
     pub state: Option<StateId>,
-    /// `None` if they were not needed, or if some are not known.
+    /// These are `None` if they were not needed, or if some are not known.
     pub inputs: Option<Inputs>,
-    /// Why it is planned, if not every unit is.
+    /// This says why it is planned, in a run that skips unchanged units.
     pub reason: Option<String>,
-    /// For a unit that is planned from an earlier bundle.
+    /// This is set for a unit that is planned from an earlier bundle.
     pub last_applied: Option<Box<LastApplied>>,
-    pub engine_version: Option<String>,
-    /// The names of Terragrunt's hooks.
-    pub hooks: Vec<String>,
-    #[serde(rename = "readiness")]
-    pub plan_kind: PlanKind,
-    /// Release 0.1.0 did not record them.
-    pub notes: Option<PlanNotes>,
-    /// Of the secrets in its state: as the stack's record has them, and once it is planned, as that plan found them.
-    #[serde(default)]
+    /// These find the secrets in its state. They come from the stack's record, and its plan renews them.
     pub fingerprints: Fingerprints,
-    /// Digests of the access that no resource declares, and that a plan with `refresh_only` has accepted.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    /// These are digests of the access that no resource declares, and that a plan with `refresh_only` has accepted.
     pub accepted_access: BTreeSet<String>,
+}
+
+/// A unit that has been planned. The manifest lists these, and each has its plan's files in the bundle.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlannedUnit {
+    pub spec: UnitSpec,
+    pub plan_kind: PlanKind,
+    /// This is `None` if its plan failed before an engine was chosen.
+    pub engine_version: Option<String>,
+    /// These are the names of its Terragrunt hooks.
+    pub hooks: Vec<String>,
+    /// These are `None` if nothing is known of it beyond its plan.
+    pub notes: Option<PlanNotes>,
 }
 
 /// A digest of each thing that a unit's plan follows from, by a name that a reviewer can read.
@@ -88,7 +90,6 @@ pub struct LastApplied {
     pub folder: String,
     pub options: RunOptions,
     /// A drift check compares it with that source. Otherwise it has left the source, and the run destroys it.
-    #[serde(default)]
     pub is_checked: bool,
 }
 
@@ -114,7 +115,6 @@ pub enum LeftOut {
 
 /// What planning a unit has shown, beyond the plan itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct PlanNotes {
     /// Where its state is, in a backend's own words.
     pub state: StateId,
@@ -171,7 +171,7 @@ pub enum PlanKind {
     /// Planned again at apply. Texts that hold a stand-in came from upstream, and count as unknown.
     Previewed {
         stand_ins: Vec<String>,
-        /// Release 0.1.0 did not record it.
+        /// This is `None` if the plan has not recorded it.
         revision: Option<Revision>,
     },
     /// Planned at apply for the first time.
@@ -191,13 +191,7 @@ impl From<&State> for BaseState {
     }
 }
 
-impl Default for PlanKind {
-    fn default() -> Self {
-        Self::Unseen { why: String::new() }
-    }
-}
-
-impl Unit {
+impl UnitSpec {
     /// Otherwise it is a lone root module, which messages need not name.
     pub fn is_in_tree(&self) -> bool {
         self.is_picked || self.tool == Tool::Terragrunt
@@ -231,20 +225,28 @@ impl Unit {
         self.used_outputs.get(other).unwrap_or(&UsedOutputs::All)
     }
 
-    /// Terragrunt may hand on any output, so what is used counts only for a plain root.
-    pub fn add_dependency(&mut self, other: &UnitName, used: &UsedOutputs) {
-        if let Err(at) = self.depends_on.binary_search_by(|known| known.cmp(other)) {
-            self.depends_on.insert(at, other.to_owned());
-            self.used_outputs.extend((self.tool == Tool::Engine).then(|| (other.to_owned(), UsedOutputs::NONE)));
+    /// Returns whether that is news. Terragrunt may hand on any output, so what is used counts only for a plain root.
+    pub fn add_dependency(&mut self, other: &UnitName, used: &UsedOutputs) -> bool {
+        let Err(at) = self.depends_on.binary_search(other) else {
+            let Some(known) = self.used_outputs.get_mut(other) else { return false };
+            let before = known.clone();
+            known.add(used);
+            return *known != before;
+        };
+        self.depends_on.insert(at, other.clone());
+        if self.tool == Tool::Engine {
+            self.used_outputs.insert(other.clone(), used.clone());
         }
-        self.used_outputs.get_mut(other).into_iter().for_each(|known| known.add(used));
+        true
     }
 
     /// Those whose outputs tfrelay hands to it. A plain root reads the states by itself.
     pub fn terragrunt_dependencies(&self) -> &[UnitName] {
         if self.tool == Tool::Terragrunt { &self.depends_on } else { &[] }
     }
+}
 
+impl PlannedUnit {
     pub fn is_deferred(&self) -> bool {
         !matches!(self.plan_kind, PlanKind::Saved(_))
     }
@@ -260,7 +262,7 @@ impl Unit {
 
     /// Why it may not be skipped after this plan, even if its inputs stay the same. `units` names those of the run.
     pub fn doubt(&self, units: &BTreeSet<&str>) -> Option<String> {
-        let inputs = self.inputs.as_ref()?;
+        let inputs = self.spec.inputs.as_ref()?;
         let Some((notes, doubts)) = self.notes.as_ref().and_then(|notes| Some((notes, notes.doubts.as_ref()?))) else {
             return Some("it had no preview, so tfrelay has not seen what it reads".into());
         };
@@ -275,7 +277,7 @@ impl Unit {
                 .find(|name| inputs.contains_key(*name) || units.contains(name))
                 .is_some_and(|it| inputs.contains_key(it))
         };
-        let file = notes.files_read.iter().find(|file| !is_input(file)).filter(|_| self.settings.watch.is_none());
+        let file = notes.files_read.iter().find(|file| !is_input(file)).filter(|_| self.spec.settings.watch.is_none());
         (doubts.first().cloned())
             .or(provider.map(|address| format!("no lock file pins the provider {address}")))
             .or(file.map(|file| format!("a data source reads {file}, and it has no watch")))

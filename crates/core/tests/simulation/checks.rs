@@ -117,7 +117,8 @@ impl Simulation {
 
     pub fn check_order(&mut self, run: usize, unit: usize) {
         let planned = &self.runs[run];
-        let upstream = planned.manifest.units[unit].depends_on.iter().map(|name| name[1..].parse::<usize>().unwrap());
+        let upstream =
+            planned.manifest.units[unit].spec.depends_on.iter().map(|name| name[1..].parse::<usize>().unwrap());
         if upstream.flat_map(|other| &planned.approved[other]).any(|change| !self.has_happened(run, change)) {
             self.violate(Check::NothingUnapproved, format!("run{run} began u{unit} before what it depends on"));
         } else if planned.mishaps.stale_units.contains(&unit) {

@@ -15,7 +15,7 @@ use tfrelay_core::{
         outcome::{Outcome, Status},
     },
     terraform::action::Action,
-    unit::{BaseState, LeftOut, LeftOutUnit, PlanKind, Tool, Unit},
+    unit::{BaseState, LeftOut, LeftOutUnit, PlanKind, PlannedUnit, Tool, UnitSpec},
 };
 
 use crate::world::{Change, Config, Millis, Values, World, timestamp};
@@ -95,16 +95,16 @@ impl Run {
             } else {
                 PlanKind::Saved(BaseState { revision, types: Vec::new() })
             };
-            units.push(Unit {
+            let spec = UnitSpec {
                 name: format!("u{unit}").into(),
                 tool: if is_plain { Tool::Engine } else { Tool::Terragrunt },
                 is_picked: is_plain && count > 1,
                 depends_on: upstream.iter().map(|other| format!("u{other}").into()).collect(),
                 state: Some(format!("state {unit}").into()),
                 inputs: Some([("run".into(), number.to_string())].into()),
-                plan_kind,
-                ..Unit::default()
-            });
+                ..UnitSpec::default()
+            };
+            units.push(PlannedUnit { spec, plan_kind, engine_version: None, hooks: Vec::new(), notes: None });
             read_outputs.push(upstream.into_iter().map(|other| (other, world.output(other))).collect());
             configs.push(config);
             approved.push(changes);
@@ -114,11 +114,12 @@ impl Run {
         if let Some(why) =
             [LeftOut::Unchanged, LeftOut::Removed].get(random.usize(..6)).filter(|_| count > 1 && number > 0)
         {
-            let (Unit { name, depends_on, .. }, _) = (units.pop().unwrap(), approved.pop());
+            let UnitSpec { name, depends_on, .. } = units.pop().unwrap().spec;
+            approved.pop();
             left_out.push(LeftOutUnit { name, why: why.clone(), depends_on });
         }
         let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units).unwrap_or_default();
-        let skipped_after = known.last_runs(&left_out.iter().map(|unit| unit.name.clone()).collect());
+        let skipped_after = known.last_runs(&left_out);
         let (has_stack, compared_with) = (record.is_some(), record.and_then(|stored| Some(stored.record?.run_id)));
         let (run_id, stack) = (RunId::from(format!("run{number}")), has_stack.then(|| StackName::from("prod")));
         let Counts { add, change, destroy } = Counts::of(approved.iter().flatten().map(|change| change.action));

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     terraform::address::{config_address, split_module},
-    unit::{Unit, identity::AwsIdentity},
+    unit::{PlannedUnit, identity::AwsIdentity},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -77,7 +77,7 @@ pub struct Surroundings<'a> {
 }
 
 impl<'a> Surroundings<'a> {
-    pub fn of(unit: &'a Unit, identity: &'a AwsIdentity) -> Self {
+    pub fn of(unit: &'a PlannedUnit, identity: &'a AwsIdentity) -> Self {
         Self { account: identity.account(), dynamic_blocks: unit.notes.as_ref().map(|notes| &notes.dynamic_blocks) }
     }
 

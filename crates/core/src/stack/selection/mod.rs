@@ -12,7 +12,7 @@ use crate::{
     },
     request::{RunOptions, globs, items},
     unit::{
-        LeftOut, LeftOutUnit, Unit,
+        LeftOut, LeftOutUnit, UnitSpec,
         graph::UnitGraph,
         outputs::{OutputDigests, differing_keys},
     },
@@ -30,7 +30,7 @@ pub struct Missing {
 pub type DriftedUnits = BTreeMap<UnitName, Option<RunId>>;
 
 /// Gives each unit that must be planned its reason. The others are planned only if an output reaches them.
-pub fn give_reasons(units: &mut [Unit], known: &KnownUnits, drifted: &DriftedUnits) {
+pub fn give_reasons(units: &mut [UnitSpec], known: &KnownUnits, drifted: &DriftedUnits) {
     let in_run: BTreeSet<_> = units.iter().map(|unit| unit.name.clone()).collect();
     // Only of these does the stack learn when their outputs change.
     let is_followed = |name: &UnitName, unit: &KnownUnit| {
@@ -58,7 +58,7 @@ pub fn give_reasons(units: &mut [Unit], known: &KnownUnits, drifted: &DriftedUni
 /// Why `reader` must be planned for the sake of `upstream`, which the run has planned. `now` are the outputs that
 /// `upstream` will have, and `changing` names those that its plan changes.
 pub fn reached(
-    reader: &Unit,
+    reader: &UnitSpec,
     upstream: &str,
     known: &KnownUnits,
     now: &OutputDigests,
@@ -75,7 +75,7 @@ pub fn reached(
 pub fn missing(
     options: &RunOptions,
     known: &KnownUnits,
-    units: &[Unit],
+    units: &[UnitSpec],
     is_in_source: impl Fn(&str) -> bool,
 ) -> Missing {
     let names: BTreeSet<_> = units.iter().map(|unit| &unit.name).collect();
@@ -128,8 +128,8 @@ pub fn missing(
 }
 
 /// A removed unit goes before those that it read, and if that allows it after those that used to read it.
-pub fn order_destroys(units: &mut [Unit], known: &KnownUnits, is_reversed: bool) -> Result<()> {
-    let is_destroyed = |unit: &&Unit| unit.last_applied.as_ref().is_some_and(|last| !last.is_checked);
+pub fn order_destroys(units: &mut [UnitSpec], known: &KnownUnits, is_reversed: bool) -> Result<()> {
+    let is_destroyed = |unit: &&UnitSpec| unit.last_applied.as_ref().is_some_and(|last| !last.is_checked);
     let removed: Vec<_> = units.iter().filter(is_destroyed).map(|unit| unit.name.clone()).collect();
     if let Some((reader, name)) =
         units.iter().find_map(|unit| Some((unit, removed.iter().find(|it| unit.depends_on.contains(it))?)))
@@ -159,13 +159,13 @@ pub fn order_destroys(units: &mut [Unit], known: &KnownUnits, is_reversed: bool)
 }
 
 /// Takes the skipped units out, and keeps the order of the others.
-pub fn without_skipped(units: Vec<Unit>, skipped: &BTreeSet<UnitName>) -> (Vec<Unit>, Vec<LeftOutUnit>) {
+pub fn without_skipped(units: Vec<UnitSpec>, skipped: &BTreeSet<UnitName>) -> (Vec<UnitSpec>, Vec<LeftOutUnit>) {
     let whole = UnitGraph::of(&units);
     let (left_out, mut planned): (Vec<_>, Vec<_>) = units.into_iter().partition(|unit| skipped.contains(&unit.name));
     for unit in &mut planned {
         unit.after.extend(whole.reached_through_others(&unit.name, |other| !skipped.contains(other)));
     }
-    let unchanged = |Unit { name, depends_on, .. }| LeftOutUnit { name, why: LeftOut::Unchanged, depends_on };
+    let unchanged = |UnitSpec { name, depends_on, .. }| LeftOutUnit { name, why: LeftOut::Unchanged, depends_on };
     (planned, left_out.into_iter().map(unchanged).collect())
 }
 
@@ -192,11 +192,11 @@ mod tests {
                 ..KnownUnit::default()
             };
             let known = KnownUnits((0..7).map(|unit| (unit.to_string().into(), known(unit))).collect());
-            let unit = |unit: u8| Unit {
+            let unit = |unit: u8| UnitSpec {
                 name: unit.to_string().into(),
                 depends_on: of(&new, unit).difference(&removed).filter(|_| !removed.contains(&unit)).map(|unit| UnitName::from(unit.to_string())).collect(),
                 last_applied: removed.contains(&unit).then(|| LastApplied { folder: String::new(), options: RunOptions::default(), is_checked: false }.into()),
-                ..Unit::default()
+                ..UnitSpec::default()
             };
             let mut units: Vec<_> = (0..7).map(unit).collect();
             order_destroys(&mut units, &known, false).unwrap();

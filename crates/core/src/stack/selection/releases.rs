@@ -15,7 +15,7 @@ use crate::{
     },
     stack::record::StackRecord,
     terraform::remote_state::UsedOutputs,
-    unit::{PlanNotes, StateRead},
+    unit::{PlanKind, PlanNotes, PlannedUnit, StateRead},
 };
 
 const UNITS: usize = 5;
@@ -82,22 +82,28 @@ fn digests(state: Option<u32>) -> OutputDigests {
     state.iter().map(|value| ("out".to_owned(), format!("{:064}", output_of(*value)))).collect()
 }
 
-fn unit_of(at: usize, code: &Code) -> Unit {
+fn unit_of(at: usize, code: &Code) -> PlannedUnit {
     let read = |at: &usize| {
         (at.to_string(), StateRead { state: at.to_string().into(), used: UsedOutputs::All, is_checked: true })
     };
     let doubts = code.has_data_source.then(|| "it has a data source".to_owned());
-    Unit {
+    let spec = UnitSpec {
         name: name_of(at),
         is_picked: true,
         state: Some(at.to_string().into()),
         inputs: Some([("code".to_owned(), format!("{code:?}"))].into()),
+        ..UnitSpec::default()
+    };
+    PlannedUnit {
+        spec,
+        plan_kind: PlanKind::Unseen { why: String::new() },
+        engine_version: None,
+        hooks: Vec::new(),
         notes: Some(PlanNotes {
             remote_states: code.reads.iter().map(read).collect(),
             doubts: Some(doubts.into_iter().collect()),
             ..PlanNotes::default()
         }),
-        ..Unit::default()
     }
 }
 
@@ -109,9 +115,9 @@ impl Model {
     fn plan(&mut self, picked: u8) {
         let commit = self.commits.last().unwrap().clone();
         let is_picked = |at: &usize| *at < UNITS && picked >> at & 1 == 1;
-        let with_order = |at: usize| Unit {
+        let with_order = |at: usize| UnitSpec {
             depends_on: commit[at].reads.iter().filter(|it| is_picked(it)).map(|at| name_of(*at)).collect(),
-            ..unit_of(at, &commit[at])
+            ..unit_of(at, &commit[at]).spec
         };
         let mut units: Vec<_> = (0..UNITS).filter(is_picked).map(with_order).collect();
         let known = self.known();
@@ -134,9 +140,14 @@ impl Model {
         }
         self.runs += 1;
         let (units, left_out) = without_skipped(units, &skipped);
+        let with_notes = |spec: UnitSpec| {
+            let at: usize = spec.name.parse().unwrap();
+            PlannedUnit { spec, ..unit_of(at, &commit[at]) }
+        };
+        let units = units.into_iter().map(with_notes).collect();
         let time = Timestamp::UNIX_EPOCH;
         let manifest = json!({"run_id": self.runs.to_string(), "from_pipeline": false, "created": time, "expires": time,
-            "path": "", "format": 1, "request": {}, "units": [], "left_out": left_out, "skipped_after": known.last_runs(&skipped),
+            "path": "", "format": 1, "request": {}, "units": [], "left_out": left_out, "skipped_after": known.last_runs(&left_out),
             "compared_with": self.record.as_ref().map(|record| &record.run_id)});
         let manifest = Manifest { units, ..crate::stored::decode("", manifest.to_string().as_bytes()).unwrap() };
         let is_whole = (0..UNITS).all(|at| is_picked(&at));

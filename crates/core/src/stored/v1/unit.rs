@@ -44,9 +44,9 @@ pub struct Unit {
     accepted_access: BTreeSet<String>,
 }
 
-impl From<Unit> for unit::Unit {
+impl From<Unit> for unit::PlannedUnit {
     fn from(stored: Unit) -> Self {
-        Self {
+        let spec = unit::UnitSpec {
             name: stored.name,
             tool: stored.tool,
             is_picked: stored.is_picked,
@@ -58,36 +58,39 @@ impl From<Unit> for unit::Unit {
             inputs: stored.inputs,
             reason: stored.reason,
             last_applied: stored.last_applied.map(|last| Box::new(last.into())),
+            fingerprints: stored.fingerprints,
+            accepted_access: stored.accepted_access,
+        };
+        Self {
+            spec,
             engine_version: stored.engine_version,
             hooks: stored.hooks,
             plan_kind: stored.plan_kind,
             notes: stored.notes.map(Into::into),
-            fingerprints: stored.fingerprints,
-            accepted_access: stored.accepted_access,
         }
     }
 }
 
-impl From<unit::Unit> for Unit {
-    fn from(unit: unit::Unit) -> Self {
+impl From<unit::PlannedUnit> for Unit {
+    fn from(unit: unit::PlannedUnit) -> Self {
         Self {
-            name: unit.name,
-            tool: unit.tool,
-            is_picked: unit.is_picked,
-            settings: unit.settings.into(),
-            depends_on: unit.depends_on,
-            used_outputs: unit.used_outputs,
-            after: unit.after,
-            state: unit.state,
-            inputs: unit.inputs,
-            reason: unit.reason,
-            last_applied: unit.last_applied.map(|last| (*last).into()),
+            name: unit.spec.name,
+            tool: unit.spec.tool,
+            is_picked: unit.spec.is_picked,
+            settings: unit.spec.settings.into(),
+            depends_on: unit.spec.depends_on,
+            used_outputs: unit.spec.used_outputs,
+            after: unit.spec.after,
+            state: unit.spec.state,
+            inputs: unit.spec.inputs,
+            reason: unit.spec.reason,
+            last_applied: unit.spec.last_applied.map(|last| (*last).into()),
             engine_version: unit.engine_version,
             hooks: unit.hooks,
             plan_kind: unit.plan_kind,
             notes: unit.notes.map(Into::into),
-            fingerprints: unit.fingerprints,
-            accepted_access: unit.accepted_access,
+            fingerprints: unit.spec.fingerprints,
+            accepted_access: unit.spec.accepted_access,
         }
     }
 }

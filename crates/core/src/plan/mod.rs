@@ -1,0 +1,16 @@
+//! The rules of a plan. The [`Schedule`] says what is planned next, and the [`Review`] judges what it has planned.
+
+mod baseline;
+mod outside;
+mod pages;
+mod progress;
+mod review;
+mod schedule;
+mod task;
+
+pub use baseline::{Baseline, Settled, check_account_of_destroy};
+pub use pages::Pages;
+pub use progress::Progress;
+pub use review::{Review, denial, in_unit};
+pub use schedule::{Capacity, Next, Schedule, Selection};
+pub use task::{AwaitedOutputs, OutputForecast, PlannedOn, UnitResult, UnitTask};

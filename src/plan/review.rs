@@ -1,0 +1,75 @@
+//! Gathering what the review of a plan needs: its files, what the policies say, and the stack's record.
+
+use tfrelay_core::{
+    base::warning::Warning,
+    plan::{Review, in_unit},
+    run::{manifest::Manifest, mode::PlanMode},
+    stack::record::StackRecord,
+    unit::PlanKind,
+};
+
+use super::unplanned_destroys;
+use crate::{
+    change::graph::Dependencies,
+    checkout::{Checkout, policies::Policies},
+    error::Result,
+    job::Job,
+    store::layout,
+};
+
+/// Reviews the plans in the run's folder, by their files alone.
+pub fn read(checkout: &Checkout, manifest: Manifest, mode: PlanMode) -> Result<Review> {
+    let mut plans = Vec::new();
+    let mut graphs = Vec::new();
+    for unit in &manifest.units {
+        plans.push(checkout.plan_of(unit)?);
+        // A unit with no preview has no graph.
+        let dot = fs_err::read_to_string(checkout.unit_file(&unit.spec.name, "graph.dot")).unwrap_or_default();
+        graphs.push(Dependencies::from_dot(&dot));
+    }
+    Review::new(manifest, mode, plans, graphs)
+}
+
+pub(super) async fn judged(
+    checkout: &Checkout,
+    manifest: Manifest,
+    mode: PlanMode,
+    policies: &Policies,
+    record: Option<&StackRecord>,
+) -> Result<Review> {
+    let mut review = read(checkout, manifest, mode)?;
+    if mode == PlanMode::Drift {
+        return Ok(review);
+    }
+    review.refuse_unknown_order()?;
+    let findings = policy_findings(checkout, &review.manifest, policies).await?;
+    let guards = policies.with_guards(&review.manifest.options);
+    let unplanned_destroys = unplanned_destroys::of(checkout, &review.manifest, record).await;
+    review.judge(findings, guards, record, unplanned_destroys);
+    Ok(review)
+}
+
+/// Asks the policies and the stack's record again, for an apply that nobody has approved.
+pub async fn unapproved_finding(
+    job: &Job,
+    checkout: &Checkout,
+    review: &Review,
+    policies: &Policies,
+) -> Result<Option<String>> {
+    let options = &review.manifest.options;
+    let findings = policy_findings(checkout, &review.manifest, policies).await?;
+    let mut record: Option<StackRecord> = None;
+    if let Some(stack) = &options.stack {
+        (record, _) = job.store.read_unless_damaged(&layout::stack(stack)).await?;
+    }
+    Ok(review.unapproved_finding(findings, &policies.with_guards(options), record.as_ref()))
+}
+
+async fn policy_findings(checkout: &Checkout, manifest: &Manifest, policies: &Policies) -> Result<Vec<Warning>> {
+    let mut all = Vec::new();
+    for unit in manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
+        let findings = policies.evaluate(checkout, &checkout.unit_file(&unit.spec.name, "plan.json")).await?;
+        all.extend(in_unit(unit, findings));
+    }
+    Ok(all)
+}
