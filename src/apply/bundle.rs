@@ -16,7 +16,7 @@ use crate::{
     change::{Plan, warnings},
     checkout::{Checkout, manifest_of, policies::Policies},
     digest, discover,
-    engine::{Context, programs},
+    engine::{Context, missing_programs},
     error::{Code, Error, Result},
     fan_out,
     job::new_run_id,
@@ -113,7 +113,7 @@ async fn missing_program(checkout: &Checkout, manifest: &Manifest, plans: &[Plan
     for (unit, plan) in manifest.units.iter().zip(plans) {
         for (owner, program) in unit.notes.iter().flat_map(|notes| warnings::missing_programs(plan, notes)) {
             let cx = checkout.context_of(&unit.spec).await?;
-            if let Some(program) = programs::missing(program, &cx.tree.join(&unit.spec.name), &cx.env) {
+            if let Some(program) = missing_programs::missing(program, &cx.tree.join(&unit.spec.name), &cx.env) {
                 return Ok(Some(unit.spec.named_in(Code::ToolNotFound.error(
                     format!("{owner} starts {program}, which is not installed where the apply runs"),
                     r#"Install it, and repeat the apply. In Lambda, deploy the container image, add a layer, or give "runner": "codebuild"."#,

@@ -18,7 +18,7 @@ use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, 
 use crate::{
     aws::{self, Aws},
     digest,
-    engine::{Context, backend_config_file, environment, variables::var_file},
+    engine::{Context, backend_config_file, environment, modules, variables::var_file},
     error::Result,
     files,
     provider::lock_file::LockFile,
@@ -165,7 +165,7 @@ impl Sources<'_> {
         let unknown_file = facts.named_paths.unknown_file.as_ref().filter(|_| unit.settings.watch.is_none());
         Ok(OfSource {
             inputs,
-            engine_constraints: facts.module.engine_constraints(&dir, tree, options.engine()),
+            engine_constraints: modules::engine_constraints(&facts.module, &dir, tree, options.engine()),
             doubt: facts.named_paths.doubt.clone().or(unknown_file.map(|why| format!("{why}, and it has no watch"))),
         })
     }

@@ -33,7 +33,7 @@ pub use undeclared_vars::undeclared_var;
 pub use unknowns::evaluate_unknowns;
 
 use crate::{
-    engine::{self, Context, config::Module, terragrunt},
+    engine::{self, Context, modules, terragrunt},
     error::{Code, Error, Result},
     files,
     request::{Only, RunOptions, UnitTables, relative_path},
@@ -135,7 +135,7 @@ pub fn tool_in(dir: &Path) -> Tool {
 /// Whether the source has such a unit, in this run or not.
 pub fn is_unit(tree: &Path, options: &RunOptions, name: &str) -> bool {
     let dir = dir_of(tree, name);
-    terragrunt::is_unit(&dir) || Module::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
+    terragrunt::is_unit(&dir) || modules::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
 }
 
 async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitSpec>> {

@@ -10,15 +10,13 @@ use hcl::{
         visit::{Visit, visit_expr},
     },
 };
+use tfrelay_config::{declarations::may_read_file, syntax};
 
 use super::{
     functions,
     scope::{Instance, RootScope, Scope},
 };
-use crate::{
-    engine::{declarations::may_read_file, syntax},
-    files, text,
-};
+use crate::{files, text};
 
 /// In the place of what is not known, since a glob's wildcard means the same here.
 pub const UNKNOWN: char = '*';

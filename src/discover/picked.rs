@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use tfrelay_config::module::Module;
 use tfrelay_core::{
     base::{
         ids::UnitName,
@@ -12,7 +13,7 @@ use tfrelay_core::{
 
 use super::{RootFacts, flattened_links, settings::settings_of, source::Source};
 use crate::{
-    engine::{config::Module, terragrunt},
+    engine::terragrunt,
     error::{Code, Error, Result},
     files,
     request::{RunOptions, UnitTables, entries, globs, items},

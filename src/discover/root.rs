@@ -7,6 +7,7 @@ use std::{
 };
 
 use hcl::{Value, edit::expr::Expression};
+use tfrelay_config::{declarations::Arguments, module::Module, syntax};
 use tfrelay_core::{
     base::ids::StateId,
     terraform::remote_state::{DATA_SOURCE, UsedOutputs},
@@ -22,9 +23,6 @@ use crate::{
     engine::{
         backend::{Backend, LOCATING},
         backend_config_file,
-        config::Module,
-        declarations::Arguments,
-        syntax,
     },
     error::Result,
     request::{RunOptions, entries, items},

@@ -18,6 +18,7 @@ use hcl::{
     },
     eval::{Context, ErrorKind, Evaluate},
 };
+use tfrelay_config::{declarations::Arguments, module::Module, syntax};
 
 use super::{
     functions::{self, FUNCTIONS, from_json},
@@ -26,7 +27,6 @@ use super::{
     unknowns::PlannedValues,
 };
 use crate::{
-    engine::{config::Module, declarations::Arguments, syntax},
     files,
     request::{RunOptions, relative_path},
 };

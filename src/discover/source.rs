@@ -8,13 +8,15 @@ use std::{
 
 use hcl::Value;
 use parking_lot::Mutex;
+use tfrelay_config::{
+    module::Module,
+    syntax::{self, Body},
+};
 
 use super::functions::from_json;
 use crate::{
     engine::{
-        config::Module,
-        local_state_path,
-        syntax::{self, Body},
+        local_state_path, modules,
         variables::{automatic_files, var_file},
     },
     error::Result,
@@ -43,7 +45,7 @@ impl Source {
         if let Some(known) = self.modules.lock().get(&key) {
             return Ok(known.clone());
         }
-        let module = Arc::new(Module::read(dir, engine)?);
+        let module = Arc::new(modules::read(dir, engine)?);
         Ok(self.modules.lock().entry(key).or_insert(module).clone())
     }
 

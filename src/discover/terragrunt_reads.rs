@@ -13,6 +13,11 @@ use hcl::edit::{
     expr::{Expression, FuncCall},
     visit::{Visit, visit_func_call},
 };
+use tfrelay_config::{
+    declarations::{may_name_file, may_read_file},
+    module::Module,
+    syntax::{Block, Body},
+};
 
 use super::{
     RootFacts, name_of,
@@ -21,18 +26,7 @@ use super::{
     source::Source,
     terragrunt_functions::{Place, is_self_contained},
 };
-use crate::{
-    change::reads::is_pinned,
-    engine::{
-        config::Module,
-        declarations::{may_name_file, may_read_file},
-        has_terraform_files,
-        syntax::{Block, Body},
-    },
-    error::Result,
-    files,
-    request::RunOptions,
-};
+use crate::{change::reads::is_pinned, engine::has_terraform_files, error::Result, files, request::RunOptions};
 
 pub struct TerragruntReads {
     /// Of the module that it runs, with the paths that the configuration names too.

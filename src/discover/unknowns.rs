@@ -10,6 +10,7 @@ use hcl::{
     edit::expr::{Expression, TraversalOperator},
 };
 use serde_json::Value as Json;
+use tfrelay_config::{declarations::Arguments, syntax};
 use tfrelay_core::{
     terraform::{
         action::Action,
@@ -29,7 +30,7 @@ use crate::{
         access::{COMPUTED_BLOCKS, DOCUMENTS, document},
         value::Val,
     },
-    engine::{Context, Planned, config::installed_modules, declarations::Arguments, syntax},
+    engine::{Context, Planned, modules::installed_modules},
     error::Result,
 };
 

@@ -1,6 +1,6 @@
 //! The deployer's list of the providers that may run.
 
-use super::{Root, config::provider_address};
+use super::{Root, modules::provider_address};
 use crate::{
     error::{Code, Result},
     provider::lock_file::LockFile,

@@ -6,12 +6,12 @@ use std::{
 };
 
 use serde_json::json;
+use tfrelay_config::syntax::Body;
 
 use super::{
     Root,
-    config::{Module, provider_address},
+    modules::{self, provider_address},
     process,
-    syntax::Body,
     version::satisfies,
 };
 use crate::{
@@ -80,7 +80,7 @@ impl Root<'_> {
                 initialised.map_err(|error| refusal.filter(|_| error.code == Code::InitFailed).unwrap_or(error))?;
         }
 
-        self.children = Module::read_children(&self.dir, self.engine.kind)?;
+        self.children = modules::read_children(&self.dir, self.engine.kind)?;
         if self.attachments().is_some()
             && let Some(why_no_relay) = self.why_no_relay(&packages)
         {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures_util::future::{Either, OptionFuture, select};
+use tfrelay_config::programs::ProgramUse;
 use tfrelay_core::{
     base::warning::{Warning, WarningCode},
     unit::PlanNotes,
@@ -14,11 +15,11 @@ use tfrelay_core::{
 use super::{
     Root,
     backend::Backend,
-    config::provider_address,
     diagnostics::{Diagnostic, Messages},
     events::Event,
+    missing_programs,
+    modules::provider_address,
     process::Finished,
-    programs::{self, ProgramUse},
     sensitivity::Sensitivity,
     state::State,
     terragrunt::unit_of,
@@ -163,7 +164,8 @@ impl Root<'_> {
                 text::list(unread, 10)
             ))
         });
-        let missing = |it: &ProgramUse| Some((it.owner.clone(), programs::missing(&it.program, &self.dir, &self.env)?));
+        let missing =
+            |it: &ProgramUse| Some((it.owner.clone(), missing_programs::missing(&it.program, &self.dir, &self.env)?));
         let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
         let exact =
             self.modules().flat_map(|module| &module.provider_constraints).filter(|(_, it)| reads::is_exact(it));

@@ -11,9 +11,10 @@ use std::{
 
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
+use tfrelay_config::{declarations::Arguments, module::Module};
 use tfrelay_core::{base::json::parse_bounded, terraform::remote_state::DATA_SOURCE};
 
-use super::{Root, backend::LOCATING, config::Module, declarations::Arguments, state::Outputs};
+use super::{Root, backend::LOCATING, state::Outputs};
 use crate::{
     error::{Error, Result},
     files,

@@ -5,14 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use tfrelay_config::module::Module;
 use tfrelay_core::terraform::denial;
 use tokio::process::Command;
 
 use super::{
     Context,
     backend::Backend,
-    config::{self, Module},
     environment::{self, Env, git},
+    modules,
     new_workspace::NewWorkspace,
     printed::without_snippets,
     process::{self, Finished},
@@ -52,18 +53,18 @@ impl<'a> Root<'a> {
     /// `version` is the engine's exact version, for a plan that was already made.
     pub async fn at(cx: &'a Context, dir: &Path, mut env: Env, version: Option<&str>) -> Result<Self> {
         let kind = cx.options.engine();
-        if !config::has_terraform_files(dir, kind) {
+        if !modules::has_terraform_files(dir, kind) {
             // Terraform would plan to destroy everything in the state.
             return Err(Code::NoTerraformFiles.error(
                 format!("{} has no Terraform files", dir.strip_prefix(&cx.tree).unwrap_or(dir).display()),
                 "Point dir, or the unit's source, at a root module. To destroy a stack, plan it with destroy.",
             ));
         }
-        let module = Module::read(dir, kind)?;
+        let module = modules::read(dir, kind)?;
         environment::learn_credentials(&env, cx.log.secrets());
         let wanted: Vec<String> = match version {
             Some(exact) => vec![exact.to_owned()],
-            None => module.engine_constraints(dir, &cx.tree, kind),
+            None => modules::engine_constraints(&module, dir, &cx.tree, kind),
         };
         let engine = cx.tools.engine(kind, &wanted).await?;
         if let Some(workspace) = &cx.options.workspace {

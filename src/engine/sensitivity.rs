@@ -12,13 +12,13 @@ use std::{
 };
 
 use regex::Regex;
-use tfrelay_core::terraform::address::{config_address, split_module};
-
-use super::{
-    Root, config,
-    diagnostics::Diagnostic,
+use tfrelay_config::{
+    module::Module,
     syntax::{Block, Body},
 };
+use tfrelay_core::terraform::address::{config_address, split_module};
+
+use super::{Root, diagnostics::Diagnostic};
 use crate::{change::Plan, files, request::entries};
 
 const NOT_SHOWN: &str = "(not shown, since it may quote a sensitive value)";
@@ -77,7 +77,7 @@ impl Sensitivity {
             let body = Body::parse(file, &content);
             files.insert(file.canonicalize().unwrap_or(file.clone()), (content, body));
         }
-        let secret_variables = |module: &config::Module| {
+        let secret_variables = |module: &Module| {
             Vec::from_iter(
                 module.variables.iter().filter(|(_, it)| it.is_secret()).map(|(name, _)| format!("var.{name}")),
             )

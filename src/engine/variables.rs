@@ -8,11 +8,9 @@ use std::{
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use tfrelay_config::syntax::{self, Attribute, Body};
 
-use super::{
-    Root, environment,
-    syntax::{self, Attribute, Body},
-};
+use super::{Root, environment};
 use crate::{
     error::{Code, Error, Result},
     files,

@@ -194,14 +194,16 @@ fn the_crate_installs_from_its_package_and_from_git() {
         }
     }
     succeed(cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"]).env("CARGO_TARGET_DIR", &target));
-    let [name, core] = ["tfrelay", "tfrelay-core"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
-    for name in [&name, &core] {
+    let [name, config, core] =
+        ["tfrelay", "tfrelay-config", "tfrelay-core"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    for name in [&name, &config, &core] {
         succeed(world.command("tar").arg("xf").arg(target.join(format!("package/{name}.crate"))));
     }
-    // In place of the registry, which gets the core crate first.
-    let patch = format!("[patch.crates-io]\ntfrelay-core.path = \"../{core}\"\n");
+    // In place of the registry, which gets the other crates first.
+    let patch =
+        format!("[patch.crates-io]\ntfrelay-config.path = \"../{config}\"\ntfrelay-core.path = \"../{core}\"\n");
     Files::default().with(".cargo/config.toml", patch).write_to(&world.path(&name));
-    let update = ["update", "--offline", "--quiet", "tfrelay-core"];
+    let update = ["update", "--offline", "--quiet", "tfrelay-config", "tfrelay-core"];
     succeed(Command::new(env!("CARGO")).current_dir(world.path(&name)).args(update));
     let tracked = succeed(Command::new("git").current_dir(repository()).args([
         "ls-files",

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
+use tfrelay_config::syntax::Body;
 use tfrelay_core::{
     base::ids::UnitName,
     unit::graph::{UnitGraph, dependency_cycle},
@@ -11,7 +12,7 @@ use tfrelay_core::{
 
 use super::{CONFIG, JSON_CONFIG, Rendered, UsedFeatures, command, failure, from_top};
 use crate::{
-    engine::{Context, has_terraform_files, process, syntax::Body},
+    engine::{Context, has_terraform_files, process},
     error::{Code, Result},
     files,
     request::relative_path,

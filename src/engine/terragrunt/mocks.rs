@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tfrelay_config::syntax::{Block, Body};
 use tfrelay_core::base::{ids::UnitName, json::parse_bounded};
 
 use super::from_top;
 use crate::{
-    engine::{
-        state::Outputs,
-        syntax::{Block, Body},
-    },
+    engine::state::Outputs,
     error::{Code, Result},
 };
 

@@ -18,7 +18,7 @@ use tokio::process::Command;
 pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use super::{Context, config, environment::git, process::Finished, root::PROFILE_HINT};
+use super::{Context, environment::git, modules, process::Finished, root::PROFILE_HINT};
 use crate::{
     error::{Code, Error, Result, out_of_time},
     files,
@@ -31,7 +31,7 @@ const STACK_FILE: &str = "terragrunt.stack.hcl";
 const MOCK_HINT: &str = "Correct what it names. If that is a dependency's output, apply the dependency first: mock_outputs are never applied.";
 
 pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
-    is_unit(dir) || dir.join(STACK_FILE).is_file() || (!config::has_terraform_files(dir, engine) && is_used_below(dir))
+    is_unit(dir) || dir.join(STACK_FILE).is_file() || (!modules::has_terraform_files(dir, engine) && is_used_below(dir))
 }
 
 pub fn is_unit(dir: &Path) -> bool {

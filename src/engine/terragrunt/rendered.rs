@@ -14,7 +14,7 @@ use tfrelay_core::base::{
 
 use super::{Mocks, Wrapper, joined, mocks::Dependency};
 use crate::{
-    engine::{Context, programs, state::Outputs},
+    engine::{Context, missing_programs, state::Outputs},
     error::{Code, Error, Result},
     files,
     request::EngineKind,
@@ -148,8 +148,8 @@ impl Rendered {
             let program = hook.execute.first().filter(|_| hook.commands.iter().any(|command| command == apply))?;
             // The engine is on a hook's PATH, wherever it came from.
             let dir = cx.tree.join(unit).join(hook.working_dir.as_deref().unwrap_or_default());
-            let program =
-                programs::missing(program, &dir, &cx.env).filter(|name| name != cx.options.engine().program())?;
+            let program = missing_programs::missing(program, &dir, &cx.env)
+                .filter(|name| name != cx.options.engine().program())?;
             Some((format!("The hook {name}"), program))
         };
         let inputs_of = |command: &str| -> BTreeSet<_> {

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use tfrelay_config::syntax::Body;
+
 use super::{STACK_FILE, command, failure, mocks};
 use crate::{
-    engine::{Context, process, syntax::Body},
+    engine::{Context, process},
     error::Result,
     files,
 };

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
+use tfrelay_config::syntax::Body;
 
 use super::{
     args::{Action, ControlArgs, GuardArgs, InputArgs, PlanArgs, RoleArgs, SourceArgs},
@@ -10,7 +11,6 @@ use super::{
 };
 use crate::{
     commands::new_preview_id,
-    engine::syntax::Body,
     error::{Code, Result},
     files,
     forge::ci::CiJob,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use regex::Regex;
 use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
-use super::syntax::{Block, Body};
+use crate::syntax::{Block, Body};
 
 /// The code of each argument, by its name.
 pub type Arguments = BTreeMap<String, String>;

@@ -8,7 +8,7 @@ use hcl::edit::{
 };
 use tfrelay_core::terraform::remote_state::{DATA_SOURCE, UsedOutputs};
 
-use super::syntax::{self, Body};
+use crate::syntax::{self, Body};
 
 #[derive(Default)]
 pub struct OutputUses {

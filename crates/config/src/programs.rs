@@ -1,17 +1,10 @@
-//! Programs that a configuration plainly starts, and whether they are there.
+//! Programs that a configuration plainly starts.
 
-use std::{
-    io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{
-    environment::{self, Env},
-    syntax::{self, Attribute, Block, Body},
-};
+use crate::syntax::{self, Attribute, Block, Body};
 
 const SHELL_WORDS: &[&str] = &[
     ".", ":", "[", "[[", "alias", "break", "cd", "command", "continue", "declare", "done", "echo", "esac", "eval",
@@ -84,35 +77,6 @@ fn started_by(script: &str) -> Vec<String> {
         (!SHELL_WORDS.contains(&word)).then(|| word.to_owned())
     };
     script.split(['\n', ';', '&', '|']).filter_map(program).collect()
-}
-
-/// `program`, or the interpreter that its first line names, if that is not there.
-pub fn missing(program: &str, dir: &Path, env: &Env) -> Option<String> {
-    if !program.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter)) {
-        return None;
-    }
-    let on_path = |name: &str| {
-        std::env::split_paths(environment::get(env, "PATH").unwrap_or_default())
-            .map(|dir| dir.join(name))
-            .find(|file| file.is_file())
-    };
-    let file: PathBuf = match program.contains('/') {
-        true => dir.join(program),
-        false => return on_path(program).is_none().then(|| program.to_owned()),
-    };
-    let Ok(script) = fs_err::File::open(&file) else {
-        // Anywhere else, the apply itself may make it.
-        return ["/bin/", "/usr/"].iter().any(|system| program.starts_with(system)).then(|| program.to_owned());
-    };
-    let line = BufReader::new(script.take(200)).lines().next()?.ok()?;
-    let mut words = line.strip_prefix("#!")?.split_whitespace();
-    match words.next()? {
-        env if env.ends_with("/env") => {
-            words.find(|word| !word.starts_with('-')).filter(|name| on_path(name).is_none())
-        }
-        interpreter => Some(interpreter).filter(|path| !Path::new(path).exists()),
-    }
-    .map(str::to_owned)
 }
 
 #[cfg(test)]
