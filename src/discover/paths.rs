@@ -6,11 +6,14 @@ use hcl::{
     Value,
     edit::{
         expr::{Expression, FuncCall},
-        template::{Element, Template},
+        template::{Element, ForTemplateExpr, Template},
         visit::{Visit, visit_expr},
     },
 };
-use tfrelay_config::{declarations::may_read_file, syntax};
+use tfrelay_config::{
+    Expr,
+    uses::{Uses, reads_file},
+};
 
 use super::{
     functions,
@@ -37,15 +40,15 @@ impl NamedPaths {
         }
         for code in &scope.module.declarations.path_uses {
             if let Some(expression) = self.parsed(code) {
-                self.add_expression(scope, &expression, Words::Count);
+                self.add_expression(scope, expression, Words::Count);
             }
         }
     }
 
-    pub fn parsed(&mut self, code: &str) -> Option<Expression> {
-        let expression = syntax::expression(code);
+    pub fn parsed<'e>(&mut self, code: &'e Expr) -> Option<&'e Expression> {
+        let expression = code.tree();
         if expression.is_none() {
-            self.doubt = Some(format!("tfrelay cannot parse {}", text::shorten(code, 80)));
+            self.doubt = Some(format!("tfrelay cannot parse {}", text::shorten(code.text(), 80)));
         }
         expression
     }
@@ -145,7 +148,7 @@ impl Finder<'_> {
         let templates =
             read.iter().filter(|_| name == "templatefile").flat_map(|path| files::walk(path).build().flatten());
         for template in templates {
-            if files::read_text(template.path()).is_ok_and(|content| may_read_file(&content)) {
+            if files::read_text(template.path()).is_ok_and(|content| Uses::of_template(&content).may_read_file()) {
                 self.found.unknown_file =
                     Some(format!("the template {} reads other files", files::name(template.path())));
             }
@@ -154,13 +157,19 @@ impl Finder<'_> {
 }
 
 impl Visit for Finder<'_> {
+    /// The parser's own walk leaves out the collection of a `%{ for }`.
+    fn visit_for_template_expr(&mut self, node: &ForTemplateExpr) {
+        self.visit_expr(&node.collection_expr);
+        self.visit_template(&node.template);
+    }
+
     fn visit_expr(&mut self, node: &Expression) {
         let around = self.words;
         match node {
             Expression::FuncCall(call) if call.name.name.as_str() == "templatestring" => {
                 self.found.unknown_file = Some("a template that templatestring() renders may read files".into());
             }
-            Expression::FuncCall(call) if call.name.name.trim_start_matches("template").starts_with("file") => {
+            Expression::FuncCall(call) if reads_file(&call.name.name) => {
                 self.add_call(call, &node.to_string());
                 // A template's variables may hold paths.
                 if call.name.name.as_str() != "templatefile" {

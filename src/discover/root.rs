@@ -7,7 +7,7 @@ use std::{
 };
 
 use hcl::{Value, edit::expr::Expression};
-use tfrelay_config::{declarations::Arguments, module::Module, syntax};
+use tfrelay_config::{declarations::Arguments, module::Module};
 use tfrelay_core::{
     base::ids::StateId,
     terraform::remote_state::{DATA_SOURCE, UsedOutputs},
@@ -119,7 +119,11 @@ fn own_state(scope: &Scope<'_>) -> Result<Option<StateId>> {
 
 fn read_state(scope: &Scope<'_>, arguments: &Arguments, instance: &Instance) -> Option<StateId> {
     let argument = |name: &str| arguments.get(name).map_or(Some(Value::Null), |code| scope.value(code, instance));
-    let settings = match syntax::expression(arguments.get("config").map_or("{}", String::as_str))? {
+    let config = match arguments.get("config") {
+        Some(config) => config.tree()?.clone(),
+        None => Expression::Object(Default::default()),
+    };
+    let settings = match config {
         // Each apart, since a role or a region that is not known does not matter.
         Expression::Object(members) => {
             let member = |(key, value): (hcl::edit::expr::ObjectKey, hcl::edit::expr::ObjectValue)| {

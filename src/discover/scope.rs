@@ -18,7 +18,7 @@ use hcl::{
     },
     eval::{Context, ErrorKind, Evaluate},
 };
-use tfrelay_config::{declarations::Arguments, module::Module, syntax};
+use tfrelay_config::{Expr, declarations::Arguments, module::Module};
 
 use super::{
     functions::{self, FUNCTIONS, from_json},
@@ -144,8 +144,8 @@ impl<'a> RootScope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn value(&self, code: &str, instance: &Instance) -> Option<Value> {
-        self.evaluate(syntax::expression(code)?, instance)
+    pub fn value(&self, code: &Expr, instance: &Instance) -> Option<Value> {
+        self.evaluate(code.tree()?.clone(), instance)
     }
 
     pub fn evaluate(&self, mut expression: Expression, instance: &Instance) -> Option<Value> {
@@ -248,7 +248,7 @@ impl<'a> Scope<'a> {
             // Terraform fills in the optional attributes of an object, which a `lookup` would otherwise miss.
             _ if kind.contains("optional") && value.as_array().is_none_or(|items| !items.is_empty()) => None,
             // Unless it is nullable, the default takes the place of a null.
-            _ if value.is_null() && declared.default.as_ref().is_some_and(|it| it.code != "null") => None,
+            _ if value.is_null() && declared.default.as_ref().is_some_and(|it| it.text() != "null") => None,
             ("string", Some(text)) => Some(text.into()),
             ("number" | "bool", Some(text)) => Some(from_json(&serde_json::from_str(&text).ok()?)),
             _ => Some(value),

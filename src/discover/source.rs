@@ -8,10 +8,7 @@ use std::{
 
 use hcl::Value;
 use parking_lot::Mutex;
-use tfrelay_config::{
-    module::Module,
-    syntax::{self, Body},
-};
+use tfrelay_config::{Expr, module::Module, syntax::Body};
 
 use super::functions::from_json;
 use crate::{
@@ -58,7 +55,7 @@ impl Source {
         let file = file.canonicalize().ok()?;
         let read = || {
             let body = Body::parse_values(&file, &files::read_text(&file).ok()?)?;
-            Some(body.attributes.iter().map(|it| (it.name.clone(), it.value().as_ref().map(from_json))).collect())
+            Some(body.attributes.iter().map(|it| (it.name.clone(), it.expr.value().as_ref().map(from_json))).collect())
         };
         self.value_files.lock().entry(file.clone()).or_insert_with(read).clone()
     }
@@ -66,7 +63,7 @@ impl Source {
     /// In Terraform's order, in which the later wins.
     pub fn given_variables(&self, options: &RunOptions, dir: &Path, module: &Module) -> Values {
         let of_text = |name: &str, text: &str| match module.variables.get(name) {
-            Some(variable) if variable.is_structured() => syntax::value_of(text).as_ref().map(from_json),
+            Some(variable) if variable.is_structured() => Expr::parse(text).value().as_ref().map(from_json),
             _ => Some(text.into()),
         };
         let mut given = Values::new();

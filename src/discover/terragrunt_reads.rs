@@ -9,14 +9,12 @@ use std::{
     sync::Arc,
 };
 
-use hcl::edit::{
-    expr::{Expression, FuncCall},
-    visit::{Visit, visit_func_call},
-};
+use hcl::edit::expr::{Expression, FuncCall};
 use tfrelay_config::{
-    declarations::{may_name_file, may_read_file},
+    Expr,
     module::Module,
     syntax::{Block, Body},
+    uses::{Uses, calls_in, reads_file},
 };
 
 use super::{
@@ -91,8 +89,8 @@ impl Reader<'_> {
         let mut included = Vec::new();
         for path in body.blocks("include").filter_map(|block| block.body.attribute("path")) {
             let root = root().of_terragrunt(&place);
-            let text = self.found.parsed(&path.code).map(|code| text_of(&root.scope(), &code));
-            included.extend(self.configurations(&root, &text.unwrap_or_default(), &path.code));
+            let text = self.found.parsed(&path.expr).map(|code| text_of(&root.scope(), code));
+            included.extend(self.configurations(&root, &text.unwrap_or_default(), path.expr.text()));
         }
         if let [only] = &included[..] {
             place.include_dir = only.parent().map(Path::to_owned);
@@ -116,24 +114,23 @@ impl Reader<'_> {
 
     fn add_body(&mut self, scope: &Scope<'_>, body: &Body, is_merged: bool) {
         for attribute in body.all_attributes() {
-            let Some(code) = self.found.parsed(&attribute.code) else { continue };
+            let Some(code) = self.found.parsed(&attribute.expr) else { continue };
             let has_paths = ["inputs", "execute", "arguments"].contains(&attribute.name.as_str());
-            self.found.add_expression(scope, &code, if has_paths { Words::Count } else { Words::Ignore });
-            let mut calls = Calls::default();
-            calls.visit_expr(&code);
-            calls.0.iter().for_each(|call| self.add_call(scope, call));
+            self.found.add_expression(scope, code, if has_paths { Words::Count } else { Words::Ignore });
+            calls_in(code).iter().for_each(|call| self.add_call(scope, call));
         }
         for contents in body.blocks("generate").filter_map(|block| block.body.attribute("contents")) {
-            let text = self.found.parsed(&contents.code).map(|code| text_of(scope, &code)).unwrap_or_default();
-            let from_files = self.found.paths.iter().filter(|_| may_read_file(&contents.code));
+            let text = self.found.parsed(&contents.expr).map(|code| text_of(scope, code)).unwrap_or_default();
+            let from_files = self.found.paths.iter().filter(|_| contents.expr.uses().may_read_file());
             let mut templates = from_files.filter(|file| file.extension().is_none_or(|ending| ending != "hcl"));
+            let may_name_file = |code: &str| Uses::of_file(Path::new("generated.tf"), code).may_name_file();
             if may_name_file(&text) || templates.any(|file| files::read_text(file).is_ok_and(|it| may_name_file(&it))) {
                 self.found.unknown_file = Some("the code that it generates may read other files".into());
             }
         }
         for settings in body.blocks("terraform").map(|block| &block.body) {
-            let source = settings.attribute("source").and_then(|it| self.found.parsed(&it.code));
-            let source = source.filter(|_| is_merged).map(|code| text_of(scope, &code));
+            let source = settings.attribute("source").and_then(|it| self.found.parsed(&it.expr));
+            let source = source.filter(|_| is_merged).map(|code| text_of(scope, code));
             self.module_source = self.module_source.take().or(source);
             settings.blocks("extra_arguments").for_each(|block| self.add_var_files(scope, &block.body));
             if let Some(hook) = settings.blocks.iter().find(|block| runs_before_plan(block)) {
@@ -161,7 +158,7 @@ impl Reader<'_> {
                 self.found.paths.extend(found.into_iter().filter(|path| path.is_file()));
             }
             "get_env" if !first.contains(UNKNOWN) => _ = self.variables.insert(first),
-            name if may_read_file(&format!("{name}(")) || is_self_contained(name) => {}
+            name if reads_file(name) || is_self_contained(name) => {}
             name => self.found.doubt = Some(format!("it calls {name}(), whose result may change by itself")),
         }
     }
@@ -169,10 +166,10 @@ impl Reader<'_> {
     fn add_var_files(&mut self, scope: &Scope<'_>, extra: &Body) {
         for attribute in &extra.attributes {
             let is_list = attribute.name.ends_with("_var_files");
-            if !is_list && (attribute.name != "arguments" || !attribute.code.contains("var-file")) {
+            if !is_list && (attribute.name != "arguments" || !attribute.expr.text().contains("var-file")) {
                 continue;
             }
-            let items: Vec<_> = match self.found.parsed(&attribute.code) {
+            let items: Vec<_> = match self.found.parsed(&attribute.expr) {
                 Some(Expression::Array(items)) => items.iter().map(|item| text_of(scope, item)).collect(),
                 _ => vec![UNKNOWN.into()],
             };
@@ -210,19 +207,9 @@ fn runs_before_plan(block: &Block) -> bool {
         "after_hook" => &["apply", "destroy", "plan"],
         _ => return false,
     };
-    let commands = block.body.attribute("commands").and_then(|it| it.value());
+    let commands = block.body.expr("commands").and_then(Expr::value);
     commands
         .as_ref()
         .and_then(|it| it.as_array())
         .is_none_or(|all| all.iter().any(|it| !later.iter().any(|name| it == name)))
-}
-
-#[derive(Default)]
-struct Calls(Vec<FuncCall>);
-
-impl Visit for Calls {
-    fn visit_func_call(&mut self, node: &FuncCall) {
-        self.0.push(node.clone());
-        visit_func_call(self, node);
-    }
 }

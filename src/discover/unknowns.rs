@@ -10,7 +10,7 @@ use hcl::{
     edit::expr::{Expression, TraversalOperator},
 };
 use serde_json::Value as Json;
-use tfrelay_config::{declarations::Arguments, syntax};
+use tfrelay_config::{Expr, declarations::Arguments};
 use tfrelay_core::{
     terraform::{
         action::Action,
@@ -98,13 +98,13 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
 type Steps = [(String, Option<Value>)];
 
 fn steps_of(address: &str) -> Option<Box<Steps>> {
-    let Expression::Traversal(traversal) = syntax::expression(address)? else { return None };
+    let Expression::Traversal(traversal) = Expr::parse(address).tree()?.clone() else { return None };
     let mut steps = vec![(traversal.expr.as_variable()?.as_str().to_owned(), None)];
     for step in &traversal.operators {
         match step.value() {
             TraversalOperator::GetAttr(name) => steps.push((name.as_str().to_owned(), None)),
             TraversalOperator::Index(key) => {
-                steps.last_mut()?.1 = Some(from_json(&syntax::value_of(&key.to_string())?))
+                steps.last_mut()?.1 = Some(from_json(&Expr::parse(&key.to_string()).value()?))
             }
             _ => return None,
         }
@@ -141,7 +141,7 @@ fn argument(scope: &Scope<'_>, resource: &str, key: Option<&Value>, name: &str) 
 fn has_no_blocks(scope: &Scope<'_>, resource: &str, key: Option<&Value>, name: &str) -> Option<bool> {
     let declared = &scope.module.declarations;
     let instance = instance_of(scope, declared.resources.get(resource)?, key);
-    let is_empty = |code: &String| match scope.value(code, &instance) {
+    let is_empty = |code: &Expr| match scope.value(code, &instance) {
         Some(Value::Array(items)) => items.is_empty(),
         Some(Value::Object(map)) => map.is_empty(),
         _ => false,

@@ -22,7 +22,7 @@ impl Root<'_> {
     pub fn set_types(&self, others: impl IntoIterator<Item = String>) {
         if let Some(relay) = &self.relay {
             relay.set_types(Some(
-                self.modules().flat_map(|module| module.identifiers.iter().cloned()).chain(others).collect(),
+                self.modules().flat_map(|module| module.identifiers.iter().map(str::to_owned)).chain(others).collect(),
             ));
         }
     }

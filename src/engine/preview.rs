@@ -6,12 +6,10 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
 
-use regex::{Captures, Regex};
 use serde_json::{Value, json};
-use tfrelay_config::{declarations::Arguments, module::Module};
+use tfrelay_config::{Expr, declarations::Arguments, module::Module, rewrite::replace_references};
 use tfrelay_core::{base::json::parse_bounded, terraform::remote_state::DATA_SOURCE};
 
 use super::{Root, backend::LOCATING, state::Outputs};
@@ -25,6 +23,8 @@ use crate::{
 pub const STAND_IN: &str = "tfrelayunknown";
 /// A plan knows neither the value nor the type of this, and it needs no resource.
 const UNKNOWN: &str = "jsondecode(uuid())";
+/// Terraform reads override files in the order of their names, and this one must win.
+const OVERRIDE_FILE: &str = "zz_tfrelay_preview_override.tf";
 
 /// Puts the code back as it was when it is dropped.
 pub struct PreviewCode {
@@ -73,32 +73,27 @@ impl Root<'_> {
 
 impl PreviewCode {
     fn rewrite(&mut self, dir: &Path, module: &Module, locals: &str) -> Result<()> {
-        static REFERENCE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(&format!(r"\bdata\.{DATA_SOURCE}\.([\w-]+)")).expect("a valid pattern"));
         let sources = &module.declarations.remote_states;
-        let through_locals = |code: &str| {
-            let reference = |found: &Captures<'_>| match &found[1] {
-                name if sources.contains_key(name) => format!("local.tfrelay_read_{name}"),
-                _ => found[0].to_owned(),
-            };
-            REFERENCE.replace_all(code, reference).into_owned()
+        let through_local = |names: &[&str]| match names {
+            ["data", DATA_SOURCE, name, ..] if sources.contains_key(*name) => {
+                Some((3, format!("local.tfrelay_read_{name}")))
+            }
+            _ => None,
         };
         for file in &module.files {
-            let content = files::read_text(file)?;
-            if REFERENCE.is_match(&content) {
-                // Not in place, since it may be a link to a file that other units use.
-                let hidden = file.with_file_name(format!(".{}.tfrelay", files::name(file)));
-                fs_err::rename(file, &hidden)?;
-                self.replaced.push((file.clone(), hidden));
-                fs_err::write(file, through_locals(&content))?;
-            }
+            let Some(content) = replace_references(file, &files::read_text(file)?, &through_local) else { continue };
+            // It is not written in place, since it may be a link to a file that other units use.
+            let hidden = file.with_file_name(format!(".{}.tfrelay", files::name(file)));
+            fs_err::rename(file, &hidden)?;
+            self.replaced.push((file.clone(), hidden));
+            fs_err::write(file, content)?;
         }
         let reads: String = sources.iter().map(|(name, arguments)| with_unknowns(name, arguments)).collect();
         let overrides: String = sources.iter().map(|(name, arguments)| redirected(name, arguments)).collect();
-        for (name, content) in [
-            ("tfrelay_preview.tf", format!("locals {{\n{locals}{reads}}}\n")),
-            ("zz_tfrelay_preview_override.tf", through_locals(&overrides)),
-        ] {
+        let overrides = replace_references(Path::new(OVERRIDE_FILE), &overrides, &through_local).unwrap_or(overrides);
+        for (name, content) in
+            [("tfrelay_preview.tf", format!("locals {{\n{locals}{reads}}}\n")), (OVERRIDE_FILE, overrides)]
+        {
             self.added.push(dir.join(name));
             fs_err::write(dir.join(name), content)?;
         }
@@ -118,7 +113,7 @@ impl Drop for PreviewCode {
 /// spelt as `Backend::location` does it.
 fn redirected(name: &str, arguments: &Arguments) -> String {
     let [backend, config, workspace] =
-        ["backend", "config", "workspace"].map(|name| arguments.get(name).map_or("null", String::as_str));
+        ["backend", "config", "workspace"].map(|name| arguments.get(name).map_or("null", Expr::text));
     let settings = LOCATING.iter().copied().chain(["workspaces.name", "workspaces.prefix"]);
     let settings: String = settings.map(|setting| format!(r#"try(it.config.{setting}, ""), "#)).collect();
     let location = format!(

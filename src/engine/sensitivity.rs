@@ -8,13 +8,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     path::PathBuf,
-    sync::LazyLock,
 };
 
-use regex::Regex;
 use tfrelay_config::{
     module::Module,
     syntax::{Block, Body},
+    uses::{Reference, Uses},
 };
 use tfrelay_core::terraform::address::{config_address, split_module};
 
@@ -40,30 +39,35 @@ pub struct Sensitivity {
 }
 
 impl Names {
-    fn are_used_in(&self, code: &str) -> bool {
-        static REFERENCE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"[\w-]+(\.[\w-]+)+|\bsensitive\s*\(").expect("a valid pattern"));
-        let is_output_used =
-            || self.0.iter().filter_map(|name| name.strip_prefix("module.*.")).any(|output| code.contains(output));
-        let is_named = |reference: &str| {
-            let mut starts = reference.match_indices('.').map(|(end, _)| &reference[..end]).chain([reference]);
-            let is_whole_module = reference.matches('.').count() == 1 && self.0.contains("module.*");
-            reference.ends_with('(')
-                || starts.any(|name| self.0.contains(name))
-                || (reference.starts_with("module.") && (is_whole_module || is_output_used()))
-        };
-        self.0.contains("*") || REFERENCE.find_iter(code).any(|reference| is_named(reference.as_str()))
+    fn are_used_in(&self, uses: &Uses) -> bool {
+        let may_be_spelt = uses.unparsed.as_ref().is_some_and(|words| {
+            self.0.iter().any(|name| name.split('.').all(|part| part == "*" || words.contains(part)))
+        });
+        self.0.contains("*")
+            || may_be_spelt
+            || uses.possible_functions().any(|name| name == "sensitive")
+            || uses.references.iter().any(|reference| self.has(reference))
+    }
+
+    fn has(&self, reference: &Reference) -> bool {
+        let names = reference.names();
+        match names[..] {
+            ["module", _, output, ..] => self.0.contains(&format!("module.*.{output}")),
+            // After an index, a name may be that of an output or of something in one.
+            ["module", ..] => self.0.contains("module.*"),
+            _ => (1..=names.len()).any(|count| self.0.contains(&names[..count].join("."))),
+        }
     }
 
     /// Adds whatever is defined from what it has, until there is no more.
-    fn follow(&mut self, definitions: &[(String, &str)]) {
-        let is_new = |names: &Self, (name, code): &&(String, &str)| !names.0.contains(name) && names.are_used_in(code);
+    fn follow(&mut self, definitions: &[(String, Uses)]) {
         loop {
-            let reached: Vec<_> = definitions.iter().filter(|it| is_new(self, it)).map(|(name, _)| name).collect();
+            let reached = definitions.iter().filter(|(name, uses)| !self.0.contains(name) && self.are_used_in(uses));
+            let reached: Vec<_> = reached.map(|(name, _)| name.clone()).collect();
             if reached.is_empty() {
                 return;
             }
-            self.0.extend(reached.into_iter().cloned());
+            self.0.extend(reached);
         }
     }
 }
@@ -107,24 +111,29 @@ impl Sensitivity {
                 unseen
                     .0
                     .extend(["sensitive", "ephemeral"].iter().any(|word| content.contains(word)).then(|| "*".into()));
-                definitions.push(("*".into(), content.as_str()));
+                definitions.push(("*".into(), Uses::of_unparsed(content)));
                 continue;
             };
             for block in &body.blocks {
-                let attributes = block.body.attributes.iter().map(|it| (it.name.as_str(), it.code.as_str()));
-                let (label, whole) = (block.label(), &content[block.span.clone()]);
+                let label = block.label();
                 match block.kind.as_str() {
-                    "locals" => definitions.extend(attributes.map(|(key, code)| (format!("local.{key}"), code))),
+                    "locals" => {
+                        for local in &block.body.attributes {
+                            definitions.push((format!("local.{}", local.name), local.expr.uses()));
+                        }
+                    }
                     "module" => {
-                        let through = |code| if uses_iterator(code) { whole } else { code };
-                        definitions.extend(attributes.map(|(key, code)| (format!("var.{key}"), through(code))));
+                        for argument in &block.body.attributes {
+                            definitions
+                                .push((format!("var.{}", argument.name), with_loops(argument.expr.uses(), &[block])));
+                        }
                     }
                     "output" => {
                         let names = [format!("module.*.{label}"), "module.*".into()];
                         let is_marked =
                             ["sensitive", "ephemeral"].iter().any(|mark| block.body.attribute(mark).is_some());
                         unseen.0.extend(names.iter().filter(|_| is_marked).cloned());
-                        definitions.extend(names.map(|name| (name, whole)));
+                        definitions.extend(names.map(|name| (name, block.body.uses())));
                     }
                     _ => {}
                 }
@@ -152,9 +161,12 @@ impl Sensitivity {
                 (self.has_unseen_value_in_a_message(), true)
             }
             Some((content, body)) => match body.as_ref().and_then(|body| code_at(content, body, range.start.line)) {
-                Some(Place::Attribute(code)) => (self.sensitive.are_used_in(&code), diagnostic.address.is_none()),
-                Some(Place::Block(code)) => (self.unseen.are_used_in(code), false),
-                None => (self.sensitive.are_used_in(content), diagnostic.address.is_none()),
+                Some(Place::Attribute(uses)) => (self.sensitive.are_used_in(&uses), diagnostic.address.is_none()),
+                Some(Place::Block(uses)) => (self.unseen.are_used_in(&uses), false),
+                None => {
+                    let uses = body.as_ref().map_or_else(|| Uses::of_unparsed(content), Body::uses);
+                    (self.sensitive.are_used_in(&uses), diagnostic.address.is_none())
+                }
             },
         };
         match (may_quote, is_terraforms) {
@@ -167,28 +179,40 @@ impl Sensitivity {
     fn has_unseen_value_in_a_message(&self) -> bool {
         fn uses(body: &Body, names: &Names) -> bool {
             // In JSON, a condition's block is an attribute here.
-            let mut messages =
-                body.attributes.iter().filter(|it| it.name == "error_message" || it.code.contains("error_message"));
-            messages.any(|it| names.are_used_in(&it.code)) || body.blocks.iter().any(|block| uses(&block.body, names))
+            let mut messages = body
+                .attributes
+                .iter()
+                .filter(|it| it.name == "error_message" || it.expr.text().contains("error_message"));
+            messages.any(|it| names.are_used_in(&it.expr.uses()))
+                || body.blocks.iter().any(|block| uses(&block.body, names))
         }
         self.files.values().any(|(content, body)| match body {
             Some(body) => uses(body, &self.unseen),
-            None => content.contains("error_message") && self.unseen.are_used_in(content),
+            None => content.contains("error_message") && self.unseen.are_used_in(&Uses::of_unparsed(content)),
         })
     }
 }
 
-enum Place<'a> {
-    /// With the `for_each` of the blocks around it, if it may use one.
-    Attribute(String),
-    Block(&'a str),
+/// What the code at an error's line uses.
+enum Place {
+    Attribute(Uses),
+    Block(Uses),
 }
 
-fn uses_iterator(code: &str) -> bool {
-    code.contains(".value") || code.contains(".key")
+/// Adds what the `for_each` of the blocks around it uses, if it may use an iterator.
+fn with_loops(mut uses: Uses, around: &[&Block]) -> Uses {
+    let may_be_iterator = |reference: &Reference| {
+        reference.steps.first().is_none_or(|step| matches!(step.text(), None | Some("value" | "key")))
+    };
+    if uses.unparsed.is_some() || uses.references.iter().any(may_be_iterator) {
+        for each in around.iter().filter_map(|block| block.body.expr("for_each")) {
+            uses.add(each.uses());
+        }
+    }
+    uses
 }
 
-fn code_at<'a>(content: &'a str, body: &Body, line: usize) -> Option<Place<'a>> {
+fn code_at(content: &str, body: &Body, line: usize) -> Option<Place> {
     let start: usize = content.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
     let end = content[start..].find('\n').map_or(content.len(), |length| start + length);
     // JSON may have a whole file on one line.
@@ -202,13 +226,15 @@ fn code_at<'a>(content: &'a str, body: &Body, line: usize) -> Option<Place<'a>> 
     })
     .collect();
     let attributes = around.last()?.body.attributes.iter().filter(|attribute| is_on_line(&attribute.span));
-    let code: Vec<_> = attributes.map(|attribute| attribute.code.as_str()).collect();
-    if code.is_empty() {
-        return Some(Place::Block(&content[outermost.span.clone()]));
+    let attributes: Vec<_> = attributes.collect();
+    if attributes.is_empty() {
+        return Some(Place::Block(outermost.body.uses()));
     }
-    let code = code.join("\n");
-    let loops = around.iter().filter_map(|block| block.body.attribute("for_each")).filter(|_| uses_iterator(&code));
-    Some(Place::Attribute(loops.fold(code.clone(), |code, each| code + "\n" + &each.code)))
+    let mut uses = Uses::default();
+    for attribute in attributes {
+        uses.add(attribute.expr.uses());
+    }
+    Some(Place::Attribute(with_loops(uses, &around)))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use tfrelay_config::syntax::{self, Attribute, Body};
+use tfrelay_config::{Expr, syntax::Body};
 
 use super::{Root, environment};
 use crate::{
@@ -32,7 +32,7 @@ enum Given<'a> {
     Json(&'a Value),
     /// As `-var` and `TF_VAR_` take it.
     Text(&'a str),
-    Attribute(&'a Attribute),
+    Expr(&'a Expr),
 }
 
 impl Variables {
@@ -54,7 +54,7 @@ impl Variables {
         let vars = request_vars(root)?;
 
         let in_files = bodies.iter().flatten().flat_map(|body| &body.attributes);
-        let mut given: Vec<_> = in_files.map(|it| (it.name.as_str(), Given::Attribute(it))).collect();
+        let mut given: Vec<_> = in_files.map(|it| (it.name.as_str(), Given::Expr(&it.expr))).collect();
         given.extend(
             vars.iter().map(|(name, value)| (name.as_str(), value.as_str().map_or(Given::Json(value), Given::Text))),
         );
@@ -64,7 +64,7 @@ impl Variables {
             given.extend(
                 environment::get(&root.env, &format!("TF_VAR_{name}")).map(|text| (name.as_str(), Given::Text(text))),
             );
-            given.extend(variable.default.as_ref().map(|default| (name.as_str(), Given::Attribute(default))));
+            given.extend(variable.default.as_ref().map(|default| (name.as_str(), Given::Expr(default))));
         }
         given.iter().for_each(|(name, value)| learn_if_secret(root, name, value));
         let given: BTreeSet<_> = given.iter().map(|(name, _)| *name).collect();
@@ -118,8 +118,8 @@ fn learn_if_secret(root: &Root<'_>, name: &str, given: &Given<'_>) {
     let (value, code) = match *given {
         Given::Json(value) => return secrets.learn_json(value),
         Given::Text(text) if !variable.is_some_and(|variable| variable.is_structured()) => return secrets.learn(text),
-        Given::Text(code) => (syntax::value_of(code), code),
-        Given::Attribute(attribute) => (attribute.value(), attribute.code.as_str()),
+        Given::Text(code) => (Expr::parse(code).value(), code),
+        Given::Expr(expr) => (expr.value(), expr.text()),
     };
     match value {
         Some(value) => secrets.learn_json(&value),

@@ -1,14 +1,16 @@
-//! The blocks of a module that tfrelay evaluates by itself, as code.
+//! The blocks of a module that tfrelay evaluates by itself.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::collections::BTreeMap;
 
-use regex::Regex;
 use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
-use crate::syntax::{Block, Body};
+use crate::{
+    Expr,
+    syntax::{Block, Body},
+};
 
-/// The code of each argument, by its name.
-pub type Arguments = BTreeMap<String, String>;
+/// Each argument, by its name.
+pub type Arguments = BTreeMap<String, Expr>;
 
 #[derive(Default)]
 pub struct Declarations {
@@ -21,22 +23,10 @@ pub struct Declarations {
     /// Of resources and data sources, by their address in the module: `for_each`, and those that may hold a policy.
     pub resources: BTreeMap<String, Arguments>,
     /// The `for_each` of each dynamic block, by `TYPE.NAME.BLOCK`.
-    pub dynamic_blocks: BTreeMap<String, Vec<String>>,
+    pub dynamic_blocks: BTreeMap<String, Vec<Expr>>,
     pub configures_provider: bool,
-    /// The code of every argument that may name a file.
-    pub path_uses: Vec<String>,
-}
-
-pub fn may_name_file(code: &str) -> bool {
-    static SIGN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\.\.["/]|\bpath\.(module|root|cwd)"#).expect("a valid pattern"));
-    SIGN.is_match(code) || may_read_file(code)
-}
-
-pub fn may_read_file(code: &str) -> bool {
-    static CALL: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\b((template)?file\w*|templatestring)\s*\(").expect("a valid pattern"));
-    CALL.is_match(code)
+    /// Every argument that may name a file.
+    pub path_uses: Vec<Expr>,
 }
 
 impl Declarations {
@@ -48,8 +38,8 @@ impl Declarations {
                 .body
                 .all_attributes()
                 .into_iter()
-                .filter(|it| !is_module_source(&it.name) && may_name_file(&it.code));
-            self.path_uses.extend(uses.map(|it| it.code.clone()));
+                .filter(|it| !is_module_source(&it.name) && it.expr.uses().may_name_file());
+            self.path_uses.extend(uses.map(|it| it.expr.clone()));
             self.add_resource(block);
             let (blocks, label) = match (block.kind.as_str(), &block.labels[..]) {
                 ("output", [name]) => (&mut self.outputs, name),
@@ -66,8 +56,8 @@ impl Declarations {
             self.backend = arguments(&backend.body);
             for nested in &backend.body.blocks {
                 let members: String =
-                    arguments(&nested.body).iter().map(|(name, code)| format!("{name} = {code}\n")).collect();
-                self.backend.insert(nested.kind.clone(), format!("{{\n{members}}}"));
+                    arguments(&nested.body).iter().map(|(name, expr)| format!("{name} = {}\n", expr.text())).collect();
+                self.backend.insert(nested.kind.clone(), Expr::parse(&format!("{{\n{members}}}")));
             }
         }
     }
@@ -79,7 +69,7 @@ impl Declarations {
             _ => return,
         };
         for dynamic in block.body.blocks("dynamic") {
-            let code = dynamic.body.attribute("for_each").map(|it| it.code.clone());
+            let code = dynamic.body.attribute("for_each").map(|it| it.expr.clone());
             self.dynamic_blocks.entry(format!("{address}.{}", dynamic.label())).or_default().extend(code);
         }
         let mut wanted = arguments(&block.body);
@@ -89,5 +79,5 @@ impl Declarations {
 }
 
 fn arguments(body: &Body) -> Arguments {
-    body.attributes.iter().map(|attribute| (attribute.name.clone(), attribute.code.clone())).collect()
+    body.attributes.iter().map(|attribute| (attribute.name.clone(), attribute.expr.clone())).collect()
 }

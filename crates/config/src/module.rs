@@ -1,22 +1,23 @@
 //! The little that tfrelay must know of a configuration before Terraform reads it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
 
-use regex::Regex;
 use tfrelay_core::terraform::remote_state::DATA_SOURCE;
 
 use crate::{
-    declarations::{Declarations, may_name_file},
+    Expr,
+    declarations::Declarations,
     programs::{self, ProgramUse},
-    syntax::{Attribute, Body},
+    syntax::Body,
     used_outputs::OutputUses,
+    uses::{Uses, reads_file},
+    words::Words,
 };
 
-/// A file with none of these words and no path has nothing that tfrelay needs, and is not parsed.
+/// These begin the blocks that tfrelay reads, or name arguments that it evaluates.
 const KEYWORDS: &[&str] = &[
     "terraform",
     "variable",
@@ -42,9 +43,10 @@ pub struct Variable {
     pub is_const: bool,
     /// As written.
     pub kind: Option<String>,
-    pub default: Option<Attribute>,
+    pub default: Option<Expr>,
 }
 
+/// What tfrelay knows of one folder of code before Terraform reads it. [`Self::parse`] makes it from the files.
 #[derive(Default)]
 pub struct Module {
     pub files: Vec<PathBuf>,
@@ -66,7 +68,7 @@ pub struct Module {
     pub output_uses: OutputUses,
     pub declarations: Declarations,
     /// Every word in the files: a superset of the types in use, however they are mentioned.
-    pub identifiers: HashSet<String>,
+    pub identifiers: Words,
 }
 
 /// By local name.
@@ -84,23 +86,18 @@ pub fn is_override(file: &Path) -> bool {
     stem == "override" || stem.ends_with("_override")
 }
 
-fn words(content: &str) -> HashSet<String> {
-    static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern"));
-    let letter = |found: &regex::Captures<'_>| {
-        String::from_iter(u32::from_str_radix(&found[1], 16).ok().and_then(char::from_u32))
-    };
-    let content = ESCAPE.replace_all(content, letter);
-    let words: HashSet<_> = content.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
-    words.into_iter().filter(|word| word.len() < 200).map(str::to_owned).collect()
+/// Most of a large root is plain resources, and parsing those would only cost time.
+fn may_matter(content: &str, words: &Words) -> bool {
+    let may_be_needed = |word: &str| KEYWORDS.contains(&word) || word == "path" || reads_file(word) || varies(word);
+    content.contains("..") || words.iter().any(may_be_needed)
 }
 
-fn varying_calls(content: &str) -> impl Iterator<Item = String> {
-    static CALL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\b(timestamp|plantimestamp|uuid|bcrypt|provider::[\w-]+::\w+)\s*\(").expect("a valid pattern")
-    });
-    let is_pure = |name: &String| ["provider::aws::", "provider::terraform::"].iter().any(|it| name.starts_with(it));
-    CALL.captures_iter(content).map(|found| found[1].to_owned()).filter(move |name| !is_pure(name))
+/// Whether the function may give something else at each plan.
+fn varies(function: &str) -> bool {
+    match function.strip_prefix("provider::") {
+        Some(name) => !name.starts_with("aws::") && !name.starts_with("terraform::"),
+        None => ["timestamp", "plantimestamp", "uuid", "bcrypt"].contains(&function),
+    }
 }
 
 impl Module {
@@ -110,18 +107,11 @@ impl Module {
         let mut providers = Providers::default();
         for (file, content) in files {
             module.files.push(file.clone());
-            let words = words(&content);
-            if KEYWORDS.iter().any(|word| words.contains(*word)) || may_name_file(&content) {
-                match Body::parse(&file, &content) {
-                    Some(body) => module.add(body, &file, &mut providers),
-                    None => {
-                        module.output_uses.is_incomplete |= words.contains(DATA_SOURCE);
-                        module.unread_files.push(file);
-                    }
-                }
+            let words = Words::of(&content);
+            if may_matter(&content, &words) {
+                module.add_file(&file, &content, &mut providers);
             }
-            module.varying_calls.extend(varying_calls(&content));
-            module.identifiers.extend(words);
+            module.identifiers.add(words);
         }
         let source = |name: &String| providers.required.get(name).and_then(|(source, _)| source.clone());
         let required = providers.required.iter().filter_map(|(name, (_, version))| Some((name, version.as_ref()?)));
@@ -131,7 +121,20 @@ impl Module {
         module
     }
 
-    fn add(&mut self, file: Body, path: &Path, providers: &mut Providers) {
+    fn add_file(&mut self, path: &Path, content: &str, providers: &mut Providers) {
+        let body = Body::parse(path, content);
+        let uses = body.as_ref().map_or_else(|| Uses::of_unparsed(content), Body::uses);
+        self.varying_calls.extend(uses.possible_functions().filter(|name| varies(name)).map(str::to_owned));
+        match body {
+            Some(body) => self.add_body(body, path, providers),
+            None => {
+                self.output_uses.add_uses(&uses);
+                self.unread_files.push(path.to_owned());
+            }
+        }
+    }
+
+    fn add_body(&mut self, file: Body, path: &Path, providers: &mut Providers) {
         let versions: Vec<_> = file.blocks("terraform").filter_map(|it| it.body.text("required_version")).collect();
         if is_override(path) && !versions.is_empty() {
             self.required_versions.clear();
@@ -150,8 +153,8 @@ impl Module {
                     self.backend_has_token |= body.blocks.iter().any(|it| it.body.attribute("token").is_some());
                     for wanted in body.blocks("required_providers").flat_map(|required| &required.body.attributes) {
                         let text = |value: Option<serde_json::Value>| Some(value?.as_str()?.to_owned());
-                        let version = text(wanted.member("version").or_else(|| wanted.value()));
-                        providers.required.insert(wanted.name.clone(), (text(wanted.member("source")), version));
+                        let version = text(wanted.expr.member("version").or_else(|| wanted.expr.value()));
+                        providers.required.insert(wanted.name.clone(), (text(wanted.expr.member("source")), version));
                     }
                 }
                 "provider" => {
@@ -162,7 +165,7 @@ impl Module {
                     providers.configured.extend(body.text("version").map(|it| ((label, body.text("alias")), it)));
                 }
                 "removed" if body.blocks("provisioner").next().is_some() => {
-                    self.provisioned_on_removal.extend(body.attribute("from").map(|from| from.unquoted().to_owned()));
+                    self.provisioned_on_removal.extend(body.expr("from").map(|from| from.unquoted().to_owned()));
                 }
                 "variable" => self.variables.entry(label).or_default().merge(body),
                 _ => {}
@@ -195,8 +198,8 @@ impl Variable {
         self.sensitive = body.flag("sensitive").unwrap_or(self.sensitive);
         self.ephemeral = body.flag("ephemeral").unwrap_or(self.ephemeral);
         self.is_const = body.flag("const").unwrap_or(self.is_const);
-        let kind = body.attribute("type").map(|kind| kind.unquoted().trim_matches(['(', ')', ' ']).to_owned());
+        let kind = body.expr("type").map(|kind| kind.unquoted().trim_matches(['(', ')', ' ']).to_owned());
         self.kind = kind.or(self.kind.take());
-        self.default = body.attributes.into_iter().find(|it| it.name == "default").or(self.default.take());
+        self.default = body.expr("default").cloned().or(self.default.take());
     }
 }

@@ -2,9 +2,14 @@
 
 use std::{path::Path, sync::LazyLock};
 
+use hcl::edit::{expr::Expression, template::Element};
 use regex::Regex;
 
-use crate::syntax::{self, Attribute, Block, Body};
+use crate::{
+    Expr,
+    syntax::{Block, Body},
+    uses::Uses,
+};
 
 const SHELL_WORDS: &[&str] = &[
     ".", ":", "[", "[[", "alias", "break", "cd", "command", "continue", "declare", "done", "echo", "esac", "eval",
@@ -25,16 +30,16 @@ pub fn used_in(file: &Body, module_dir: &Path) -> Vec<ProgramUse> {
     let mut found = Vec::new();
     for block in &file.blocks {
         let (address, body) = (block.labels.join("."), &block.body);
-        let first = |body: &Body, name: &str| body.attribute(name).and_then(|it| first_text(it, module_dir));
+        let first = |body: &Body, name: &str| first_text(body.expr(name)?.tree()?, module_dir);
         let of_provisioner = |provisioner: &Block| match provisioner.body.attribute("interpreter") {
-            Some(interpreter) => Vec::from_iter(first_text(interpreter, module_dir)),
+            Some(_) => Vec::from_iter(first(&provisioner.body, "interpreter")),
             None => first(&provisioner.body, "command").map(|line| started_by(&line)).unwrap_or_default(),
         };
         let provisioned =
             || body.blocks("provisioner").filter(|it| it.label() == "local-exec").flat_map(of_provisioner).collect();
         let (owner, programs): (_, Vec<_>) = match (block.kind.as_str(), block.label()) {
             ("resource", _) => (address, provisioned()),
-            ("removed", _) => (body.attribute("from").map_or("", Attribute::unquoted).to_owned(), provisioned()),
+            ("removed", _) => (body.expr("from").map_or("", Expr::unquoted).to_owned(), provisioned()),
             ("data", "external") => (format!("data.{address}"), first(body, "program").into_iter().collect()),
             ("data", "local_command") => (format!("data.{address}"), first(body, "command").into_iter().collect()),
             ("action", "local_command") => (
@@ -48,14 +53,26 @@ pub fn used_in(file: &Body, module_dir: &Path) -> Vec<ProgramUse> {
     found
 }
 
-/// A template, or the first of a list, with a shell's variable in the place of whatever is not known.
-fn first_text(attribute: &Attribute, module_dir: &Path) -> Option<String> {
-    static INTERPOLATION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{[^{}]*\}").expect("a valid pattern"));
-    static FIRST_ITEM: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^\[\s*("[^"]*")"#).expect("a valid pattern"));
-    let code = attribute.code.replace("${path.module}", &module_dir.to_string_lossy());
-    let code = INTERPOLATION.replace_all(&code, "$$unknown");
-    let code = FIRST_ITEM.captures(&code).and_then(|found| found.get(1)).map_or(&*code, |first| first.as_str());
-    Some(syntax::value_of(code)?.as_str()?.to_owned())
+/// Returns a text, or the first of a list, with a shell's variable in the place of whatever is not known.
+fn first_text(expression: &Expression, module_dir: &Path) -> Option<String> {
+    let part = |element: &Element| match element {
+        Element::Literal(text) => Some(text.to_string()),
+        Element::Interpolation(it) if is_module_path(&it.expr) => Some(module_dir.display().to_string()),
+        Element::Interpolation(_) => Some("$unknown".to_owned()),
+        Element::Directive(_) => None,
+    };
+    match expression {
+        Expression::String(text) => Some(text.to_string()),
+        Expression::StringTemplate(template) => template.iter().map(part).collect(),
+        Expression::HeredocTemplate(heredoc) => heredoc.template.iter().map(part).collect(),
+        Expression::Array(items) => first_text(items.get(0)?, module_dir),
+        _ => None,
+    }
+}
+
+fn is_module_path(expression: &Expression) -> bool {
+    let references = Uses::of(expression).references;
+    expression.is_traversal() && matches!(&references[..], [only] if only.names() == ["path", "module"])
 }
 
 /// The first word of each command of a shell script, as far as that is plain.

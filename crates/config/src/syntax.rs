@@ -1,14 +1,16 @@
-//! A file in either of HCL's syntaxes, as blocks and attributes. Expressions stay as they are written.
+//! A file in either of HCL's syntaxes, as blocks and attributes.
 
-use std::{ops::Range, path::Path, sync::LazyLock};
+use std::{borrow::Cow, ops::Range, path::Path, sync::LazyLock};
 
-use hcl::{
-    edit::{Span, structure},
-    eval::Evaluate,
+use hcl::edit::{
+    Span,
+    structure::{self, Structure},
 };
 use regex::Regex;
 use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
+
+use crate::{Expr, uses::Uses};
 
 /// JSON does not tell a block from an attribute. Each is a parent, a block in it, and its number of labels.
 const JSON_BLOCKS: &[(&str, &str, usize)] = &[
@@ -47,9 +49,9 @@ pub struct Block {
 
 pub struct Attribute {
     pub name: String,
-    pub code: String,
+    pub expr: Expr,
+    /// In JSON this is the value alone.
     pub span: Range<usize>,
-    is_json: bool,
 }
 
 impl Body {
@@ -64,25 +66,38 @@ impl Body {
     }
 
     fn parse_in(parent: &str, path: &Path, content: &str) -> Option<Self> {
-        if path.extension().is_some_and(|extension| extension == "json") {
+        if is_json(path) {
             return Self::of_json(parent, serde_json::from_str(content).ok()?, content);
         }
-        Some(Self::of_native(&parse_native(content)?, content))
+        let (body, parsed) = parse_native(content)?;
+        Some(Self::of_native(body, content, &parsed))
     }
 
-    fn of_native(body: &structure::Body, content: &str) -> Self {
-        let attribute = |found: &structure::Attribute| {
-            let span = found.span().unwrap_or_default();
-            let code = content[span.clone()].split_once('=').map_or("", |(_, code)| code.trim()).to_owned();
-            Attribute { name: found.key.as_str().to_owned(), code, span, is_json: false }
-        };
-        let block = |found: &structure::Block| Block {
-            kind: found.ident.as_str().to_owned(),
-            labels: found.labels.iter().map(|label| label.as_str().to_owned()).collect(),
-            body: Self::of_native(&found.body, content),
-            span: found.span().unwrap_or_default(),
-        };
-        Self { attributes: body.attributes().map(attribute).collect(), blocks: body.blocks().map(block).collect() }
+    fn of_native(parsed: structure::Body, content: &str, parsed_content: &str) -> Self {
+        let mut body = Self::default();
+        for part in parsed {
+            let span = part.span().unwrap_or_default();
+            match part {
+                Structure::Attribute(attribute) => {
+                    let written = &content[span.clone()];
+                    let text = written.split_once('=').map_or("", |(_, value)| value.trim());
+                    let is_mended = parsed_content.get(span.clone()) != Some(written);
+                    let name = attribute.key.as_str().to_owned();
+                    body.attributes.push(Attribute {
+                        name,
+                        expr: Expr::of_native(text, attribute.value, is_mended),
+                        span,
+                    });
+                }
+                Structure::Block(block) => body.blocks.push(Block {
+                    kind: block.ident.as_str().to_owned(),
+                    labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                    body: Self::of_native(block.body, content, parsed_content),
+                    span,
+                }),
+            }
+        }
+        body
     }
 
     fn of_json(parent: &str, json: &RawValue, content: &str) -> Option<Self> {
@@ -93,12 +108,7 @@ impl Body {
         let mut body = Self::default();
         for (name, value) in members(json)?.into_iter().filter(|(name, _)| name != "//") {
             let Some((.., labels)) = JSON_BLOCKS.iter().find(|known| (known.0, known.1) == (parent, &name)) else {
-                body.attributes.push(Attribute {
-                    name,
-                    code: value.get().to_owned(),
-                    span: span(value),
-                    is_json: true,
-                });
+                body.attributes.push(Attribute { name, expr: Expr::of_json(value.get()), span: span(value) });
                 continue;
             };
             let mut found = vec![(Vec::new(), value)];
@@ -134,16 +144,28 @@ impl Body {
         self.attributes.iter().chain(self.blocks.iter().flat_map(|block| block.body.all_attributes())).collect()
     }
 
+    pub fn uses(&self) -> Uses {
+        let mut all = Uses::default();
+        for attribute in self.all_attributes() {
+            all.add(attribute.expr.uses());
+        }
+        all
+    }
+
+    pub fn expr(&self, name: &str) -> Option<&Expr> {
+        self.attribute(name).map(|attribute| &attribute.expr)
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        Some(self.attribute(name)?.value()?.as_str()?.to_owned())
+        Some(self.attribute(name)?.expr.value()?.as_str()?.to_owned())
     }
 
     pub fn flag(&self, name: &str) -> Option<bool> {
-        self.attribute(name)?.value().map(|value| value == true || value == "true")
+        self.attribute(name)?.expr.value().map(|value| value == true || value == "true")
     }
 }
 
@@ -153,63 +175,30 @@ impl Block {
     }
 }
 
-impl Attribute {
-    /// `None` unless it is a constant.
-    pub fn value(&self) -> Option<Value> {
-        if self.is_json { serde_json::from_str(&self.code).ok() } else { value_of(&self.code) }
-    }
-
-    /// Of a type or an address, which JSON has to quote.
-    pub fn unquoted(&self) -> &str {
-        self.code.trim_matches('"')
-    }
-
-    /// The value of one key of an object whose other keys need not be constants.
-    pub fn member(&self, key: &str) -> Option<Value> {
-        if self.is_json {
-            return self.value()?.get(key).cloned();
-        }
-        let hcl::Expression::Object(object) = expression(&self.code)?.into() else { return None };
-        let (_, found) = object.iter().find(|(name, _)| name.to_string().trim_matches('"') == key)?;
-        evaluated(found)
-    }
+pub(crate) fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "json")
 }
 
-/// Terraform takes numbers of any size and a key twice in an object, and the parser does not. Only places
-/// are read from the result, so each of these can give way to other text of the same length.
-fn parse_native(content: &str) -> Option<structure::Body> {
+/// Terraform takes numbers of any size and a key twice in an object, and the parser does not. So each of these gives way
+/// to other text of the same length. Returns the body with the text that was parsed.
+fn parse_native(content: &str) -> Option<(structure::Body, Cow<'_, str>)> {
     static LONG_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
     static KEY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^("[^"\n]*"|[\w-]+)\s*[=:]"#).expect("a valid pattern"));
     if let Ok(body) = content.parse() {
-        return Some(body);
+        return Some((body, content.into()));
     }
     let mut content =
         LONG_NUMBER.replace_all(content, |found: &regex::Captures<'_>| "0".repeat(found[0].len())).into_owned();
     for letter in ('A'..='Z').chain('a'..='z') {
         let at = match content.parse::<structure::Body>() {
-            Ok(body) => return Some(body),
+            Ok(body) => return Some((body, content.into())),
             Err(error) => error.location().offset(),
         };
         let length = KEY.captures(content.get(at..)?)?[1].len();
         content.replace_range(at..at + length, &format!("{letter:_<length$}"));
     }
     None
-}
-
-/// `None` unless `code` is an expression with a constant value.
-pub fn value_of(code: &str) -> Option<Value> {
-    evaluated(&expression(code)?.into())
-}
-
-/// JSON is an expression too, unless it has escapes that only JSON knows.
-pub fn expression(code: &str) -> Option<hcl::edit::expr::Expression> {
-    let mut body: structure::Body = format!("value = {code}\n").parse().ok()?;
-    Some(body.remove_attribute("value")?.value)
-}
-
-fn evaluated(expression: &hcl::Expression) -> Option<Value> {
-    serde_json::to_value(expression.evaluate(&hcl::eval::Context::new()).ok()?).ok()
 }
 
 /// One thing may stand for a list of them.
@@ -252,7 +241,7 @@ mod tests {
         {
             let content = format!("{comments}locals {{\n a = {code} # why\n}}\nvariable \"v\" {{ type = list(any) }}");
             let body = Body::parse(Path::new("main.tf"), &content).expect(code);
-            assert_eq!((&*body.blocks[0].body.attributes[0].code, body.blocks[1].label()), (code, "v"));
+            assert_eq!((body.blocks[0].body.attributes[0].expr.text(), body.blocks[1].label()), (code, "v"));
         }
     }
 
@@ -260,7 +249,7 @@ mod tests {
     fn code_that_nests_too_deep_is_unread_and_does_not_overflow_the_stack() {
         for (open, close) in [("[", "]"), ("{a = ", "}"), ("\"${", "}\""), ("f(", ")"), ("!", ""), ("1 + ", "")] {
             let code = format!("{}1{}", open.repeat(100_000), close.repeat(100_000));
-            assert_eq!(value_of(&code), None, "{open}");
+            assert_eq!(Expr::parse(&code).value(), None, "{open}");
         }
     }
 
@@ -269,6 +258,6 @@ mod tests {
         let content = r#"{"//": "a note", "variable": {"a": {"default": {"variable": 1}}}, "variable": [{"b": [{}]}, {"//": "c"}]}"#;
         let body = Body::parse(Path::new("main.tf.json"), content).unwrap();
         assert_eq!(body.blocks("variable").map(Block::label).collect::<Vec<_>>(), ["a", "b"]);
-        assert_eq!(body.blocks[0].body.attribute("default").unwrap().value(), Some(json!({"variable": 1})));
+        assert_eq!(body.blocks[0].body.expr("default").unwrap().value(), Some(json!({"variable": 1})));
     }
 }

@@ -2,30 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use hcl::edit::{
-    expr::{Expression, Traversal, TraversalOperator},
-    visit::{Visit, visit_traversal},
-};
 use tfrelay_core::terraform::remote_state::{DATA_SOURCE, UsedOutputs};
 
-use crate::syntax::{self, Body};
+use crate::{
+    syntax::Body,
+    uses::{Step, Uses},
+};
 
 #[derive(Default)]
 pub struct OutputUses {
-    /// By the data source's label.
+    /// The key is the data source's label.
     by_name: BTreeMap<String, UsedOutputs>,
     /// Some code could not be read, and may use anything.
-    pub is_incomplete: bool,
+    is_incomplete: bool,
 }
 
 impl OutputUses {
-    pub fn add(&mut self, file: &Body) {
-        for attribute in
-            file.all_attributes().into_iter().filter(|it| it.name != "depends_on" && it.code.contains(DATA_SOURCE))
-        {
-            match syntax::expression(&attribute.code) {
-                Some(expression) => self.visit_expr(&expression),
-                None => self.is_incomplete = true,
+    pub(crate) fn add(&mut self, file: &Body) {
+        for attribute in file.all_attributes().into_iter().filter(|it| it.name != "depends_on") {
+            self.add_uses(&attribute.expr.uses());
+        }
+    }
+
+    pub(crate) fn add_uses(&mut self, uses: &Uses) {
+        self.is_incomplete |= uses.unparsed.as_ref().is_some_and(|words| words.contains(DATA_SOURCE));
+        for reference in uses.references.iter().filter(|reference| reference.root == "data") {
+            let [kind, name, rest @ ..] = &reference.steps[..] else { continue };
+            if kind.text() == Some(DATA_SOURCE) {
+                let name = name.text().unwrap_or_default().to_owned();
+                self.by_name.entry(name).or_insert(UsedOutputs::NONE).add(&used_by(rest));
             }
         }
     }
@@ -35,33 +40,17 @@ impl OutputUses {
     }
 }
 
-impl Visit for OutputUses {
-    fn visit_traversal(&mut self, node: &Traversal) {
-        let steps: Vec<_> = node.operators.iter().map(|step| step.value()).collect();
-        if node.expr.as_variable().is_some_and(|root| root.as_str() == "data")
-            && let [kind, name, rest @ ..] = &steps[..]
-            && key_of(kind) == Some(DATA_SOURCE)
-        {
-            // An instance's key may come first.
-            let is_instance = rest.first().is_some_and(|step| !matches!(step, TraversalOperator::GetAttr(_)));
-            let used = match &rest[usize::from(is_instance)..] {
-                [outputs, output, ..] if key_of(outputs) == Some("outputs") => key_of(output),
-                _ => None,
-            };
-            let used = used.map_or(UsedOutputs::All, |output| UsedOutputs::Only([output.to_owned()].into()));
-            let name = key_of(name).unwrap_or_default().to_owned();
-            self.by_name.entry(name).or_insert(UsedOutputs::NONE).add(&used);
-        }
-        visit_traversal(self, node);
-    }
-}
-
-fn key_of(step: &TraversalOperator) -> Option<&str> {
-    match step {
-        TraversalOperator::GetAttr(name) => Some(name.as_str()),
-        TraversalOperator::Index(Expression::String(key)) => Some(key.as_str()),
+/// `steps` are those after the data source's label.
+fn used_by(steps: &[Step]) -> UsedOutputs {
+    let after_instance = match steps {
+        [Step::Key(_), rest @ ..] => rest,
+        _ => steps,
+    };
+    let output = match after_instance {
+        [outputs, output, ..] if outputs.text() == Some("outputs") => output.text(),
         _ => None,
-    }
+    };
+    output.map_or(UsedOutputs::All, |output| UsedOutputs::Only([output.to_owned()].into()))
 }
 
 #[cfg(test)]
@@ -73,6 +62,7 @@ mod tests {
         for (code, named) in [
             (r#"[D.outputs.a.b, "${D.outputs["c"]}"]"#, Some(&["a", "c"][..])),
             ("f(D[each.key].outputs.a, D[*].outputs.b, D.0.outputs.c)", Some(&["a", "b", "c"])),
+            (r#""%{ for it in D.outputs.a }${it}%{ endfor }""#, Some(&["a"])),
             ("Dx.outputs", Some(&[])),
             ("[D.outputs.a, D.outputs[var.name]]", None),
             (r#"lookup(D.outputs, "a")"#, None),

@@ -171,7 +171,7 @@ fn dependencies_in_json(cx: &Context, unit: &str) -> Result<BTreeSet<UnitName>> 
     let file = cx.tree.join(unit).join(JSON_CONFIG);
     let body = Body::parse(&file, &files::read_text(&file)?).unwrap_or_default();
     let named = body.blocks("dependency").filter(|it| it.body.flag("enabled") != Some(false));
-    let listed = body.blocks("dependencies").filter_map(|it| it.body.attribute("paths")?.value());
+    let listed = body.blocks("dependencies").filter_map(|it| it.body.expr("paths")?.value());
     let listed = listed.flat_map(|paths| serde_json::from_value(paths).unwrap_or_else(|_| vec!["${".to_owned()]));
     let paths: Vec<String> = named.filter_map(|it| it.body.text("config_path")).chain(listed).collect();
     if paths.iter().any(|path| path.contains("${")) || body.attribute("exclude").is_some() {

@@ -20,7 +20,7 @@ pub(super) const WITHOUT_MOCKS: &str = "TFRELAY_WITHOUT_MOCKS";
 pub(super) fn made_conditional(body: &Body, mut content: String, is_json: bool) -> String {
     for block in body.blocks.iter().rev().filter(|block| block.kind == "dependency") {
         let Some(mocks) = block.body.attribute("mock_outputs") else { continue };
-        let conditional = format!("{} ? null : {}", is_switched_off(block), mocks.code);
+        let conditional = format!("{} ? null : {}", is_switched_off(block), mocks.expr.text());
         // A JSON value is an expression of HCL too, and a string that is one template gives that expression's value.
         let attribute = if is_json {
             Value::from(format!("${{{conditional}}}")).to_string()
@@ -34,7 +34,7 @@ pub(super) fn made_conditional(body: &Body, mut content: String, is_json: bool) 
 
 /// The mocks of a dependency whose outputs are never read are the values that the user means.
 fn is_switched_off(dependency: &Block) -> String {
-    let code = |name, default| dependency.body.attribute(name).map_or(default, |it| it.code.as_str());
+    let code = |name, default| dependency.body.attribute(name).map_or(default, |it| it.expr.text());
     let (enabled, skip_outputs) = (code("enabled", "true"), code("skip_outputs", "false"));
     format!(r#"(get_env("{WITHOUT_MOCKS}", "") != "" && tobool({enabled}) != false && tobool({skip_outputs}) != true)"#)
 }

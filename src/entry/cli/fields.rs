@@ -221,7 +221,7 @@ fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, V
         for setting in body.attributes {
             settings.insert(
                 setting.name.clone(),
-                setting.value().ok_or_else(|| invalid("has a value that is no constant"))?,
+                setting.expr.value().ok_or_else(|| invalid("has a value that is no constant"))?,
             );
         }
     }
