@@ -26,7 +26,6 @@ locals {
     # A permission for each rule would fill the functions' own policies, which hold 20 KB.
     events = [[["lambda:InvokeFunction"], values(var.runner.functions)[*].arn]]
   }
-  role_description = "For a tfrelay pipeline whose stacks are named after it."
   services = merge(
     { pipeline = "codepipeline", events = "events" },
     local.starts_by_event ? { start = "events" } : {},
@@ -38,18 +37,12 @@ resource "aws_iam_role" "this" {
   for_each = local.services
 
   name                 = "${var.name}-${each.key}"
-  description          = local.role_description
   permissions_boundary = var.permissions_boundary
   tags                 = var.tags
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "${each.value}.amazonaws.com" } }]
   })
-
-  # The description tells a new pipeline from an upgraded one, whose stacks keep their names.
-  lifecycle {
-    ignore_changes = [description]
-  }
 }
 
 resource "aws_iam_role_policy" "this" {

@@ -26,13 +26,10 @@ locals {
   })
   apply_keys = ["allow_other_account", "allow_other_region", "max_destroy", "output_variables", "protect", "runner"]
 
-  # Release 0.1.0 named a stack after its environment alone. A pipeline that it made has a role with no description.
-  stack_prefix = aws_iam_role.this["pipeline"].description == local.role_description ? "${var.name}." : ""
-
   given_environments = [for env in var.environments : merge({ for key in keys(local.key_kinds) : key => null }, env)]
   environments = [for env in local.given_environments : merge(env, {
     name    = tostring(env.name)
-    stack   = tostring(coalesce(env.stack, "${local.stack_prefix}${env.name}"))
+    stack   = tostring(coalesce(env.stack, "${var.name}.${env.name}"))
     request = jsondecode(coalesce(env.request, "{}"))
     # As the request's field has it.
     approval = lower(coalesce(env.approval, "always")) != "always" ? lower(env.approval) : coalesce(tobool(env.skip_approval_without_changes), false) ? "changes" : "always"

@@ -160,9 +160,4 @@ resource "aws_iam_policy" "reviewer" {
   description = "Hears of tfrelay's approvals, reads their reports, and answers them."
   policy      = local.documents.reviewer
   tags        = var.tags
-
-  # A new description replaces a policy, which fails while anybody holds it.
-  lifecycle {
-    ignore_changes = [description]
-  }
 }

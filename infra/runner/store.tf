@@ -136,11 +136,6 @@ resource "aws_s3_object" "package" {
   }
 }
 
-moved {
-  from = aws_s3_object.package
-  to   = aws_s3_object.package[0]
-}
-
 resource "aws_s3_object" "tool" {
   for_each = var.tools
 

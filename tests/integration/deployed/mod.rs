@@ -12,7 +12,7 @@ mod monorepo;
 mod pull_requests;
 mod rights;
 mod risky;
-mod upgrade;
+mod skipped_approvals;
 
 use crate::support::*;
 

@@ -1,21 +1,19 @@
-//! The first release's modules, upgraded in place to a pipeline that skips approvals without changes.
+//! A pipeline that skips the approval of a plan without changes.
 
 use super::*;
 use crate::support::{
     deployment::Reviewer,
-    guards::{fail, repository, succeed, tool},
+    guards::{fail, succeed, tool},
 };
 
 #[test]
-fn a_released_deployment_upgrades_in_place_and_a_skipped_approval_applies_nothing() {
+fn a_skipped_approval_applies_nothing() {
     let deployment = Deployment::prepare();
     deployment.commit(&saying(&deployment, "first"));
-    upgrade(&deployment);
+    deploy_once_doctor_is_content(&deployment);
     let reviewer = Reviewer::new(&deployment);
     deployment.take_denials();
     reviewer.approve_all(0).succeeded();
-    let stacks = deployment.world.aws.list(&deployment.store(), "private/stacks/").concat();
-    assert_has(stacks, &["stacks/stg/stack.json", "stacks/prod/stack.json"]);
 
     let unchanged = deployment.wait_for_end(deployment.release(&saying(&deployment, "first"))).succeeded();
     assert_eq!(unchanged.steps[1..4], ["Plan-stg/Plan", "Approve-stg skipped", "Apply-stg/Apply"]);
@@ -26,21 +24,7 @@ fn a_released_deployment_upgrades_in_place_and_a_skipped_approval_applies_nothin
     assert_nothing_denied(&deployment);
 }
 
-fn upgrade(deployment: &Deployment) {
-    let released = Files::of_zip(&std::fs::read(repository().join("tests/released/0.1.0/infra.zip")).unwrap());
-    deployment.write(Files::default().with_folder("released", released));
-    let (guides, main) = (std::fs::read_to_string(deployment.world.path("deployer/main.tf")).unwrap(), "main.tf");
-    let then = Files::default().with(main, &guides).replacing(main, "./tfrelay/infra", "./released/infra").replacing(
-        main,
-        "AdministratorAccess",
-        "PowerUserAccess",
-    );
-    deployment.write(then);
-    succeed(&mut deployment.terraform(&["init"]));
-    let apply = || deployment.terraform(&["apply", "-auto-approve"]);
-    assert_has(fail(&mut apply()), &["the namespace plan_stg is an artifact's name"]);
-
-    deployment.write(Files::default().with(main, guides));
+fn deploy_once_doctor_is_content(deployment: &Deployment) {
     let environments = ["stg", "prod"]
         .map(|name| json!({"name": name, "dir": format!("env/{name}"), "skip_approval_without_changes": true}));
     let token = deployment.arn("ssm", "parameter/token");
@@ -49,21 +33,9 @@ fn upgrade(deployment: &Deployment) {
         json!({"environments": environments, "repository": {"name": "infra"}}),
     );
     succeed(&mut deployment.terraform(&["init"]));
-    succeed(&mut deployment.terraform(&["plan", "-out=upgrade"]));
-    let plan = http::json_of(succeed(&mut deployment.terraform(&["show", "-json", "upgrade"])).as_bytes());
-    let deleted = plan["resource_changes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|change| change["change"]["actions"].to_string().contains("delete"));
-    assert_eq!(
-        deleted.map(|change| text(&change["address"])).collect::<Vec<_>>(),
-        ["module.runner.aws_iam_role_policy_attachment.this[\"apply-0\"]"],
-        "only the policy that the guide has changed"
-    );
-
+    let apply = || deployment.terraform(&["apply", "-auto-approve"]);
     // Doctor finds the secret missing, and no pipeline starts.
-    assert_has(fail(&mut deployment.terraform(&["apply", "upgrade"])), &["not_ready", &token, "does not exist"]);
+    assert_has(fail(&mut apply()), &["not_ready", &token, "does not exist"]);
     assert!(deployment.executions().is_empty());
     deployment.world.aws.set_parameter("/token", "a-token");
     succeed(&mut apply());
