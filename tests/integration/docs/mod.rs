@@ -2,6 +2,7 @@
 
 mod blocks;
 mod commands;
+mod layers;
 mod tables;
 
 use crate::support::{guards::repository, manual::Page};
