@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
+use rayon::{ThreadPoolBuilder, prelude::*};
 
 use crate::error::{Error, Result};
 
@@ -35,16 +36,8 @@ pub async fn on_own_thread<T: Send + 'static>(work: impl AsyncFnOnce() -> Result
 
 /// The results come in the order of the items.
 pub fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Result<Vec<R>> {
-    let share = items.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1);
-    let work = &work;
-    std::thread::scope(|scope| {
-        let start = move |part: &'_ [T]| part.iter().map(work).collect::<Vec<_>>();
-        let spawn = |part| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || start(part));
-        let threads = items.chunks(share).map(spawn).collect::<std::io::Result<Vec<_>>>()?;
-        // All are joined before any failure counts, since the scope would pass a panic on.
-        let parts: Vec<_> = threads.into_iter().map(|thread| thread.join().map_err(|_| panicked())).collect();
-        Ok(parts.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    })
+    let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().map_err(Error::internal)?;
+    Ok(pool.install(|| items.par_iter().map(&work).collect()))
 }
 
 fn panicked() -> Error {

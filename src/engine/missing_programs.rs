@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use super::environment::{self, Env};
@@ -12,15 +12,11 @@ pub fn missing(program: &str, dir: &Path, env: &Env) -> Option<String> {
     if !program.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter)) {
         return None;
     }
-    let on_path = |name: &str| {
-        std::env::split_paths(environment::get(env, "PATH").unwrap_or_default())
-            .map(|dir| dir.join(name))
-            .find(|file| file.is_file())
-    };
-    let file: PathBuf = match program.contains('/') {
-        true => dir.join(program),
-        false => return on_path(program).is_none().then(|| program.to_owned()),
-    };
+    let is_on_path = |name: &str| which::which_in(name, environment::get(env, "PATH"), dir).is_ok();
+    if !program.contains('/') {
+        return (!is_on_path(program)).then(|| program.to_owned());
+    }
+    let file = dir.join(program);
     let Ok(script) = fs_err::File::open(&file) else {
         // Anywhere else, the apply itself may make it.
         return ["/bin/", "/usr/"].iter().any(|system| program.starts_with(system)).then(|| program.to_owned());
@@ -28,9 +24,7 @@ pub fn missing(program: &str, dir: &Path, env: &Env) -> Option<String> {
     let line = BufReader::new(script.take(200)).lines().next()?.ok()?;
     let mut words = line.strip_prefix("#!")?.split_whitespace();
     match words.next()? {
-        env if env.ends_with("/env") => {
-            words.find(|word| !word.starts_with('-')).filter(|name| on_path(name).is_none())
-        }
+        env if env.ends_with("/env") => words.find(|word| !word.starts_with('-')).filter(|name| !is_on_path(name)),
         interpreter => Some(interpreter).filter(|path| !Path::new(path).exists()),
     }
     .map(str::to_owned)

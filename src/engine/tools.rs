@@ -60,11 +60,10 @@ pub fn bundled_dirs() -> Vec<PathBuf> {
 }
 
 fn installed(name: &str) -> impl Iterator<Item = PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let dirs: Vec<_> = bundled_dirs().into_iter().chain(std::env::split_paths(&path)).collect();
-    let runnable =
-        |file: &PathBuf| file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
-    dirs.into_iter().filter_map(move |dir| std::path::absolute(dir.join(name)).ok()).filter(runnable)
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let dirs = bundled_dirs().into_iter().chain(std::env::split_paths(&inherited));
+    let found = which::which_in_global(name, std::env::join_paths(dirs).ok());
+    found.into_iter().flatten().filter_map(|file| std::path::absolute(file).ok())
 }
 
 impl Tools {

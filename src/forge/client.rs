@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -20,7 +21,8 @@ const LONGEST_REPLY: u64 = 120 << 20;
 /// GitHub's limits last an hour at most.
 const LONGEST_WAIT: Duration = Duration::from_secs(3700);
 const MOST_WAITS: u32 = 20;
-const MOST_RETRIES: u32 = 3;
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(3);
 
 pub struct Call {
     pub method: Method,
@@ -56,7 +58,9 @@ impl Call {
 impl Forge<'_> {
     /// Repeats all of `step` after a wait, since what it had read may no longer hold.
     pub async fn repeating<T>(&self, step: impl AsyncFn() -> Attempt<T>) -> Result<T> {
-        let (kind, mut waits, mut retries) = (self.settings.kind, 0, 0);
+        let kind = self.settings.kind;
+        let mut waits = 0;
+        let mut back_off = RETRIES.build();
         loop {
             match step().await {
                 Ok(done) => return Ok(done),
@@ -72,12 +76,10 @@ impl Forge<'_> {
                         return Err(Code::RateLimited.error(cause, fix));
                     }
                 }
-                Err(Failure::Transient(error)) => {
-                    retries += 1;
-                    if retries > MOST_RETRIES || !self.wait(Duration::from_millis(250 << retries)).await {
-                        return Err(error);
-                    }
-                }
+                Err(Failure::Transient(error)) => match back_off.next() {
+                    Some(wait) if self.wait(wait).await => {}
+                    _ => return Err(error),
+                },
                 Err(Failure::BadRequest(error) | Failure::Final(error)) => return Err(error),
             }
         }

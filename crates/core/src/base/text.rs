@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use wildmatch::WildMatchPattern;
 
 pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -52,8 +53,8 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> S
 
 /// As one word of a command that a person pastes into a shell.
 pub fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "/:._-".contains(letter));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // It fails only for a NUL, which no command can hold.
+    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 /// `1 warning`, `2 warnings`.
@@ -76,13 +77,10 @@ pub fn is_typo_of(name: &str, other: &str) -> bool {
 
 /// Whether `text` is `pattern` with anything in the place of each `wildcard`.
 pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
-    let Some((first, others)) = pattern.split_once(wildcard) else {
-        return pattern == text;
-    };
-    let (middle, last) = others.rsplit_once(wildcard).unwrap_or(("", others));
-    text.strip_prefix(first)
-        .and_then(|rest| middle.split(wildcard).try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
-        .is_some_and(|rest| rest.ends_with(last))
+    // No address or ARN holds either of these, so every other letter stands for itself.
+    const ANY: char = '\u{10ffff}';
+    const ONE: char = '\u{10fffe}';
+    WildMatchPattern::<ANY, ONE>::new(&pattern.replace(wildcard, &ANY.to_string())).matches(text)
 }
 
 #[cfg(test)]
@@ -101,7 +99,7 @@ mod tests {
         }
 
         #[test]
-        fn a_glob_agrees_with_its_regex(pattern in "[ab.\\[*]{0,6}", text in "[ab.\\[]{0,6}") {
+        fn a_glob_agrees_with_its_regex(pattern in "[ab.?\\[*]{0,6}", text in "[ab.\\[]{0,6}") {
             let parts: Vec<_> = pattern.split('*').map(regex::escape).collect();
             let regex = regex::Regex::new(&format!("^{}$", parts.join(".*"))).unwrap();
             prop_assert_eq!(matches(&pattern, "*", &text), regex.is_match(&text));

@@ -4,20 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
+use serde_with::{DeserializeAs, OneOrMany, Same};
 
 pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
-    let items = match Value::deserialize(input)? {
-        Value::Null => return Ok(None),
-        Value::Array(items) => items,
-        one => vec![one],
-    };
-    let text = |item: &Value| item.as_str().map(|text| text.trim().to_owned());
-    items
-        .iter()
-        .map(text)
-        .collect::<Option<_>>()
-        .map(Some)
-        .ok_or_else(|| D::Error::custom("expected a list of strings"))
+    let items: Option<Vec<String>> =
+        Option::<OneOrMany<Same>>::deserialize_as(input).map_err(|_| D::Error::custom("expected a list of strings"))?;
+    Ok(items.map(|items| items.iter().map(|item| item.trim().to_owned()).collect()))
 }
 
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {

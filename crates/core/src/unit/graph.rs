@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pathfinding::prelude::dfs_reach;
 use petgraph::{algo::tarjan_scc, graph::DiGraph};
 
 use super::UnitSpec;
@@ -23,13 +24,13 @@ impl UnitGraph {
 
     /// `names`, and all that they depend on at any distance.
     pub fn closure<'a>(&'a self, names: impl IntoIterator<Item = &'a str>) -> BTreeSet<&'a str> {
-        let (mut found, mut to_visit) = (BTreeSet::new(), Vec::from_iter(names));
-        while let Some(name) = to_visit.pop() {
-            to_visit
-                .extend(self.0.get(name).filter(|_| !found.contains(name)).into_iter().flatten().map(UnitName::as_str));
-            found.insert(name);
-        }
-        found
+        let starts: Vec<_> = names.into_iter().map(Some).collect();
+        // The walk starts at a node of its own, which leads to each of the names.
+        let next = |node: &Option<&'a str>| match node {
+            None => starts.clone(),
+            Some(name) => self.before(name).map(Some).collect(),
+        };
+        dfs_reach(None, next).flatten().collect()
     }
 
     /// Dependencies first. A cycle is refused by name.
@@ -65,13 +66,17 @@ impl UnitGraph {
     /// The units of a run that `name` depends on only through units that the run leaves out.
     pub fn reached_through_others(&self, name: &str, is_in_run: impl Fn(&str) -> bool) -> Vec<UnitName> {
         let direct = &self.0[name];
-        let mut seen: BTreeSet<&UnitName> = direct.iter().collect();
-        let mut left_out: Vec<_> = direct.iter().filter(|other| !is_in_run(other)).collect();
-        while let Some(through) = left_out.pop() {
-            let beyond = self.0.get(through).into_iter().flatten();
-            left_out.extend(beyond.filter(|other| seen.insert(other) && !is_in_run(other)));
-        }
-        seen.into_iter().filter(|other| is_in_run(other) && !direct.contains(*other)).cloned().collect()
+        let next = |unit: &&str| {
+            let goes_on = *unit == name || !is_in_run(unit);
+            self.before(unit).filter(move |_| goes_on)
+        };
+        let reached = dfs_reach(name, next).skip(1).filter(|other| is_in_run(other) && !direct.contains(*other));
+        let sorted: BTreeSet<_> = reached.collect();
+        sorted.into_iter().map(UnitName::from).collect()
+    }
+
+    fn before<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.0.get(name).into_iter().flatten().map(UnitName::as_str)
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use artifacts::{PlanReference, artifact_not_written};
+use backon::{ExponentialBuilder, Retryable};
 use serde::Deserialize;
 use serde_json::Value;
 use tfrelay_core::base::ids::RunId;
@@ -90,30 +91,19 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Succes
     if let Err(error) = &result {
         invocation.log.say(error.to_string());
     }
-    let mut wait = Duration::from_millis(200);
-    loop {
-        let sent = match &result {
-            Ok(outcome) => {
-                pipeline
-                    .succeed(job_id, outcome, &variables, &String::from_utf8_lossy(&PlanReference::of(outcome)?))
-                    .await
-            }
-            Err(error) => pipeline.fail(job_id, error).await,
-        };
-        match sent {
-            Ok(()) => {
-                return Ok(result.map_or_else(|error| Reply::JobFailed { failed: error.code }, Reply::JobSucceeded));
-            }
-            Err(error)
-                if error.code == Code::AccessDenied
-                    || wait > Duration::from_secs(15).min(invocation.time_left() / 2) =>
-            {
-                return Err(error);
-            }
-            Err(_) => tokio::time::sleep(wait).await,
+    let send = async || match &result {
+        Ok(outcome) => {
+            let token = PlanReference::of(outcome)?;
+            pipeline.succeed(job_id, outcome, &variables, &String::from_utf8_lossy(&token)).await
         }
-        wait *= 2;
-    }
+        Err(error) => pipeline.fail(job_id, error).await,
+    };
+    let back_off = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(7);
+    send.retry(back_off)
+        .when(|error| error.code != Code::AccessDenied)
+        .adjust(|_, wait| wait.filter(|wait| *wait <= invocation.time_left() / 2))
+        .await?;
+    Ok(result.map_or_else(|error| Reply::JobFailed { failed: error.code }, Reply::JobSucceeded))
 }
 
 impl PipelineJob<'_> {
