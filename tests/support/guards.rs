@@ -51,6 +51,10 @@ pub fn guarded(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
         ("HTTPS_PROXY", endpoint),
         ("NO_PROXY", "127.0.0.1,localhost"),
     ]);
+    // Go spends a quarter of a short run collecting garbage. A benchmark keeps the default, since users have that.
+    if env!("CARGO_CRATE_NAME") == "integration" {
+        command.env("GOGC", "400");
+    }
     command
 }
 

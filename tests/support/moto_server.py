@@ -4,6 +4,7 @@ Beside moto's own API it keeps custom action types, which moto lacks, and answer
 `POST /_allows` whether a role may do one thing, and any request with the header `x-judge` whether AWS would take it.
 """
 
+import gc
 import json
 import logging
 import os
@@ -70,6 +71,8 @@ def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iter
     return reply
 
 
+# Moto keeps millions of objects, and looking through them for garbage took much of its time.
+gc.set_threshold(200_000, 50, 1000)
 server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=MotoRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(server.server_port, flush=True)

@@ -116,8 +116,7 @@ impl Deployment {
         let mut command = self.command(tool("conda/bin/terraform"));
         // S3 Control puts the account before the endpoint's host, so it reaches loopback only by proxy.
         command.current_dir(self.world.path("deployer")).env("HTTP_PROXY", self.server.url());
-        // Collecting garbage is much of the work of reading the AWS provider's schema.
-        command.env("GOGC", "400").env("TF_CLI_ARGS", "-no-color").args(args);
+        command.env("TF_CLI_ARGS", "-no-color").args(args);
         command
     }
 
