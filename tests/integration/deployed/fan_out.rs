@@ -9,7 +9,8 @@ use crate::support::{
     guards::tool,
 };
 
-const LAYERS: [usize; 3] = [12, 14, 14];
+/// The first two layers together are too many for the function, and each is more than it runs at once.
+const LAYERS: [usize; 3] = [8, 9, 5];
 const SECRET: &str = "a-password-of-the-first-layer";
 
 fn name(layer: usize, at: usize) -> String {
@@ -83,21 +84,13 @@ fn report(deployment: &Deployment, run_id: &str, file: &str) -> String {
 }
 
 #[test]
-fn forty_units_are_planned_applied_and_checked_by_workers_whatever_becomes_of_those() {
+fn units_are_planned_applied_and_checked_by_workers_whatever_becomes_of_those() {
     let deployment = deploy();
     through_the_pipeline(&deployment);
-    assert_nothing_denied(&deployment);
-    rights_and_limits(&deployment);
-}
-
-#[test]
-#[ignore = "slow; `make test-long` runs it"]
-fn executions_are_stopped_a_worker_dies_in_an_apply_and_terragrunt_is_spread() {
-    let deployment = deploy();
-    Reviewer::new(&deployment).approve_all(0).succeeded();
     stopped_and_killed(&deployment);
     with_terragrunt(&deployment);
     assert_nothing_denied(&deployment);
+    rights_and_limits(&deployment);
 }
 
 fn deploy() -> Handle {
@@ -130,23 +123,23 @@ fn through_the_pipeline(deployment: &Deployment) {
     };
     let spread = content(&run_id);
     assert_eq!(spread, content(text(&alone["run_id"])));
-    assert!(spread.0["add"] == 40 && !format!("{spread:?}").contains(SECRET));
+    assert!(spread.0["add"] == 22 && !format!("{spread:?}").contains(SECRET));
 
     deployment.deliver_batches(&[Twice, Throttled, Killed, Once, Twice]);
     review.answer("Approved");
     deployment.wait_for_end(0).succeeded();
-    assert_eq!((applied(deployment, "one").len(), deployment.executions_of("infra-apply").len() >= 3), (40, true));
+    assert_eq!((applied(deployment, "one").len(), deployment.executions_of("infra-apply").len() >= 3), (22, true));
     assert_eq!(
-        World::instances(&world.state("l2-13.tfstate"))[1].1["attributes"]["input"]["value"]["id"],
-        world.state("l1-13.tfstate")["outputs"]["id"]["value"]
+        World::instances(&world.state("l2-04.tfstate"))[1].1["attributes"]["input"]["value"]["id"],
+        world.state("l1-04.tfstate")["outputs"]["id"]["value"]
     );
     let answers: Vec<_> = world.cloud.jobs.lock().unwrap().all.values().filter_map(|job| job.answer.clone()).collect();
-    assert_has(json!(answers).to_string(), &[" of 40 units so far. Workers are", " of 40 units are applied. Workers"]);
+    assert_has(json!(answers).to_string(), &[" of 22 units so far. Workers are", " of 22 units are applied. Workers"]);
 
     // Nobody repeats this request: the machine carries the check from layer to layer.
-    let mut state = world.state("l2-05.tfstate");
+    let mut state = world.state("l2-03.tfstate");
     state["resources"].as_array_mut().unwrap().retain(|resource| resource["mode"] == "data");
-    world.aws.put(&format!("{}/l2-05.tfstate", world.states), state.to_string());
+    world.aws.put(&format!("{}/l2-03.tfstate", world.states), state.to_string());
     assert_eq!(deployment.fire_schedule("infra-all-drift")["status"], "in_progress");
     wait_until(|| world.aws.get(&format!("{}/private/drift/infra.all.json", deployment.store())).is_some());
     for execution in deployment.executions_of("infra-plan") {
@@ -185,7 +178,7 @@ fn stopped_and_killed(deployment: &Deployment) {
     let (apply, status) = (World::apply_of(&planned), json!({"command": "status", "run_id": planned["run_id"]}));
     hold_second_layer();
     run_until_held("infra-apply", &apply);
-    assert_has(text(&deployment.invoke("infra-plan", &status).0.ok()["summary"]), &["12 of 26 units are applied"]);
+    assert_has(text(&deployment.invoke("infra-plan", &status).0.ok()["summary"]), &["8 of 17 units are applied"]);
     let execution = newest("infra-apply");
     let name = text(&execution["executionArn"]).rsplit(':').next().unwrap().to_owned();
     let all_workers_say = |words: String| wait_until(|| world.logs().matches(&words).count() == 3);
@@ -194,8 +187,8 @@ fn stopped_and_killed(deployment: &Deployment) {
     all_workers_say(format!("draining: the execution {name} has ended"));
     IS_OPEN.store(true, Ordering::SeqCst);
     let stopped = deployment.finish("infra-apply", &apply).failure("execution_failed");
-    assert_has(stopped, &["ended as ABORTED", "roots/l0-11 applied, roots/l1-00 not started", "repeat the apply"]);
-    assert_eq!(applied(deployment, "two").len(), 12);
+    assert_has(stopped, &["ended as ABORTED", "roots/l0-07 applied, roots/l1-00 not started", "repeat the apply"]);
+    assert_eq!(applied(deployment, "two").len(), 8);
 
     std::fs::write(world.path("l1-03"), "").unwrap();
     while !text(&deployment.invoke("infra-apply", &apply).0.ok()["summary"]).contains("A worker holds its batch") {}
@@ -213,9 +206,9 @@ fn stopped_and_killed(deployment: &Deployment) {
     );
     // Its worker had one other unit at most under way.
     assert!(
-        killed.matches(" applied,").count() >= 23
+        killed.matches(" applied,").count() >= 14
             && !killed.contains("not started")
-            && applied(deployment, "two").len() >= 25,
+            && applied(deployment, "two").len() >= 16,
         "{killed}"
     );
 }
@@ -223,7 +216,7 @@ fn stopped_and_killed(deployment: &Deployment) {
 fn with_terragrunt(deployment: &Deployment) {
     let mut files =
         Files::default().with("module/main.tf", module(deployment, "three") + "terraform {\n backend \"s3\" {}\n}\n");
-    for (layer, at) in (0..12).map(|at| (0, at)).chain((9..14).map(|at| (1, at))) {
+    for (layer, at) in (0..2).flat_map(|layer| (0..LAYERS[layer]).map(move |at| (layer, at))) {
         let (name, states) = (name(layer, at), &deployment.world.states);
         let (dependency, upstream) = upstream_of(layer, at).map_or((String::new(), "\"none\""), |other| {
             (format!("dependency \"up\" {{ config_path = \"../{other}\" }}"), "dependency.up.outputs.id")
@@ -240,8 +233,8 @@ fn with_terragrunt(deployment: &Deployment) {
     let done = deployment.finish("infra-apply", &World::apply_of(&planned)).ok();
     assert_eq!((text(&done["status"]), applied(deployment, "three").len()), ("applied", 17));
     assert_eq!(["infra-plan", "infra-apply"].map(|machine| deployment.executions_of(machine).len() - 2), before);
-    let input = &World::instances(&deployment.world.state("tg/l1-13.tfstate"))[0].1["attributes"]["input"]["value"];
-    assert_eq!(*input, done["outputs"]["live/l0-01"]["id"]);
+    let input = &World::instances(&deployment.world.state("tg/l1-08.tfstate"))[0].1["attributes"]["input"]["value"];
+    assert_eq!(*input, done["outputs"]["live/l0-00"]["id"]);
 }
 
 fn rights_and_limits(deployment: &Deployment) {
