@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::process::ShutdownSignals;
@@ -40,6 +43,16 @@ impl TimeBudget {
             }
         });
         Self { shutdown, deadline: Some(last), killed_at, _timer: Some(AbortOnDropHandle::new(timer)) }
+    }
+
+    /// Lets a SIGINT begin the drain early, for as long as the handle is kept. That is how a test sends a deadline.
+    pub fn drain_on_interrupt(&self) -> std::io::Result<AbortOnDropHandle<()>> {
+        let mut interrupts = signal(SignalKind::interrupt())?;
+        let drain = self.shutdown.drain.clone();
+        Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+            interrupts.recv().await;
+            drain.cancel();
+        })))
     }
 
     pub fn is_draining(&self) -> bool {

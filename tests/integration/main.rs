@@ -13,6 +13,7 @@ mod deployed;
 mod differential;
 mod docs;
 mod doctor;
+mod draining;
 mod drift;
 mod examples;
 mod failed_plans;

@@ -123,6 +123,18 @@ impl Sandbox {
         std::iter::repeat_with(|| self.invoke(request)).take(60).find(is_final).unwrap()
     }
 
+    /// Has the function's time run short as soon as `is_late`, so that no test waits for a real deadline.
+    pub fn invoke_draining(&self, event: &Value, mut is_late: impl FnMut() -> bool) -> Ending {
+        let mut is_sent = false;
+        self.invoke_until(event, || {
+            if !is_sent && is_late() {
+                signal(self.id().cast_signed(), Signal::SIGINT);
+                is_sent = true;
+            }
+            false
+        })
+    }
+
     /// Kills the sandbox at its deadline, or as soon as `kill_now`.
     pub fn invoke_until(&self, event: &Value, mut kill_now: impl FnMut() -> bool) -> Ending {
         let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());

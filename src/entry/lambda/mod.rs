@@ -147,6 +147,7 @@ impl Invocation {
             .progress_id
             .take()
             .map(|id| AbortOnDropHandle::new(tokio::spawn(publish_progress(job.clone(), id))));
+        let _interrupts = job.budget.drain_on_interrupt()?;
         let result = job.execute(request, delivery).await;
         drop(progress);
         if let Ok(answer) = &result {
