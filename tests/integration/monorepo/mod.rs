@@ -3,6 +3,7 @@
 mod changed;
 mod discovery;
 mod previews;
+mod progress;
 mod releases;
 mod removed;
 
