@@ -28,7 +28,7 @@ use crate::{
     discover::{self, flattened_links},
     engine::{
         Context,
-        environment::{self, Env, Place, role::Renewal},
+        environment::{self, Env, JobScope, role::Renewal},
         terragrunt::{self, UsedFeatures},
     },
     error::{Code, Result},
@@ -69,7 +69,7 @@ pub struct Checkout {
     pub saving_outputs: tokio::sync::Mutex<()>,
     /// By the tree.
     used_features: RefCell<BTreeMap<PathBuf, UsedFeatures>>,
-    place: Place,
+    scope: JobScope,
     own_aws: Aws,
     /// Units that have the same role, `env` and `secrets` share them.
     credentials: RefCell<BTreeMap<String, Rc<tokio::sync::OnceCell<Credentials>>>>,
@@ -160,10 +160,10 @@ impl Checkout {
     ) -> Result<Self> {
         let job = context.job;
         let profiles = if context.lists_units { BTreeMap::new() } else { job.profiles().await? };
-        let place = Place { profiles: profiles.clone(), ..context.place() };
+        let scope = JobScope { profiles: profiles.clone(), ..context.scope() };
         let offline = context.lists_units.then(|| RunOptions { role_arn: None, secrets: None, ..options.clone() });
         let (env, aws, role_renewal) =
-            environment::build(offline.as_ref().unwrap_or(&options), &place, &job.aws, &job.log).await?;
+            environment::build(offline.as_ref().unwrap_or(&options), &scope, &job.aws, &job.log).await?;
         let cx = Context {
             settings: Settings { profiles, ..job.settings.clone() },
             options,
@@ -196,7 +196,7 @@ impl Checkout {
             reading_outputs: Default::default(),
             saving_outputs: Default::default(),
             used_features: RefCell::default(),
-            place,
+            scope,
             own_aws: job.aws.clone(),
             credentials: RefCell::default(),
         })
@@ -213,9 +213,9 @@ impl Checkout {
             return Ok(Context { options, tree, fingerprints, ..self.cx.clone() });
         }
         let build = async || {
-            let place = Place { aws_dir: self.place.tmp.join(key(&options)), ..self.place.clone() };
-            fs_err::create_dir_all(&place.aws_dir)?;
-            let (env, aws, renewal) = environment::build(&options, &place, &self.own_aws, &self.cx.log).await?;
+            let scope = JobScope { aws_dir: self.scope.tmp.join(key(&options)), ..self.scope.clone() };
+            fs_err::create_dir_all(&scope.aws_dir)?;
+            let (env, aws, renewal) = environment::build(&options, &scope, &self.own_aws, &self.cx.log).await?;
             Ok::<_, crate::error::Error>((env, aws, renewal.map(Arc::new)))
         };
         let shared = self.credentials.borrow_mut().entry(key(&options)).or_default().clone();

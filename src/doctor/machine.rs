@@ -40,7 +40,7 @@ async fn engine(job: &Job, wanted: Option<EngineKind>) -> Result<String> {
 /// Each part that fetching a module needs. None of these reaches a network.
 async fn git(context: &JobContext<'_>) -> Result<String> {
     let (env, ..) =
-        environment::build(&RunOptions::default(), &context.place(), &context.job.aws, &context.job.log).await?;
+        environment::build(&RunOptions::default(), &context.scope(), &context.job.aws, &context.job.log).await?;
     let git = |args: &[&str]| {
         let mut command = tokio::process::Command::new("git");
         command.env_clear().envs(&env).current_dir(context.scratch.tmp()).args(args).stdin(Stdio::null());

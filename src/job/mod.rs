@@ -18,7 +18,7 @@ use crate::{
     aws::Aws,
     checkout::source::Source,
     engine::{
-        environment::{self, Place},
+        environment::{self, JobScope},
         tools::Tools,
     },
     error::{Code, Result},
@@ -134,9 +134,9 @@ impl<'a> JobContext<'a> {
         Some(note)
     }
 
-    pub fn place(&self) -> Place {
+    pub fn scope(&self) -> JobScope {
         let job = self.job;
-        Place {
+        JobScope {
             job_id: job.id.clone(),
             tmp: self.scratch.tmp(),
             aws_dir: self.scratch.tmp(),

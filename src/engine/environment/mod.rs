@@ -2,7 +2,7 @@
 
 pub mod git;
 mod ignored;
-mod place;
+mod job_scope;
 mod profiles;
 pub mod role;
 mod variables;
@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
 use futures_util::future::try_join_all;
 pub use ignored::{ignored_settings, refuse_ignored_inputs, refuse_unsent_variables};
-pub use place::Place;
+pub use job_scope::JobScope;
 use role::Renewal;
 pub use variables::{Env, get, keys, set};
 
@@ -35,7 +35,12 @@ const DEPLOYERS_OWN: &[&str] = &["TF_CLI_CONFIG_FILE", "LD_LIBRARY_PATH"];
 pub const LOG_FILE: &str = "terraform.log";
 
 /// The environment for Terraform, and the AWS identity that it holds.
-pub async fn build(options: &RunOptions, place: &Place, aws: &Aws, log: &Log) -> Result<(Env, Aws, Option<Renewal>)> {
+pub async fn build(
+    options: &RunOptions,
+    scope: &JobScope,
+    aws: &Aws,
+    log: &Log,
+) -> Result<(Env, Aws, Option<Renewal>)> {
     let secrets = log.secrets();
     let passes =
         |name: &str| !LAMBDA_ONLY.contains(&name) && (!steers_terraform(name) || DEPLOYERS_OWN.contains(&name));
@@ -52,29 +57,29 @@ pub async fn build(options: &RunOptions, place: &Place, aws: &Aws, log: &Log) ->
     learn_credentials(&env, secrets);
 
     // Keys in the environment would win over a profile that is only named there.
-    let of_profile = options.env.as_ref().and_then(|env| place.profiles.get(env.get("AWS_PROFILE")?));
+    let of_profile = options.env.as_ref().and_then(|env| scope.profiles.get(env.get("AWS_PROFILE")?));
     let (identity, renewal) = match options.role_arn.as_ref().or(of_profile) {
-        Some(role_arn) => role::assume(&mut env, role_arn, place, aws, log).await?,
+        Some(role_arn) => role::assume(&mut env, role_arn, scope, aws, log).await?,
         None => (identity_in(&env, options, aws).await, None),
     };
 
-    profiles::configure(&mut env, &place.profiles, &place.aws_dir)?;
-    set(&mut env, JOB_MARK, &place.job_id);
-    set(&mut env, "TMPDIR", &place.tmp);
+    profiles::configure(&mut env, &scope.profiles, &scope.aws_dir)?;
+    set(&mut env, JOB_MARK, &scope.job_id);
+    set(&mut env, "TMPDIR", &scope.tmp);
     set(&mut env, "TF_IN_AUTOMATION", "1");
     set(&mut env, "TF_INPUT", "0");
     set(&mut env, "CHECKPOINT_DISABLE", "1");
     if let Some(level) = options.log_level.filter(|level| *level != LogLevel::Off) {
         set(&mut env, "TF_LOG", <&str>::from(level));
-        set(&mut env, "TF_LOG_PATH", place.tmp.join(LOG_FILE));
+        set(&mut env, "TF_LOG_PATH", scope.tmp.join(LOG_FILE));
     }
-    if let Some(home) = &place.home {
+    if let Some(home) = &scope.home {
         set(&mut env, "HOME", home);
     }
     let inherited = env.get(&OsString::from("PATH")).cloned().unwrap_or_default();
     let path = tools::bundled_dirs().into_iter().chain(std::env::split_paths(&inherited));
     set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
-    git::configure(&mut env, secrets, place.home.is_some());
+    git::configure(&mut env, secrets, scope.home.is_some());
     Ok((env, identity, renewal))
 }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    place::Place,
+    job_scope::JobScope,
     variables::{Env, set},
 };
 use crate::{
@@ -53,10 +53,16 @@ const KEPT_SETTINGS: &[&str] = &[
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 /// Puts the role in the place of the identity in `env`, and returns the same identity for tfrelay's own calls.
-pub async fn assume(env: &mut Env, role: &str, place: &Place, aws: &Aws, log: &Log) -> Result<(Aws, Option<Renewal>)> {
-    let keys = fetch(aws, role, &place.job_id, log).await?;
+pub async fn assume(
+    env: &mut Env,
+    role: &str,
+    scope: &JobScope,
+    aws: &Aws,
+    log: &Log,
+) -> Result<(Aws, Option<Renewal>)> {
+    let keys = fetch(aws, role, &scope.job_id, log).await?;
     env.retain(|name, _| !OTHER_IDENTITIES.iter().any(|other| name == other));
-    if !place.may_outlast_keys {
+    if !scope.may_outlast_keys {
         set(env, "AWS_ACCESS_KEY_ID", keys.access_key_id());
         set(env, "AWS_SECRET_ACCESS_KEY", keys.secret_access_key());
         set(env, "AWS_SESSION_TOKEN", keys.session_token().unwrap_or_default());
@@ -64,7 +70,7 @@ pub async fn assume(env: &mut Env, role: &str, place: &Place, aws: &Aws, log: &L
     }
 
     // A running process's environment cannot change, so the keys come from a file, by way of a profile.
-    let (keys_file, config_file) = (place.aws_dir.join("aws-keys.json"), place.aws_dir.join("aws-config"));
+    let (keys_file, config_file) = (scope.aws_dir.join("aws-keys.json"), scope.aws_dir.join("aws-config"));
     let mut due = write_keys(&keys, &keys_file)?;
     fs_err::write(&config_file, config_with_profile(env, &keys_file).await)?;
     set(env, "AWS_CONFIG_FILE", config_file);
@@ -75,7 +81,7 @@ pub async fn assume(env: &mut Env, role: &str, place: &Place, aws: &Aws, log: &L
     let latest = current.clone();
     let identity =
         aws.acting_as(role, provide_credentials_fn(move || std::future::ready(Ok(latest.lock().clone())))).await;
-    let (aws, role, job_id, log) = (aws.clone(), role.to_owned(), place.job_id.clone(), log.clone());
+    let (aws, role, job_id, log) = (aws.clone(), role.to_owned(), scope.job_id.clone(), log.clone());
     let renewal = tokio::spawn(async move {
         loop {
             while let Ok(left) = due.duration_since(SystemTime::now()) {

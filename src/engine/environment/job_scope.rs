@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 #[derive(Clone)]
-pub struct Place {
+pub struct JobScope {
     pub job_id: String,
     pub tmp: PathBuf,
     /// For the AWS configuration and keys, of which each role has its own.
