@@ -117,12 +117,12 @@ pub async fn draining_if_stopped<T>(job: &Job, batch: &Batch, work: impl Future<
     }
 }
 
-/// For each batch's number, several at a time and in order.
-pub async fn for_each_batch<T, F: Future<Output = Result<T>>>(
-    batches: usize,
+/// For each number below `count`, several at a time and in order.
+pub async fn for_each_number<T, F: Future<Output = Result<T>>>(
+    count: usize,
     work: impl Fn(usize) -> F,
 ) -> Result<Vec<T>> {
-    stream::iter(0..batches).map(work).buffered(REQUESTS_AT_ONCE).try_collect().await
+    stream::iter(0..count).map(work).buffered(REQUESTS_AT_ONCE).try_collect().await
 }
 
 /// What one batch gets, besides the files that all share.
@@ -157,7 +157,7 @@ pub async fn store_parts(
         Ok(digest)
     };
     let (shared, own) =
-        tokio::try_join!(store(SHARED_PART.into()), for_each_batch(count, |number| store(part_name(number))))?;
+        tokio::try_join!(store(SHARED_PART.into()), for_each_number(count, |number| store(part_name(number))))?;
     Ok(own.iter().map(|own| format!("{shared} {own}")).collect())
 }
 

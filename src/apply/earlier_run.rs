@@ -11,7 +11,7 @@ use crate::{
     error::Result,
     job::{Caller, JobContext, chat},
     outcome::Status,
-    records::stack,
+    records::{journal, stack},
     report::summary::Summary,
     request::{ApplyRequest, RunOptions},
     store::layout,
@@ -40,7 +40,7 @@ pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Sum
         options: RunOptions::default().with_roles_of(&request.options),
         ..ApplyRequest::default()
     };
-    let journal = Input::JournalRead(job.store.read_versioned(&layout::journal(run_id)).await);
+    let journal = Input::JournalRead(journal::read_at(job, &layout::journal(run_id)).await);
     let (answer, has_ended) = run_machine(context, &request, &summary, Subject::EarlierRun, journal).await;
     if has_ended {
         chat::apply_ended(job, run_id, answer.as_ref().map(|it| &it.outcome), true).await;

@@ -14,7 +14,7 @@ use tfrelay_core::{
     base::ids::{RunId, StackName},
     run::journal::Journal,
     stack::record::StackRecord,
-    stored,
+    stored::JournalWriter,
 };
 use tokio::sync::mpsc;
 
@@ -26,7 +26,7 @@ use crate::{
     error::{Code, Error, Result},
     fan_out::Batch,
     job::{Job, JobContext},
-    records::stack,
+    records::{journal, stack},
     report::summary::Summary,
     request::ApplyRequest,
     store::{Body, Condition, layout},
@@ -49,6 +49,7 @@ pub struct Driver<'a> {
     pub policies: tokio::sync::OnceCell<Policies>,
     /// This invocation has brought the apply to its end.
     pub has_ended: Cell<bool>,
+    journal_writer: tokio::sync::Mutex<JournalWriter>,
     inputs: mpsc::UnboundedSender<Input>,
 }
 
@@ -73,6 +74,7 @@ impl<'a> Driver<'a> {
             sessions,
             policies,
             has_ended,
+            journal_writer: Default::default(),
             inputs,
         }
     }
@@ -105,9 +107,11 @@ impl<'a> Driver<'a> {
     pub async fn carry_out(&self, effect: Effect) -> Result<Input> {
         let Job { store, aws, settings, .. } = self.job;
         Ok(match effect {
-            Effect::ReadJournal => Input::JournalRead(self.in_time(store.read_versioned(&self.journal_key())).await),
+            Effect::ReadJournal => {
+                Input::JournalRead(self.in_time(journal::read_at(self.job, &self.journal_key())).await)
+            }
             Effect::WriteJournal { journal, version } => {
-                Input::JournalWritten(self.in_time(self.write_journal(&journal, version.as_deref())).await)
+                Input::JournalWritten(self.in_time(self.write_journal(*journal, version.as_deref())).await)
             }
             Effect::FetchBundle => Input::BundleFetched(self.fetch_bundle().await),
             Effect::OpenBundle { manifest, options, compare_reports, with_policies } => {
@@ -156,15 +160,23 @@ impl<'a> Driver<'a> {
         })
     }
 
-    async fn write_journal(&self, journal: &Journal, version: Option<&str>) -> Result<Option<String>> {
-        let (key, bytes) = (self.journal_key(), stored::encode(journal)?);
-        let write =
-            self.job.store.put_if(&key, Body::Bytes(&bytes), version.map_or(Condition::Absent, Condition::Version));
-        tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await.unwrap_or_else(|_| {
-            Err(Code::AwsError.error(
-                format!("writing {} got no answer", self.job.store.location(&key)),
-                "Check the network path to S3.",
-            ))
+    async fn write_journal(&self, journal: Journal, version: Option<&str>) -> Result<Option<String>> {
+        let owner = journal.written_by.clone();
+        let mut writer = self.journal_writer.lock().await;
+        let bytes = writer.encode(journal)?;
+        while let Some((number, part)) = writer.unsent_part() {
+            self.put_promptly(&layout::journal_part(&owner, number), part, Condition::Always).await?;
+            writer.note_part_stored();
+        }
+        self.put_promptly(&self.journal_key(), &bytes, version.map_or(Condition::Absent, Condition::Version)).await
+    }
+
+    async fn put_promptly(&self, key: &str, bytes: &[u8], condition: Condition<'_>) -> Result<Option<String>> {
+        let write = self.job.store.put_if(key, Body::Bytes(bytes), condition);
+        let written = tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await;
+        written.unwrap_or_else(|_| {
+            let cause = format!("writing {} got no answer", self.job.store.location(key));
+            Err(Code::AwsError.error(cause, "Check the network path to S3."))
         })
     }
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tfrelay_core::{apply::not_handed_over, base::ids::RunId, run::journal::Journal};
+use tfrelay_core::{apply::not_handed_over, base::ids::RunId};
 
-use crate::{error::Result, job::Job, request::ApplyRequest, store::layout};
+use crate::{error::Result, job::Job, records::journal, request::ApplyRequest, store::layout};
 
 /// What a build's timeout may have lost before tfrelay starts in it.
 const BUILD_SET_UP: Duration = Duration::from_secs(300);
@@ -13,7 +13,7 @@ const BUILD_SET_UP: Duration = Duration::from_secs(300);
 /// The request, and how long the build has. It is told nothing but the run's id, so starting a build approves nothing.
 pub async fn handed_over_request(job: &Job, run_id: &RunId) -> Result<(ApplyRequest, Option<Duration>)> {
     loop {
-        let journal: Journal = job.store.read(&layout::journal(run_id)).await?.unwrap_or_default();
+        let (journal, _) = journal::read_at(job, &layout::journal(run_id)).await?.unwrap_or_default();
         let handover = journal.handover.as_ref().ok_or_else(|| not_handed_over(run_id))?;
         // The build can start before the function has put CodeBuild's answer on record.
         let is_coming = handover.build_id.is_none() && journal.is_being_applied(Timestamp::now());

@@ -25,6 +25,7 @@ use crate::{
     fan_out::{self, Batch},
     job::{JobContext, capacity},
     outcome::{NONE, Outcome, Status},
+    records::journal,
     report::{answer::Answer, summary::Summary},
     request::ApplyRequest,
     store::layout,
@@ -41,7 +42,7 @@ pub enum Subject<'a> {
 
 /// The batch's journal stands in for the request and the summary. Only this function can have written it.
 pub async fn apply_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Answer> {
-    let found = context.job.store.read_versioned(&layout::batch_journal(&batch.execution, batch.number)).await?;
+    let found = journal::read_at(context.job, &layout::batch_journal(&batch.execution, batch.number)).await?;
     let Some((Journal { run_id, batch: Some(given), .. }, _)) = &found else {
         return Err(not_given_to_workers(&batch.execution));
     };

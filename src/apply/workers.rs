@@ -42,7 +42,7 @@ impl Driver<'_> {
         // One that is there already has been closed by whoever took this invocation for dead.
         let create =
             async |number| self.job.store.swap(&layout::batch_journal(name, number), &batches[number], None).await;
-        fan_out::for_each_batch(batches.len(), create).await?;
+        fan_out::for_each_number(batches.len(), create).await?;
         self.in_time(fan_out::start(self.job, name, batches.len(), None)).await
     }
 
@@ -55,6 +55,6 @@ impl Driver<'_> {
             let (number, journal, version) = &batches[at];
             self.job.store.swap(&layout::batch_journal(execution, *number), journal, version.as_deref()).await
         };
-        Ok(fan_out::for_each_batch(batches.len(), close).await?.iter().all(Option::is_some))
+        Ok(fan_out::for_each_number(batches.len(), close).await?.iter().all(Option::is_some))
     }
 }

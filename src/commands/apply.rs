@@ -11,6 +11,7 @@ use crate::{
     error::Result,
     job::{Job, JobContext, chat},
     outcome::Status,
+    records::journal,
     report::{answer::Answer, summary::Summary, units::UnitStatus},
     request::ApplyRequest,
     store::layout,
@@ -20,7 +21,7 @@ pub(super) async fn apply(context: &JobContext<'_>, request: &ApplyRequest) -> R
     let job = context.job;
     let run_id = &request.run_id;
     let key = layout::journal(run_id);
-    let (summary, journal) = tokio::join!(job.summary(run_id), job.store.read_versioned(&key));
+    let (summary, journal) = tokio::join!(job.summary(run_id), journal::read_at(job, &key));
     let summary = summary?;
     job.note_stack(summary.stack.as_ref());
     let had_ended = matches!(&journal, Ok(Some((Journal { phase, .. }, _))) if phase.ending().is_some());

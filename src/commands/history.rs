@@ -1,12 +1,12 @@
 //! `history`: a stack's applies.
 
-use tfrelay_core::{base::ids::StackName, run::journal::Journal};
+use tfrelay_core::base::ids::StackName;
 
 use crate::{
     error::Result,
     job::Job,
     outcome::{NONE, Outcome, Status},
-    records::stack,
+    records::{journal, stack},
     report::{
         answer::Answer,
         history::{History, Run},
@@ -46,7 +46,7 @@ pub(super) async fn show(job: &Job, name: &StackName) -> Result<Answer> {
 
 /// `known` is for a run whose journal has expired.
 async fn from_journal(job: &Job, known: Run) -> Result<Run> {
-    let (journal, _) = job.store.read_unless_damaged::<Journal>(&layout::journal(&known.run_id)).await?;
+    let journal = journal::read_unless_damaged(job, &known.run_id).await?;
     let report_url = Some(job.store.report_link(&known.run_id).await);
     Ok(Run { report_url, ..journal.as_ref().and_then(Run::of).unwrap_or(known) })
 }

@@ -1,14 +1,13 @@
 //! `outputs`: what a stack's last apply left.
 
-use tfrelay_core::{base::ids::StackName, run::journal::Journal};
+use tfrelay_core::base::ids::StackName;
 
 use crate::{
     error::{Code, Result},
     job::Job,
     outcome::{Outcome, Status},
-    records::stack,
+    records::{journal, stack},
     report::answer::Answer,
-    store::layout,
     text,
 };
 
@@ -19,7 +18,7 @@ pub(super) async fn show(job: &Job, name: &StackName) -> Result<Answer> {
     let run_id = &record.run_id;
     let outputs = match record.outputs() {
         Some(outputs) => Some(outputs),
-        None => job.store.read::<Journal>(&layout::journal(run_id)).await?.and_then(|journal| journal.public_outputs()),
+        None => journal::read(job, run_id).await?.and_then(|journal| journal.public_outputs()),
     };
     let Some(outputs) = outputs else {
         let why = record.shortfall().unwrap_or_else(|| "is no longer on record".into());

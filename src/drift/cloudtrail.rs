@@ -3,12 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tfrelay_core::{
-    plan::Review,
-    run::{journal::Journal, manifest::Manifest},
-    stack::record::StackRecord,
-    unit::PlannedUnit,
-};
+use tfrelay_core::{plan::Review, run::manifest::Manifest, stack::record::StackRecord, unit::PlannedUnit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
@@ -21,7 +16,7 @@ use crate::{
     engine::environment,
     error::{Code, Result},
     job::Job,
-    store::layout,
+    records::journal,
 };
 
 const LONGEST: Duration = Duration::from_secs(20);
@@ -79,7 +74,7 @@ fn not_asked(why: &str) -> String {
 
 /// When the stack's own last changes ended, which are no drift.
 async fn last_change(job: &Job, record: Option<&StackRecord>) -> Option<Timestamp> {
-    let journal = job.store.read::<Journal>(&layout::journal(&record?.last_changing_run()?.run_id)).await;
+    let journal = journal::read(job, &record?.last_changing_run()?.run_id).await;
     journal.ok().flatten().map(|journal| journal.updated)
 }
 

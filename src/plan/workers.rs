@@ -148,7 +148,7 @@ impl PlanExecution {
             let claim = job.store.read::<Claim>(&key).await?;
             Ok(claim.map(|claim| claim.phase))
         };
-        fan_out::for_each_batch(self.sizes.len(), read).await
+        fan_out::for_each_number(self.sizes.len(), read).await
     }
 
     fn in_words(&self, claims: &[Option<Phase>]) -> String {
@@ -167,7 +167,7 @@ impl Returned {
             let is_there = context.job.store.download(&batch::result_key(&self.execution.name, number), &zip).await?;
             Ok(is_there.then_some(zip))
         };
-        let zips = fan_out::for_each_batch(self.execution.sizes.len(), download).await?;
+        let zips = fan_out::for_each_number(self.execution.sizes.len(), download).await?;
         let mut readable = Vec::new();
         for zip in zips.into_iter().flatten() {
             // A batch that cannot be read counts as lost.

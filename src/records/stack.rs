@@ -37,7 +37,7 @@ pub async fn last_apply(job: &Job, stack: &StackName) -> Result<Option<LastApply
 pub async fn read_to_replace(job: &Job, stack: &StackName, run_id: &RunId) -> Result<StoredStack> {
     let (record, version) = job.store.read_unless_damaged::<StackRecord>(&layout::stack(stack)).await?;
     let other_journal = match record.as_ref().and_then(StackRecord::last_changing_run) {
-        Some(last) if last.run_id != *run_id => job.store.read_unless_damaged(&layout::journal(&last.run_id)).await?.0,
+        Some(last) if last.run_id != *run_id => journal::read_unless_damaged(job, &last.run_id).await?,
         _ => None,
     };
     let other_journal = journal::with_batches(job, other_journal).await?.map(Box::new);

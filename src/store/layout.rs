@@ -144,6 +144,10 @@ pub fn batch_journal(execution: &str, number: usize) -> String {
     format!("private/journal/batches/{execution}/{number}.json")
 }
 
+pub fn journal_part(owner: &str, number: usize) -> String {
+    format!("private/journal/parts/{owner}/{number}.json")
+}
+
 pub fn request_to_repeat(execution: &str) -> String {
     FunctionKind::Plan.batch_file(execution, "request.json")
 }

@@ -1,5 +1,7 @@
 //! What an invocation may do with the journal that it finds.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{Caller, Invocation, workers::Returned};
@@ -76,9 +78,9 @@ pub struct Claimable {
 impl Claimable {
     /// Leaves a unit its owner only if that one's Terraform may still be running.
     pub fn forget_dead_owners(&mut self, free_disk: &str, now: Timestamp) {
-        let may_live = |owner: &&Owner| self.build_ended.is_none() && !owner.is_certainly_dead(now, Some(free_disk));
-        let owners: Vec<_> =
-            self.journal.units.values().map(|log| log.owner.as_ref().filter(may_live).cloned()).collect();
-        self.journal.units.values_mut().zip(owners).for_each(|(log, owner)| log.owner = owner);
+        let is_dead = |owner: &mut Owner| self.build_ended.is_some() || owner.is_certainly_dead(now, Some(free_disk));
+        for log in self.journal.units.values_mut() {
+            Arc::make_mut(log).owner.take_if(is_dead);
+        }
     }
 }

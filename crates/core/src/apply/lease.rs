@@ -1,6 +1,6 @@
 //! Owning a journal: writing it as it changes, and learning what the store has.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -89,7 +89,7 @@ impl JournalLease {
     }
 
     pub fn edit_unit(&mut self, name: &str) -> &mut UnitLog {
-        self.edit().units.entry(name.into()).or_default()
+        Arc::make_mut(self.edit().units.entry(name.into()).or_default())
     }
 
     /// Has every edit so far written at once.

@@ -56,7 +56,7 @@ fn is_interrupted(log: &UnitLog) -> bool {
 
 /// For the reviewer of the stack's next plan. `summary` is the earlier run's.
 pub fn warning_for_next_plan(earlier: &Journal, summary: Option<&Summary>) -> Option<Warning> {
-    if !earlier.units.values().any(is_interrupted) {
+    if !earlier.units.values().any(|log| is_interrupted(log)) {
         return None;
     }
     let account = match &earlier.phase {

@@ -1,5 +1,7 @@
 //! Where a run stands, as its journal tells.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::partial::{NAMED, PartialApply};
@@ -51,7 +53,7 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
         _ if journal.execution.is_some() => in_progress("With the workers"),
         _ => in_progress(&format!("Waiting to go on since {:.0}", journal.updated)),
     };
-    let unit = |(name, log): (&UnitName, &UnitLog)| {
+    let unit = |(name, log): (&UnitName, &Arc<UnitLog>)| {
         format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
     };
     let warnings = journal.units.values().flat_map(|log| &log.warnings).map(|warning| String::clone(warning));
@@ -66,8 +68,8 @@ fn is_step_of(step: &Step, entry: &Entry) -> bool {
 pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
     let masked: Vec<_> =
         summary.changes.iter().map(|entry| &entry.address).filter(|address| address.contains(MASK)).collect();
-    let describe = |(name, log): (&UnitName, &UnitLog)| {
-        let mut log = log.clone();
+    let describe = |(name, log): (&UnitName, &Arc<UnitLog>)| {
+        let mut log = UnitLog::clone(log);
         for step in &mut log.steps {
             if let Some(published) = masked.iter().find(|pattern| text::matches(pattern, MASK, &step.address)) {
                 step.address.clone_from(published);

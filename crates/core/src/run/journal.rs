@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -46,7 +47,8 @@ pub struct Journal {
     pub pauses: u32,
     /// How many owners never gave it back.
     pub deaths: u32,
-    pub units: BTreeMap<UnitName, UnitLog>,
+    /// The records are shared, so that each write copies only those that have changed.
+    pub units: BTreeMap<UnitName, Arc<UnitLog>>,
     /// What is said of a unit then carries its name, even if there is only one.
     pub is_of_tree: bool,
     /// The build that has it now.
@@ -170,7 +172,7 @@ pub enum UnitState {
     Failed(Redacted<Error>),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub address: String,
     /// A create, an update, a delete or an invoke.

@@ -3,6 +3,7 @@
 mod v1;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use v1::journal_parts::{JournalHead, JournalPart, JournalWriter};
 
 use crate::{
     base::error::{Code, Error, Result},

@@ -1,6 +1,9 @@
 //! An apply's journal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,17 +21,18 @@ use crate::{
     unit::outputs::OutputDigests,
 };
 
+/// While a large apply runs, its units are [`super::journal_parts::UnitsInParts`].
 #[derive(Serialize, Deserialize)]
-pub struct Journal {
+pub struct Journal<Units = BTreeMap<UnitName, UnitLog>> {
     run_id: RunId,
     phase: Phase,
     updated: Timestamp,
     /// Release 0.1.0 did not record it.
     #[serde(default)]
-    written_by: String,
+    pub(super) written_by: String,
     pauses: u32,
     deaths: u32,
-    units: BTreeMap<UnitName, UnitLog>,
+    pub(super) units: Units,
     /// Release 0.1.0 did not record it.
     #[serde(default)]
     is_of_tree: bool,
@@ -40,6 +44,26 @@ pub struct Journal {
     #[serde(default)]
     no_changes: bool,
     retryable_error: Option<Redacted<Error>>,
+}
+
+impl<Units> Journal<Units> {
+    pub(super) fn with_units<Other>(self, units: Other) -> Journal<Other> {
+        Journal {
+            run_id: self.run_id,
+            phase: self.phase,
+            updated: self.updated,
+            written_by: self.written_by,
+            pauses: self.pauses,
+            deaths: self.deaths,
+            units,
+            is_of_tree: self.is_of_tree,
+            handover: self.handover,
+            execution: self.execution,
+            batch: self.batch,
+            no_changes: self.no_changes,
+            retryable_error: self.retryable_error,
+        }
+    }
 }
 
 impl From<Journal> for journal::Journal {
@@ -61,7 +85,7 @@ impl From<Journal> for journal::Journal {
             written_by: stored.written_by,
             pauses: stored.pauses,
             deaths: stored.deaths,
-            units,
+            units: values_into(units),
             is_of_tree,
             handover: stored.handover.map(Into::into),
             execution: stored.execution,
@@ -82,7 +106,7 @@ impl From<journal::Journal> for Journal {
             written_by: journal.written_by,
             pauses: journal.pauses,
             deaths: journal.deaths,
-            units: values_into(journal.units),
+            units: values_into(journal.units.into_iter().map(|(name, log)| (name, Arc::unwrap_or_clone(log)))),
             is_of_tree: journal.is_of_tree,
             handover: journal.handover.map(Into::into),
             execution: journal.execution,
@@ -161,7 +185,7 @@ pub struct UnitLog {
     state: UnitState,
     owner: Option<Owner>,
     started: Option<Timestamp>,
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// Release 0.1.0 did not record it.
     earlier_steps: Option<usize>,
     #[serde(default)]

@@ -4,6 +4,7 @@
 //! out. Small values such as a lock's owner are shared with the working types. The stores in `tests/released/` pin those.
 
 mod journal;
+pub mod journal_parts;
 mod manifest;
 mod request;
 mod stack;
