@@ -82,6 +82,8 @@ impl Job {
     }
 
     async fn dispatch(&self, raw: RawRequest, delivery: &Delivery) -> Result<Answer> {
+        self.note_stack(raw.options.stack.as_ref());
+        let raw = self.with_settings(raw).await?;
         let command = raw.command()?;
         let hint = caches::hint_name(&raw.options);
         self.note_stack(raw.options.stack.as_ref());

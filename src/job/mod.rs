@@ -24,7 +24,7 @@ use crate::{
     error::{Code, Result},
     log::Log,
     report::{answer::Answer, summary::Summary},
-    request::{Command, SourceRequest},
+    request::{Command, RawRequest, SourceRequest},
     settings::{Settings, parse_profiles},
     store::{Body, PrivateFiles, Store, layout},
 };
@@ -194,6 +194,22 @@ impl Job {
             Code::InvalidSettings.error(cause, "Apply the runner module again, or correct the key.")
         })?;
         parse_profiles(&crate::text::decode(&bytes))
+    }
+
+    /// Completes a request from the settings that it names, if it names any.
+    pub async fn with_settings(&self, request: RawRequest) -> Result<RawRequest> {
+        let Some(name) = &request.settings else { return Ok(request) };
+        let key = layout::settings(name);
+        let location = self.store.location(&key);
+        let Some((bytes, _)) = self.store.get(&key).await? else {
+            let keys = self.store.list(layout::SETTINGS).await.unwrap_or_default();
+            let names = keys.iter().filter_map(|key| key.strip_prefix(layout::SETTINGS)?.strip_suffix(".json"));
+            return Err(Code::InvalidRequest.error(
+                format!("settings names {location}, which does not exist"),
+                format!("Store it, or name one of those that exist: {}.", crate::text::list(names, 20)),
+            ));
+        };
+        request.over_settings(&location, &crate::text::decode(&bytes))
     }
 
     pub fn tools(&self) -> Tools {

@@ -8,6 +8,7 @@ pub const INDEX_PAGE: &str = "reports/index.html";
 pub const INDEX_ROWS: &str = "reports/index.json";
 pub const STACKS: &str = "private/stacks/";
 pub const POLICIES: &str = "policies/";
+pub const SETTINGS: &str = "settings/";
 pub const DEPLOYMENT: &str = "package/deployment.json";
 /// How a preview's run id begins, so that a role can be allowed its reports and no others.
 pub const PREVIEW_ID: &str = "preview-";
@@ -175,6 +176,10 @@ pub fn open_rescue(state_id: &str) -> String {
 
 pub fn release(version: &str) -> String {
     format!("private/releases/{version}")
+}
+
+pub fn settings(name: &str) -> String {
+    format!("{SETTINGS}{name}.json")
 }
 
 pub fn tools(program: &str) -> String {

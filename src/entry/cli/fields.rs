@@ -19,10 +19,12 @@ use crate::{
 };
 
 /// The request, and the folder that is its source.
-pub fn request_of(action: &Action) -> Result<(RawRequest, Option<PathBuf>)> {
+pub fn request_of(action: &Action, settings: Option<&str>) -> Result<(RawRequest, Option<PathBuf>)> {
     let (mut fields, mut folder) = (action.fields()?, None);
+    fields.insert("settings".into(), json!(settings));
     let uses_last_applied = |args: &SourceArgs| {
-        matches!(action, Action::Drift { .. }) && args.stack.is_some() && args.dir().is_none() && args.source.is_none()
+        let may_have_stack = args.stack.is_some() || settings.is_some();
+        matches!(action, Action::Drift { .. }) && may_have_stack && args.dir().is_none() && args.source.is_none()
     };
     let of_pull_request = || if matches!(action, Action::Preview { .. }) { CiJob::find()?.commit } else { None };
     if let Some(args) = action.source().filter(|args| !uses_last_applied(args)) {

@@ -89,7 +89,11 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
     }
     let caller = if matches!(action, Action::Resume { .. }) { Caller::Build } else { Caller::CommandLine };
     let mut job = new_job(caller, global, log).await?;
-    let (mut request, folder) = fields::request_of(action)?;
+    let (mut request, folder) = fields::request_of(action, global.settings.as_deref())?;
+    // A function reads the settings by itself, and its caller need not be allowed to.
+    if global.function.is_none() || matches!(action, Action::Units { .. } | Action::Status { .. }) {
+        request = job.with_settings(request).await?;
+    }
     request.run_id = match (request.run_id.take(), request.command) {
         (None, Some(Command::Apply | Command::Status)) if request.options.stack.is_none() => {
             Some(last_run::find(&job).await?)

@@ -54,6 +54,7 @@ impl<'a> SecretRef<'a> {
 impl RawRequest {
     pub(super) fn normalised(mut self) -> Result<Self> {
         self.options = self.options.normalised()?;
+        check_name("settings", &mut self.settings)?;
         check_name("run_id", &mut self.run_id)?;
         check_name("lock_id", &mut self.lock_id)?;
         check_name("progress_id", &mut self.progress_id)?;

@@ -8,6 +8,7 @@ mod options;
 mod parse;
 mod raw;
 mod schema;
+mod settings;
 mod stack_file;
 mod typed;
 mod unit_settings;

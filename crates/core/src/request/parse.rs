@@ -46,7 +46,7 @@ impl RawRequest {
     }
 }
 
-fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<RawRequest> {
+pub(super) fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<RawRequest> {
     refuse_unknown(fields.keys().map(String::as_str), &field_names::<RawRequest>(), "the request")?;
     // The options are read apart, since serde names no path for an error in a flattened struct.
     let options = read(input)?;
@@ -95,7 +95,7 @@ fn command_named(word: &str) -> Result<Command> {
     serde_json::from_value(word.into()).map_err(|error| invalid(format!("the command {error}")))
 }
 
-fn not_json(input: &str, error: &serde_json::Error) -> Error {
+pub(super) fn not_json(input: &str, error: &serde_json::Error) -> Error {
     let single_quotes =
         (input.contains('\'') && !input.contains('"')).then_some("Replace the single quotes with double ones.");
     let cause = format!("the request is not JSON: {error}");

@@ -23,6 +23,8 @@ use crate::base::{
 pub struct RawRequest {
     /// What to do. Required.
     pub command: Option<Command>,
+    /// Names `settings/NAME.json` in the store, which holds more fields. The request overrides them.
+    pub settings: Option<String>,
     /// `s3://bucket/key` of a zip. A pipeline gives its first input artifact instead.
     pub source: Option<String>,
     /// The commit that the source holds, for the report. A pipeline gives its own. Comment: the commit that gets the status.
@@ -96,8 +98,8 @@ impl RawRequest {
     }
 
     /// The fields that are set and that `command` does not take.
-    fn left_by(&self, command: Command) -> Map<String, Value> {
-        let mut rest = Self { command: None, progress_id: None, ..self.clone() };
+    pub(super) fn left_by(&self, command: Command) -> Map<String, Value> {
+        let mut rest = Self { command: None, settings: None, progress_id: None, ..self.clone() };
         // Whether a field is missing does not matter here.
         let _ = rest.take(command);
         rest.to_json()

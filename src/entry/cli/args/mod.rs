@@ -41,6 +41,9 @@ pub struct Global {
     /// Run in this deployed function, not here
     #[arg(long, global = true, value_name = "NAME")]
     pub function: Option<String>,
+    /// Take further fields of the request from settings/NAME.json in the store
+    #[arg(long, global = true, value_name = "NAME")]
+    pub settings: Option<String>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,

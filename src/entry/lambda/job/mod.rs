@@ -125,10 +125,11 @@ impl PipelineJob<'_> {
         }
     }
 
-    async fn work(&self, mut request: RawRequest, job: Arc<Job>) -> Result<Success> {
+    async fn work(&self, request: RawRequest, job: Arc<Job>) -> Result<Success> {
         let started = Instant::now();
         let command = request.command()?;
         job.settings.check_allowed(command)?;
+        let mut request = job.with_settings(request).await?;
         if request.source.is_some() && !self.data.input_artifacts.is_empty() {
             return Err(Code::InvalidRequest.error(
                 "the action has both an input artifact and a source",
