@@ -192,9 +192,15 @@ struct Owners {
 impl Owners {
     fn new<'a>(all: &[&UnitSpec], batches: impl Iterator<Item = &'a [&'a UnitSpec]>) -> Self {
         let folders_of = |unit: &UnitSpec| {
-            let source = unit.last_applied.as_ref().map_or("src".into(), |last| format!("{}/src", last.folder));
-            let dir = if unit.name == "." { source } else { format!("{source}/{}", unit.name) };
-            [manifest::unit_folder(&unit.name), format!("{dir}/.terraform"), format!("{dir}/.terragrunt-cache")]
+            let beside = unit.last_applied.as_ref().map(|last| format!("{}/", last.folder)).unwrap_or_default();
+            let mut folders = vec![manifest::unit_folder(&unit.name)];
+            if unit.place.is_some() {
+                folders.push(format!("{beside}{}", manifest::place_folder(&unit.name)));
+            } else {
+                let dir = if unit.name == "." { format!("{beside}src") } else { format!("{beside}src/{}", unit.name) };
+                folders.extend([format!("{dir}/.terraform"), format!("{dir}/.terragrunt-cache")]);
+            }
+            folders
         };
         let folders = all
             .iter()
@@ -206,7 +212,7 @@ impl Owners {
         for (number, unit) in
             batches.enumerate().flat_map(|(number, units)| units.iter().map(move |unit| (number, unit)))
         {
-            owners.folders.extend(folders_of(unit).map(|folder| (folder, Some(number))));
+            owners.folders.extend(folders_of(unit).into_iter().map(|folder| (folder, Some(number))));
             for folder in unit.depends_on.iter().chain([&unit.name]).map(|other| manifest::unit_folder(other)) {
                 for file in [upstream::PLANNED_FILE, upstream::STATE_FILE] {
                     owners.readers.entry(format!("{folder}/{file}")).or_default().insert(number);

@@ -16,6 +16,7 @@ mod engine;
 mod entry;
 mod fan_out;
 mod files;
+mod fleet;
 mod forge;
 mod http;
 mod job;

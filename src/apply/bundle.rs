@@ -75,6 +75,11 @@ impl<'a> Driver<'a> {
             }
         }
         let (manifest, plans) = planned.into_saved();
+        // Nobody may have approved a plan without changes, and it needs no role.
+        let has_changes = plans.iter().any(Plan::has_changes) || manifest.units.iter().any(|unit| unit.is_deferred());
+        if compare_reports && altered_report.is_none() && has_changes {
+            checkout.check_roles(manifest.specs()).await?;
+        }
         let missing_program = missing_program(&checkout, &manifest, &plans).await?;
         let outputs = manifest.unit_names().map(|name| Ok(UpstreamOutputs::load(&checkout, name)?.outputs));
         let (planned_outputs, disk_id) = (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);
@@ -113,7 +118,8 @@ async fn missing_program(checkout: &Checkout, manifest: &Manifest, plans: &[Plan
     for (unit, plan) in manifest.units.iter().zip(plans) {
         for (owner, program) in unit.notes.iter().flat_map(|notes| warnings::missing_programs(plan, notes)) {
             let cx = checkout.context_of(&unit.spec).await?;
-            if let Some(program) = missing_programs::missing(program, &cx.tree.join(&unit.spec.name), &cx.env) {
+            cx.open_tree()?;
+            if let Some(program) = missing_programs::missing(program, &cx.tree.join(unit.spec.folder()), &cx.env) {
                 return Ok(Some(unit.spec.named_in(Code::ToolNotFound.error(
                     format!("{owner} starts {program}, which is not installed where the apply runs"),
                     r#"Install it, and repeat the apply. In Lambda, deploy the container image, add a layer, or give "runner": "codebuild"."#,

@@ -13,7 +13,7 @@ use crate::{
     outcome::Status,
     records::{journal, stack},
     report::summary::Summary,
-    request::{ApplyRequest, RunOptions},
+    request::ApplyRequest,
     store::layout,
 };
 
@@ -37,7 +37,7 @@ pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Sum
         pipeline: request.pipeline.clone(),
         allow_other_account: request.allow_other_account,
         allow_other_region: request.allow_other_region,
-        options: RunOptions::default().with_roles_of(&request.options),
+        options: request.options.roles(),
         ..ApplyRequest::default()
     };
     let journal = Input::JournalRead(journal::read_at(job, &layout::journal(run_id)).await);

@@ -118,6 +118,7 @@ impl<'a> Driver<'a> {
                 Input::BundleOpened(self.open_bundle(*manifest, *options, compare_reports, with_policies).await)
             }
             Effect::PlanForApproval(options) => Input::PlannedForApproval(self.plan_for_approval(&options).await),
+            Effect::CheckWave { journal, alarms } => Input::WaveChecked(self.check_wave(&journal, &alarms).await),
             Effect::StartBuild { token } => {
                 let project = settings.codebuild_project.as_deref().unwrap_or_default();
                 Input::BuildStarted(self.in_time(aws::codebuild::start(aws, project, self.run_id(), &token)).await)

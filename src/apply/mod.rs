@@ -6,6 +6,7 @@ mod effects;
 mod handover;
 mod pages;
 mod unit;
+mod waves;
 mod workers;
 
 use std::{cell::OnceCell, time::Duration};
@@ -82,7 +83,9 @@ pub async fn run_machine(
     });
     let (opened, (events, event_queue)) = (OnceCell::new(), mpsc::unbounded_channel());
     let driver = Driver::new(context, request, summary, batch, &opened, events);
-    (drive(machine, &driver, subject, event_queue, first).await, driver.has_ended.get())
+    let answer = drive(machine, &driver, subject, event_queue, first).await;
+    driver.publish_grid().await;
+    (answer, driver.has_ended.get())
 }
 
 async fn drive(

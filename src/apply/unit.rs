@@ -66,7 +66,9 @@ impl Driver<'_> {
         let unit = UnitDriver { driver: self, at, unit: &opened.manifest.units[at], checkout: &opened.checkout };
         Ok(match effect {
             UnitEffect::Replan { options, upstream, schemas_of, with_policies } => {
-                UnitInput::Replanned(catching(unit.replan(&options, &upstream, schemas_of, with_policies)).await)
+                let replanned = catching(unit.replan(&options, &upstream, schemas_of, with_policies)).await;
+                unit.close_tree();
+                UnitInput::Replanned(replanned)
             }
             UnitEffect::Prepare { upstream, types, is_saved, read_stack } => {
                 UnitInput::Prepared(catching(unit.prepare(&upstream, types, is_saved, read_stack)).await)
@@ -105,7 +107,9 @@ impl Driver<'_> {
             }
             UnitEffect::CloseSession { success } => {
                 let session = self.sessions.borrow_mut().remove(&at).and_then(Rc::into_inner);
-                match OptionFuture::from(session.map(|session| session.close(success))).await.transpose() {
+                let closed = OptionFuture::from(session.map(|session| session.close(success))).await.transpose();
+                unit.close_tree();
+                match closed {
                     Ok(Some(Closed::FailureIgnored)) => UnitInput::FailureIgnored,
                     closed => UnitInput::Finished(closed.map(drop)),
                 }
@@ -120,7 +124,18 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn context(&self) -> Result<&'a Context> {
-        self.driver.opened()?.contexts[self.at].get_or_try_init(|| self.checkout.context_of(&self.unit.spec)).await
+        let contexts = &self.driver.opened()?.contexts;
+        let cx = contexts[self.at].get_or_try_init(|| self.checkout.context_of(&self.unit.spec)).await?;
+        cx.open_tree()?;
+        Ok(cx)
+    }
+
+    /// This frees the disk. If it fails, the unit's next step finds its files missing and says so.
+    fn close_tree(&self) {
+        let cx = self.driver.opened.get().and_then(|opened| opened.contexts[self.at].get());
+        if let Some(Err(error)) = cx.map(Context::close_tree) {
+            self.driver.job.log.say(format!("{}its files were not kept: {}", self.unit.spec.label(), error.cause));
+        }
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -132,11 +147,11 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<UnitName, Outputs>> {
-        let mut all = BTreeMap::new();
+        let mut all = Vec::new();
         for (other, source) in self.unit.spec.terragrunt_dependencies().iter().zip(sources) {
-            all.insert(other.clone(), self.outputs_of(other, *source).await?);
+            all.push((other, self.outputs_of(other, *source).await?));
         }
-        Ok(all)
+        Ok(self.unit.spec.by_folder(all))
     }
 
     async fn outputs_of(&self, other: &str, source: OutputsFrom) -> Result<Outputs> {
@@ -176,8 +191,8 @@ impl<'a> UnitDriver<'_, 'a> {
         let (upstream, cx) = (self.upstream(sources).await?, self.context().await?);
         let used = checkout.used_features(cx, unit.spec.tool)?;
         if unit.is_deferred() && (used.mocks || used.for_reviewers) {
-            let rendered = Rendered::of(cx, &unit.spec.name, &upstream).await?;
-            rendered.mocks.refuse_use(&unit.spec.name, &upstream)?;
+            let rendered = Rendered::of(cx, unit.spec.folder(), &upstream).await?;
+            rendered.mocks.refuse_use(unit.spec.folder(), &upstream)?;
             if let Some(error) = rendered.refusal {
                 return Err(error);
             }
@@ -245,7 +260,7 @@ impl<'a> UnitDriver<'_, 'a> {
     async fn check_iam_role(&self, sources: &[OutputsFrom]) -> Result<()> {
         let Some(planned) = self.unit.notes.as_ref().and_then(|notes| notes.iam_role.clone()) else { return Ok(()) };
         let rendered =
-            Rendered::of(self.context().await?, &self.unit.spec.name, &self.upstream(sources).await?).await?;
+            Rendered::of(self.context().await?, self.unit.spec.folder(), &self.upstream(sources).await?).await?;
         let [planned, applying] =
             [Some(planned), rendered.iam_role].map(|principal| AwsIdentity { principal, region: None });
         planned.check_applied_by(&applying, self.driver.request).map_err(|error| Error {

@@ -3,10 +3,13 @@
 //! The SDK's futures are boxed: they are large enough to overflow the stack when nested.
 
 pub mod cloudtrail;
+pub mod cloudwatch;
 pub mod codebuild;
 pub mod dynamodb;
 pub mod function;
+pub mod organizations;
 pub mod pipeline;
+pub mod regions;
 pub mod roles;
 pub mod s3;
 pub mod secrets;

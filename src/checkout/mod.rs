@@ -6,7 +6,7 @@ pub mod source;
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     path::{Path, PathBuf},
     rc::Rc,
     sync::Arc,
@@ -18,7 +18,7 @@ use tfrelay_core::{
     base::warning::{Warning, WarningCode},
     run::manifest::{self, Manifest},
     stored,
-    unit::{PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity},
+    unit::{PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity, placeholders},
 };
 
 use crate::{
@@ -27,12 +27,12 @@ use crate::{
     digest,
     discover::{self, flattened_links},
     engine::{
-        Context,
+        Context, PlaceCopy,
         environment::{self, Env, JobScope, role::Renewal},
         terragrunt::{self, UsedFeatures},
     },
     error::{Code, Result},
-    files,
+    files, fleet,
     job::{Caller, Delivery, JobContext, work_dir::LockedDir},
     request::{Command, RunOptions, SourceRequest, StackFile, UnitTables},
     settings::Settings,
@@ -89,15 +89,18 @@ impl Checkout {
         let stack_file = tree.join(StackFile::NAME);
         let stack_file =
             if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
-        let (options, tables) = stack_file.complete(&request.options)?;
-        let mut options = if context.command == Command::Validate { without_state(options) } else { options };
+        let (mut options, mut tables) = stack_file.complete(&request.options)?;
+        if context.command == Command::Validate {
+            options = without_state(options);
+            leave_out_placeholders(&mut options, &mut tables);
+        }
         let has_nothing = || discover::tool_of_dir(&tree, &options).is_err_and(|it| it.code == Code::NoTerraformFiles);
         if context.lists_units && options.units.is_none() && has_nothing() {
             options.units = Some(vec!["**".into()]);
         }
         let (tool, dir) = (discover::tool_of_dir(&tree, &options)?, tree.join(options.dir()));
         flattened_links::refuse_broken(&dir)?;
-        if options.workspace.is_none() && options.units.is_none() && context.command != Command::Validate {
+        if options.workspace.is_none() && !options.picks_units() && context.command != Command::Validate {
             // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
             let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(options.dir()));
             let selected = files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
@@ -169,6 +172,7 @@ impl Checkout {
             options,
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
+            place_copy: None,
             state_home,
             may_write_state: context.command == Command::Apply,
             only_validates: context.command == Command::Validate,
@@ -206,21 +210,55 @@ impl Checkout {
     pub async fn context_of(&self, unit: &UnitSpec) -> Result<Context> {
         let options = unit.options(&self.cx.options)?;
         let options = if self.cx.only_validates { without_state(options) } else { options };
-        let key = |it: &RunOptions| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
-        let tree = unit.last_applied.as_ref().map_or(Ok(self.cx.tree.clone()), |last| self.source_in(&last.folder))?;
+        let source =
+            unit.last_applied.as_ref().map_or(Ok(self.cx.tree.clone()), |last| self.source_in(&last.folder))?;
+        let place_copy = unit.place.as_ref().map(|_| Arc::new(PlaceCopy::new(source.clone(), &unit.name)));
+        let tree = place_copy.as_ref().map_or(source, |copy| copy.tree());
+        let (env, aws, _role_renewal) = self.credentials_of(unit, &options).await?;
         let fingerprints = unit.fingerprints.clone();
-        if key(&options) == key(&self.cx.options) {
-            return Ok(Context { options, tree, fingerprints, ..self.cx.clone() });
+        Ok(Context { options, tree, place_copy, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
+    }
+
+    async fn credentials_of(&self, unit: &UnitSpec, options: &RunOptions) -> Result<Credentials> {
+        let key_of = |it: &RunOptions| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
+        let key = key_of(options);
+        if let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) {
+            // A fleet has too many to keep, and its last wave may start after the first keys have expired.
+            let credentials = self.new_credentials(options, &digest::short(unit.name.as_str())).await?;
+            match &options.role_arn {
+                Some(role) => place.check_account(role)?,
+                None => place.check_account(&roles::principal(&credentials.1).await?)?,
+            }
+            return Ok(credentials);
         }
-        let build = async || {
-            let scope = JobScope { aws_dir: self.scope.tmp.join(key(&options)), ..self.scope.clone() };
-            fs_err::create_dir_all(&scope.aws_dir)?;
-            let (env, aws, renewal) = environment::build(&options, &scope, &self.own_aws, &self.cx.log).await?;
-            Ok::<_, crate::error::Error>((env, aws, renewal.map(Arc::new)))
-        };
-        let shared = self.credentials.borrow_mut().entry(key(&options)).or_default().clone();
-        let (env, aws, _role_renewal) = shared.get_or_try_init(build).await?.clone();
-        Ok(Context { options, tree, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
+        if key == key_of(&self.cx.options) {
+            return Ok((self.cx.env.clone(), self.cx.aws.clone(), self.cx._role_renewal.clone()));
+        }
+        let shared = self.credentials.borrow_mut().entry(key.clone()).or_default().clone();
+        shared.get_or_try_init(|| self.new_credentials(options, &key)).await.cloned()
+    }
+
+    async fn new_credentials(&self, options: &RunOptions, name: &str) -> Result<Credentials> {
+        let scope = JobScope { aws_dir: self.scope.tmp.join(name), ..self.scope.clone() };
+        fs_err::create_dir_all(&scope.aws_dir)?;
+        let (env, aws, renewal) = environment::build(options, &scope, &self.own_aws, &self.cx.log).await?;
+        Ok((env, aws, renewal.map(Arc::new)))
+    }
+
+    /// Fails unless every one of these places can be reached in its own account.
+    pub async fn check_roles<'a>(&self, units: impl Iterator<Item = &'a UnitSpec>) -> Result<()> {
+        let mut role_arns = BTreeSet::new();
+        for unit in units {
+            let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) else { continue };
+            let role = unit.role_in(&self.cx.options)?;
+            let principal = match &role {
+                Some(role) => role.clone(),
+                None => roles::principal(&self.cx.aws).await?,
+            };
+            place.check_account(&principal).map_err(|error| unit.named_in(error))?;
+            role_arns.extend(role);
+        }
+        fleet::check_roles(&self.own_aws, role_arns).await
     }
 
     pub async fn aws_identity(&self) -> Result<AwsIdentity> {
@@ -235,10 +273,10 @@ impl Checkout {
 
     /// What a unit that is run by `tool` may use.
     pub fn used_features(&self, cx: &Context, tool: Tool) -> Result<UsedFeatures> {
-        Ok(match self.used_features.borrow_mut().entry(cx.tree.clone()) {
+        Ok(match self.used_features.borrow_mut().entry(cx.source().to_owned()) {
             _ if tool == Tool::Engine => UsedFeatures::default(),
             Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(unknown) => *unknown.insert(UsedFeatures::under(&cx.tree)?),
+            Entry::Vacant(unknown) => *unknown.insert(UsedFeatures::under(cx.source())?),
         })
     }
 
@@ -304,6 +342,17 @@ fn without_state(mut options: RunOptions) -> RunOptions {
         secrets.retain(|name, _| name.starts_with("GIT_TOKEN_") || name.starts_with("TF_TOKEN_"));
     }
     options
+}
+
+/// Validation has no place to fill them in with.
+fn leave_out_placeholders(options: &mut RunOptions, tables: &mut UnitTables) {
+    options.backend_config = None;
+    let mut lists = vec![&mut options.var_files, &mut options.backend_config_files];
+    for settings in tables.settings_mut() {
+        (settings.backend_config, settings.workspace) = (None, None);
+        lists.extend([&mut settings.var_files, &mut settings.backend_config_files]);
+    }
+    lists.into_iter().flatten().for_each(|files| files.retain(|file| !placeholders::is_in(file)));
 }
 
 /// A zip of somebody's folder may hold what their last `init` left: its backend, its workspace and its modules.

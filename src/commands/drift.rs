@@ -15,11 +15,12 @@ use crate::{
         record::{self, DriftRecord, Seen},
     },
     error::{Code, Result},
+    fleet,
     job::{Delivery, Job, JobContext, new_run_id},
     outcome::{Outcome, Status},
     plan::{PlanRun, Planning, ProgressKeys},
     records::stack,
-    request::{DriftRequest, RunOptions},
+    request::DriftRequest,
     task::catching,
     text,
 };
@@ -125,7 +126,8 @@ async fn plan_for_drift(
         Some((stack, record)) => applied::open(context, &request.source.options, stack, record).await?,
         None => {
             let mut checkout = Checkout::from_source(context, &request.source, delivery).await?;
-            checkout.cx.options = checkout.cx.options.checking(&RunOptions::default());
+            checkout.cx.options = checkout.cx.options.checking(&checkout.cx.options);
+            fleet::pin(context.job, &mut checkout).await?;
             let found = discover::units(&checkout.cx, &checkout.tables).await?;
             (checkout, found, delivery.commit_of(&request.source))
         }
@@ -159,7 +161,7 @@ async fn plan_for_drift(
     }
     cloudtrail::find_who_changed(context.job, &checkout, planned, applied.map(|(_, record)| record)).await;
     let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
-    let mut seen = Seen { fingerprint, ..Seen::default() };
+    let mut seen = Seen { fingerprint, is_of_fleet: options.fleet.is_some(), ..Seen::default() };
     for (name, plan) in planned.manifest.unit_names().zip(&planned.plans) {
         if plan.has_changes() {
             seen.drifted_units.insert(name.to_owned(), None);

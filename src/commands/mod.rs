@@ -28,6 +28,7 @@ use crate::{
     discover::{self, Found},
     error::{Code, Result},
     fan_out::{self, Batch},
+    fleet,
     job::{Caller, Delivery, Job, JobContext, caches},
     plan::batch::plan_batch,
     records::releases,
@@ -61,7 +62,8 @@ impl Job {
     /// Lists the units that a plan would cover.
     pub async fn units(&self, request: &SourceRequest, delivery: &Delivery) -> Result<Found> {
         let context = JobContext { lists_units: true, ..JobContext::new(self, Command::Plan)? };
-        let checkout = Checkout::from_source(&context, request, delivery).await?;
+        let mut checkout = Checkout::from_source(&context, request, delivery).await?;
+        fleet::pin(self, &mut checkout).await?;
         discover::units(&checkout.cx, &checkout.tables).await
     }
 

@@ -93,6 +93,7 @@ pub(super) fn pages_of_failure(
         refusal: None,
         left_out: None,
         is_tree: false,
+        groups: &[],
     };
     let report = Report::of_failure(&heading, secrets.redact(error), &secrets.redactor());
     Ok(Pages::of(report, run_id, options.stack.as_ref(), None, link)?.with_label(options.label()))

@@ -29,6 +29,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         refusal: None,
         left_out: None,
         is_tree: false,
+        groups: &[],
     };
     let access = &access::of(&plan, Default::default());
     let risks = &crate::change::risk::of(&plan, access, Default::default());
@@ -36,6 +37,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         name: ".",
         depends_on: &[],
         deferred: None,
+        wave: None,
         reason: None,
         plan: &plan,
         graph: &graph,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use tfrelay_core::apply::unlock;
+use tfrelay_core::{apply::unlock, unit::UnitSpec};
 
 use crate::{
     checkout::{Checkout, manifest_of},
@@ -54,13 +54,19 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &UnlockRequest) ->
     let checkout = Checkout::from_bundle(context, &bundle, &manifest, planned).await?;
 
     let mut others = Vec::new();
-    for unit in manifest.units.iter().filter(|unit| unit.engine_version.is_some()) {
+    // One role_arn is enough for a lock in its own account, as the command in a failure gives it.
+    let is_in_reach = |unit: &UnitSpec| match (&unit.place, unit.role_in(&checkout.cx.options)) {
+        (Some(place), Ok(Some(role))) => place.check_account(&role).is_ok(),
+        _ => true,
+    };
+    for unit in manifest.units.iter().filter(|unit| unit.engine_version.is_some() && is_in_reach(&unit.spec)) {
         let upstream = unit
             .spec
             .terragrunt_dependencies()
             .iter()
             .map(|other| Ok((other.clone(), UpstreamOutputs::load(&checkout, other)?.outputs)))
             .collect::<Result<BTreeMap<_, _>>>()?;
+        let upstream = unit.spec.by_folder(upstream.iter().map(|(name, outputs)| (name, outputs.clone())));
         let cx = checkout.context_of(&unit.spec).await?;
         let session = Session::of_unit(&cx, unit, &upstream, SessionKind::Inspect).await?;
         match session.root.lock_reader().await.read().await {

@@ -62,7 +62,7 @@ async fn validate_unit(
     unit: &UnitSpec,
     upstream: &BTreeMap<UnitName, crate::engine::state::Outputs>,
 ) -> Result<(Vec<String>, Vec<String>)> {
-    let target = Target { name: &unit.name, tool: unit.tool, version: None, upstream };
+    let target = Target { folder: unit.folder(), tool: unit.tool, version: None, upstream };
     let cx = checkout.context_of(unit).await?;
     let session = Session::open(&cx, &target, SessionKind::Validate).await.map_err(|error| {
         match error.code {

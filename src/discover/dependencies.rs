@@ -1,5 +1,7 @@
 //! The order of units: from the states that they read, and from what `depends_on` states.
 
+use std::collections::BTreeSet;
+
 use tfrelay_core::{
     base::ids::UnitName,
     terraform::remote_state::UsedOutputs,
@@ -17,7 +19,7 @@ impl Found {
     /// `is_in_source` tells of a unit outside the run.
     pub(super) fn connect(&mut self, is_in_source: impl Fn(&str) -> bool) -> Result<()> {
         let owners = StateOwners::of(&self.units)?;
-        let names: Vec<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
+        let names: BTreeSet<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
             let reasons = self.reasons.entry(unit.name.clone()).or_default();
             reasons.extend(unit.depends_on.iter().map(|other| (other.clone(), "a dependency in Terragrunt".into())));

@@ -60,7 +60,7 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
         cx,
         source: Source::new(cx.tree.clone(), cx.state_home.clone()),
         whole: digests(BTreeSet::new()),
-        own: digests(found.units.iter().map(|unit| dir_of(&cx.tree, &unit.name)).collect()),
+        own: digests(found.units.iter().map(|unit| dir_of(&cx.tree, unit.folder())).collect()),
     };
     let of_units = on_all_cores(&found.units, |unit| sources.of_unit(unit, found.roots.get(&unit.name)))?;
     let versions = match aws {
@@ -139,7 +139,7 @@ fn counts(root: Option<&RootFacts>, env_name: &str) -> bool {
 impl Sources<'_> {
     fn of_unit(&self, unit: &UnitSpec, root: Option<&RootFacts>) -> Result<OfSource> {
         let (tree, options) = (&self.cx.tree, unit.options(&self.cx.options)?);
-        let dir = dir_of(tree, &unit.name);
+        let dir = dir_of(tree, unit.folder());
         let env = |name: &str| {
             let is_secret = entries(&options.secrets).any(|(secret, _)| secret == name);
             let own = options.env.as_ref().and_then(|env| env.get(name)).map(String::as_str);
@@ -172,7 +172,7 @@ impl Sources<'_> {
 
     fn files(&self, unit: &UnitSpec, options: &RunOptions, facts: &RootFacts) -> Result<Inputs> {
         let tree = &self.cx.tree;
-        let (dir, mut inputs) = (dir_of(tree, &unit.name), Inputs::new());
+        let (dir, mut inputs) = (dir_of(tree, unit.folder()), Inputs::new());
         let folders: BTreeSet<_> = facts.module_dirs.iter().chain([&dir]).collect();
         for folder in &folders {
             inputs.insert(name_of(tree, folder), self.own.of(folder, &mut Vec::new())?);
@@ -195,7 +195,7 @@ impl Sources<'_> {
             inputs.insert(name_of(tree, path), self.whole.of(path, &mut Vec::new())?);
         }
         for glob in items(&unit.settings.watch) {
-            let watched = self.watched(&unit.name, glob)?;
+            let watched = self.watched(unit.folder(), glob)?;
             inputs.extend(
                 (!watched.is_empty()).then(|| (format!("watch {glob}"), digest::short(json!(watched).to_string()))),
             );

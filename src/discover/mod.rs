@@ -23,11 +23,10 @@ use std::{
 pub use inputs::add_inputs;
 pub use picked::{below_dir, is_picked};
 pub use root::RootFacts;
-use settings::settings_of;
 use source::Source;
 use tfrelay_core::{
     base::{ids::UnitName, warning::Warning},
-    unit::{Tool, UnitSpec},
+    unit::{Tool, UnitSpec, place},
 };
 pub use undeclared_vars::undeclared_var;
 pub use unknowns::evaluate_unknowns;
@@ -65,19 +64,24 @@ impl Found {
     }
 }
 
-/// A plain root module with no `units` is a run of one unit.
+/// A plain root module with no `units` and no `fleet` is a run of one unit. A fleet must have been pinned.
 pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     let (options, mut found) = (&cx.options, Found::default());
-    if options.units.is_none() && tool_of_dir(&cx.tree, options)? == Tool::Engine {
-        let unit = unit_at(cx, tables, options.dir(), Tool::Engine)?;
+    let is_lone_root = options.units.is_none() && tool_of_dir(&cx.tree, options)? == Tool::Engine;
+    if is_lone_root && options.fleet.is_none() {
+        let unit = unit_named(cx, tables, options.dir())?;
         if options.only == Some(Only::Changed) {
             found.roots = facts_of(cx, [&unit])?;
         }
         found.units.push(unit);
         return Ok(found);
     }
-    let mut has_terragrunt = options.units.is_none();
-    if options.units.is_some() {
+    let mut has_terragrunt = options.units.is_none() && !is_lone_root;
+    if is_lone_root {
+        found.units = units_in(cx, tables, options.dir(), 1)?;
+        found.roots = facts_of(cx, &found.units)?;
+        found.units.iter_mut().for_each(|unit| unit.state = found.roots[&unit.name].state.clone());
+    } else if options.units.is_some() {
         let (source, options, tables) =
             (Source::new(cx.tree.clone(), cx.state_home.clone()), options.clone(), tables.clone());
         let picked = blocking(move || picked::pick(&source, &options, &tables)).await?;
@@ -98,13 +102,14 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     if found.refusal.is_none() {
         found.refusal = picked::misspelt_glob(&cx.tree, options, tables, &found.units)?;
     }
-    if found.refusal.is_none() {
+    // A lone root refuses such a variable by itself, with the nearest name.
+    if found.refusal.is_none() && !is_lone_root {
         let lacks = |unit: &UnitSpec, name: &str| {
             found.roots.get(&unit.name).is_some_and(|root| root.module.lacks_variable(name))
         };
         found.refusal = undeclared_var(cx, &found.units, lacks)?;
     }
-    found.connect(|name| is_unit(&cx.tree, options, name))?;
+    found.connect(|name| is_unit(&cx.tree, options, UnitSpec::named(name, options.fleet.is_some()).folder()))?;
     Ok(found)
 }
 
@@ -115,16 +120,23 @@ pub fn facts_of<'a>(
 ) -> Result<BTreeMap<UnitName, RootFacts>> {
     let source = Source::new(cx.tree.clone(), cx.state_home.clone());
     let facts = |unit: &UnitSpec| {
-        let (own, dir) = (unit.options(&cx.options)?, dir_of(&cx.tree, &unit.name));
+        let (own, dir) = (unit.options(&cx.options)?, dir_of(&cx.tree, unit.folder()));
         Ok((unit.name.clone(), RootFacts::of(&source, &own, &dir, source.module(&dir, own.engine())?)?))
     };
     units.into_iter().map(facts).collect()
 }
 
 /// With its settings, and no dependencies.
-pub fn unit_at(cx: &Context, tables: &UnitTables, name: &str, tool: Tool) -> Result<UnitSpec> {
-    let (settings, is_picked) = (settings_of(&cx.tree, &cx.options, tables, name)?, cx.options.units.is_some());
-    Ok(UnitSpec { name: name.into(), tool, is_picked, settings, ..UnitSpec::default() })
+pub fn unit_named(cx: &Context, tables: &UnitTables, name: &str) -> Result<UnitSpec> {
+    let mut unit = UnitSpec::named(name, cx.options.fleet.is_some());
+    unit.tool = tool_in(&cx.tree.join(unit.folder()));
+    settings::with_settings(&cx.tree, &cx.options, tables, unit)
+}
+
+/// `folder` is one of the run's `roots`.
+fn units_in(cx: &Context, tables: &UnitTables, folder: &str, roots: usize) -> Result<Vec<UnitSpec>> {
+    cx.options.fleet.iter().try_for_each(|fleet| place::check_count(fleet, roots))?;
+    settings::units_in(&cx.tree, &cx.options, tables, folder)
 }
 
 /// What runs the unit in `dir`.
@@ -132,9 +144,9 @@ pub fn tool_in(dir: &Path) -> Tool {
     if terragrunt::is_unit(dir) { Tool::Terragrunt } else { Tool::Engine }
 }
 
-/// Whether the source has such a unit, in this run or not.
-pub fn is_unit(tree: &Path, options: &RunOptions, name: &str) -> bool {
-    let dir = dir_of(tree, name);
+/// Whether the source has a unit in that folder, in this run or not.
+pub fn is_unit(tree: &Path, options: &RunOptions, folder: &str) -> bool {
+    let dir = dir_of(tree, folder);
     terragrunt::is_unit(&dir) || modules::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
 }
 
@@ -152,14 +164,18 @@ async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitS
         let (name, dependencies) = (outside.clone(), terragrunt::dependencies_of(cx, outside).await?);
         graph.0.insert(name, dependencies);
     }
-    let unit = |name: &UnitName| {
-        Ok(UnitSpec {
-            depends_on: graph.0[name].iter().cloned().collect(),
-            after: graph.reached_through_others(name, |other| to_run.contains(other)),
-            ..unit_at(cx, tables, name, Tool::Terragrunt)?
-        })
-    };
-    graph.sorted()?.into_iter().filter(|name| to_run.contains(*name)).map(unit).collect()
+    let mut units = Vec::new();
+    for folder in graph.sorted()?.into_iter().filter(|folder| to_run.contains(*folder)) {
+        let after = graph.reached_through_others(folder, |other| to_run.contains(other));
+        for unit in units_in(cx, tables, folder, to_run.len())? {
+            let name_of = |other: &UnitName| settings::name_beside(&unit, tables, other).map(UnitName::from);
+            let mut depends_on = graph.0[folder].iter().map(name_of).collect::<Result<Vec<_>>>()?;
+            depends_on.sort();
+            let after = after.iter().map(name_of).collect::<Result<_>>()?;
+            units.push(UnitSpec { tool: Tool::Terragrunt, depends_on, after, ..unit });
+        }
+    }
+    Ok(units)
 }
 
 fn nothing_picked(tree: &Path, options: &RunOptions) -> Result<Error> {
@@ -172,8 +188,8 @@ fn nothing_picked(tree: &Path, options: &RunOptions) -> Result<Error> {
     ))
 }
 
-fn dir_of(tree: &Path, name: &str) -> PathBuf {
-    tree.join(name).components().collect()
+fn dir_of(tree: &Path, folder: &str) -> PathBuf {
+    tree.join(folder).components().collect()
 }
 
 /// A path in the tree, from the top of the source.

@@ -1,6 +1,6 @@
 //! The plain roots that `units` picks.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use tfrelay_config::module::Module;
 use tfrelay_core::{
@@ -8,10 +8,10 @@ use tfrelay_core::{
         ids::UnitName,
         warning::{Warning, WarningCode},
     },
-    unit::UnitSpec,
+    unit::{UnitSpec, place},
 };
 
-use super::{RootFacts, flattened_links, settings::settings_of, source::Source};
+use super::{RootFacts, flattened_links, settings::units_in, source::Source};
 use crate::{
     engine::terragrunt,
     error::{Code, Error, Result},
@@ -29,7 +29,7 @@ pub struct Picked {
 }
 
 enum Match {
-    Root(Box<(UnitSpec, RootFacts)>),
+    Root(UnitName, Arc<Module>),
     Terragrunt,
     /// It configures a provider, as only a root should.
     WithoutBackend(UnitName),
@@ -54,46 +54,49 @@ pub fn has_backend(module: &Module) -> bool {
     module.backend.is_some() || (!module.is_understood() && module.identifiers.contains("backend"))
 }
 
-fn match_root(
-    source: &Source,
-    options: &RunOptions,
-    tables: &UnitTables,
-    dir: &Path,
-    mut unit: UnitSpec,
-) -> Result<Match> {
-    let module = source.module(dir, unit.settings.engine.unwrap_or(options.engine()))?;
-    if !has_backend(&module) {
-        flattened_links::refuse_broken(dir)?;
-        return Ok(if module.declarations.configures_provider {
-            Match::WithoutBackend(unit.name)
-        } else {
-            Match::Other
-        });
+fn match_root(source: &Source, options: &RunOptions, tables: &UnitTables, folder: &UnitName) -> Result<Match> {
+    let dir = super::dir_of(&source.tree, folder);
+    if terragrunt::is_unit(&dir) {
+        return Ok(Match::Terragrunt);
     }
-    unit.settings = settings_of(&source.tree, options, tables, &unit.name)?;
-    let facts = RootFacts::of(source, &unit.options(options)?, dir, module)?;
-    Ok(Match::Root((unit, facts).into()))
+    let module = source.module(&dir, tables.of(folder.as_str().into())?.engine.unwrap_or(options.engine()))?;
+    if has_backend(&module) {
+        return Ok(Match::Root(folder.clone(), module));
+    }
+    flattened_links::refuse_broken(&dir)?;
+    Ok(if module.declarations.configures_provider { Match::WithoutBackend(folder.clone()) } else { Match::Other })
+}
+
+fn in_folder(folder: &str, error: Error) -> Error {
+    UnitSpec { is_picked: true, ..UnitSpec::at(folder, None) }.named_in(error)
 }
 
 pub fn pick(source: &Source, options: &RunOptions, tables: &UnitTables) -> Result<Picked> {
     let names: Vec<_> =
         folders(&source.tree, options.dir())?.into_iter().filter(|name| is_picked(options, name)).collect();
-    let look_at = |name: &UnitName| {
-        let dir = super::dir_of(&source.tree, name);
-        if terragrunt::is_unit(&dir) {
-            return Ok(Match::Terragrunt);
-        }
-        let unit = UnitSpec { name: name.clone(), is_picked: true, settings: tables.of(name)?, ..UnitSpec::default() };
-        match_root(source, options, tables, &dir, unit.clone()).map_err(|error| unit.named_in(error))
-    };
-    let (mut picked, mut without_backend) = (Picked::default(), Vec::new());
+    let look_at = |folder: &UnitName| match_root(source, options, tables, folder).map_err(|it| in_folder(folder, it));
+    let mut picked = Picked::default();
+    let (mut roots, mut without_backend) = (Vec::new(), Vec::new());
     for found in task::on_all_cores(&names, look_at)? {
         match found? {
-            Match::Root(root) => picked.roots.push(*root),
+            Match::Root(folder, module) => roots.push((folder, module)),
             Match::Terragrunt => picked.has_terragrunt = true,
             Match::WithoutBackend(name) => without_backend.push(name),
             Match::Other => {}
         }
+    }
+    options.fleet.iter().try_for_each(|fleet| place::check_count(fleet, roots.len()))?;
+    let units_of = |(folder, module): &(UnitName, Arc<Module>)| -> Result<Vec<_>> {
+        let dir = super::dir_of(&source.tree, folder);
+        let with_facts = |unit: UnitSpec| {
+            let facts = RootFacts::of(source, &unit.options(options)?, &dir, module.clone())?;
+            Ok((unit, facts))
+        };
+        let units = units_in(&source.tree, options, tables, folder);
+        units.and_then(|units| units.into_iter().map(with_facts).collect()).map_err(|error| in_folder(folder, error))
+    };
+    for units in task::on_all_cores(&roots, units_of)? {
+        picked.roots.extend(units?);
     }
     let called: BTreeSet<_> = picked.roots.iter().flat_map(|(_, facts)| &facts.module_dirs).collect();
     let linked: BTreeSet<_> = picked.roots.iter().flat_map(|(_, facts)| &facts.linked_dirs).collect();
@@ -126,7 +129,7 @@ fn is_unused(glob: &str, names: &[&str]) -> bool {
 }
 
 pub fn unused_globs(options: &RunOptions, units: &[UnitSpec]) -> Option<Warning> {
-    let below: Vec<_> = units.iter().filter_map(|unit| below_dir(options, &unit.name)).collect();
+    let below: Vec<_> = units.iter().filter_map(|unit| below_dir(options, unit.folder())).collect();
     let unused: Vec<_> = items(&options.units).iter().filter(|glob| is_unused(glob, &below)).collect();
     (!unused.is_empty())
         .then(|| WarningCode::IgnoredSetting.says(format!("No unit matches {} of units.", text::list(unused, 10))))
@@ -139,7 +142,12 @@ pub fn misspelt_glob(
     tables: &UnitTables,
     units: &[UnitSpec],
 ) -> Result<Option<Error>> {
-    let names: Vec<_> = units.iter().map(|unit| unit.name.as_str()).collect();
+    let names = Vec::from_iter(units.iter().map(UnitSpec::folder).collect::<BTreeSet<_>>());
+    // What follows the @ may be a place of another fleet.
+    let is_unused = |glob: &str, folders: &[&str]| {
+        let of_folders = glob.rsplit_once('@').map_or(glob, |(of_folders, _)| of_folders);
+        is_unused(glob, folders) && is_unused(of_folders, folders)
+    };
     let has_no_role = |name: &&str| entries(&options.role_arns).all(|(glob, _)| is_unused(glob, &[name]));
     // The role of a unit that has left the source is needed to destroy it.
     let roles_matter = names.iter().any(has_no_role) && options.destroy_removed.is_none();

@@ -39,7 +39,8 @@ pub fn undeclared_var(
 
 /// Whether a plain root that is not among `units` declares the variable.
 fn is_declared_outside(cx: &Context, units: &[UnitSpec], variable: &str) -> Result<bool> {
-    let others = picked::folders(&cx.tree, ".")?.into_iter().filter(|name| units.iter().all(|unit| unit.name != *name));
+    let others =
+        picked::folders(&cx.tree, ".")?.into_iter().filter(|name| units.iter().all(|unit| *name != unit.folder()));
     let mut modules = others.filter_map(|name| modules::read(&dir_of(&cx.tree, &name), cx.options.engine()).ok());
     Ok(modules.any(|module| picked::has_backend(&module) && module.variables.contains_key(variable)))
 }

@@ -2,19 +2,23 @@
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use tfrelay_core::unit::place::Place;
 
 use super::Check;
 use crate::{
     aws::{self, pipeline::Pipeline},
     error::{Code, Result},
+    fleet,
     forge::Forge,
     job::{Job, new_id},
     outcome::{Outcome, Status},
-    request::{RunOptions, entries},
+    request::{Fleet, RunOptions, entries, items},
     settings::variable,
     store::layout::{self, FunctionKind},
     text,
 };
+
+const MOST_SAMPLED: usize = 20;
 
 /// What the runner module was told. It is in the store, since a function's environment holds only 4 KB.
 #[derive(Default, Serialize, Deserialize)]
@@ -43,7 +47,14 @@ pub async fn checks(job: &Job, options: &RunOptions, sides: &[FunctionKind]) -> 
     let of_side = |side: &FunctionKind| {
         if *side == FunctionKind::Plan { &deployment.plan_role_arns } else { &deployment.apply_role_arns }
     };
-    let roles = sides.iter().flat_map(of_side).chain(&options.role_arn);
+    let mut roles: Vec<_> =
+        sides.iter().flat_map(|side| sample(of_side(side))).chain(options.role_arn.clone()).collect();
+    if let Some(fleet) = &options.fleet {
+        let found = roles_of_fleet(job, options, fleet).await;
+        roles.extend(found.iter().flat_map(|(_, all)| sample(all)));
+        checks.push(("fleet".into(), found.map(|(places, _)| format!("it has {}", text::count(places, "place")))));
+    }
+    let roles = roles.iter();
     checks.extend(join_all(roles.map(async |arn| (format!("role {arn}"), role(job, arn).await))).await);
     if let Some(readable) = deployment.readable_arns.as_ref().filter(|_| sides == [FunctionKind::Plan]) {
         checks.push(("data".into(), refuses_data(job, readable).await));
@@ -72,6 +83,28 @@ pub async fn checks(job: &Job, options: &RunOptions, sides: &[FunctionKind]) -> 
         checks.push(("forge".into(), forge(job).await));
     }
     checks
+}
+
+/// Returns them all if they are few, and otherwise the first, the last and some between.
+fn sample(all: &[String]) -> Vec<String> {
+    if all.len() <= MOST_SAMPLED {
+        return all.to_vec();
+    }
+    (0..MOST_SAMPLED).map(|at| all[at * (all.len() - 1) / (MOST_SAMPLED - 1)].clone()).collect()
+}
+
+/// Returns how many places it has, and the role of each account.
+async fn roles_of_fleet(job: &Job, options: &RunOptions, asked: &Fleet) -> Result<(usize, Vec<String>)> {
+    let mut aws = job.aws.clone();
+    if let Some(role) = &options.role_arn {
+        aws = aws.acting_as(role, aws::roles::assume(&aws, role, "doctor").await?).await;
+    }
+    let pinned = fleet::pinned(job, &aws, asked).await?;
+    aws::cloudwatch::firing(&job.aws, items(&pinned.alarms)).await?;
+    let places = Place::all_of(&pinned);
+    let mut roles: Vec<_> = places.iter().filter_map(|place| place.role_named(options.role_name()?)).collect();
+    roles.dedup();
+    Ok((places.len(), roles))
 }
 
 /// ReadOnlyAccess allows this read, and no rule about the store's own keys covers it.

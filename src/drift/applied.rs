@@ -1,6 +1,6 @@
 //! A stack's units, each with the code and the settings that it last applied.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tfrelay_core::{
     base::ids::StackName,
@@ -8,6 +8,7 @@ use tfrelay_core::{
         known_units::Progress::{Destroying, Removed},
         record::StackRecord,
     },
+    unit::UnitSpec,
 };
 
 use crate::{
@@ -40,9 +41,10 @@ pub async fn open(
     // The last run may have covered only some of the units, or have ended before it began others.
     let known = &record.known_units.0;
     let present = known.iter().filter(|(_, unit)| ![Removed, Destroying].contains(&unit.progress));
+    let folder_of = |name: &str| UnitSpec::named(name, known[name].is_in_fleet).folder().to_owned();
     let is_asked = |name: &str| {
         let options = &checkout.cx.options;
-        (asked.units.is_none() && asked.dir.is_none()) || discover::is_picked(options, name)
+        (asked.units.is_none() && asked.dir.is_none()) || discover::is_picked(options, &folder_of(name))
     };
     let bundles: BTreeMap<_, _> =
         present.filter(|(name, _)| is_asked(name)).map(|(name, unit)| (name, unit.applied_bundle_file())).collect();
@@ -50,8 +52,9 @@ pub async fn open(
         bundles.into_iter().partition(|(_, file)| *file == Some(&record.bundle_file));
     if manifest.options.units.is_some() && !newest.is_empty() {
         let whole = &mut checkout.cx.options;
+        let folders: BTreeSet<_> = newest.keys().map(|name| folder_of(name)).collect();
         whole.units =
-            Some(newest.keys().filter_map(|name| discover::below_dir(whole, name)).map(globs::escape).collect());
+            Some(folders.iter().filter_map(|folder| discover::below_dir(whole, folder)).map(globs::escape).collect());
     }
     let mut found = discover::units(&checkout.cx, &checkout.tables).await?;
     found.units.retain(|unit| !others.contains_key(&unit.name));

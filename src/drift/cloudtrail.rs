@@ -80,7 +80,7 @@ async fn last_change(job: &Job, record: Option<&StackRecord>) -> Option<Timestam
 
 impl Asker<'_> {
     async fn about(&mut self, unit: &PlannedUnit, drift: &ResourceChange) -> Result<String> {
-        let lookup = match Lookup::of(drift, self.manifest.identity_of(&unit.spec.name)?.account()) {
+        let lookup = match Lookup::of(drift, self.manifest.identity_of(&unit.spec)?.account()) {
             Ok(lookup) => lookup,
             Err(why) => return Ok(not_asked(why)),
         };

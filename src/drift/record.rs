@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     job::Job,
     outcome::{NONE, Outcome, Status},
-    records::index,
+    records::{grid, index},
     redact::Redacted,
     report::ending::EndingPage,
     store::{Body, Editable, layout},
@@ -38,6 +38,7 @@ enum Condition {
 pub struct Seen {
     /// It tells this drift from another.
     pub fingerprint: String,
+    pub is_of_fleet: bool,
     pub drifted_units: DriftedUnits,
     pub clean_units: BTreeSet<UnitName>,
 }
@@ -141,6 +142,11 @@ pub async fn update(
             }
         };
         job.store.update(&key, mark_notified).await?;
+    }
+    if seen.is_of_fleet {
+        let drifted = seen.drifted_units.keys().map(|name| (name, true));
+        let units = drifted.chain(seen.clean_units.iter().map(|name| (name, false)));
+        grid::update(job, stack, |grid| grid.note_check(units.clone(), now)).await;
     }
     let link = match result {
         Ok(outcome) => Some(outcome.report_url.clone()).filter(|link| link != NONE),

@@ -22,7 +22,7 @@ impl Root<'_> {
         let backend = self.backend();
         let Some(home) = self.cx.state_home.as_ref().filter(|_| backend.is_local()) else { return Ok(()) };
         for real in backend.local_paths().map(Path::new) {
-            let Ok(copy) = real.strip_prefix(home).map(|inside| self.cx.tree.join(inside)) else { continue };
+            let Ok(copy) = real.strip_prefix(home).map(|inside| self.cx.source().join(inside)) else { continue };
             let _ = fs_err::remove_file(&copy).or_else(|_| fs_err::remove_dir_all(&copy));
             fs_err::create_dir_all(copy.parent().unwrap_or(&copy))?;
             fs_err::os::unix::fs::symlink(real, copy)?;

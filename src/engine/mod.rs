@@ -10,6 +10,7 @@ mod local_state;
 pub mod missing_programs;
 pub mod modules;
 mod new_workspace;
+mod place_copy;
 mod plan;
 pub mod preview;
 mod printed;
@@ -25,18 +26,23 @@ pub mod tools;
 pub mod variables;
 mod version;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub use init::backend_config_file;
 pub use local_state::{local_state_path, local_state_refused};
 pub use modules::has_terraform_files;
+pub use place_copy::PlaceCopy;
 pub use plan::Planned;
 pub use root::Root;
 use tfrelay_core::terraform::fingerprints::Fingerprints;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
 use crate::{
-    aws::Aws, log::Log, provider::store::ProviderStore, request::RunOptions, settings::Settings, store::PrivateFiles,
+    aws::Aws, error::Result, log::Log, provider::store::ProviderStore, request::RunOptions, settings::Settings,
+    store::PrivateFiles,
 };
 
 /// What Terraform runs in. A job has one, and each unit a copy with its own settings and role.
@@ -45,8 +51,9 @@ pub struct Context {
     pub settings: Settings,
     /// As planned: the request's, completed from `tfrelay.toml`.
     pub options: RunOptions,
-    /// The unpacked source.
+    /// The unpacked source, or for a unit of a fleet its own copy of that.
     pub tree: PathBuf,
+    pub place_copy: Option<Arc<PlaceCopy>>,
     /// The user's own folder, which keeps local state. `None` where local state would be lost.
     pub state_home: Option<PathBuf>,
     /// Only an apply may create a workspace.
@@ -68,4 +75,21 @@ pub struct Context {
     pub log: Log,
     /// Of the secrets that the unit's state may hold unmarked.
     pub fingerprints: Fingerprints,
+}
+
+impl Context {
+    /// This is the source itself, which all the places of a fleet share.
+    pub fn source(&self) -> &Path {
+        self.place_copy.as_ref().map_or(&self.tree, |copy| &copy.source)
+    }
+
+    /// Makes sure that `tree` is there.
+    pub fn open_tree(&self) -> Result<()> {
+        self.place_copy.iter().try_for_each(|copy| copy.open())
+    }
+
+    /// Nothing may run in `tree` any more, until it is opened again.
+    pub fn close_tree(&self) -> Result<()> {
+        self.place_copy.iter().try_for_each(|copy| copy.close())
+    }
 }

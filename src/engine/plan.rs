@@ -66,7 +66,7 @@ impl Root<'_> {
         let _ = fs_err::remove_file(out);
         // A lone root has cores to spare, so it starts early whatever it may need. In a tree, each command that is
         // left out is time for another unit.
-        let is_one_of_many = options.units.is_some();
+        let is_one_of_many = options.picks_units();
         let pulled = tokio::sync::OnceCell::new();
         let pull = || {
             pulled.get_or_init(async || {

@@ -35,11 +35,11 @@ pub enum SessionKind {
 
 pub struct Target<'a> {
     /// The unit's path from the top of the source.
-    pub name: &'a str,
+    pub folder: &'a str,
     pub tool: Tool,
     /// The engine's exact version, once a plan has fixed it.
     pub version: Option<&'a str>,
-    /// The outputs of the units that it depends on.
+    /// The outputs of the units that it depends on, by their folders.
     pub upstream: &'a BTreeMap<UnitName, Outputs>,
 }
 
@@ -91,16 +91,22 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         Self::open(
             cx,
-            &Target { name: &unit.spec.name, tool: unit.spec.tool, version: unit.engine_version.as_deref(), upstream },
+            &Target {
+                folder: unit.spec.folder(),
+                tool: unit.spec.tool,
+                version: unit.engine_version.as_deref(),
+                upstream,
+            },
             kind,
         )
         .await
     }
 
     pub async fn open(cx: &'a Context, target: &Target<'_>, kind: SessionKind) -> Result<Self> {
+        cx.open_tree()?;
         let (setup, ahead) = kind.needs();
         if target.tool == Tool::Engine {
-            let mut root = Root::at(cx, &cx.tree.join(target.name), cx.env.clone(), target.version).await?;
+            let mut root = Root::at(cx, &cx.tree.join(target.folder), cx.env.clone(), target.version).await?;
             root.variables = Some(Variables::gather(&root, Vec::new())?);
             root.prepare(setup, &[], ahead).await?;
             return Ok(Self { root, waiting: None, is_failure_ignored: false });
@@ -112,12 +118,12 @@ impl<'a> Session<'a> {
         }
         let args = [&["run", "--"], kind.terragrunt_args(cx.options.destroys())].concat();
         let may_use_mocks = !matches!(kind, SessionKind::Plan | SessionKind::Apply);
-        let mut wrapper = Wrapper::start(cx, target.name, &args, target.upstream, may_use_mocks).await?;
+        let mut wrapper = Wrapper::start(cx, target.folder, &args, target.upstream, may_use_mocks).await?;
         let (mut prepared, mut init_failure): (Option<Root<'a>>, _) = (None, None);
         loop {
             let call = match wrapper.next(prepared.as_ref().and_then(Root::attachments)).await {
                 Ok(Some(call)) => call,
-                Ok(None) => return Err(init_failure.unwrap_or_else(|| skipped(target.name))),
+                Ok(None) => return Err(init_failure.unwrap_or_else(|| skipped(target.folder))),
                 Err(error) => return Err(init_failure.unwrap_or(error)),
             };
             let is_init = call.command == "init";

@@ -26,6 +26,7 @@ impl Root<'_> {
             Some((id, secret, token)) => self.cx.aws.with_keys(id, secret, token).await,
             None => self.cx.aws.clone(),
         };
+        let aws = aws.aimed_at(environment::get(&self.env, "AWS_REGION").filter(|it| !it.is_empty()), None).await;
         LockReader { backend, aws, profile_role }
     }
 }

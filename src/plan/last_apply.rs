@@ -81,8 +81,8 @@ pub async fn units_to_destroy(
     for name in missing(checkout, baseline, units, options).to_destroy {
         let known = &baseline.known.0[&name];
         let (mut unit, applied) = from_bundle(context, checkout, &name, &known.bundle_file, None).await?;
-        check_account_of_destroy(&name, &applied, options)?;
-        unit.reason = Some("the source no longer has it, and destroy_removed names it".into());
+        check_account_of_destroy(&unit, &applied, options)?;
+        unit.reason = Some("the run no longer has it, and destroy_removed names it".into());
         unit.fingerprints = known.fingerprints.clone();
         found.push(unit);
     }
@@ -90,7 +90,7 @@ pub async fn units_to_destroy(
 }
 
 pub fn missing(checkout: &Checkout, baseline: &Baseline, units: &[UnitSpec], options: &RunOptions) -> Missing {
-    selection::missing(options, &baseline.known, units, |name| discover::is_unit(&checkout.cx.tree, options, name))
+    selection::missing(options, &baseline.known, units, |folder| discover::is_unit(&checkout.cx.tree, options, folder))
 }
 
 async fn interruption(job: &Job, stored: &StoredStack) -> Option<Warning> {
@@ -120,7 +120,7 @@ pub async fn from_bundle(
     let options = checking.map_or(applied.options.clone(), |asked| asked.checking(&applied.options));
     let tables = checking.map_or(applied.unit_tables.clone(), |asked| applied.unit_tables.clone().yielding_to(asked));
     let cx = Context { tree: checkout.source_in(&folder)?, options: options.clone(), ..checkout.cx.clone() };
-    let unit = discover::unit_at(&cx, &tables, name, discover::tool_in(&cx.tree.join(name)))?;
+    let unit = discover::unit_named(&cx, &tables, name)?;
     let last_applied = Some(LastApplied { folder, options, is_checked: checking.is_some() }.into());
     Ok((UnitSpec { is_picked: true, last_applied, ..unit }, applied))
 }

@@ -29,13 +29,14 @@ use unit::UnitPlanner;
 use workers::Watched;
 
 use crate::{
+    aws::cloudwatch,
     checkout::{Checkout, policies::Policies},
     discover::{self, Found},
     error::{Result, out_of_time},
-    fan_out,
+    fan_out, fleet,
     job::{Caller, Delivery, JobContext, capacity},
     outcome::Outcome,
-    request::{DriftRequest, RunOptions, SourceRequest},
+    request::{DriftRequest, RunOptions, SourceRequest, items},
 };
 
 /// One invocation's part in a plan, a preview or a drift check.
@@ -75,13 +76,27 @@ pub async fn plan_source(
     run_id: &RunId,
     mode: PlanMode,
 ) -> Result<Outcome> {
-    let checkout = Checkout::from_source(context, source, delivery).await?;
+    let mut checkout = Checkout::from_source(context, source, delivery).await?;
+    let asked = checkout.cx.options.clone();
+    let pipeline_run = delivery.run_id.is_some().then_some(run_id);
+    let keys_of_source = || ProgressKeys::of_source(context, mode, &asked, pipeline_run);
+    let mut keys = None;
+    if let Some(asked) = &asked.fleet {
+        let job = context.job;
+        let execution = &keys.insert(keys_of_source().await?).execution;
+        // Organizations is slow to answer, so it is not asked while there is only waiting to do.
+        if let Watched::AtWork(line) = workers::watch(job, execution).await? {
+            return Ok(Outcome::in_progress(run_id, &line));
+        }
+        fleet::pin(job, &mut checkout).await?;
+        if mode.release().is_some() {
+            cloudwatch::firing(&job.aws, items(&asked.alarms)).await?;
+        }
+    }
     let options = &checkout.cx.options;
     let found = discover::units(&checkout.cx, &checkout.tables).await?;
-    let mut keys = None;
-    if found.units.len() != 1 || options.destroy_removed.is_some() {
-        let pipeline_run = delivery.run_id.is_some().then_some(run_id);
-        keys = Some(ProgressKeys::of_source(context, mode, options, pipeline_run).await?);
+    if keys.is_none() && (found.units.len() != 1 || options.destroy_removed.is_some()) {
+        keys = Some(keys_of_source().await?);
     }
     fs_err::remove_file(context.scratch.path("source.zip"))?;
     let commit = delivery.commit_of(source);
@@ -124,6 +139,12 @@ impl PlanRun<'_> {
         if mode != PlanMode::Preview {
             specs.extend(last_apply::units_to_destroy(context, checkout, &baseline, &specs, options).await?);
         }
+        if !was_resumed {
+            let may_be_planned = |unit: &&UnitSpec| unit.reason.is_some() || !options.skips_unchanged();
+            checkout
+                .check_roles(specs.iter().filter(may_be_planned).filter(|unit| unit.last_applied.is_none()))
+                .await?;
+        }
         let (progress, returned) = resumed.unwrap_or_default();
         let mut schedule = Schedule::new(mode, options.skips_unchanged(), specs, &baseline.known, progress)?;
         if let Some(returned) = returned {
@@ -132,7 +153,10 @@ impl PlanRun<'_> {
 
         let planner = UnitPlanner::new(checkout, &found, options, mode);
         // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
-        let is_in_aws = job.caller != Caller::CommandLine || options.role_arn.is_some() || options.role_arns.is_some();
+        let is_in_aws = job.caller != Caller::CommandLine
+            || options.role_arn.is_some()
+            || options.role_arns.is_some()
+            || options.role_name().is_some();
         let (last_step, policies, identity) = tokio::join!(
             self.follow(&mut schedule, &planner),
             async {

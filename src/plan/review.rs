@@ -10,7 +10,7 @@ use tfrelay_core::{
 
 use super::unplanned_destroys;
 use crate::{
-    change::graph::Dependencies,
+    change::{alike::Own, graph::Dependencies},
     checkout::{Checkout, policies::Policies},
     error::Result,
     job::Job,
@@ -21,13 +21,18 @@ use crate::{
 pub fn read(checkout: &Checkout, manifest: Manifest, mode: PlanMode) -> Result<Review> {
     let mut plans = Vec::new();
     let mut graphs = Vec::new();
+    let mut owns = Vec::new();
     for unit in &manifest.units {
-        plans.push(checkout.plan_of(unit)?);
+        let plan = checkout.plan_of(unit)?;
+        // A unit with no preview has no plan.
+        let json = || fs_err::read(checkout.unit_file(&unit.spec.name, "plan.json")).unwrap_or_default();
+        owns.push(unit.spec.place.as_ref().map(|place| Own::of(place, &plan, &json())).unwrap_or_default());
+        plans.push(plan);
         // A unit with no preview has no graph.
         let dot = fs_err::read_to_string(checkout.unit_file(&unit.spec.name, "graph.dot")).unwrap_or_default();
         graphs.push(Dependencies::from_dot(&dot));
     }
-    Review::new(manifest, mode, plans, graphs)
+    Review::new(manifest, mode, plans, graphs, owns)
 }
 
 pub(super) async fn judged(
@@ -42,6 +47,7 @@ pub(super) async fn judged(
         return Ok(review);
     }
     review.refuse_unknown_order()?;
+    review.assign_waves()?;
     let findings = policy_findings(checkout, &review.manifest, policies).await?;
     let guards = policies.with_guards(&review.manifest.options);
     let unplanned_destroys = unplanned_destroys::of(checkout, &review.manifest, record).await;

@@ -81,12 +81,14 @@ impl<'a> UnitPlanner<'a> {
         checkout.cx.log.say(format!("planning {name}"));
         let upstream = upstream::of_task(checkout, &task).await?;
         let cx = checkout.context_of(&task.spec).await?;
+        cx.open_tree()?;
+        let may_share_code = task.is_deferred() && task.spec.place.is_none();
         let attempt = Attempt {
             task: &task,
             options: task.spec.options(self.options)?,
             upstream,
-            rewrites_shared_code: task.is_deferred() && self.found.preview_rewrites_shared_code(&cx.tree, name),
-            cx,
+            rewrites_shared_code: may_share_code && self.found.preview_rewrites_shared_code(&cx.tree, name),
+            cx: cx.clone(),
             engine_version: None,
             notes: None,
             state: None,
@@ -99,7 +101,9 @@ impl<'a> UnitPlanner<'a> {
             let _beside_others = self.shared_code.read().await;
             self.plan(attempt).await
         };
-        result.map_err(|error| self.with_hint(&task.spec, error))
+        let result = result.map_err(|error| self.with_hint(&task.spec, error))?;
+        cx.close_tree()?;
+        Ok(result)
     }
 
     async fn plan(&self, mut attempt: Attempt<'_>) -> Result<UnitResult> {
@@ -108,9 +112,9 @@ impl<'a> UnitPlanner<'a> {
         let name = &task.spec.name;
         let began = Timestamp::now();
         let rendered = self.render(&attempt).await?;
-        let (given_outputs, stand_ins) = upstream::with_stand_ins(&attempt.upstream, &rendered.mocks)?;
+        let (given_outputs, stand_ins) = upstream::with_stand_ins(&task.spec, &attempt.upstream, &rendered.mocks)?;
         if !task.is_deferred() {
-            rendered.mocks.refuse_use(name, &given_outputs)?;
+            rendered.mocks.refuse_use(task.spec.folder(), &given_outputs)?;
         }
         let ending = attempt.run_terraform(checkout, &given_outputs).await;
 
@@ -122,6 +126,7 @@ impl<'a> UnitPlanner<'a> {
             engine_version: attempt.engine_version.take(),
             hooks: rendered.hooks.clone(),
             notes: attempt.notes.take(),
+            wave: 0,
         };
         let mut ignored_failure = None;
         let mut found_differences = true;
@@ -181,7 +186,7 @@ impl<'a> UnitPlanner<'a> {
         if !(may_use_mocks || (is_reviewed && used.for_reviewers)) {
             return Ok(Rendered::default());
         }
-        match Rendered::of(&attempt.cx, &spec.name, &upstream::outputs_of(&attempt.upstream)).await {
+        match Rendered::of(&attempt.cx, spec.folder(), &upstream::outputs_of(spec, &attempt.upstream)).await {
             Ok(Rendered { refusal: Some(error), .. }) if is_reviewed => Err(error),
             // Its preview fails too, and the report says so.
             Err(_) if attempt.task.is_deferred() => Ok(Rendered::default()),
@@ -239,7 +244,7 @@ impl<'a> UnitPlanner<'a> {
             error.fix += &format!(
                 " tfrelay cannot tell which state {} reads. If a unit of this run writes it, name that in depends_on, under [units.{:?}] of tfrelay.toml.",
                 text::list(open, 5),
-                unit.name
+                unit.folder()
             );
         }
         error
@@ -255,7 +260,7 @@ impl Attempt<'_> {
         let task = self.task;
         let name = &task.spec.name;
         let tool = task.spec.tool;
-        let target = Target { name, tool, version: None, upstream: given_outputs };
+        let target = Target { folder: task.spec.folder(), tool, version: None, upstream: given_outputs };
         let kind = if task.is_deferred() { SessionKind::Preview } else { SessionKind::Plan };
         let mut session = Session::open(&self.cx, &target, kind).await?;
 
@@ -263,12 +268,19 @@ impl Attempt<'_> {
         self.engine_version = Some(session.root.engine.version.to_string());
         self.declared_outputs = session.root.declared_outputs();
         self.state = backend.names_its_state().then(|| backend.location());
+        if self.state.is_none() && task.spec.place.is_some() {
+            return Err(Code::SharedState.error(
+                "the backend's settings do not say where its state is, so two places may share one",
+                "Give the backend's settings in the code or in backend_config, and not in its environment.",
+            ));
+        }
         let undeclared_vars = session.root.undeclared_vars();
         self.notes = Some(PlanNotes { state: backend.location(), undeclared_vars, ..PlanNotes::default() });
 
         let mut preview_code = None;
         if task.is_deferred() {
-            let within = if self.rewrites_shared_code { self.cx.tree.clone() } else { self.cx.tree.join(name) };
+            let has_code_to_itself = self.rewrites_shared_code || task.spec.place.is_some();
+            let within = if has_code_to_itself { self.cx.tree.clone() } else { self.cx.tree.join(task.spec.folder()) };
             preview_code = Some(session.root.preview_on(&self.awaited_states(), &within)?);
         }
         let mut state_after_failure = None;

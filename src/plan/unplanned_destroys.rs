@@ -30,7 +30,8 @@ pub async fn of(
     let mut plans = Vec::new();
     for name in manifest.left_out.iter().filter(|unit| unit.why == LeftOut::ToDestroy).map(|unit| &unit.name) {
         let location = known.0.get(name).and_then(|unit| unit.state.as_deref()).unwrap_or_default();
-        let state = read_state(checkout, name, location).await.map_err(|error| {
+        let unit = UnitSpec::named(name, known.0.get(name).is_some_and(|unit| unit.is_in_fleet));
+        let state = read_state(checkout, &unit, location).await.map_err(|error| {
             Code::GuardViolated.error(
                 format!("the guards cannot judge what destroy_removed destroys of {name}: {}", error.cause),
                 "A preview reads a state only from S3 or a local file. Let it read that one, or review the release's plan.",
@@ -43,13 +44,13 @@ pub async fn of(
     Ok(plans)
 }
 
-async fn read_state(checkout: &Checkout, unit: &str, location: &str) -> Result<State> {
+async fn read_state(checkout: &Checkout, unit: &UnitSpec, location: &str) -> Result<State> {
     let secrets = checkout.cx.log.secrets();
     if let Some(path) = location.strip_prefix("local ") {
         return State::parse(&fs_err::read(path)?, secrets);
     }
     let (bucket, key) = s3_location(location)?;
-    let cx = checkout.context_of(&UnitSpec { name: unit.into(), ..UnitSpec::default() }).await?;
+    let cx = checkout.context_of(unit).await?;
     match Bucket::new(&cx.aws, bucket).get(key).await? {
         Some((bytes, _)) => State::parse(&bytes, secrets),
         None => Ok(State::default()),

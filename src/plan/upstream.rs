@@ -9,7 +9,7 @@ use tfrelay_core::{
     plan::{OutputForecast, UnitTask},
     run::manifest::Manifest,
     stored,
-    unit::outputs,
+    unit::{UnitSpec, outputs},
 };
 
 use crate::{
@@ -160,21 +160,22 @@ pub async fn keep_state_outputs(checkout: &Checkout, manifest: &Manifest) -> Res
     Ok(())
 }
 
-pub fn outputs_of(upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>) -> BTreeMap<UnitName, Outputs> {
-    upstream_outputs.iter().map(|(name, planned_outputs)| (name.clone(), planned_outputs.outputs.clone())).collect()
+/// Returns them by folder, as Terragrunt is given them.
+pub fn outputs_of(unit: &UnitSpec, upstream: &BTreeMap<UnitName, UpstreamOutputs>) -> BTreeMap<UnitName, Outputs> {
+    unit.by_folder(upstream.iter().map(|(name, planned)| (name, planned.outputs.clone())))
 }
 
 /// The outputs for a preview, and the texts that stand in for unknown ones. A user's mock stands
 /// in where there is one, since it has the right type and passes validation.
 pub fn with_stand_ins(
+    reader: &UnitSpec,
     upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>,
     mocks: &Mocks,
 ) -> Result<(BTreeMap<UnitName, Outputs>, Vec<String>)> {
-    let (mut upstream, mut stand_ins) = (outputs_of(upstream_outputs), vec![STAND_IN.to_owned()]);
+    let (mut upstream, mut stand_ins) = (outputs_of(reader, upstream_outputs), vec![STAND_IN.to_owned()]);
+    let by_folder = reader.by_folder(upstream_outputs);
     for (unit, outputs) in &mut upstream {
-        for (name, mock) in
-            upstream_outputs[unit].unknown.iter().filter_map(|name| Some((name, mocks.value(unit, name)?)))
-        {
+        for (name, mock) in by_folder[unit].unknown.iter().filter_map(|name| Some((name, mocks.value(unit, name)?))) {
             outputs.insert(name.clone(), output(mock)?);
             texts_in(mock, &mut stand_ins);
         }
@@ -219,13 +220,14 @@ pub async fn read_from_state(checkout: &Checkout, unit: &str) -> Result<Outputs>
             format!("Apply {unit} first, or widen dir or units to include it."),
         )
     };
-    if !checkout.cx.tree.join(unit).is_dir() {
+    let folder = UnitSpec::named(unit, checkout.cx.options.fleet.is_some()).folder().to_owned();
+    if !checkout.cx.tree.join(&folder).is_dir() {
         return Err(not_applied("is not in the source"));
     }
     let _alone = checkout.reading_outputs.lock().await;
-    let tool = discover::tool_in(&checkout.cx.tree.join(unit));
-    let cx = checkout.context_of(&discover::unit_at(&checkout.cx, &checkout.tables, unit, tool)?).await?;
-    let target = Target { name: unit, tool, version: None, upstream: &BTreeMap::new() };
+    let spec = discover::unit_named(&checkout.cx, &checkout.tables, unit)?;
+    let cx = checkout.context_of(&spec).await?;
+    let target = Target { folder: &folder, tool: spec.tool, version: None, upstream: &BTreeMap::new() };
     let session = Session::open(&cx, &target, SessionKind::ReadOutputs).await?;
     let state = session.root.pull_state(&checkout.cx.shutdown).await?;
     session.close(true).await?;

@@ -124,6 +124,14 @@ pub fn history_page(stack: &StackName) -> String {
     format!("reports/stacks/{stack}/history.html")
 }
 
+pub fn grid(stack: &StackName) -> String {
+    format!("reports/stacks/{stack}/places.json")
+}
+
+pub fn grid_page(stack: &StackName) -> String {
+    format!("reports/stacks/{stack}/places.html")
+}
+
 /// Why the stack's last failed drift check failed.
 pub fn failed_check_page(stack: &StackName) -> String {
     format!("reports/stacks/{stack}/failed-check.html")

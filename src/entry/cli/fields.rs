@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tfrelay_config::syntax::Body;
 
 use super::{
-    args::{Action, ControlArgs, GuardArgs, InputArgs, PlanArgs, RoleArgs, SourceArgs},
+    args::{Action, ControlArgs, FleetArgs, GuardArgs, InputArgs, PlanArgs, RoleArgs, SourceArgs},
     locate,
 };
 use crate::{
@@ -114,8 +114,8 @@ impl Action {
                     roles.fields()?,
                 ]
             }
-            Self::Doctor { engine, role_arn, secret, wait_seconds } => vec![
-                json!({"command": "doctor", "engine": engine, "role_arn": role_arn, "secrets": pairs("secret", secret)?, "wait_seconds": wait_seconds}),
+            Self::Doctor { engine, role_arn, fleet, secret, wait_seconds } => vec![
+                json!({"command": "doctor", "engine": engine, "role_arn": role_arn, "fleet": fleet.value()?, "secrets": pairs("secret", secret)?, "wait_seconds": wait_seconds}),
             ],
             Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
             Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
@@ -162,14 +162,44 @@ impl InputArgs {
         Ok(
             json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
             "backend_config_files": self.backend_config_file, "commit": self.commit, "workspace": self.workspace, "targets": self.target,
-            "role_arn": self.roles.role_arn, "role_arns": pairs("role-arns", &self.roles.role_arns)?}),
+            "role_arn": self.roles.role_arn, "role_arns": pairs("role-arns", &self.roles.role_arns)?, "fleet": self.roles.fleet.value()?}),
         )
     }
 }
 
 impl RoleArgs {
     fn fields(&self) -> Result<Value> {
-        Ok(json!({"role_arn": self.role_arn, "role_arns": pairs("role-arns", &self.role_arns)?}))
+        Ok(
+            json!({"role_arn": self.role_arn, "role_arns": pairs("role-arns", &self.role_arns)?, "fleet": self.fleet.value()?}),
+        )
+    }
+}
+
+impl FleetArgs {
+    fn value(&self) -> Result<Map<String, Value>> {
+        let invalid = |given: &str| {
+            Code::InvalidRequest.error(
+                format!("--fleet {given:?} is neither KEY=VALUE nor a JSON object"),
+                "Write --fleet KEY=VALUE, once for each key, with commas between a list's items.",
+            )
+        };
+        let mut fleet = Map::new();
+        for given in &self.fleet {
+            if given.trim_start().starts_with('{') {
+                fleet.extend(serde_json::from_str::<Map<_, _>>(given).map_err(|_| invalid(given))?);
+                continue;
+            }
+            let (key, value) = given.split_once('=').ok_or_else(|| invalid(given))?;
+            let key = key.trim().replace('-', "_");
+            if ["role_name", "max_failures", "pause"].contains(&key.as_str()) {
+                fleet.insert(key, value.into());
+            } else if let Value::Array(items) = fleet.entry(key).or_insert(json!([])) {
+                items.extend(value.split(',').map(Value::from));
+            } else {
+                return Err(invalid(given));
+            }
+        }
+        Ok(fleet)
     }
 }
 

@@ -59,6 +59,7 @@ pub fn print_error(error: &Redacted<Error>) {
 
 /// The changes and warnings of a plan.
 pub fn changes(summary: &Summary) -> String {
+    let summary = &summary.with_groups_once();
     let mut changes: Vec<_> = summary.changes.iter().collect();
     changes.sort_by_key(|change| change.action);
     let many_units = summary.units.len() > 1 || changes.iter().any(|change| change.unit != changes[0].unit);
@@ -119,7 +120,9 @@ fn apply_command(Summary { outcome, target, .. }: &Summary) -> String {
     let roles: String = role
         .chain(of_units.map(|(glob, role)| format!(" --role-arns {}", text::quoted(&format!("{glob}={role}")))))
         .collect();
-    format!("tfrelay apply --run-id {} --digest {}{roles}", outcome.run_id, outcome.digest)
+    let role_name = target.iter().flat_map(|target| &target.fleet).flat_map(|fleet| &fleet.role_name);
+    let of_fleet: String = role_name.map(|name| format!(" --fleet role_name={}", text::quoted(name))).collect();
+    format!("tfrelay apply --run-id {} --digest {}{roles}{of_fleet}", outcome.run_id, outcome.digest)
 }
 
 pub fn run(run: &Run) -> String {

@@ -122,8 +122,8 @@ pub fn options_to_apply(manifest: &Manifest, asked: &ApplyRequest) -> RunOptions
 fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &ApplyRequest) -> Result<()> {
     let Some(planned) = &manifest.identity else { return Ok(()) };
     for unit in &manifest.units {
-        let applying = applying.of_unit(&asked.options, &unit.spec.name);
-        let checked = planned.of_unit(&manifest.options, &unit.spec.name)?.check_applied_by(&applying?, asked);
+        let applying = applying.of_unit(&asked.options, &unit.spec);
+        let checked = planned.of_unit(&manifest.options, &unit.spec)?.check_applied_by(&applying?, asked);
         checked.map_err(|error| {
             unit.spec.named_in(Error { fix: error.fix.replacen("a role_arn", "role_arns", 1), ..error })
         })?;

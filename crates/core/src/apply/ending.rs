@@ -8,6 +8,7 @@ use super::{
     lease::{self, JournalLease},
     machine::Context,
     partial::{NAMED, PartialApply, list_steps},
+    waves,
 };
 use crate::{
     base::{
@@ -63,7 +64,11 @@ impl Progress {
             UnitState::Stopped => 1,
             UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => 2,
         };
-        Self(journal.finished_steps() + journal.units.values().map(|log| of_unit(&log.state)).sum::<usize>())
+        Self(
+            journal.wave
+                + journal.finished_steps()
+                + journal.units.values().map(|log| of_unit(&log.state)).sum::<usize>(),
+        )
     }
 }
 
@@ -100,6 +105,8 @@ pub fn conclude(
         if cx.is_draining && may_pause {
             let line = if states().any(|state| *state == UnitState::Stopped) {
                 "Terraform had to be stopped. The next invocation frees its lock and names what it left.".to_owned()
+            } else if let Some(line) = waves::between_waves(journal, approved) {
+                line
             } else {
                 format!("Paused in good order, with {} finished.", text::count(journal.finished_steps(), "step"))
             };
@@ -108,10 +115,15 @@ pub fn conclude(
         }
         let stalled = retryable.is_empty().then_some(&no_progress);
         let errors: Vec<_> = failures.iter().chain(retryable).copied().chain(stalled).collect();
-        return Conclusion::End(Ending::Retryable(joined(&errors).unwrap_or(no_progress)));
+        let error = joined(&errors).unwrap_or(no_progress);
+        return Conclusion::End(Ending::Retryable(error.noting(waves::why_stopped(journal, approved))));
     }
     if let Some(error) = joined(&failures) {
-        return Conclusion::End(Ending::Failed(error));
+        let error = error.noting(waves::why_stopped(journal, approved));
+        let can_be_retried = approved.manifest.units.iter().any(|unit| {
+            journal.units[&unit.spec.name].state.error().is_some_and(|error| waves::can_be_retried(unit, error))
+        });
+        return Conclusion::End(if can_be_retried { Ending::Retryable(error) } else { Ending::Failed(error) });
     }
     if objections(journal).next().is_some() {
         return Conclusion::PlanRemainder;
@@ -211,7 +223,9 @@ fn account(journal: &Journal, said: &str) -> Vec<String> {
     for (name, log) in &journal.units {
         let finished = format!("Finished: {}.", list_steps(log.finished(), NAMED));
         let label = if is_tree { format!("{name}: ") } else { String::new() };
-        if !said.contains(&finished) && (!is_tree || !log.steps.is_empty()) {
+        // Of many units, the list of those that are applied says enough.
+        let is_listed = journal.units.len() > MOST_UNITS_IN_LINE && log.state == UnitState::Applied;
+        if !is_listed && !said.contains(&finished) && (!is_tree || !log.steps.is_empty()) {
             let line = if log.state.is_unaccounted() { PartialApply::of(log, None).describe(NAMED) } else { finished };
             lines.push(format!("{label}{line}"));
         }

@@ -22,6 +22,7 @@ pub mod status;
 mod unit_context;
 mod units;
 pub mod unlock;
+mod waves;
 mod workers;
 
 pub use claim::not_handed_over;

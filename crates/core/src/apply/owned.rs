@@ -11,6 +11,7 @@ use super::{
     settling,
     stack_claim::StackClaim,
     units::Units,
+    waves,
     workers::{self, Returned},
 };
 use crate::{
@@ -76,7 +77,10 @@ impl OwnedApply {
         journal.no_changes = approved.has_no_changes() && !journal.is_committed();
         approved.manifest.unit_names().for_each(|name| _ = journal.units.entry(name.to_owned()).or_default());
         let build_failure = handover::note_claim(&mut journal, build_ended, cx.invocation);
-        journal.retryable_error = None;
+        let is_repeat = journal.retryable_error.take().is_some() && build_failure.is_none();
+        if is_repeat && !settling::may_only_settle(&approved.manifest, cx.invocation) {
+            waves::reopen(&mut journal, &approved);
+        }
         journal.is_of_tree = approved.manifest.is_tree();
 
         let owner = Owner::new(&cx.invocation.id, cx.invocation.killed_at, cx.now);
@@ -144,8 +148,11 @@ impl OwnedApply {
             (Stage::Applying(units), Input::StackWritten(written)) => {
                 return units.stack_written(written, lease, approved, cx);
             }
-            // The reply to a read of the lock that its Terraform did not outlast.
-            (_, Input::Unit(_, super::UnitInput::LockRead(_))) => return,
+            (Stage::Applying(units), Input::WaveChecked(found)) => {
+                return units.wave_checked(found, lease, approved, cx);
+            }
+            // These replies may come after a Terraform has ended, or after a drain.
+            (_, Input::Unit(_, super::UnitInput::LockRead(_)) | Input::WaveChecked(_)) => return,
 
             (Stage::PlanningRemainder, Input::PlannedForApproval(planned)) => {
                 ending::needs_approval(lease.journal(), planned, cx)
@@ -310,7 +317,7 @@ impl OwnedApply {
                 let mut phase = Phase::Open;
                 if !journal.is_committed() {
                     // A refusal before anything started settles nothing: the same plan may be tried again.
-                    (journal.pauses, journal.units) = Default::default();
+                    (journal.pauses, journal.units, journal.wave, journal.wave_ended) = Default::default();
                 } else if is_final {
                     phase = Phase::Failed(stored);
                 } else {

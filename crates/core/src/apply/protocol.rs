@@ -8,7 +8,7 @@ use super::lease::StartPermit;
 use crate::{
     base::{
         error::{Error, Result},
-        ids::{BundleDigest, StackName},
+        ids::{BundleDigest, RunId, StackName},
     },
     change::Plan,
     redact::{Redacted, Secrets},
@@ -138,6 +138,11 @@ pub enum Effect {
     PublishEnding(Box<EndedApply>),
     /// Stores `apply.txt`. Gives [`Input::TranscriptWritten`].
     WriteTranscript(Redacted<String>),
+    /// Shows how far a fleet is, and looks at what may stop its next wave. Gives [`Input::WaveChecked`].
+    CheckWave {
+        journal: Box<Journal>,
+        alarms: Vec<String>,
+    },
     /// Plans the bundle's source as a new run. Gives [`Input::PlannedForApproval`].
     PlanForApproval(Box<RunOptions>),
     /// For the manifest's unit at that position. Gives [`Input::Unit`].
@@ -174,6 +179,7 @@ pub enum Input {
     StackWritten(Result<bool>),
     EndingPublished(Result<()>),
     TranscriptWritten(Result<()>),
+    WaveChecked(Result<WaveCheck>),
     PlannedForApproval(Result<Outcome>),
     Unit(usize, UnitInput),
     Tick,
@@ -275,6 +281,12 @@ impl EndedApply {
         let (status, started) = (self.journal.phase.ending()?.to_owned(), Some(self.record.as_ref()?.started));
         Some(Cell { status, at: self.journal.updated, started, link })
     }
+}
+
+pub struct WaveCheck {
+    pub firing_alarms: Vec<String>,
+    /// The stack's record names this run.
+    pub last_run: Option<RunId>,
 }
 
 pub struct Build {

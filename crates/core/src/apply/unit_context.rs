@@ -52,7 +52,7 @@ impl<'a> UnitContext<'a, '_> {
     }
 
     pub fn unlock_command(&self, lock_id: &str) -> String {
-        let role = self.approved.options.role_of(&self.manifest().spec.name).ok().flatten();
+        let role = self.manifest().spec.role_in(&self.approved.options).ok().flatten();
         let role = role.map(|role| format!(" --role-arn {role}")).unwrap_or_default();
         let (run_id, flags) = (&self.approved.manifest.run_id, &self.cx.invocation.command_flags);
         format!("`tfrelay unlock {lock_id} --run-id {run_id}{role}{flags}`")

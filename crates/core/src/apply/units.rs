@@ -5,20 +5,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    Invocation, UnitInput,
+    Invocation, UnitInput, WaveCheck,
     approval::ApprovedPlan,
     attempt::{Attempt, AttemptEnd},
-    ending::{self, Conclusion, Progress},
+    ending::{self, Conclusion, Ending, Progress},
     lease::JournalLease,
     machine::Context,
     stack_claim::StackClaim,
     unit_context::UnitContext,
+    waves::{self, WaveGate},
     workers::Returned,
 };
 use crate::{
     base::error::{Code, Error, Result},
     run::journal::{Journal, UnitState},
-    unit::graph::UnitGraph,
+    unit::{PlannedUnit, graph::UnitGraph},
 };
 
 /// How long to wait before each further attempt on a unit, within one invocation.
@@ -31,6 +32,7 @@ pub struct Units {
     /// Why each unit's attempts have not settled it, in order.
     setbacks: Vec<Vec<Error>>,
     stack: StackClaim,
+    gate: WaveGate,
     progress_at_start: Progress,
     /// Why no unit that is waiting may start.
     halted_by: Option<Error>,
@@ -58,6 +60,7 @@ impl Units {
             turns: approved.plans.iter().map(|_| Turn::Waiting).collect(),
             setbacks: vec![Vec::new(); approved.plans.len()],
             stack: if needs_stack { StackClaim::Needed } else { StackClaim::Taken },
+            gate: WaveGate::default(),
             progress_at_start: Progress::of(journal),
             halted_by,
             worker_errors: Vec::new(),
@@ -104,6 +107,16 @@ impl Units {
         }
     }
 
+    pub fn wave_checked(
+        &mut self,
+        found: Result<WaveCheck>,
+        lease: &mut JournalLease,
+        approved: &ApprovedPlan,
+        cx: &Context<'_>,
+    ) {
+        self.gate.checked(found, self.stack == StackClaim::Taken, lease, approved, cx);
+    }
+
     /// Starts what may start. Concludes once nothing is under way.
     pub fn advance(
         &mut self,
@@ -126,7 +139,7 @@ impl Units {
                     cx.wake_at(moment);
                     will_retry = true;
                 }
-                _ if self.is_due(&approved.manifest.units[at].spec.name, lease.journal()) => {
+                _ if self.is_due(&approved.manifest.units[at], lease.journal()) => {
                     let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
                     self.turns[at] = Turn::Attempting(Attempt::begin(&mut unit).into());
                     running += 1;
@@ -140,11 +153,31 @@ impl Units {
         if let Some(fan_out) = cx.invocation.fan_out.filter(|_| !for_workers.is_empty()) {
             return Some(Conclusion::FanOut(fan_out.batches(for_workers)));
         }
+        let is_halted = cx.is_draining || self.halted_by.is_some() || self.is_halted_by_workers;
+        if !is_halted && self.gate.wait_for_next(lease, approved, cx) {
+            return None;
+        }
+        Some(self.conclude(lease.edit(), approved, cx))
+    }
+
+    fn conclude(&self, journal: &mut Journal, approved: &ApprovedPlan, cx: &Context<'_>) -> Conclusion {
         let setbacks = self.setbacks.iter().filter_map(|errors| errors.last());
-        let retryable: Vec<_> = self.worker_errors.iter().chain(setbacks).chain(&self.halted_by).collect();
-        let has_advanced = Progress::of(lease.journal()) > self.progress_at_start && !self.is_halted_by_workers;
-        let can_go_on = approved.manifest.unit_names().any(|name| self.can_go_on(name, lease.journal()));
-        Some(ending::conclude(lease.edit(), approved, can_go_on, &retryable, has_advanced, cx))
+        let mut retryable: Vec<_> = self.worker_errors.iter().chain(setbacks).chain(&self.halted_by).collect();
+        // Waiting out a pause brings the end nearer too.
+        let mut has_advanced = Progress::of(journal) > self.progress_at_start || journal.wave_ended.is_some();
+        match &self.gate {
+            WaveGate::Closed(error) => {
+                return Conclusion::End(Ending::Failed(error.clone().noting(waves::why_stopped(journal, approved))));
+            }
+            WaveGate::Halted(error) => {
+                retryable.insert(0, error);
+                has_advanced = false;
+            }
+            WaveGate::Idle | WaveGate::Checking | WaveGate::WaitingUntil(_) => {}
+        }
+        let can_go_on = approved.manifest.units.iter().any(|unit| self.can_go_on(unit, journal))
+            || waves::next_may_begin(journal, approved).is_some();
+        ending::conclude(journal, approved, can_go_on, &retryable, has_advanced && !self.is_halted_by_workers, cx)
     }
 
     /// The units that are ready, if they are many. The stack is claimed first, by a unit that this invocation applies.
@@ -152,25 +185,27 @@ impl Units {
         let may_start = !cx.is_draining && running < cx.invocation.parallel_units && self.stack == StackClaim::Taken;
         let Some(fan_out) = cx.invocation.fan_out.filter(|_| may_start) else { return Vec::new() };
         let is_ready = |at: &usize| {
-            let name = &approved.manifest.units[*at].spec.name;
+            let unit = &approved.manifest.units[*at];
             matches!(self.turns[*at], Turn::Waiting)
-                && !journal.units[name].state.is_unaccounted()
-                && self.is_due(name, journal)
+                && self.is_due(unit, journal)
+                && !journal.units[&unit.spec.name].state.is_unaccounted()
         };
         let ready: Vec<_> = (0..self.turns.len()).filter(is_ready).collect();
         if fan_out.is_due(ready.len(), self.turns.len()) { ready } else { Vec::new() }
     }
 
-    fn is_due(&self, name: &str, journal: &Journal) -> bool {
-        self.can_go_on(name, journal) && (self.halted_by.is_none() || journal.units[name].state.is_unaccounted())
+    fn is_due(&self, unit: &PlannedUnit, journal: &Journal) -> bool {
+        let may_start = || self.halted_by.is_none() || journal.units[&unit.spec.name].state.is_unaccounted();
+        self.can_go_on(unit, journal) && may_start()
     }
 
-    fn can_go_on(&self, name: &str, journal: &Journal) -> bool {
+    fn can_go_on(&self, unit: &PlannedUnit, journal: &Journal) -> bool {
+        let name = &unit.spec.name;
         let state = |name: &str| &journal.units[name].state;
         match state(name) {
             UnitState::Applying | UnitState::Stopped => true,
             UnitState::Pending | UnitState::Paused => {
-                self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
+                unit.wave <= journal.wave && self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
             }
             UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => false,
         }
@@ -194,7 +229,10 @@ impl Units {
         }
         let error = match end {
             AttemptEnd::Done(state) => return unit.edit().state = state,
-            AttemptEnd::Failed(error) => {
+            AttemptEnd::Failed(mut error) => {
+                if waves::can_be_retried(planned, &error) {
+                    error.fix = "What finished is in the state. If the cause lies in the code, release a fix. Otherwise correct it.".into();
+                }
                 return unit.edit().state =
                     UnitState::Failed(unit.cx.invocation.secrets.redact(planned.spec.named_in(error)));
             }

@@ -65,6 +65,7 @@ pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, 
         Journal {
             run_id: run.run_id.clone(),
             updated: cx.now,
+            wave: run.wave,
             written_by: cx.invocation.id.clone(),
             units: units().map(|unit| (unit.spec.name.clone(), run.units[&unit.spec.name].clone())).collect(),
             batch: Some(Batch {

@@ -68,6 +68,7 @@ pub enum Code {
     CodebuildFailed,
     ExecutionFailed,
     TooManyUnits,
+    AlarmFiring,
     TimedOut,
     Killed,
     VersionExists,

@@ -1,6 +1,6 @@
 //! Names that must not be mixed up. Each is stored, sent and shown as a plain string.
 
-use std::{borrow::Borrow, fmt, ops::Deref, path::Path};
+use std::{borrow::Borrow, fmt, ops::Deref};
 
 use serde::{Deserialize, Serialize};
 
@@ -91,17 +91,11 @@ id! {
 }
 
 id! {
-    /// A unit's folder, from the top of the source.
+    /// A unit's folder, from the top of the source. In a fleet, an `@` and its place follow.
     UnitName
 }
 
 id! {
     /// Where a state is, in its backend's own words, such as `s3://bucket/key`.
     StateId
-}
-
-impl AsRef<Path> for UnitName {
-    fn as_ref(&self) -> &Path {
-        self.0.as_ref()
-    }
 }

@@ -1,6 +1,7 @@
 //! What a plan changes.
 
 pub mod access;
+pub mod alike;
 pub mod changed_by;
 pub mod drift;
 pub mod graph;

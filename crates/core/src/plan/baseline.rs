@@ -125,15 +125,15 @@ impl Baseline {
 }
 
 /// In another account Terraform would find none of the resources, and forget them.
-pub fn check_account_of_destroy(unit: &str, applied: &Manifest, options: &RunOptions) -> Result<()> {
-    let roles = [applied.options.role_of(unit)?, options.role_of(unit)?];
+pub fn check_account_of_destroy(unit: &UnitSpec, applied: &Manifest, options: &RunOptions) -> Result<()> {
+    let roles = [unit.role_in(&applied.options)?, unit.role_in(options)?];
     let without_role =
         applied.identity.as_ref().and_then(|it| it.principal.as_ref()).filter(|_| applied.options.role_arn.is_none());
-    let [old, new] = roles.map(|role| AwsIdentity { principal: role.or(without_role).cloned(), region: None });
+    let [old, new] = roles.map(|role| AwsIdentity { principal: role.or(without_role.cloned()), region: None });
     match old.account().filter(|account| new.account() != Some(account)) {
         Some(account) => Err(Code::WrongTarget.error(
-            format!("{unit} was applied in account {account}, and would be destroyed from another"),
-            "Keep its role in role_arns until it is destroyed.",
+            format!("{} was applied in account {account}, and would be destroyed from another", unit.name),
+            "Keep its role in role_arns, or in fleet.role_name, until it is destroyed.",
         )),
         None => Ok(()),
     }

@@ -1,12 +1,14 @@
 //! The rules of a plan. The [`Schedule`] says what is planned next, and the [`Review`] judges what it has planned.
 
 mod baseline;
+mod groups;
 mod outside;
 mod pages;
 mod progress;
 mod review;
 mod schedule;
 mod task;
+mod waves;
 
 pub use baseline::{Baseline, Settled, check_account_of_destroy};
 pub use pages::Pages;

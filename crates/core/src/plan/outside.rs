@@ -26,7 +26,7 @@ pub fn keep_real_changes(
     let mut found = Vec::new();
     for (at, plan) in plans.iter().enumerate() {
         let unit = &manifest.units[at];
-        let identity = manifest.identity_of(&unit.spec.name)?;
+        let identity = manifest.identity_of(&unit.spec)?;
         let refresh = Refresh::new(plan, &declared, Surroundings::of(unit, &identity));
         if plan.is_check {
             let outside = refresh.outside_changes(Some(&unit.spec.accepted_access));

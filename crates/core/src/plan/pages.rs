@@ -41,8 +41,10 @@ impl Pages {
             report_url: link.to_owned(),
             ..Outcome::bare(Status::Planned, NONE)
         };
+        let summary = Summary::of(&report, base, stack);
+        let report = report.with_groups_once();
         Ok(Self {
-            summary: Summary::of(&report, base, stack),
+            summary,
             texts: [("report.html", html::render(&report)?), ("summary.md", markdown::render(&report, link))],
         })
     }
@@ -89,19 +91,21 @@ impl Review {
         let engines = versions.into_iter().map(|(program, versions)| format!("{program} {}", text::list(versions, 5)));
         let engine = text::list(engines, 2);
         let is_drift = self.mode == PlanMode::Drift;
+        let groups = self.groups();
         let heading = Heading {
             mode: self.mode,
             run_id: &self.manifest.run_id,
             stack: options.stack.as_ref(),
             dir: options.dir(),
             revision: self.manifest.revision.as_deref(),
-            target: Some(Target::of(&self.manifest, &self.plans)),
+            target: Some(Target::of(&self.manifest, &self.plans, self.mode)),
             engine: Some(&engine),
             created: self.manifest.created,
             expires: Some(self.manifest.expires).filter(|_| self.release().is_some()),
             refusal: self.refusal.as_ref(),
             left_out: Some(&self.manifest.left_out),
             is_tree: self.manifest.is_tree(),
+            groups: &groups,
         };
         let rule = options.deferred.unwrap_or_default();
         let shown = units.iter().zip(&self.plans).zip(&self.units);
@@ -110,12 +114,13 @@ impl Review {
             depends_on: &unit.spec.depends_on,
             deferred: deferral(unit, rule).filter(|_| !is_drift),
             reason: unit.spec.reason.as_deref(),
+            wave: unit.spec.place.as_ref().filter(|_| !is_drift).map(|_| unit.wave),
             plan,
             graph: &review.graph,
             access: &review.access,
             risks: &review.risks,
         });
-        Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings, redactor)
+        Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings_by_group(&groups), redactor)
     }
 }
 

@@ -5,7 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::outside;
+use super::{
+    outside,
+    waves::{self, Candidate},
+};
 use crate::{
     base::{
         error::{Code, Error, Result},
@@ -16,6 +19,7 @@ use crate::{
     change::{
         Plan, ResourceChange,
         access::{self, AccessChange, Surroundings},
+        alike::Own,
         graph::Dependencies,
         guards,
         risk::{self, Risk},
@@ -47,6 +51,7 @@ pub struct Review {
 
 pub(super) struct UnitReview {
     pub graph: Dependencies,
+    pub own: Own,
     pub access: Vec<AccessChange>,
     pub risks: Vec<Risk>,
     /// This is all that the plan's refresh has found.
@@ -54,20 +59,22 @@ pub(super) struct UnitReview {
 }
 
 impl Review {
-    /// There is a plan and a graph for each of the manifest's units.
+    /// There is a plan, a graph and an `Own` for each of the manifest's units.
     pub fn new(
         mut manifest: Manifest,
         mode: PlanMode,
         mut plans: Vec<Plan>,
         graphs: Vec<Dependencies>,
+        owns: Vec<Own>,
     ) -> Result<Self> {
         let refreshed: Vec<_> = plans.iter().map(|plan| plan.drift.clone()).collect();
         let access_by_drift = outside::keep_real_changes(&mut manifest, &mut plans, mode)?;
         let mut units = Vec::new();
         let mut warnings = Vec::new();
-        let facts = graphs.into_iter().zip(refreshed).zip(access_by_drift);
-        for ((unit, plan), ((graph, refreshed), access_by_drift)) in manifest.units.iter().zip(&plans).zip(facts) {
-            let identity = manifest.identity_of(&unit.spec.name)?;
+        let facts = graphs.into_iter().zip(owns).zip(refreshed).zip(access_by_drift);
+        for ((unit, plan), (((graph, own), refreshed), access_by_drift)) in manifest.units.iter().zip(&plans).zip(facts)
+        {
+            let identity = manifest.identity_of(&unit.spec)?;
             let surroundings = Surroundings::of(unit, &identity);
             // A preview's values may have come from stand-ins.
             let notes = unit.notes.as_ref().filter(|_| !unit.is_deferred());
@@ -76,16 +83,16 @@ impl Review {
             let risks = risk::of(&judged, &access_by_changes, surroundings);
             let access = if plan.is_check { access_by_drift } else { access_by_changes };
 
-            let mut own = match &unit.plan_kind {
+            let mut found = match &unit.plan_kind {
                 _ if mode == PlanMode::Drift => Vec::new(),
                 PlanKind::Unseen { why } => {
                     vec![WarningCode::DeferredUnit.says(format!("No preview could be made: {why}"))]
                 }
                 PlanKind::Saved(_) | PlanKind::Previewed { .. } => warnings::of(plan, &graph),
             };
-            own.extend(warnings::of_access(plan, &access));
-            warnings.extend(in_unit(unit, own));
-            units.push(UnitReview { graph, access, risks, refreshed });
+            found.extend(warnings::of_access(plan, &access));
+            warnings.extend(in_unit(unit, found));
+            units.push(UnitReview { graph, own, access, risks, refreshed });
         }
         warnings.extend(warnings_of_notes(&manifest, &plans, mode));
         warnings.extend(warnings_of_run(&manifest, mode));
@@ -120,6 +127,24 @@ impl Review {
                 ));
             }
         }
+        Ok(())
+    }
+
+    /// Gives each unit of a fleet its wave.
+    pub fn assign_waves(&mut self) -> Result<()> {
+        let Some(fleet) = &self.manifest.options.fleet else { return Ok(()) };
+        let no_place = Default::default();
+        let mut candidates = Vec::new();
+        for (unit, plan) in self.manifest.units.iter().zip(&self.plans) {
+            let place = unit.spec.place.as_ref().unwrap_or(&no_place);
+            candidates.push(Candidate {
+                name: &unit.spec.name,
+                place,
+                has_changes: unit.is_deferred() || plan.has_changes(),
+            });
+        }
+        let waves = waves::assign(fleet, &candidates, &self.manifest.apply_order())?;
+        self.manifest.units.iter_mut().for_each(|unit| unit.wave = waves[&unit.spec.name]);
         Ok(())
     }
 

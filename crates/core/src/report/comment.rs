@@ -5,9 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    code, markdown, risk,
+    code, groups, markdown, risk,
     summary::{Entry, Summary},
-    units::UnitStatus,
     verdict::Verdict,
 };
 use crate::{
@@ -70,10 +69,12 @@ impl Comment<'_> {
 
     /// In at most `limit` bytes. Attributes are the first to go.
     pub fn body(&self, limit: usize) -> String {
-        let (summary, mut page) = (self.summary, Page { text: self.heading(), limit, cut: 0 });
-        let mut units: BTreeMap<&String, Vec<&Entry>> = BTreeMap::new();
-        summary.changes.iter().for_each(|entry| units.entry(&entry.unit).or_default().push(entry));
-        let is_tree = summary.units.len() > 1 || units.len() > 1;
+        let summary = &self.summary.with_groups_once();
+        let mut page = Page { text: self.heading(), limit, cut: 0 };
+        let mut changes: BTreeMap<&String, Vec<&Entry>> = BTreeMap::new();
+        summary.changes.iter().for_each(|entry| changes.entry(&entry.unit).or_default().push(entry));
+        let is_tree = summary.units.len() > 1 || changes.len() > 1;
+        page.section("Places that differ", "text", groups::differing(&summary.groups));
         let destroyed = summary.changes.iter().filter(|entry| entry.action.destroys()).map(|entry| {
             let unit = if is_tree { format!("{}: ", entry.unit) } else { String::new() };
             markdown::action_and_name(entry.action, &(unit + &entry.address))
@@ -92,16 +93,13 @@ impl Comment<'_> {
             page.section("Not known to be harmless", "diff", risk::lines(&summary.risk, is_tree));
         }
 
-        let changing =
-            summary.units.iter().filter(|it| matches!(it.status, UnitStatus::Planned | UnitStatus::Deferred));
-        changing.clone().for_each(|unit| _ = units.entry(&unit.name).or_default());
-        let deferred: BTreeSet<_> =
-            changing.filter(|unit| unit.status == UnitStatus::Deferred).map(|unit| &unit.name).collect();
+        let units = self.summary.changing_units();
         let with_units = |diffs: Option<&BTreeMap<String, Vec<String>>>| {
             let mut page = page.clone();
-            for (&name, entries) in &units {
+            for (name, is_deferred) in &units {
+                let entries = changes.get(name).map(Vec::as_slice).unwrap_or_default();
                 let addresses = || entries.iter().map(|it| markdown::action_and_name(it.action, &it.address)).collect();
-                let title = unit_title(is_tree.then_some(name), entries.len(), deferred.contains(name));
+                let title = unit_title(is_tree.then_some(name), entries.len(), *is_deferred);
                 page.fold(&title, diffs.and_then(|diffs| diffs.get(name).cloned()).unwrap_or_else(addresses));
             }
             page
@@ -139,7 +137,8 @@ impl Comment<'_> {
         let replace = if replaces > 0 { format!(", {replaces} to replace") } else { String::new() };
         let others = outcome.state_only.unwrap_or_default().as_planned();
         let counts = format!(" {add} to add, {} to change{replace}, {destroy} to destroy{others}.", outcome.change);
-        if outcome.has_changes { counts } else { String::new() }
+        let places = groups::in_words(&self.summary.groups).map(|words| format!(" {words}.")).unwrap_or_default();
+        if outcome.has_changes { places + &counts } else { String::new() }
     }
 
     fn heading(&self) -> String {
@@ -289,7 +288,7 @@ mod tests {
     #[test]
     fn a_deferred_unit_is_not_said_to_have_no_changes() {
         let mut summary = summary(&[("app", Vec::new()), ("net", Vec::new())], json!({}));
-        summary.units[0].status = UnitStatus::Deferred;
+        summary.units[0].status = crate::report::units::UnitStatus::Deferred;
         let body = body(&summary, 9000);
         assert!(
             body.contains("app</code>: planned at apply") && body.contains("net</code>: no resource changes"),

@@ -4,7 +4,7 @@ use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use sha2::{Digest, Sha256};
 
-use super::{Report, line, units::UnitStatus};
+use super::{Report, groups, units::UnitStatus};
 use crate::{
     base::error::{Error, Result},
     change::access::Effect,
@@ -17,7 +17,7 @@ const FEW: usize = 12;
 #[template(path = "report.html")]
 struct Page<'a> {
     report: &'a Report,
-    counts: String,
+    places: Option<String>,
     tone: &'static str,
     unfolded: bool,
     script: &'static str,
@@ -33,7 +33,8 @@ pub fn render(report: &Report) -> Result<String> {
         false => "create",
     };
     let script = include_str!("templates/report.js");
-    let (counts, script_hash) = (line::counts(report), STANDARD.encode(Sha256::digest(script)));
-    let unfolded = report.tally.values().sum::<usize>() <= FEW;
-    Page { report, counts, tone, unfolded, script, script_hash }.render().map_err(Error::internal)
+    let script_hash = STANDARD.encode(Sha256::digest(script));
+    let places = groups::in_words(&report.groups);
+    let unfolded = report.changes().count() <= FEW;
+    Page { report, places, tone, unfolded, script, script_hash }.render().map_err(Error::internal)
 }

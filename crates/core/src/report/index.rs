@@ -23,6 +23,15 @@ pub struct Row {
     pub check: Option<Cell>,
     pub drifted_since: Option<Timestamp>,
     pub history_link: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub places: Option<Places>,
+}
+
+/// Where the places of a stack's fleet stand.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Places {
+    pub words: String,
+    pub link: String,
 }
 
 /// Only a status or a failure's code, so that there is nothing to redact.

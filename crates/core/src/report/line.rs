@@ -1,6 +1,6 @@
 //! The one line, for the approval's text.
 
-use super::Report;
+use super::{Report, groups};
 use crate::{base::text, change::access::Effect, run::outcome::one_line, terraform::action::Action};
 
 pub fn render(report: &Report) -> String {
@@ -16,7 +16,8 @@ pub fn render(report: &Report) -> String {
         (_, _, false) => return one_line(&format!("{}.{warnings}", report.verdict())),
         _ => "",
     };
-    one_line(&format!("{lead}{}.{}{warnings}", counts(report), access(report).unwrap_or_default()))
+    let places = groups::in_words(&report.groups).map(|words| format!("{words}. ")).unwrap_or_default();
+    one_line(&format!("{lead}{places}{}.{}{warnings}", report.counts_in_words, access(report).unwrap_or_default()))
 }
 
 fn access(report: &Report) -> Option<String> {

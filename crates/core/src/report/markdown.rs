@@ -1,6 +1,6 @@
 //! `summary.md`, for a chat or a CI job's page. Users' text stands only inside code.
 
-use super::{Change, Report, Unit, code, diff::Row, line, risk};
+use super::{Change, Report, Unit, code, diff::Row, groups, risk};
 use crate::{base::text, terraform::action::Action};
 
 /// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
@@ -9,7 +9,8 @@ const LIMIT: usize = 60_000;
 pub fn render(report: &Report, link: &str) -> String {
     let mut page = format!("## {}: {}\n\n", code::span(report.title.as_str()), report.verdict());
     if report.has_changes {
-        page += &format!("{}\n\n", code::span(&line::counts(report)));
+        page += &format!("{}\n\n", code::span(&report.counts_in_words));
+        page.extend(groups::in_words(&report.groups).map(|words| format!("Places: {words}.\n\n")));
     }
     page.extend(report.next_step.iter().map(|step| format!("{step}\n\n")));
     page += &format!("[Full report](<{link}>)\n\n");
@@ -34,6 +35,7 @@ pub fn render(report: &Report, link: &str) -> String {
     let failure = report.failure.as_ref().map(|failure| failure.to_string()).unwrap_or_default();
     section(&mut page, "Error", "text", failure.lines().map(str::to_owned));
     section(&mut page, "Refused", "text", report.refusal.iter().map(ToString::to_string));
+    section(&mut page, "Places that differ", "text", groups::differing(&report.groups));
     section(&mut page, "Changed outside Terraform", "diff", drift(report.is_drift()));
     section(&mut page, "Destroyed or replaced", "diff", report.destroyed().map(entry));
     section(&mut page, "Access", "text", report.access.iter().map(|row| row.entry().line(report.is_tree)));

@@ -9,6 +9,8 @@ pub mod comment;
 mod diff;
 pub mod ending;
 mod graph;
+pub mod grid;
+pub mod groups;
 pub mod history;
 pub mod html;
 pub mod index;
@@ -26,6 +28,7 @@ use std::collections::BTreeMap;
 use access::AccessRow;
 use changes::{Change, Unit};
 use graph::Drawing;
+use groups::Group;
 use jiff::Timestamp;
 use risk::RiskRow;
 use target::Target;
@@ -66,6 +69,7 @@ pub struct Heading<'a> {
     /// `None` if planning failed before the units were known.
     pub left_out: Option<&'a [LeftOutUnit]>,
     pub is_tree: bool,
+    pub groups: &'a [Group],
 }
 
 pub struct UnitPlan<'a> {
@@ -75,6 +79,8 @@ pub struct UnitPlan<'a> {
     pub deferred: Option<&'a str>,
     /// Why it is planned, if not every unit is.
     pub reason: Option<&'a str>,
+    /// In a fleet, from 0.
+    pub wave: Option<usize>,
     pub plan: &'a Plan,
     pub graph: &'a Dependencies,
     pub access: &'a [AccessChange],
@@ -96,6 +102,10 @@ pub struct Report {
     /// Those that a preview knows only by name.
     units_to_destroy: usize,
     counts: Counts,
+    /// It speaks of every unit, also after [`Self::with_groups_once`].
+    counts_in_words: String,
+    /// Redacted.
+    groups: Vec<Group>,
     state_only: Option<StateCounts>,
     accepted_drift: usize,
     tally: BTreeMap<Action, usize>,
@@ -160,7 +170,9 @@ impl Report {
             )),
             None => next_step(heading.mode, has_changes, is_deferred).map(Clean::from),
         };
-        Self {
+        // One box for each of hundreds of places would show nothing.
+        let is_drawn = heading.groups.is_empty() || plans.iter().any(|unit| !unit.depends_on.is_empty());
+        let report = Self {
             mode: heading.mode,
             title: clean(
                 heading
@@ -177,6 +189,8 @@ impl Report {
             has_changes,
             units_to_destroy,
             counts: Counts::of(actions()),
+            counts_in_words: String::new(),
+            groups: heading.groups.iter().map(|group| group.redacted(redactor)).collect(),
             state_only: StateCounts::of(plans.iter().map(|unit| unit.plan)),
             accepted_drift: plans.iter().map(|unit| unit.plan.accepted_drift()).sum(),
             tally,
@@ -184,11 +198,12 @@ impl Report {
             access,
             risks,
             units,
-            unit_order: graph::of_units(plans, heading.left_out, redactor),
+            unit_order: is_drawn.then(|| graph::of_units(plans, heading.left_out, redactor)).flatten(),
             is_tree: heading.is_tree,
             rows,
             lists_units,
-        }
+        };
+        Self { counts_in_words: line::counts(&report), ..report }
     }
 
     pub fn of_failure(heading: &Heading<'_>, failure: Redacted<Error>, redactor: &Redactor) -> Self {

@@ -67,7 +67,8 @@ impl Report {
             entries.push(entry(row.unit.as_str(), row.address.as_str(), RiskKind::Access, row.what.as_str()));
         }
         for (_, message) in self.warnings.iter().filter(|(code, _)| !code.adds_no_risk()) {
-            let is_its_own = |name: &&Clean| !self.is_tree || message.as_str().starts_with(&format!("{name}: "));
+            let follows = |name: &Clean| message.as_str().strip_prefix(name.as_str());
+            let is_its_own = |name: &&Clean| !self.is_tree || follows(name).is_some_and(|rest| rest.starts_with(": "));
             let unit = self.units.iter().map(|unit| &unit.name).find(is_its_own);
             entries.push(entry(unit.map_or("", Clean::as_str), "", RiskKind::Warning, message.as_str()));
         }

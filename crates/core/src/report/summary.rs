@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Report, Unit,
     access::{AccessEntry, AccessRow},
+    groups::Group,
     line, markdown,
     risk::RiskEntry,
     target::Target,
@@ -44,6 +45,9 @@ pub struct Summary {
     /// Releases before 0.2.0 did not record it.
     #[serde(default)]
     pub risk: Vec<RiskEntry>,
+    /// Only of a fleet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Group>,
     /// Only of a drift check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drift: Vec<DriftEntry>,
@@ -67,6 +71,9 @@ pub struct UnitEntry {
     pub status: UnitStatus,
     pub reason: String,
     pub depends_on: Vec<String>,
+    /// In a fleet, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,8 +99,9 @@ pub struct Notice {
 impl Summary {
     /// With nothing but its outcome.
     pub fn bare(outcome: Outcome) -> Self {
-        let (stack, target, refusal, changes, warnings, units, access, risk, drift, preview) = Default::default();
-        Self { outcome, stack, target, refusal, changes, warnings, units, access, risk, drift, preview }
+        let (stack, target, refusal, changes, warnings, units, access, risk, groups, drift, preview) =
+            Default::default();
+        Self { outcome, stack, target, refusal, changes, warnings, units, access, risk, groups, drift, preview }
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -165,10 +173,12 @@ impl Summary {
                     status: row.status,
                     reason: row.reason.to_string(),
                     depends_on: row.depends_on.clone(),
+                    wave: row.wave,
                 })
                 .collect(),
             access: report.access.iter().map(AccessRow::entry).collect(),
             risk,
+            groups: report.groups.clone(),
             drift: report.units.iter().flat_map(drift_of).collect(),
             preview: (report.mode == PlanMode::Preview).then(|| Preview {
                 label: None,
@@ -201,6 +211,8 @@ fn drift_of(unit: &Unit) -> impl Iterator<Item = DriftEntry> {
 fn diffs(report: &Report) -> Option<BTreeMap<String, Vec<String>>> {
     let mut room = MOST_DIFF_BYTES;
     let mut fitting = |line: String| room.checked_sub(line.len()).inspect(|left| room = *left).and(Some(line));
-    let of_units = report.units.iter().map(|unit| (unit.name.to_string(), markdown::diff(unit)));
+    let repeated: BTreeSet<_> = report.groups.iter().flat_map(|group| &group.units[1..]).map(String::as_str).collect();
+    let shown = report.units.iter().filter(|unit| !repeated.contains(unit.name.as_str()));
+    let of_units = shown.map(|unit| (unit.name.to_string(), markdown::diff(unit)));
     of_units.map(|(name, lines)| Some((name, lines.map(&mut fitting).collect::<Option<_>>()?))).collect()
 }

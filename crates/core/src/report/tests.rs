@@ -28,6 +28,7 @@ fn heading() -> Heading<'static> {
         refusal: None,
         left_out: None,
         is_tree: false,
+        groups: &[],
     }
 }
 
@@ -42,6 +43,7 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
         name: ".",
         depends_on: &[],
         deferred: None,
+        wave: None,
         reason: None,
         plan: &plan,
         graph: &graph,
@@ -166,6 +168,7 @@ fn a_large_tree_opens_on_the_units_that_change() {
         name: &names[at],
         depends_on: &names[at + 100..=at + 100],
         deferred: None,
+        wave: None,
         reason: Some("changed: <x>"),
         plan: if at < 2 { &changing } else { &quiet },
         graph: &graph,

@@ -25,6 +25,8 @@ pub(super) struct UnitRow {
     pub status: UnitStatus,
     pub reason: Clean,
     pub depends_on: Vec<String>,
+    /// In a fleet, from 1.
+    pub wave: Option<usize>,
 }
 
 impl UnitStatus {
@@ -45,6 +47,7 @@ pub(super) fn rows(plans: &[UnitPlan<'_>], left_out: &[LeftOutUnit], redactor: &
         status,
         reason: redactor.text(reason).printable().shortened(500),
         depends_on: depends_on.iter().map(UnitName::to_string).collect(),
+        wave: None,
     };
     let planned = plans.iter().map(|unit| {
         let status = match (unit.deferred, unit.plan.has_changes()) {
@@ -52,12 +55,14 @@ pub(super) fn rows(plans: &[UnitPlan<'_>], left_out: &[LeftOutUnit], redactor: &
             (_, true) => UnitStatus::Planned,
             (_, false) => UnitStatus::NoChanges,
         };
-        row(unit.name, status, unit.reason.unwrap_or("every unit is planned"), unit.depends_on)
+        let reason = unit.reason.unwrap_or("every unit is planned");
+        UnitRow { wave: unit.wave.map(|wave| wave + 1), ..row(unit.name, status, reason, unit.depends_on) }
     });
     let others = left_out.iter().map(|LeftOutUnit { name, why, depends_on }| {
         let (status, reason) = match why {
             LeftOut::Unchanged => (UnitStatus::Skipped, "it is as the stack last applied it".to_owned()),
             LeftOut::Removed => (UnitStatus::Removed, "the source no longer has it, and its resources stay".into()),
+            LeftOut::LeftFleet => (UnitStatus::Removed, "the fleet no longer has it, and its resources stay".into()),
             LeftOut::ToDestroy => {
                 (UnitStatus::Removed, "destroy_removed names it, so all that it has is destroyed".into())
             }

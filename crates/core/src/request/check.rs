@@ -1,5 +1,7 @@
 //! The rules for each field's value.
 
+use std::sync::Arc;
+
 use super::{RawRequest, RunOptions, entries, globs, items};
 use crate::base::{
     error::{Code, Error, Result},
@@ -83,7 +85,11 @@ impl RunOptions {
             *file = file.replace('\\', "/");
         }
         check_name("stack", &mut self.stack)?;
-        check_name("workspace", &mut self.workspace)?;
+        // A name with a placeholder is checked once that is filled in.
+        if !self.workspace.as_ref().is_some_and(|name| name.contains('{')) {
+            check_name("workspace", &mut self.workspace)?;
+        }
+        self.fleet = self.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).normalised().map(Arc::new)).transpose()?;
         self.normalise_globs()?;
         let roles = || self.role_arn.iter().chain(entries(&self.role_arns).map(|(_, role)| role));
         if let Some(role) = roles().find(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
@@ -216,15 +222,20 @@ pub fn s3_location(url: &str) -> Result<(&str, &str)> {
         .ok_or_else(|| invalid(format!("{url:?} is not an S3 location"), "Write it as s3://bucket/key."))
 }
 
-/// These names become parts of keys and paths.
 fn check_name<T: AsRef<str> + From<String>>(field: &str, given: &mut Option<T>) -> Result<()> {
-    let Some(given) = given else { return Ok(()) };
-    *given = given.as_ref().trim().to_owned().into();
-    let name = given.as_ref();
+    if let Some(given) = given {
+        *given = checked_name(field, given.as_ref())?.into();
+    }
+    Ok(())
+}
+
+/// These names become parts of keys and paths.
+pub fn checked_name(field: &str, given: &str) -> Result<String> {
+    let name = given.trim();
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     if name.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && name.len() <= 90 && name.chars().all(allowed)
     {
-        return Ok(());
+        return Ok(name.to_owned());
     }
     Err(invalid(
         format!("{field} {:?} is not a valid name", crate::base::text::shorten(name, 120)),

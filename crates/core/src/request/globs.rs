@@ -19,9 +19,36 @@ pub fn matches(glob: &str, path: &str) -> bool {
 
 /// Whether some glob matches, and none with a `!` does. With only those, everything else is meant.
 pub fn selects(globs: &[String], path: &str) -> bool {
-    let mut wanted = globs.iter().filter(|glob| !glob.starts_with('!')).peekable();
-    ((wanted.peek().is_none() && !globs.is_empty()) || wanted.any(|glob| matches(glob, path)))
-        && !globs.iter().filter_map(|glob| glob.strip_prefix('!')).any(|glob| matches(glob, path))
+    GlobTarget::from(path).is_selected_by(globs)
+}
+
+/// A unit as globs see it. One with an `@` is matched against its name, and any other against its folder.
+/// The two differ only in a fleet.
+#[derive(Clone, Copy)]
+pub struct GlobTarget<'a> {
+    pub name: &'a str,
+    pub folder: &'a str,
+}
+
+impl GlobTarget<'_> {
+    pub fn is_selected_by(self, globs: &[String]) -> bool {
+        let is_match = |glob: &str| matches(glob, if glob.contains('@') { self.name } else { self.folder });
+        let mut wanted = globs.iter().filter(|glob| !glob.starts_with('!')).peekable();
+        let is_wanted = (wanted.peek().is_none() && !globs.is_empty()) || wanted.any(|glob| is_match(glob));
+        is_wanted && !globs.iter().filter_map(|glob| glob.strip_prefix('!')).any(is_match)
+    }
+}
+
+impl<'a> From<&'a str> for GlobTarget<'a> {
+    fn from(folder: &'a str) -> Self {
+        Self { name: folder, folder }
+    }
+}
+
+impl std::fmt::Display for GlobTarget<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
 }
 
 /// Of two globs that match, the one with the higher number wins.

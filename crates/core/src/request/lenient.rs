@@ -12,6 +12,17 @@ pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, 
     Ok(items.map(|items| items.iter().map(|item| item.trim().to_owned()).collect()))
 }
 
+/// As [`list`], for items that people also write as numbers.
+pub fn scalars<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    let items = match Option::<Value>::deserialize(input)? {
+        None => return Ok(None),
+        Some(Value::Array(items)) => items,
+        Some(one) => vec![one],
+    };
+    let texts: Option<Vec<_>> = items.into_iter().map(|item| Some(as_text(item)?.trim().to_owned())).collect();
+    texts.map(Some).ok_or_else(|| D::Error::custom("expected a list of strings or numbers"))
+}
+
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
     scalar(input, "expected true or false")
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod choices;
+pub mod fleet;
 pub mod globs;
 mod lenient;
 mod options;
@@ -15,8 +16,9 @@ mod unit_settings;
 
 use std::collections::BTreeMap;
 
-pub use check::{SecretRef, check_backend_setting, relative_path, s3_location, steers_terraform};
+pub use check::{SecretRef, check_backend_setting, checked_name, relative_path, s3_location, steers_terraform};
 pub use choices::{Approval, Command, Deferred, EngineKind, Lockfile, LogLevel, Only, Runner};
+pub use fleet::Fleet;
 pub use options::RunOptions;
 pub use raw::{RawRequest, missing_from_pull_request};
 pub use schema::{SchemaOf, json_schema};

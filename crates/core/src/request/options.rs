@@ -1,12 +1,12 @@
 //! What a run is planned with.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Deferred, EngineKind, Lockfile, LogLevel, Only, items, lenient};
+use super::{Deferred, EngineKind, Fleet, Lockfile, LogLevel, Only, items, lenient};
 use crate::base::ids::StackName;
 
 /// The options of a run: where its code is, and what Terraform is given.
@@ -90,12 +90,19 @@ pub struct RunOptions {
     /// Globs of the roots and Terragrunt units to run, relative to `dir`. A leading `!` leaves out.
     #[serde(deserialize_with = "lenient::list")]
     pub units: Option<Vec<String>>,
+    /// The accounts, regions and workspaces to run each root in, and their waves.
+    pub fleet: Option<Arc<Fleet>>,
 }
 
 impl RunOptions {
     /// Takes what is not set here from `weaker`. Maps merge by key, and guards only tighten.
     pub fn over(self, weaker: Self) -> Self {
+        let fleet = match (self.fleet, weaker.fleet) {
+            (Some(own), Some(weaker)) => Some(Arc::unwrap_or_clone(own).over(Arc::unwrap_or_clone(weaker)).into()),
+            (own, weaker) => own.or(weaker),
+        };
         let mut options = Self {
+            fleet,
             dir: self.dir.or(weaker.dir),
             var_files: self.var_files.or(weaker.var_files),
             vars: merged(weaker.vars, self.vars),
@@ -153,7 +160,7 @@ impl RunOptions {
         self.destroy == Some(true)
     }
 
-    /// The options of a drift check, with those that it lacks from the run that was `applied`.
+    /// The options of a drift check, with those that it lacks from the run that was `applied`. The places are that run's.
     pub fn checking(&self, applied: &Self) -> Self {
         let lasting = Self { targets: None, log_level: None, ..applied.clone() };
         Self {
@@ -164,6 +171,7 @@ impl RunOptions {
             only: None,
             destroy_removed: None,
             dismiss_removed: None,
+            fleet: applied.fleet_with_role(self.role_name().or(applied.role_name())),
             ..self.clone().over(lasting)
         }
     }
@@ -189,7 +197,28 @@ impl RunOptions {
 
     /// With the roles of `other`.
     pub fn with_roles_of(self, other: &Self) -> Self {
-        Self { role_arn: other.role_arn.clone(), role_arns: other.role_arns.clone(), ..self }
+        let fleet = self.fleet_with_role(other.role_name());
+        Self { role_arn: other.role_arn.clone(), role_arns: other.role_arns.clone(), fleet, ..self }
+    }
+
+    /// The roles alone, as an apply is given them.
+    pub fn roles(&self) -> Self {
+        let fleet = self.fleet.as_ref().map(|fleet| fleet.only_role().into());
+        Self { fleet, ..Self::default().with_roles_of(self) }
+    }
+
+    pub fn role_name(&self) -> Option<&String> {
+        self.fleet.as_ref()?.role_name.as_ref()
+    }
+
+    fn fleet_with_role(&self, role_name: Option<&String>) -> Option<Arc<Fleet>> {
+        let fleet = self.fleet.as_deref()?;
+        Some(Fleet { role_name: role_name.cloned(), ..fleet.clone() }.into())
+    }
+
+    /// Whether the request asks for several units, even if it then finds only one.
+    pub fn picks_units(&self) -> bool {
+        self.units.is_some() || self.fleet.is_some()
     }
 
     /// Adds guards. They only ever tighten.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{Command, RawRequest, lenient};
+use super::{Command, Fleet, RawRequest, lenient};
 use crate::base::{
     error::{Code, Error, Result},
     text,
@@ -48,6 +48,9 @@ impl RawRequest {
 
 pub(super) fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<RawRequest> {
     refuse_unknown(fields.keys().map(String::as_str), &field_names::<RawRequest>(), "the request")?;
+    if let Some(Value::Object(fleet)) = fields.get("fleet") {
+        refuse_unknown(fleet.keys().map(String::as_str), &field_names::<Fleet>(), "fleet")?;
+    }
     // The options are read apart, since serde names no path for an error in a flattened struct.
     let options = read(input)?;
     Ok(RawRequest { options, ..read(input)? })

@@ -87,6 +87,12 @@ impl RawRequest {
     /// Refuses what the command does not take, and normalises the rest. A field that it needs may still be missing.
     pub fn checked(self) -> Result<Self> {
         let command = self.command()?;
+        if command.takes_only_roles() && self.options.fleet != self.options.roles().fleet {
+            return Err(invalid(
+                &format!("{} takes only role_name of fleet", command.as_str()),
+                "Remove the other keys. The plan has pinned the places and their waves.",
+            ));
+        }
         let Some((field, _)) = self.left_by(command).into_iter().next() else { return self.normalised() };
         let takers = Command::VARIANTS.iter().filter(|other| !self.left_by(**other).contains_key(&field));
         let takers = text::list(takers.map(|other| other.as_str()), 99);
@@ -247,6 +253,7 @@ fn take_doctor_options(given: &mut RunOptions) -> RunOptions {
         engine: given.engine.take(),
         role_arn: given.role_arn.take(),
         secrets: given.secrets.take(),
+        fleet: given.fleet.take(),
         ..RunOptions::default()
     }
 }
@@ -276,7 +283,12 @@ fn take_controls(given: &mut RunOptions) -> RunOptions {
 }
 
 fn take_roles(given: &mut RunOptions) -> RunOptions {
-    RunOptions { role_arn: given.role_arn.take(), role_arns: given.role_arns.take(), ..RunOptions::default() }
+    RunOptions {
+        role_arn: given.role_arn.take(),
+        role_arns: given.role_arns.take(),
+        fleet: given.fleet.take(),
+        ..RunOptions::default()
+    }
 }
 
 pub fn missing_from_pull_request(field: &str) -> Error {
@@ -292,4 +304,11 @@ fn needs_stack(command: Command) -> Error {
 
 fn invalid(cause: &str, fix: &str) -> Error {
     Code::InvalidRequest.error(cause, fix)
+}
+
+impl Command {
+    /// It gets a fleet's places from a bundle.
+    pub(super) fn takes_only_roles(self) -> bool {
+        matches!(self, Self::Apply | Self::Unlock)
+    }
 }

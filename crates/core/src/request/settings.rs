@@ -40,6 +40,9 @@ impl RawRequest {
         if command == Command::Status && self.run_id.is_some() {
             settings.options.stack = None;
         }
+        if command.takes_only_roles() {
+            settings.options.fleet = settings.options.roles().fleet;
+        }
         let unused = settings.left_by(command);
         let mut fields = settings.to_json();
         fields.retain(|name, _| !unused.contains_key(name));

@@ -21,7 +21,7 @@ use crate::base::{
 };
 
 /// The options that a commit may not choose.
-pub(super) const ONLY_IN_REQUESTS: [&str; 3] = ["stack", "role_arn", "role_arns"];
+pub(super) const ONLY_IN_REQUESTS: [&str; 4] = ["stack", "role_arn", "role_arns", "fleet"];
 
 /// `tfrelay.toml`. A request wins over its stack's table, and that wins over the top level.
 #[derive(Default)]
@@ -164,6 +164,12 @@ fn check_keys(table: &DeTable<'_>, known: &BTreeSet<String>, place: &str) -> Res
             format!("Give {field} in the request: plan and apply each name their own."),
         ));
     }
+    if keys().any(|key| key == "fleet") {
+        return Err(Code::InvalidStackFile.error(
+            "tfrelay.toml sets fleet, but a commit may not choose the places that it runs in",
+            "Give fleet in the request, or in the settings that the request names.",
+        ));
+    }
     refuse_unknown(keys(), known, place)
 }
 
@@ -231,9 +237,9 @@ mod tests {
         let (options, tables) = StackFile::parse(file.as_bytes()).unwrap().complete(&request.options).unwrap();
         let expected = json!({"command": "plan", "stack": "s", "units": ["envs/**"], "workspace": "own",
             "var_files": ["run", "own"], "vars": {"top": 0, "all": 1, "a": 2, "given": 3}});
-        let options = options.with(&tables.of("envs/a").unwrap());
+        let options = options.with(&tables.of("envs/a".into()).unwrap());
         assert_eq!(json!(RawRequest { options, ..request }.to_json()), expected);
-        assert!(tables.of("envs/b/b").err().unwrap().cause.contains("different values"));
+        assert!(tables.of("envs/b/b".into()).err().unwrap().cause.contains("different values"));
     }
 
     #[test]

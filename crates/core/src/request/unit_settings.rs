@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{EngineKind, RunOptions, entries, globs, lenient, options::merged};
+use super::{
+    EngineKind, RunOptions, entries,
+    globs::{self, GlobTarget},
+    lenient,
+    options::merged,
+};
 use crate::base::error::{Code, Result};
 
 /// Settings for the units whose names a glob matches.
@@ -37,6 +42,8 @@ pub struct UnitSettings {
     /// Further files, folders or globs whose change plans the unit.
     #[serde(deserialize_with = "lenient::list")]
     pub watch: Option<Vec<String>>,
+    /// The only one of a fleet's regions that the root runs in, as for global resources.
+    pub fleet_region: Option<String>,
 }
 
 /// Each glob with its settings, weakest first.
@@ -58,12 +65,14 @@ impl UnitSettings {
             secrets: merged(self.secrets, over.secrets),
             depends_on: merged(self.depends_on, over.depends_on),
             watch: merged(self.watch, over.watch),
+            fleet_region: over.fleet_region.or(self.fleet_region),
         }
     }
 
     /// Whether the order of the two matters, other than for lists.
     fn contradicts(&self, other: &Self) -> bool {
-        let values = |it: Self| (it.vars, it.backend_config, it.workspace, it.engine, it.env, it.secrets);
+        let values =
+            |it: Self| (it.vars, it.backend_config, it.workspace, it.engine, it.env, it.secrets, it.fleet_region);
         values(self.clone().under(other)) != values(other.clone().under(self))
     }
 }
@@ -100,12 +109,16 @@ impl UnitTables {
         self
     }
 
+    pub fn settings_mut(&mut self) -> impl Iterator<Item = &mut UnitSettings> {
+        self.0.iter_mut().map(|(_, settings)| settings)
+    }
+
     pub fn globs(&self) -> impl Iterator<Item = &String> {
         self.0.iter().map(|(glob, _)| glob)
     }
 
-    pub fn of(&self, unit: &str) -> Result<UnitSettings> {
-        let is_match = |(glob, _): &&(String, _)| globs::selects(std::slice::from_ref(glob), unit);
+    pub fn of(&self, unit: GlobTarget<'_>) -> Result<UnitSettings> {
+        let is_match = |(glob, _): &&(String, _)| unit.is_selected_by(std::slice::from_ref(glob));
         let found: Vec<_> = self.0.iter().filter(is_match).collect();
         for (at, (glob, settings)) in found.iter().enumerate() {
             let is_rival = |other: &String| other != glob && globs::specificity(other) == globs::specificity(glob);
@@ -139,12 +152,12 @@ impl RunOptions {
         }
     }
 
-    /// The role that the longest matching glob of `role_arns` gives, or else `role_arn`.
-    pub fn role_of(&self, unit: &str) -> Result<Option<&String>> {
-        let is_match = |(glob, _): &(&String, _)| globs::selects(std::slice::from_ref(glob), unit);
+    /// The role that the longest matching glob of `role_arns` gives.
+    pub fn role_by_glob(&self, unit: GlobTarget<'_>) -> Result<Option<&String>> {
+        let is_match = |(glob, _): &(&String, _)| unit.is_selected_by(std::slice::from_ref(glob));
         let mut found: Vec<_> = entries(&self.role_arns).filter(is_match).collect();
         found.sort_by_key(|(glob, _)| globs::specificity(glob));
-        let Some((glob, role)) = found.pop() else { return Ok(self.role_arn.as_ref()) };
+        let Some((glob, role)) = found.pop() else { return Ok(None) };
         match found.iter().find(|(other, its)| *its != role && globs::specificity(other) == globs::specificity(glob)) {
             Some((other, _)) => Err(Code::InvalidRequest.error(
                 format!("{other} and {glob} of role_arns give {unit} different roles"),
@@ -165,9 +178,10 @@ mod tests {
         let roles = json!({"./prod/**": role("prod"), "prod/dns": role("dns"), "*/dns/a": role("a"), "prod/*/a": role("b"), "*/db/*": role("x"), "*/*/db": role("y")});
         let options = json!({"command": "apply", "role_arn": role("other"), "role_arns": roles});
         let options = crate::request::RawRequest::parse(&options.to_string()).unwrap().options;
-        for (unit, name) in [("prod/app", "prod"), ("prod/dns", "dns"), ("prod/dns/a", "b"), ("stg/app", "other")] {
-            assert_eq!(options.role_of(unit), Ok(Some(&role(name))));
+        for (unit, name) in [("prod/app", "prod"), ("prod/dns", "dns"), ("prod/dns/a", "b")] {
+            assert_eq!(options.role_by_glob(unit.into()), Ok(Some(&role(name))));
         }
-        assert!(options.role_of("stg/db/db").unwrap_err().cause.contains("different roles"));
+        assert_eq!(options.role_by_glob("stg/app".into()), Ok(None));
+        assert!(options.role_by_glob("stg/db/db".into()).unwrap_err().cause.contains("different roles"));
     }
 }

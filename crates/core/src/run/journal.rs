@@ -51,6 +51,10 @@ pub struct Journal {
     pub units: BTreeMap<UnitName, Arc<UnitLog>>,
     /// What is said of a unit then carries its name, even if there is only one.
     pub is_of_tree: bool,
+    /// In a fleet, the units of this wave and of the earlier ones may start.
+    pub wave: usize,
+    /// That wave has ended, and the pause before the next began then.
+    pub wave_ended: Option<Timestamp>,
     /// The build that has it now.
     pub handover: Option<Handover>,
     /// The workers that have some of its units now.

@@ -28,6 +28,11 @@ pub fn unit_folder(unit: &str) -> String {
     format!("units/{}", crate::base::digest::short(unit))
 }
 
+/// Beside a source, this is where a fleet's unit has its copy of that source and what it has changed in it.
+pub fn place_folder(unit: &str) -> String {
+    format!("places/{}", crate::base::digest::short(unit))
+}
+
 #[derive(Clone)]
 pub struct Manifest {
     pub run_id: RunId,
@@ -66,13 +71,16 @@ pub struct Manifest {
 
 impl Manifest {
     /// What that unit was planned as.
-    pub fn identity_of(&self, unit: &str) -> Result<AwsIdentity> {
+    pub fn identity_of(&self, unit: &UnitSpec) -> Result<AwsIdentity> {
         self.identity.clone().unwrap_or_default().of_unit(&self.options, unit)
     }
 
     /// The account and the region that Terraform starts with for that unit.
     pub fn place_of(&self, unit: &PlannedUnit) -> (Option<String>, Option<String>) {
-        let account = self.identity_of(&unit.spec.name).ok().and_then(|identity| Some(identity.account()?.to_owned()));
+        if let Some(place) = unit.spec.place.as_ref().filter(|place| place.account.is_some()) {
+            return (place.account.clone(), place.region.clone());
+        }
+        let account = self.identity_of(&unit.spec).ok().and_then(|identity| Some(identity.account()?.to_owned()));
         let of_unit = unit.spec.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
         (account, of_unit.or(self.identity.as_ref().and_then(|identity| identity.region.as_ref())).cloned())
     }
@@ -91,7 +99,7 @@ impl Manifest {
 
     /// Whether what is said of a unit carries its name.
     pub fn is_tree(&self) -> bool {
-        self.options.units.is_some() || self.units.len() + self.skipped_units().count() > 1
+        self.options.picks_units() || self.units.len() + self.skipped_units().count() > 1
     }
 
     pub fn specs(&self) -> impl Iterator<Item = &UnitSpec> {

@@ -36,6 +36,8 @@ pub struct KnownUnit {
     /// Why it is planned every time.
     pub doubt: Option<String>,
     pub is_in_tree: bool,
+    /// Its name ends in a place.
+    pub is_in_fleet: bool,
     pub progress: Progress,
     pub inputs: Option<Inputs>,
     pub state: Option<StateId>,
@@ -77,7 +79,7 @@ pub enum Progress {
     Applied,
     /// An output that it uses has changed since it was applied.
     Outdated,
-    /// It has left the source.
+    /// It has left the source or the fleet.
     Removed,
 }
 
@@ -91,7 +93,7 @@ impl KnownUnit {
             (Some(changed), _) if !changed.is_empty() => format!("changed: {}", text::list(changed, 5)),
             (_, Progress::Started | Progress::Destroying) => "its last apply did not finish".into(),
             (_, Progress::Outdated) => "an output that it uses has changed since its last apply".into(),
-            (_, Progress::Removed) => "it is back in the source".into(),
+            (_, Progress::Removed) => "it is back in the source or the fleet".into(),
             (_, Progress::Applied) if known.run_id.is_none() => "an earlier release has applied it".into(),
             (_, Progress::Applied) => return known.doubt.clone(),
         })
@@ -144,12 +146,16 @@ impl KnownUnits {
             match (&unit.why, self.0.get_mut(&unit.name).filter(|_| is_as_compared || is_skipped)) {
                 (LeftOut::Dismissed | LeftOut::MovedTo(_), _) => drop(self.0.remove(&unit.name)),
                 (LeftOut::Unchanged, Some(known)) => known.bundle_file = bundle_file.to_owned(),
-                (LeftOut::Removed | LeftOut::ToDestroy, Some(known)) => known.progress = Progress::Removed,
+                (LeftOut::Removed | LeftOut::LeftFleet | LeftOut::ToDestroy, Some(known)) => {
+                    known.progress = Progress::Removed
+                }
                 (_, None) => {}
             }
         }
         let is_whole = !manifest.options.is_partial();
-        let names: BTreeSet<_> = manifest.unit_names().chain(manifest.skipped_units()).map(UnitName::as_str).collect();
+        let is_fleet = manifest.options.fleet.is_some();
+        let skipped: Vec<_> = manifest.skipped_units().map(|name| UnitSpec::named(name, is_fleet)).collect();
+        let folders: BTreeSet<_> = manifest.specs().chain(&skipped).map(UnitSpec::folder).collect();
         for unit in &manifest.units {
             let mut reads = BTreeMap::new();
             let own = unit.notes.iter().flat_map(|notes| notes.remote_states.values()).map(|it| (&it.state, &it.used));
@@ -169,7 +175,8 @@ impl KnownUnits {
             known.run_id = Some(manifest.run_id.clone());
             if unit.spec.last_applied.is_none() {
                 known.earlier_bundle_file.get_or_insert_with(|| known.bundle_file.clone());
-                known.doubt = unit.doubt(&names);
+                known.doubt = unit.doubt(&folders);
+                known.is_in_fleet = unit.spec.place.is_some();
                 (known.bundle_file, known.is_in_tree) = (bundle_file.to_owned(), unit.spec.is_in_tree());
                 (known.inputs, known.state) = (unit.spec.inputs.clone().filter(|_| is_whole), unit.spec.state.clone());
                 known.reads = reads;

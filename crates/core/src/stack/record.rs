@@ -33,7 +33,7 @@ pub struct StackRecord {
     pub units: Vec<UnitName>,
     pub skipped_units: Vec<UnitName>,
     pub is_tree: bool,
-    /// The request has `units`, so it may cover only some of the stack.
+    /// The request has `units` or `fleet`, so it may cover only some of the stack.
     pub has_picked_units: bool,
     /// Every unit that the stack has applied, and has neither destroyed nor dismissed.
     pub known_units: KnownUnits,
@@ -79,7 +79,7 @@ impl StackRecord {
             units: manifest.unit_names().cloned().collect(),
             skipped_units: manifest.skipped_units().cloned().collect(),
             is_tree: manifest.is_tree(),
-            has_picked_units: manifest.options.units.is_some(),
+            has_picked_units: manifest.options.picks_units(),
             known_units,
             has_unit_details: true,
             bundle_file,
@@ -127,7 +127,7 @@ impl StackRecord {
         };
         // A tree's units stay on record, whichever of them a run covers.
         let is_same_tree =
-            self.has_picked_units && manifest.options.units.is_some() || manifest.skipped_units().next().is_some();
+            self.has_picked_units && manifest.options.picks_units() || manifest.skipped_units().next().is_some();
         (!is_same && !is_same_tree && !known.is_empty() && !manifest.units.is_empty()).then(|| {
             format!(
                 "The name {stack} belonged to another state ({which}), whose drift is not checked once this plan is applied. Unless the state has moved, give each root a stack of its own."

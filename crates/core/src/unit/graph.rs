@@ -105,10 +105,16 @@ impl StateOwners {
         let Some(state) = &unit.state else { return Ok(()) };
         match self.0.insert(state.clone(), unit.name.clone()) {
             None => Ok(()),
-            Some(other) => Err(Code::SharedState.error(
-                format!("{other} and {} keep their state in the same place, {state}", unit.name),
-                "Give each a key or a workspace of its own, or leave one out of units.",
-            )),
+            Some(other) => {
+                let fix = match unit.place {
+                    Some(_) => {
+                        "Put {account} and {region}, or {workspace}, into the key in backend_config, and give each root a key of its own."
+                    }
+                    None => "Give each a key or a workspace of its own, or leave one out of units.",
+                };
+                Err(Code::SharedState
+                    .error(format!("{other} and {} keep their state in the same place, {state}", unit.name), fix))
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::UnitSpec;
 use crate::{
     base::error::{Code, Result},
     request::{ApplyRequest, RunOptions},
@@ -20,8 +21,8 @@ impl AwsIdentity {
     }
 
     /// A unit's own role, or else the run's identity. A role says nothing of the region.
-    pub fn of_unit(&self, options: &RunOptions, unit: &str) -> Result<Self> {
-        Ok(Self { principal: options.role_of(unit)?.or(self.principal.as_ref()).cloned(), region: None })
+    pub fn of_unit(&self, options: &RunOptions, unit: &UnitSpec) -> Result<Self> {
+        Ok(Self { principal: unit.role_in(options)?.or(self.principal.clone()), region: None })
     }
 
     /// Whether `applying`, which has the `asked` role, may apply what this identity has planned.

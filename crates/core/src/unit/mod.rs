@@ -5,5 +5,7 @@ pub mod graph;
 pub mod identity;
 mod model;
 pub mod outputs;
+pub mod place;
+pub mod placeholders;
 
 pub use model::*;

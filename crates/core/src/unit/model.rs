@@ -7,13 +7,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::place::Place;
 use crate::{
     base::{
         error::{Error, Result},
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
-    request::{RunOptions, UnitSettings},
+    request::{RunOptions, UnitSettings, globs::GlobTarget},
     terraform::{
         fingerprints::Fingerprints,
         remote_state::UsedOutputs,
@@ -32,8 +33,10 @@ pub type Evaluated = BTreeMap<String, BTreeMap<String, Option<String>>>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct UnitSpec {
     pub name: UnitName,
+    /// This is set for a unit of a fleet.
+    pub place: Option<Place>,
     pub tool: Tool,
-    /// The request's `units` picked it.
+    /// The request's `units` or `fleet` picked it.
     pub is_picked: bool,
     /// Its files are relative to the run's `dir`, as the request's are.
     pub settings: UnitSettings,
@@ -68,6 +71,8 @@ pub struct PlannedUnit {
     pub hooks: Vec<String>,
     /// These are `None` if nothing is known of it beyond its plan.
     pub notes: Option<PlanNotes>,
+    /// In a fleet, it applies in this wave. They count from 0.
+    pub wave: usize,
 }
 
 /// A digest of each thing that a unit's plan follows from, by a name that a reviewer can read.
@@ -106,6 +111,8 @@ pub enum LeftOut {
     Unchanged,
     /// It has left the source, and its resources stay.
     Removed,
+    /// Its place has left the fleet, and its resources stay.
+    LeftFleet,
     Dismissed,
     /// Only in a preview, which cannot read the source that last had it.
     ToDestroy,
@@ -192,6 +199,54 @@ impl From<&State> for BaseState {
 }
 
 impl UnitSpec {
+    /// Returns a unit with nothing but its name and its place.
+    pub fn at(folder: &str, place: Option<Place>) -> Self {
+        let name = place.as_ref().map_or_else(|| folder.into(), |place| place.unit_name(folder));
+        Self { name, place, ..Self::default() }
+    }
+
+    /// The same, for a name that is known to be, or not to be, of a fleet's unit.
+    pub fn named(name: &str, is_in_fleet: bool) -> Self {
+        match Place::split(name).filter(|_| is_in_fleet) {
+            Some((folder, place)) => Self::at(folder, Some(place)),
+            None => Self::at(name, None),
+        }
+    }
+
+    /// This is its code's folder, from the top of the source.
+    pub fn folder(&self) -> &str {
+        let split = self.name.rsplit_once('@').filter(|_| self.place.is_some());
+        split.map_or(&self.name, |(folder, _)| folder)
+    }
+
+    pub fn glob_target(&self) -> GlobTarget<'_> {
+        GlobTarget { name: &self.name, folder: self.folder() }
+    }
+
+    /// A glob of `role_arns` wins over the fleet's `role_name`, and that over `role_arn`.
+    pub fn role_in(&self, run: &RunOptions) -> Result<Option<String>> {
+        let by_glob = run.role_by_glob(self.glob_target())?.cloned();
+        let of_place = || self.place.as_ref()?.role_named(run.role_name()?);
+        Ok(by_glob.or_else(of_place).or_else(|| run.role_arn.clone()))
+    }
+
+    /// Terragrunt knows a dependency by its folder. In a fleet that means the one in this place, or else the one that
+    /// is kept to another region of this account.
+    pub fn by_folder<'a, T>(&self, by_name: impl IntoIterator<Item = (&'a UnitName, T)>) -> BTreeMap<UnitName, T> {
+        let mut by_folder = BTreeMap::new();
+        for (name, value) in by_name {
+            let other = Self::named(name, self.place.is_some());
+            let folder = UnitName::from(other.folder());
+            let places = self.place.as_ref().zip(other.place.as_ref());
+            if other.place == self.place {
+                by_folder.insert(folder, value);
+            } else if places.is_some_and(|(own, other)| own.kept_to(other.region.as_ref()) == *other) {
+                by_folder.entry(folder).or_insert(value);
+            }
+        }
+        by_folder
+    }
+
     /// Otherwise it is a lone root module, which messages need not name.
     pub fn is_in_tree(&self) -> bool {
         self.is_picked || self.tool == Tool::Terragrunt
@@ -218,7 +273,11 @@ impl UnitSpec {
                 RunOptions { destroy: Some(true), targets, replace, refresh, refresh_only, ..applied }
             }
         };
-        Ok(RunOptions { role_arn: run.role_of(&self.name)?.cloned(), role_arns: None, ..base }.with(&self.settings))
+        let mut options = RunOptions { role_arn: self.role_in(run)?, role_arns: None, ..base }.with(&self.settings);
+        if let Some(place) = &self.place {
+            place.apply_to(&mut options)?;
+        }
+        Ok(options)
     }
 
     pub fn outputs_used_of(&self, other: &str) -> &UsedOutputs {
@@ -260,7 +319,7 @@ impl PlannedUnit {
         }
     }
 
-    /// Why it may not be skipped after this plan, even if its inputs stay the same. `units` names those of the run.
+    /// Why it may not be skipped after this plan, even if its inputs stay the same. `units` are the folders of the run's units.
     pub fn doubt(&self, units: &BTreeSet<&str>) -> Option<String> {
         let inputs = self.spec.inputs.as_ref()?;
         let Some((notes, doubts)) = self.notes.as_ref().and_then(|notes| Some((notes, notes.doubts.as_ref()?))) else {

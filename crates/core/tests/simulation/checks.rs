@@ -33,6 +33,8 @@ pub enum Check {
     NothingForgotten,
     /// No worker starts Terraform on a unit that the run has taken back.
     OneOwnerForEachUnit,
+    /// No wave starts after too many failures, or without a look at the alarms.
+    WavesAreKept,
     /// The machine asks for what a driver can do, and expects what it is told.
     Protocol,
 }
@@ -123,6 +125,20 @@ impl Simulation {
             self.violate(Check::NothingUnapproved, format!("run{run} began u{unit} before what it depends on"));
         } else if planned.mishaps.stale_units.contains(&unit) {
             self.violate(Check::NothingStale, format!("run{run} began u{unit} on an output that had changed"));
+        }
+    }
+
+    pub fn check_wave(&mut self, run: usize, unit: usize) {
+        let planned = &self.runs[run];
+        let Some(fleet) = &planned.manifest.options.fleet else { return };
+        let wave = planned.manifest.units[unit].wave;
+        let earlier = planned.manifest.units.iter().zip(&planned.approved).filter(|(other, _)| other.wave < wave);
+        let failed =
+            earlier.filter(|(_, changes)| !changes.iter().all(|change| self.has_happened(run, change))).count();
+        if Some(failed) > fleet.max_failures {
+            self.violate(Check::WavesAreKept, format!("run{run} began u{unit} after {failed} failures"));
+        } else if planned.calm_checks < wave {
+            self.violate(Check::WavesAreKept, format!("run{run} began u{unit} past an alarm"));
         }
     }
 

@@ -1,9 +1,11 @@
 //! The driver: carries out the machine's effects on the models.
 
+use std::sync::Arc;
+
 use tfrelay_core::{
     apply::{
         Build, Effect, FetchedBundle, Input, OpenedBundle, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput,
-        UnsavedState, Versioned,
+        UnsavedState, Versioned, WaveCheck,
     },
     base::error::{Code, Error, Result},
     run::{
@@ -104,9 +106,13 @@ impl Simulation {
             Effect::FetchBundle => Input::BundleFetched(self.read(|this| {
                 let Run { manifest, summary, .. } = &this.runs[run];
                 let units = this.units_of(process).into_iter().map(|unit| manifest.units[unit].clone()).collect();
+                let mut manifest = manifest.clone();
+                if this.is_sabotaged(Sabotage::FailuresAreNotCounted) {
+                    manifest.options.fleet.iter_mut().for_each(|fleet| Arc::make_mut(fleet).max_failures = Some(99));
+                }
                 Some(FetchedBundle {
                     digest: summary.outcome.digest.clone(),
-                    manifest: Ok(Manifest { units, ..manifest.clone() }),
+                    manifest: Ok(Manifest { units, ..manifest }),
                 })
             })),
             effect @ Effect::OpenBundle { .. } => Input::BundleOpened(self.open_bundle(process, effect)?),
@@ -134,7 +140,7 @@ impl Simulation {
             Effect::StartStackRecord { mut record, version, unused_bundles } => {
                 if self.is_sabotaged(Sabotage::StartCountsAsApplied) {
                     let applied = UnitLog { state: UnitState::Applied, ..UnitLog::default() };
-                    let units = record.units.iter().map(|name| (name.clone(), applied.clone())).collect();
+                    let units = record.units.iter().map(|name| (name.clone(), applied.clone().into())).collect();
                     record = record.completed_from(&Journal { units, ..Journal::default() });
                 }
                 self.store.bundles.insert(record.bundle_file.clone());
@@ -160,6 +166,13 @@ impl Simulation {
             Effect::PlanForApproval(_) => {
                 Input::PlannedForApproval(Ok(Outcome::bare(Status::Planned, "Planned again.")))
             }
+            Effect::CheckWave { .. } => {
+                let mut firing_alarms = Vec::from_iter(self.has_mishap(1).then(|| "errors".to_owned()));
+                self.runs[run].calm_checks += usize::from(firing_alarms.is_empty());
+                firing_alarms.retain(|_| !self.is_sabotaged(Sabotage::AlarmsAreIgnored));
+                let last_run = self.store.record.as_ref().map(|record| record.run_id.clone());
+                Input::WaveChecked(self.read(|_| WaveCheck { firing_alarms, last_run }))
+            }
             Effect::Unit(unit, effect) => Input::Unit(unit, self.carry_out_in_unit(process, unit, effect)?),
             other => unreachable!("{} takes no time", <&str>::from(other)),
         })
@@ -175,16 +188,16 @@ impl Simulation {
             (Some(Sabotage::LeaseNeverExpires), Phase::Running(owner)) => {
                 owner.deadline += jiff::SignedDuration::from_hours(99)
             }
-            (Some(Sabotage::StartIsForgotten), _) => {
-                journal.units.values_mut().for_each(|log| *log = UnitLog::default())
+            (Some(Sabotage::StartIsForgotten), _) => journal.units.values_mut().for_each(|log| *log = Arc::default()),
+            (Some(Sabotage::SilenceCountsAsDeath), _) => {
+                journal.units.values_mut().for_each(|log| Arc::make_mut(log).owner = None)
             }
-            (Some(Sabotage::SilenceCountsAsDeath), _) => journal.units.values_mut().for_each(|log| log.owner = None),
             (Some(Sabotage::KillCountsAsPause), _) => {
                 journal
                     .units
                     .values_mut()
                     .filter(|log| log.state.is_unaccounted())
-                    .for_each(|log| log.state = UnitState::Paused);
+                    .for_each(|log| Arc::make_mut(log).state = UnitState::Paused);
             }
             _ => {}
         }
@@ -279,6 +292,7 @@ impl Simulation {
             UnitEffect::OpenToInspect { .. } => UnitInput::Finished(self.read(|_| ())),
             UnitEffect::StartTerraform(_) => {
                 self.check_order(run, unit);
+                self.check_wave(run, unit);
                 self.check_batch_is_out(process);
                 self.start_terraform(process, unit);
                 return None;

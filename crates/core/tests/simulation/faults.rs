@@ -34,6 +34,8 @@ pub enum Sabotage {
     StartCountsAsApplied,
     /// Units are taken back from workers while their batch can still be claimed.
     BatchesAreNotClosed,
+    AlarmsAreIgnored,
+    FailuresAreNotCounted,
 }
 
 pub enum Fault {

@@ -109,6 +109,8 @@ fn each_check_fails_when_its_protection_is_removed() {
         (Sabotage::UpstreamIsNotReadAgain, Check::NothingStale),
         (Sabotage::StartCountsAsApplied, Check::NothingForgotten),
         (Sabotage::BatchesAreNotClosed, Check::OneOwnerForEachUnit),
+        (Sabotage::AlarmsAreIgnored, Check::WavesAreKept),
+        (Sabotage::FailuresAreNotCounted, Check::WavesAreKept),
     ];
     let secrets = Secrets::default();
     for (sabotage, check) in pairs {

@@ -9,13 +9,13 @@ use tfrelay_core::{
     },
     change::Counts,
     report::{answer::Answer, summary::Summary},
-    request::RunOptions,
+    request::{Fleet, RunOptions},
     run::{
         manifest::Manifest,
         outcome::{Outcome, Status},
     },
     terraform::action::Action,
-    unit::{BaseState, LeftOut, LeftOutUnit, PlanKind, PlannedUnit, Tool, UnitSpec},
+    unit::{BaseState, LeftOut, LeftOutUnit, PlanKind, PlannedUnit, Tool, UnitSpec, place::Place},
 };
 
 use crate::world::{Change, Config, Millis, Values, World, timestamp};
@@ -40,6 +40,8 @@ pub struct Run {
     /// Of those made after the faults stopped.
     pub calm_calls: u32,
     pub is_settled: bool,
+    /// This many looks at the alarms have found none firing.
+    pub calm_checks: usize,
 }
 
 /// What has really happened to a run that might keep it from finishing.
@@ -77,7 +79,14 @@ impl Run {
             (Vec::new(), Vec::new(), Vec::new(), Mishaps::default());
         let (mut approved, count) = (Vec::<Vec<Change>>::new(), world.backends.len());
         let is_plain = count == 1 || random.bool();
+        let fleet = (count > 1 && random.u8(..3) == 0).then(|| Fleet {
+            max_failures: Some(random.usize(..4) / 2),
+            pause: random.bool().then(|| "5s".into()),
+            ..Fleet::default()
+        });
+        let mut wave = 0;
         for unit in 0..count {
+            wave += usize::from(fleet.is_some() && unit > 0 && wave < 3 && random.u8(..3) == 0);
             let mut config = edit(world.refreshed(unit), world, random);
             let mut changes = world.plan(unit, &config);
             let upstream: Vec<_> =
@@ -97,6 +106,7 @@ impl Run {
             };
             let spec = UnitSpec {
                 name: format!("u{unit}").into(),
+                place: fleet.as_ref().map(|_| Place { workspace: Some(unit.to_string()), ..Place::default() }),
                 tool: if is_plain { Tool::Engine } else { Tool::Terragrunt },
                 is_picked: is_plain && count > 1,
                 depends_on: upstream.iter().map(|other| format!("u{other}").into()).collect(),
@@ -104,7 +114,7 @@ impl Run {
                 inputs: Some([("run".into(), number.to_string())].into()),
                 ..UnitSpec::default()
             };
-            units.push(PlannedUnit { spec, plan_kind, engine_version: None, hooks: Vec::new(), notes: None });
+            units.push(PlannedUnit { spec, plan_kind, engine_version: None, hooks: Vec::new(), notes: None, wave });
             read_outputs.push(upstream.into_iter().map(|other| (other, world.output(other))).collect());
             configs.push(config);
             approved.push(changes);
@@ -140,6 +150,7 @@ impl Run {
             state_home: None,
             options: RunOptions {
                 stack: stack.clone(),
+                fleet: fleet.map(Into::into),
                 units: (is_plain && count > 1).then(|| vec!["*".into()]),
                 ..RunOptions::default()
             },
@@ -165,6 +176,7 @@ impl Run {
             mishaps,
             calm_calls: 0,
             is_settled: false,
+            calm_checks: 0,
         }
     }
 }

@@ -99,6 +99,15 @@ pub struct RoleArgs {
     /// A role for the units whose names match
     #[arg(long, value_name = "GLOB=ARN")]
     pub role_arns: Vec<String>,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
+}
+
+#[derive(Args)]
+pub struct FleetArgs {
+    /// A key of the fleet, such as regions=eu-west-1,us-east-1 or role_name=NAME; or all of it as JSON
+    #[arg(long, value_name = "KEY=VALUE|JSON")]
+    pub fleet: Vec<String>,
 }
 
 #[derive(Args)]

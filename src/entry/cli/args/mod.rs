@@ -5,7 +5,7 @@ mod groups;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-pub use groups::{ControlArgs, GuardArgs, InputArgs, PlanArgs, PublishArgs, RoleArgs, RunArgs, SourceArgs};
+pub use groups::{ControlArgs, FleetArgs, GuardArgs, InputArgs, PlanArgs, PublishArgs, RoleArgs, RunArgs, SourceArgs};
 
 use crate::request::SchemaOf;
 
@@ -208,6 +208,8 @@ pub enum Action {
         /// A role that must be in reach
         #[arg(long, value_name = "ARN")]
         role_arn: Option<String>,
+        #[command(flatten)]
+        fleet: FleetArgs,
         /// A secret that must be in reach: ssm:NAME or secretsmanager:ID[#KEY]
         #[arg(long, value_name = "NAME=REFERENCE")]
         secret: Vec<String>,

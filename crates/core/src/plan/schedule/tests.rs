@@ -161,6 +161,7 @@ impl Model {
                 engine_version: task.is_deferred().then(String::new),
                 hooks: Vec::new(),
                 notes: None,
+                wave: 0,
             },
             planned_on: task.planned_on.clone(),
             began: Timestamp::UNIX_EPOCH,

@@ -10,11 +10,12 @@ use crate::{
         text,
         warning::{Warning, WarningCode},
     },
-    request::{RunOptions, globs, items},
+    request::{RunOptions, items},
     unit::{
         LeftOut, LeftOutUnit, UnitSpec,
         graph::UnitGraph,
         outputs::{OutputDigests, differing_keys},
+        place::Place,
     },
 };
 
@@ -71,7 +72,7 @@ pub fn reached(
     (!changed.is_empty()).then(|| format!("it uses outputs of {upstream} that change: {}", text::list(changed, 5)))
 }
 
-/// `units` are all that the run has found, with their states as far as those are known.
+/// `units` are all that the run has found, with their states as far as those are known. `is_in_source` takes a folder.
 pub fn missing(
     options: &RunOptions,
     known: &KnownUnits,
@@ -81,21 +82,37 @@ pub fn missing(
     let names: BTreeSet<_> = units.iter().map(|unit| &unit.name).collect();
     let owners: BTreeMap<_, _> = units.iter().filter_map(|unit| Some((unit.state.as_ref()?, &unit.name))).collect();
     let is_lone_root = units.iter().any(|unit| !unit.is_in_tree());
-    let (mut missing, mut removed, mut outside) = (Missing::default(), Vec::new(), Vec::new());
+    let folders: BTreeSet<_> = units.iter().map(UnitSpec::folder).collect();
+    let places: BTreeSet<_> = options.fleet.iter().flat_map(|fleet| Place::all_of(fleet)).collect();
+    let mut missing = Missing::default();
+    let (mut removed, mut left_fleet, mut outside) = (Vec::new(), Vec::new(), Vec::new());
     for (name, unit) in
         known.0.iter().filter(|(name, unit)| !names.contains(name) && (unit.is_in_tree || !is_lone_root))
     {
-        let is_named_in = |globs: &Option<Vec<String>>| globs::selects(items(globs), name);
+        let spec = UnitSpec::named(name, unit.is_in_fleet);
+        let has_left_fleet =
+            spec.place.as_ref().is_some_and(|place| !places.contains(place) || folders.contains(spec.folder()));
+        let is_named_in = |globs: &Option<Vec<String>>| {
+            // A glob that was written for folders must not reach an account that has left.
+            let counts = |glob: &&String| !has_left_fleet || glob.contains('@') || glob.starts_with('!');
+            let counted: Vec<_> = items(globs).iter().filter(counts).cloned().collect();
+            let is_asked = !has_left_fleet || counted.iter().any(|glob| !glob.starts_with('!'));
+            is_asked && spec.glob_target().is_selected_by(&counted)
+        };
         let why = match unit.state.as_ref().and_then(|state| owners.get(state)) {
             Some(owner) => LeftOut::MovedTo((*owner).clone()),
             None if is_named_in(&options.dismiss_removed) => LeftOut::Dismissed,
-            None if is_in_source(name) => {
+            None if !has_left_fleet && !folders.contains(spec.folder()) && is_in_source(spec.folder()) => {
                 outside.push(name);
                 continue;
             }
             None if is_named_in(&options.destroy_removed) && !options.is_partial() => {
                 missing.to_destroy.push(name.clone());
                 continue;
+            }
+            None if has_left_fleet => {
+                left_fleet.push(name);
+                LeftOut::LeftFleet
             }
             None => {
                 removed.push(name);
@@ -108,6 +125,12 @@ pub fn missing(
         WarningCode::RemovedUnit.says(format!(
             "The source no longer has {}, whose resources stay. Name a unit in destroy_removed to destroy it, or in dismiss_removed to forget it.",
             text::list(removed, 20)
+        ))
+    }));
+    missing.warnings.extend((!left_fleet.is_empty()).then(|| {
+        WarningCode::RemovedUnit.says(format!(
+            "The fleet no longer has {}, whose resources stay. Name a unit, with its @, in destroy_removed to destroy it, or in dismiss_removed to forget it.",
+            text::list(left_fleet, 20)
         ))
     }));
     missing.warnings.extend((!outside.is_empty()).then(|| {

@@ -99,6 +99,7 @@ fn unit_of(at: usize, code: &Code) -> PlannedUnit {
         plan_kind: PlanKind::Unseen { why: String::new() },
         engine_version: None,
         hooks: Vec::new(),
+        wave: 0,
         notes: Some(PlanNotes {
             remote_states: code.reads.iter().map(read).collect(),
             doubts: Some(doubts.into_iter().collect()),
@@ -171,7 +172,7 @@ impl Model {
             } else if at == fails_in && has_written {
                 self.states[at] = Some(value_of(&plan.commit[at], &self.states) + 1);
             }
-            journal.units.insert(name_of(at), log);
+            journal.units.insert(name_of(at), log.into());
         }
         self.record = Some(record.completed_from(&journal));
         !positions.contains(&fails_in)

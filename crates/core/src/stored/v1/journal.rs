@@ -36,6 +36,10 @@ pub struct Journal<Units = BTreeMap<UnitName, UnitLog>> {
     /// Release 0.1.0 did not record it.
     #[serde(default)]
     is_of_tree: bool,
+    #[serde(default)]
+    wave: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wave_ended: Option<Timestamp>,
     handover: Option<Handover>,
     #[serde(skip_serializing_if = "Option::is_none")]
     execution: Option<Execution>,
@@ -57,6 +61,8 @@ impl<Units> Journal<Units> {
             deaths: self.deaths,
             units,
             is_of_tree: self.is_of_tree,
+            wave: self.wave,
+            wave_ended: self.wave_ended,
             handover: self.handover,
             execution: self.execution,
             batch: self.batch,
@@ -87,6 +93,8 @@ impl From<Journal> for journal::Journal {
             deaths: stored.deaths,
             units: values_into(units),
             is_of_tree,
+            wave: stored.wave,
+            wave_ended: stored.wave_ended,
             handover: stored.handover.map(Into::into),
             execution: stored.execution,
             batch: stored.batch.map(Into::into),
@@ -108,6 +116,8 @@ impl From<journal::Journal> for Journal {
             deaths: journal.deaths,
             units: values_into(journal.units.into_iter().map(|(name, log)| (name, Arc::unwrap_or_clone(log)))),
             is_of_tree: journal.is_of_tree,
+            wave: journal.wave,
+            wave_ended: journal.wave_ended,
             handover: journal.handover.map(Into::into),
             execution: journal.execution,
             batch: journal.batch.map(Into::into),

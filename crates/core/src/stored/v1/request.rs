@@ -1,6 +1,6 @@
 //! What is kept of requests. Earlier releases kept every field of every command, and those that are not here are unused.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,6 +41,8 @@ pub struct RunOptions {
     role_arn: Option<String>,
     role_arns: Option<BTreeMap<String, String>>,
     units: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<Fleet>,
 }
 
 impl From<RunOptions> for request::RunOptions {
@@ -75,6 +77,7 @@ impl From<RunOptions> for request::RunOptions {
             role_arn: stored.role_arn,
             role_arns: stored.role_arns,
             units: stored.units,
+            fleet: stored.fleet.map(|fleet| Arc::new(fleet.into())),
         }
     }
 }
@@ -111,6 +114,52 @@ impl From<request::RunOptions> for RunOptions {
             role_arn: options.role_arn,
             role_arns: options.role_arns,
             units: options.units,
+            fleet: options.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).into()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fleet {
+    accounts: Option<Vec<String>>,
+    organizational_units: Option<Vec<String>>,
+    regions: Option<Vec<String>>,
+    workspaces: Option<Vec<String>>,
+    role_name: Option<String>,
+    waves: Option<Vec<String>>,
+    max_failures: Option<usize>,
+    pause: Option<String>,
+    alarms: Option<Vec<String>>,
+}
+
+impl From<Fleet> for request::Fleet {
+    fn from(stored: Fleet) -> Self {
+        Self {
+            accounts: stored.accounts,
+            organizational_units: stored.organizational_units,
+            regions: stored.regions,
+            workspaces: stored.workspaces,
+            role_name: stored.role_name,
+            waves: stored.waves,
+            max_failures: stored.max_failures,
+            pause: stored.pause,
+            alarms: stored.alarms,
+        }
+    }
+}
+
+impl From<request::Fleet> for Fleet {
+    fn from(fleet: request::Fleet) -> Self {
+        Self {
+            accounts: fleet.accounts,
+            organizational_units: fleet.organizational_units,
+            regions: fleet.regions,
+            workspaces: fleet.workspaces,
+            role_name: fleet.role_name,
+            waves: fleet.waves,
+            max_failures: fleet.max_failures,
+            pause: fleet.pause,
+            alarms: fleet.alarms,
         }
     }
 }
@@ -127,6 +176,8 @@ pub struct UnitSettings {
     secrets: Option<BTreeMap<String, String>>,
     depends_on: Option<Vec<String>>,
     watch: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet_region: Option<String>,
 }
 
 impl From<UnitSettings> for request::UnitSettings {
@@ -142,6 +193,7 @@ impl From<UnitSettings> for request::UnitSettings {
             secrets: stored.secrets,
             depends_on: stored.depends_on,
             watch: stored.watch,
+            fleet_region: stored.fleet_region,
         }
     }
 }
@@ -159,6 +211,7 @@ impl From<request::UnitSettings> for UnitSettings {
             secrets: settings.secrets,
             depends_on: settings.depends_on,
             watch: settings.watch,
+            fleet_region: settings.fleet_region,
         }
     }
 }
@@ -172,6 +225,8 @@ pub struct ApplyRequest {
     max_destroy: Option<usize>,
     role_arn: Option<String>,
     role_arns: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<Fleet>,
     runner: Option<Runner>,
     pipeline: Option<String>,
     run_id: Option<RunId>,
@@ -198,6 +253,7 @@ impl From<ApplyRequest> for request::ApplyRequest {
             options: request::RunOptions {
                 role_arn: stored.role_arn,
                 role_arns: stored.role_arns,
+                fleet: stored.fleet.map(|fleet| Arc::new(fleet.into())),
                 protect: stored.protect,
                 max_destroy: stored.max_destroy,
                 parallelism: stored.parallelism,
@@ -223,6 +279,7 @@ impl From<request::ApplyRequest> for ApplyRequest {
             output_variables: Some(request.output_variables),
             role_arn: request.options.role_arn,
             role_arns: request.options.role_arns,
+            fleet: request.options.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).into()),
             protect: request.options.protect,
             max_destroy: request.options.max_destroy,
             parallelism: request.options.parallelism,

@@ -124,6 +124,7 @@ pub struct KnownUnit {
     #[serde(skip_serializing_if = "Option::is_none")]
     doubt: Option<String>,
     is_in_tree: bool,
+    is_in_fleet: bool,
     progress: Progress,
     inputs: Option<Inputs>,
     state: Option<StateId>,
@@ -147,6 +148,7 @@ impl From<KnownUnit> for known_units::KnownUnit {
             run_id: stored.run_id,
             doubt: stored.doubt,
             is_in_tree: stored.is_in_tree,
+            is_in_fleet: stored.is_in_fleet,
             progress: stored.progress,
             inputs: stored.inputs,
             state: stored.state,
@@ -170,6 +172,7 @@ impl From<known_units::KnownUnit> for KnownUnit {
             run_id: unit.run_id,
             doubt: unit.doubt,
             is_in_tree: unit.is_in_tree,
+            is_in_fleet: unit.is_in_fleet,
             progress: unit.progress,
             inputs: unit.inputs,
             state: unit.state,

@@ -11,12 +11,16 @@ use crate::{
         warning::Warning,
     },
     terraform::{fingerprints::Fingerprints, remote_state::UsedOutputs},
-    unit::{self, Evaluated, Inputs, PlanKind, StateRead, Tool},
+    unit::{self, Evaluated, Inputs, PlanKind, StateRead, Tool, place::Place},
 };
 
 #[derive(Serialize, Deserialize)]
 pub struct Unit {
     name: UnitName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    place: Option<Place>,
+    #[serde(default)]
+    wave: usize,
     #[serde(default)]
     tool: Tool,
     #[serde(default)]
@@ -48,6 +52,7 @@ impl From<Unit> for unit::PlannedUnit {
     fn from(stored: Unit) -> Self {
         let spec = unit::UnitSpec {
             name: stored.name,
+            place: stored.place,
             tool: stored.tool,
             is_picked: stored.is_picked,
             settings: stored.settings.into(),
@@ -67,6 +72,7 @@ impl From<Unit> for unit::PlannedUnit {
             hooks: stored.hooks,
             plan_kind: stored.plan_kind,
             notes: stored.notes.map(Into::into),
+            wave: stored.wave,
         }
     }
 }
@@ -75,6 +81,8 @@ impl From<unit::PlannedUnit> for Unit {
     fn from(unit: unit::PlannedUnit) -> Self {
         Self {
             name: unit.spec.name,
+            place: unit.spec.place,
+            wave: unit.wave,
             tool: unit.spec.tool,
             is_picked: unit.spec.is_picked,
             settings: unit.spec.settings.into(),
