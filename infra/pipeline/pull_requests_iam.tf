@@ -2,7 +2,6 @@ locals {
   store            = "${local.arn}:s3:::${try(local.runner.bucket, "")}"
   token            = local.has_previews ? [local.pull_requests.token_secret_arn] : []
   preview_policies = local.has_previews ? concat(coalesce(local.pull_requests.policy_arns, local.runner.plan_policy_arns), local.runner.assume_policy_arns) : []
-  applying_roles   = local.has_previews ? chunklist(local.runner.apply_role_arns, 50) : []
 
   # A record has digests of its stack's settings, so a preview reads only those of the stacks that it plans.
   stack_records = [for env in local.previewed : "private/stacks/${local.requests[env.name].plan.stack}/stack.json"]
@@ -115,20 +114,24 @@ resource "aws_iam_role_policy_attachment" "preview_reads" {
   policy_arn = aws_iam_policy.preview_reads[0].arn
 }
 
+module "never_applies" {
+  source = "../role_policies"
+
+  effect    = "Deny"
+  actions   = ["sts:AssumeRole"]
+  role_arns = local.has_previews ? local.runner.apply_role_arns : []
+}
+
 resource "aws_iam_policy" "never_applies" {
-  count = length(local.applying_roles)
+  count = length(module.never_applies.documents)
 
-  name = "${var.name}-preview-never-applies-${count.index}"
-  tags = var.tags
-
-  policy = jsonencode({
-    Version   = "2012-10-17"
-    Statement = [{ Effect = "Deny", Action = "sts:AssumeRole", Resource = distinct(local.applying_roles[count.index]) }]
-  })
+  name   = "${var.name}-preview-never-applies-${count.index}"
+  policy = module.never_applies.documents[count.index]
+  tags   = var.tags
 }
 
 resource "aws_iam_role_policy_attachment" "never_applies" {
-  count = length(local.applying_roles)
+  count = length(module.never_applies.documents)
 
   role       = aws_iam_role_policy.pull_requests["preview"].role
   policy_arn = aws_iam_policy.never_applies[count.index].arn

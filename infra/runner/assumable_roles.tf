@@ -1,7 +1,15 @@
-# A role's inline policies hold 10,240 characters together, and each managed policy 6,144 more.
+module "assume" {
+  source   = "../role_policies"
+  for_each = local.assumable
+
+  effect    = "Allow"
+  actions   = ["sts:AssumeRole", "sts:SetSourceIdentity", "sts:TagSession"]
+  role_arns = each.value
+}
+
 locals {
-  assume_policies = merge([for side, arns in local.assumable : {
-    for index, chunk in chunklist(arns, 50) : "${side}-${index}" => { side = side, arns = chunk }
+  assume_policies = merge([for side, policies in module.assume : {
+    for index, document in policies.documents : "${side}-${index}" => { side = side, document = document }
   }]...)
 
   # An apply plans too: after a drain, in a new workspace, and for a deferred unit.
@@ -15,13 +23,9 @@ locals {
 resource "aws_iam_policy" "assume" {
   for_each = local.assume_policies
 
-  name = "${var.name}-assumes-${each.key}"
-  tags = var.tags
-
-  policy = jsonencode({
-    Version   = "2012-10-17"
-    Statement = [{ Effect = "Allow", Action = ["sts:AssumeRole", "sts:SetSourceIdentity", "sts:TagSession"], Resource = distinct(each.value.arns) }]
-  })
+  name   = "${var.name}-assumes-${each.key}"
+  policy = each.value.document
+  tags   = var.tags
 }
 
 resource "aws_iam_role_policy_attachment" "assume" {
