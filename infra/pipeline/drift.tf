@@ -22,10 +22,10 @@ resource "aws_scheduler_schedule" "drift" {
     arn      = var.runner.functions.plan.arn
     role_arn = aws_iam_role.this["drift"].arn
     # jsonencode escapes < and >, and Scheduler would not see its placeholder.
-    input = replace(jsonencode({
-      for field, value in { command = "drift", stack = each.value.stack, role_arn = each.value.plan_role_arn, role_arns = each.value.role_arns.plan, ignore = local.drift.ignore, scheduled_time = "@TIME@" } :
-      field => value if value != null
-    }), "@TIME@", "<aws.scheduler.scheduled-time>")
+    input = replace(
+      jsonencode(merge(local.named_requests[each.key].drift, { command = "drift", scheduled_time = "@TIME@" })),
+      "@TIME@", "<aws.scheduler.scheduled-time>",
+    )
 
     retry_policy {
       maximum_retry_attempts       = 2
@@ -34,7 +34,7 @@ resource "aws_scheduler_schedule" "drift" {
   }
 
   # A new schedule fires at once.
-  depends_on = [time_sleep.iam]
+  depends_on = [time_sleep.iam, aws_s3_object.settings]
 }
 
 resource "aws_cloudwatch_metric_alarm" "drift" {

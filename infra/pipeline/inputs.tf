@@ -22,8 +22,9 @@ locals {
   }
   key_kinds = merge(local.plan_keys, {
     name  = "string", stack = "string", plan_role_arn = "string", apply_role_arn = "string", request = "string", approval = "string"
-    apply = "map", role_arns = "map", skip_approval_without_changes = "bool"
+    apply = "map", role_arns = "map", fleet = "map", skip_approval_without_changes = "bool"
   })
+  fleet_keys = ["accounts", "organizational_units", "regions", "workspaces", "role_name", "waves", "max_failures", "pause", "alarms"]
   apply_keys = ["allow_other_account", "allow_other_region", "max_destroy", "output_variables", "protect", "runner"]
 
   given_environments = [for env in var.environments : merge({ for key in keys(local.key_kinds) : key => null }, env)]
@@ -35,6 +36,9 @@ locals {
     approval = lower(coalesce(env.approval, "always")) != "always" ? lower(env.approval) : coalesce(tobool(env.skip_approval_without_changes), false) ? "changes" : "always"
     role_arns = { for side in ["plan", "apply"] : side => env.role_arns == null ? null : {
       for glob, roles in env.role_arns : glob => try(roles[side], roles)
+    } }
+    fleets = { for side in ["plan", "apply"] : side => env.fleet == null ? null : {
+      for key, value in env.fleet : key => try(value[side], value) if value != null
     } }
     # As Terraform's -var and -backend-config give them.
     vars           = env.vars == null ? null : { for name, value in env.vars : name => try(tostring(value), value) }

@@ -15,7 +15,7 @@ locals {
   }[local.source_kind]
 
   requests = { for env in local.environments : env.name => {
-    plan = merge({ for key in keys(local.plan_keys) : key => env[key] }, { stack = env.stack, role_arn = env.plan_role_arn, role_arns = env.role_arns.plan, approval = env.approval == "always" ? null : env.approval }, env.request)
+    plan = merge({ for key in keys(local.plan_keys) : key => env[key] }, { stack = env.stack, role_arn = env.plan_role_arn, role_arns = env.role_arns.plan, fleet = env.fleets.plan, approval = env.approval == "always" ? null : env.approval }, env.request)
     # The guards again, since code that runs at plan could pass them by. So too the variables that can skip the approval.
     apply = merge({
       digest      = "#{plan_${env.name}.digest}"
@@ -23,12 +23,21 @@ locals {
       risky       = env.approval == "risky" ? "#{plan_${env.name}.risky}" : null
       role_arn    = env.apply_role_arn
       role_arns   = env.role_arns.apply
+      fleet       = env.fleets.apply
       protect     = env.protect
       max_destroy = env.max_destroy
     }, env.apply)
+    # The places are those that were last applied.
+    drift = {
+      stack     = env.stack
+      role_arn  = env.plan_role_arn
+      role_arns = env.role_arns.plan
+      fleet     = try(env.fleets.plan.role_name, null) == null ? null : { role_name = env.fleets.plan.role_name }
+      ignore    = local.drift.ignore
+    }
   } }
-  parameters = { for name, requests in local.requests : name => { for command, fields in requests : command => jsonencode(
-    { for field, value in merge(fields, { command = local.custom ? null : command }) : field => value if value != null }
+  parameters = { for name, requests in local.named_requests : name => { for command in ["plan", "apply"] : command => jsonencode(
+    merge(requests[command], local.custom ? {} : { command = command })
   ) } }
 
   split_environments = [for env in local.environments : env.name if !try(tobool(env.apply.allow_other_account), false) && length(distinct([
@@ -163,12 +172,12 @@ resource "aws_codepipeline" "this" {
   }
 
   # A new pipeline starts at once.
-  depends_on = [time_sleep.iam, aws_s3_bucket_policy.artifacts, aws_codepipeline_custom_action_type.this, aws_cloudwatch_event_target.worker, aws_cloudwatch_event_target.warm]
+  depends_on = [time_sleep.iam, aws_s3_object.settings, aws_lambda_invocation.fleet_doctor, aws_s3_bucket_policy.artifacts, aws_codepipeline_custom_action_type.this, aws_cloudwatch_event_target.worker, aws_cloudwatch_event_target.warm]
 
   lifecycle {
     precondition {
       condition     = alltrue([for commands in values(local.parameters) : max(length(commands.plan), length(commands.apply)) <= 1000])
-      error_message = "An environment's request is over CodePipeline's 1,000 characters. Move its settings to tfrelay.toml in the source."
+      error_message = "An environment's fields that hold a variable of the pipeline are over CodePipeline's 1,000 characters. Move their other values to tfrelay.toml in the source."
     }
 
     precondition {

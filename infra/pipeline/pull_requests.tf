@@ -10,13 +10,13 @@ locals {
     for env in local.environments : env
     if local.has_previews && (local.pull_requests.environments == null ? true : contains(local.pull_requests.environments, env.name))
   ]
-  preview_parameters = { for env in local.previewed : env.name => jsonencode({
-    for field, value in merge(local.requests[env.name].plan, { command = "preview_pull_request", pull_request = "#{pr.PullRequestId}", commit = "#{pr.CommitId}" }) :
-    field => value if value != null
-  }) }
+  preview_parameters = { for env in local.previewed : env.name => jsonencode(merge(
+    local.named_requests[env.name].plan,
+    { command = "preview_pull_request", pull_request = "#{pr.PullRequestId}", commit = "#{pr.CommitId}" },
+  )) }
   previewed_as_applying = [for env in local.previewed : env.name if length(setintersection(
     compact(concat([env.plan_role_arn], try(values(env.role_arns.plan), []))), try(local.runner.apply_role_arns, []),
-  )) > 0]
+  )) > 0 || try(coalesce(env.fleets.plan.role_name) == env.fleets.apply.role_name, false)]
 
   function_settings = !local.has_previews ? null : {
     preview = {
@@ -56,7 +56,7 @@ resource "aws_lambda_function" "pull_requests" {
   runtime       = local.runner.package_key == null ? null : "provided.al2023"
   handler       = local.runner.package_key == null ? null : "bootstrap"
   architectures = [local.runner.architecture]
-  s3_bucket     = local.runner.package_key == null ? null : local.runner.bucket
+  s3_bucket     = local.runner.package_key == null ? null : var.runner.bucket
   s3_key        = local.runner.package_key
   layers        = local.runner.layers
   tags          = var.tags
@@ -82,7 +82,7 @@ resource "aws_lambda_function" "pull_requests" {
     variables = merge(
       local.runner.environment_variables,
       { for name, value in local.function_settings[each.key] : name => value if value != null },
-      { TFRELAY_BUCKET = local.runner.bucket },
+      { TFRELAY_BUCKET = var.runner.bucket },
     )
   }
 
@@ -237,12 +237,12 @@ resource "aws_codepipeline" "pull_requests" {
     }
   }
 
-  depends_on = [time_sleep.iam, aws_s3_bucket_policy.artifacts, aws_lambda_invocation.doctor, aws_lambda_function_event_invoke_config.comment]
+  depends_on = [time_sleep.iam, aws_s3_object.settings, aws_s3_bucket_policy.artifacts, aws_lambda_invocation.doctor, aws_lambda_function_event_invoke_config.comment]
 
   lifecycle {
     precondition {
       condition     = alltrue([for parameters in values(local.preview_parameters) : length(parameters) <= 1000])
-      error_message = "An environment's preview request is over CodePipeline's 1,000 characters. Move its settings to tfrelay.toml in the source."
+      error_message = "An environment's fields that hold a variable of the pipeline are over CodePipeline's 1,000 characters in a preview. Move their other values to tfrelay.toml in the source."
     }
 
     precondition {

@@ -1,5 +1,5 @@
 locals {
-  store            = "${local.arn}:s3:::${try(local.runner.bucket, "")}"
+  store            = "${local.arn}:s3:::${var.runner.bucket}"
   token            = local.has_previews ? [local.pull_requests.token_secret_arn] : []
   preview_policies = local.has_previews ? concat(coalesce(local.pull_requests.policy_arns, local.runner.plan_policy_arns), local.runner.assume_policy_arns) : []
 
@@ -13,7 +13,7 @@ locals {
     preview_own    = ["private/previews/*"]
     preview_reads  = concat(local.stack_records, ["cache/plan/*", "tools/*", "policies/*", "package/profiles-plan.txt"])
     preview_hidden = ["private/bundles/*", "private/batches/*", "private/stacks/*.zip", "private/jobs/*", "private/journal/*", "private/rescue/*", "private/drift/*", "sources/*", "private/sources/*", "cache/apply/*"]
-    comment_reads  = ["reports/*/summary.json", "package/deployment.json"]
+    comment_reads  = ["reports/*/summary.json", "settings/*", "package/deployment.json"]
   } : name => formatlist("${local.store}/%s", keys) }
 
   # Each is an effect, actions, resources and a condition. One with no resources is left out.
@@ -33,6 +33,7 @@ locals {
         ["Allow", ["s3:PutObject"], concat(local.keys.reports, local.keys.preview_own), null],
         ["Allow", ["s3:DeleteObject"], local.keys.preview_own, null],
         ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], local.pull_requests.secret_arns, null],
+        ["Allow", local.runner.fleet_actions, ["*"], null],
 
         # Denied outright, so that no attached policy can open them.
         ["Deny", ["s3:GetObject", "s3:GetObjectVersion"], local.keys.preview_hidden, null],

@@ -12,6 +12,7 @@ variable "runner" {
   description = "The runner module."
   type = object({
     functions       = map(object({ name = string, arn = string }))
+    bucket          = string
     topic_arn       = string
     approval_action = optional(string, "Approve")
     kms_key_arn     = optional(string)
@@ -77,6 +78,16 @@ variable "environments" {
       for roles in try(values(env.role_arns), []) : can(tostring(roles)) || try(toset(keys(roles)) == toset(["plan", "apply"]), false)
     ]]))
     error_message = "Each of an environment's role_arns needs exactly the keys plan and apply, such as { \"prod/**\" = { plan = ARN, apply = ARN } }."
+  }
+
+  validation {
+    condition     = length(setsubtract(flatten([for env in var.environments : try(keys(env.fleet), [])]), local.fleet_keys)) == 0
+    error_message = "An environment's fleet has no key ${join(" or ", setsubtract(flatten([for env in var.environments : try(keys(env.fleet), [])]), local.fleet_keys))}. Its keys are ${join(", ", local.fleet_keys)}."
+  }
+
+  validation {
+    condition     = alltrue([for env in var.environments : try(toset(keys(env.fleet.role_name)) == toset(["plan", "apply"]), true)])
+    error_message = "A fleet's role_name needs exactly the keys plan and apply, such as { plan = \"tfrelay-plan\", apply = \"tfrelay-apply\" }."
   }
 
   validation {

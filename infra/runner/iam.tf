@@ -13,13 +13,13 @@ locals {
   # Keys of the store, by side.
   write_once = ["private/bundles/*", "reports/*/summary.json", "reports/*/summary.md", "reports/*/report.html", "reports/*/plan.txt"]
   reads = {
-    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "cache/plan/*", "tools/*", "policies/*", "sources/*", "private/sources/*", "package/deployment.json", local.profile_keys.plan]
-    apply   = ["reports/*", "private/bundles/*", "private/batches/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "tools/*", "policies/*", "package/*"]
+    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "cache/plan/*", "tools/*", "policies/*", "settings/*", "sources/*", "private/sources/*", "package/deployment.json", local.profile_keys.plan]
+    apply   = ["reports/*", "private/bundles/*", "private/batches/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "tools/*", "policies/*", "settings/*", "package/*"]
     failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*", "package/deployment.json"]
   }
   writes = {
-    plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*", "reports/progress/*", "reports/stacks/*/failed-check.html"]
-    apply   = ["private/journal/*", "private/batches/*", "private/stacks/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "reports/index.*", "reports/progress/*", "reports/*/apply.*", "reports/stacks/*/history.*"]
+    plan    = ["private/jobs/*", "private/drift/*", "cache/plan/*", "reports/index.*", "reports/progress/*", "reports/stacks/*/failed-check.html", "reports/stacks/*/places.*"]
+    apply   = ["private/journal/*", "private/batches/*", "private/stacks/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "reports/index.*", "reports/progress/*", "reports/*/apply.*", "reports/stacks/*/history.*", "reports/stacks/*/places.*"]
     failure = []
   }
   deletes = {
@@ -34,7 +34,7 @@ locals {
     failure = []
   }
   untouchable = {
-    plan    = ["private/journal/*", "private/stacks/*", "private/releases/*", "reports/*/apply.txt", "reports/*/apply.html", "reports/stacks/*/history.json", "reports/stacks/*/history.html", "tools/*", "policies/*", "package/*", "sources/*", "private/sources/*"]
+    plan    = ["private/journal/*", "private/stacks/*", "private/releases/*", "reports/*/apply.txt", "reports/*/apply.html", "reports/stacks/*/history.json", "reports/stacks/*/history.html", "tools/*", "policies/*", "settings/*", "package/*", "sources/*", "private/sources/*"]
     apply   = []
     failure = []
   }
@@ -61,6 +61,7 @@ locals {
     ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], side == "failure" ? [] : var.secret_arns, null],
     ["Allow", ["sns:Publish", "sns:GetTopicAttributes"], concat(role == "plan" ? [aws_sns_topic.this.arn] : [], aws_sns_topic.chat[*].arn), null],
     ["Allow", ["cloudtrail:LookupEvents"], role == "plan" ? ["*"] : [], null],
+    ["Allow", local.fleet_actions, side == "failure" ? [] : ["*"], null],
 
     ["Allow", ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", "ecr:BatchCheckLayerAvailability"], local.image_repositories, null],
     ["Allow", ["ecr:GetAuthorizationToken"], local.has_image && role == "build" ? ["*"] : [], null],
@@ -93,6 +94,12 @@ locals {
     # Lambda manages the interfaces. The function's own code, which a commit supplies, may not.
     ["Deny", [for action in local.network_actions : action if !startswith(action, "ec2:Describe")], role == "plan" ? ["*"] : [], { Null = { "lambda:SourceFunctionArn" = "false" } }],
   ]) }
+
+  # A composite alarm is described only to a caller that may describe every alarm.
+  fleet_actions = concat(
+    formatlist("organizations:%s", ["ListAccounts", "ListAccountsForParent", "ListOrganizationalUnitsForParent"]),
+    ["cloudwatch:DescribeAlarms"],
+  )
 
   network_actions = formatlist("ec2:%s", [
     "CreateNetworkInterface", "CreateNetworkInterfacePermission", "DeleteNetworkInterface", "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses",

@@ -14,6 +14,9 @@ output "role_arns" {
 output "bucket" {
   description = "The store's bucket."
   value       = aws_s3_bucket.this.bucket
+
+  # Whatever is stored there must meet the bucket's encryption and policy.
+  depends_on = [aws_s3_bucket_server_side_encryption_configuration.this, aws_s3_bucket_policy.this]
 }
 
 output "topic_arn" {
@@ -44,7 +47,6 @@ output "kms_key_arn" {
 output "for_previews" {
   description = "What the pipeline module needs to make functions like the runner's for pull requests. Any release may change it."
   value = {
-    bucket                = aws_s3_bucket_policy.this.bucket
     package_key           = one(aws_s3_object.package[*].key)
     image_uri             = var.image_uri
     image_repositories    = local.image_repositories
@@ -54,6 +56,7 @@ output "for_previews" {
     environment_variables = merge(var.environment_variables, local.profile_settings.plan)
     vpc                   = var.vpc
     network_actions       = local.network_actions
+    fleet_actions         = local.fleet_actions
     retention_days        = var.retention_days
     run_doctor            = var.run_doctor
     failure_function_arn  = aws_lambda_function.failure.arn

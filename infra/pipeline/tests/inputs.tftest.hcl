@@ -9,6 +9,7 @@ variables {
   repository   = { connection_arn = "arn:aws:codeconnections:us-east-1:111122223333:connection/c", name = "acme/infra" }
   environments = [{ name = "stg" }, { name = "prod", dir = "env/prod", skip_approval_without_changes = true }]
   runner = {
+    bucket    = "store"
     topic_arn = "arn:aws:sns:us-east-1:111122223333:infra"
     functions = {
       plan  = { name = "infra-plan", arn = "arn:aws:lambda:us-east-1:111122223333:function:infra-plan" }
@@ -109,17 +110,25 @@ run "an_environments_fields_reach_its_requests" {
       name      = "prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = 3, zones = ["a"] }
       env       = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, apply = { runner = "codebuild" }
       request   = jsonencode({ destroy = false })
-      var_files = null
+      var_files = null, backend_config = { key = "#{variables.key}" }
     }]
   }
 
   assert {
     condition = [for action in aws_codepipeline.this.stage[1].action : jsondecode(action.configuration.UserParameters) if action.provider == "Lambda"] == [
+      { command = "plan", settings = "infra.prod.plan", stack = "infra.prod", backend_config = { key = "#{variables.key}" } },
+      { command = "apply", settings = "infra.prod.apply", digest = "#{plan_prod.digest}", has_changes = "#{plan_prod.has_changes}" },
+    ]
+    error_message = "An action holds its stack and the pipeline's variables, and no more."
+  }
+
+  assert {
+    condition = [for command in ["plan", "apply"] : jsondecode(aws_s3_object.settings["infra.prod.${command}"].content)] == [
       {
-        command = "plan", stack = "infra.prod", workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
-        env     = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false
+        workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
+        env       = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false
       },
-      { command = "apply", digest = "#{plan_prod.digest}", has_changes = "#{plan_prod.has_changes}", protect = ["module.db"], max_destroy = 0, runner = "codebuild" },
+      { protect = ["module.db"], max_destroy = 0, runner = "codebuild" },
     ]
     error_message = "A field was dropped or changed."
   }
@@ -180,11 +189,44 @@ run "a_plan_role_in_another_account_alone" {
   expect_failures = [aws_codepipeline.this]
 }
 
-run "a_request_that_is_too_long" {
+run "a_fleet_of_500_accounts_fits_its_actions" {
   command = plan
 
   variables {
-    environments = [{ name = "stg", vars = { long = format("%1000s", "") } }]
+    drift = {}
+    environments = [{ name = "all", fleet = {
+      accounts  = [for number in range(500) : format("%012d", number)]
+      role_name = { plan = "read", apply = "write" }
+      waves     = [1, "10%"]
+    } }]
+  }
+
+  assert {
+    condition     = [for command in ["plan", "apply", "drift"] : jsondecode(aws_s3_object.settings["infra.all.${command}"].content).fleet.role_name] == ["read", "write", "read"]
+    error_message = "An action has the other's role."
+  }
+
+  assert {
+    condition     = length(jsondecode(aws_s3_object.settings["infra.all.plan"].content).fleet.accounts) == 500
+    error_message = "An account was dropped."
+  }
+}
+
+run "a_misspelt_key_of_a_fleet" {
+  command = plan
+
+  variables {
+    environments = [{ name = "all", fleet = { region = ["eu-west-1"] } }]
+  }
+
+  expect_failures = [var.environments]
+}
+
+run "a_field_with_a_variable_that_is_too_long" {
+  command = plan
+
+  variables {
+    environments = [{ name = "stg", vars = { long = format("%1000s", "#{variables.size}") } }]
   }
 
   expect_failures = [aws_codepipeline.this]

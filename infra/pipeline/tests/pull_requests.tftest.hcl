@@ -10,15 +10,16 @@ variables {
   environments  = [{ name = "stg", dir = "env/stg" }, { name = "prod", plan_role_arn = "arn:aws:iam::111122223333:role/both" }]
   pull_requests = { token_secret_arn = "arn:aws:secretsmanager:us-east-1:111122223333:secret:token-a1B2c3", environments = ["stg"] }
   runner = {
+    bucket    = "store"
     topic_arn = "arn:aws:sns:us-east-1:111122223333:infra"
     functions = {
       plan  = { name = "infra-plan", arn = "arn:aws:lambda:us-east-1:111122223333:function:infra-plan" }
       apply = { name = "infra-apply", arn = "arn:aws:lambda:us-east-1:111122223333:function:infra-apply" }
     }
     for_previews = {
-      bucket               = "store", package_key = null, image_uri = "111122223333.dkr.ecr.us-east-1.amazonaws.com/tfrelay:1", image_repositories = []
+      package_key          = null, image_uri = "111122223333.dkr.ecr.us-east-1.amazonaws.com/tfrelay:1", image_repositories = []
       architecture         = "arm64", sizing = { memory = 3008, storage = 10240, timeout = 900 }, layers = [], environment_variables = {}
-      vpc                  = { subnet_ids = ["s"], security_group_ids = ["g"] }, network_actions = [], retention_days = 365, run_doctor = true
+      vpc                  = { subnet_ids = ["s"], security_group_ids = ["g"] }, network_actions = [], fleet_actions = [], retention_days = 365, run_doctor = true
       role_path            = "/tfrelay/infra/", role_names = { plan = "infra-plan" }, plan_policy_arns = [], state_arns = null
       assume_policy_arns   = [], apply_role_arns = ["arn:aws:iam::111122223333:role/both"]
       failure_function_arn = "arn:aws:lambda:us-east-1:111122223333:function:infra-failure"
@@ -31,7 +32,7 @@ run "only_the_listed_environments_are_previewed" {
 
   assert {
     condition = [for action in aws_codepipeline.pull_requests[0].stage[1].action : jsondecode(action.configuration.UserParameters)] == [
-      { command = "preview_pull_request", stack = "infra.stg", dir = "env/stg", pull_request = "#{pr.PullRequestId}", commit = "#{pr.CommitId}" },
+      { command = "preview_pull_request", stack = "infra.stg", settings = "infra.stg.plan", pull_request = "#{pr.PullRequestId}", commit = "#{pr.CommitId}" },
     ]
     error_message = "A field was dropped or changed."
   }

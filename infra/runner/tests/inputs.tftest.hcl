@@ -167,3 +167,31 @@ run "more_workers_than_a_map_runs" {
 
   expect_failures = [var.fan_out]
 }
+
+run "the_roles_of_500_accounts_fit" {
+  command = plan
+
+  variables {
+    assumable_role_arns = {
+      plan  = [for number in range(500) : format("arn:aws:iam::%012d:role/tfrelay/read", number)]
+      apply = concat(["arn:aws:iam::*:role/any"], [for number in range(500) : format("arn:aws:iam::%012d:role/write", number)])
+    }
+  }
+
+  assert {
+    condition     = length([for attachment in local.assume_attachments : attachment if attachment.role == "apply"]) == 6
+    error_message = "The apply role has too few places left for its own policies."
+  }
+
+  assert {
+    condition = alltrue([for side, arns in local.assumable : toset(arns) == toset(flatten([
+      for document in module.assume[side].documents : [
+        for statement in jsondecode(document).Statement : try(
+          [for account in statement.Condition.StringEquals["aws:ResourceAccount"] : replace(one(statement.Resource), "*", account)],
+          statement.Resource,
+        )
+      ]
+    ]))])
+    error_message = "The policies name other roles than the listed ones."
+  }
+}

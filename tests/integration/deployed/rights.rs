@@ -37,6 +37,7 @@ pub fn hold_whatever_else_is_attached(deployment: &Deployment, reviewer: &Review
         "tools/t",
         "policies/p.rego",
         "package/p.zip",
+        "settings/infra.prod.apply.json",
     ] {
         refused(&plan, "s3:PutObject", &object(key), only_creates.clone());
         refused(&plan, "s3:DeleteObject", &object(key), json!({}));
@@ -123,6 +124,7 @@ pub fn a_preview_reaches_nothing_that_is_trusted(deployment: &Deployment, token:
         "tools/t",
         "policies/p.rego",
         "package/p.zip",
+        "settings/infra.prod.plan.json",
     ];
     let elsewhere = [deployment.world.states.as_str(), text(&deployment.definition()["artifactStore"]["location"])]
         .map(|bucket| format!("arn:aws:s3:::{bucket}/x"));
