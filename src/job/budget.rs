@@ -45,13 +45,16 @@ impl TimeBudget {
         Self { shutdown, deadline: Some(last), killed_at, _timer: Some(AbortOnDropHandle::new(timer)) }
     }
 
-    /// Lets a SIGINT begin the drain early, for as long as the handle is kept. That is how a test sends a deadline.
+    /// Lets a SIGINT begin the drain early, and a second one the stop, for as long as the handle is kept.
+    /// That is how a test sends a deadline.
     pub fn drain_on_interrupt(&self) -> std::io::Result<AbortOnDropHandle<()>> {
         let mut interrupts = signal(SignalKind::interrupt())?;
-        let drain = self.shutdown.drain.clone();
+        let steps = [self.shutdown.drain.clone(), self.shutdown.stop.clone()];
         Ok(AbortOnDropHandle::new(tokio::spawn(async move {
-            interrupts.recv().await;
-            drain.cancel();
+            for step in steps {
+                interrupts.recv().await;
+                step.cancel();
+            }
         })))
     }
 

@@ -135,6 +135,17 @@ impl Sandbox {
         })
     }
 
+    /// The same, with too little time left for Terraform to finish what it has begun.
+    pub fn invoke_stopping(&self, event: &Value, mut is_late: impl FnMut() -> bool) -> Ending {
+        self.invoke_until(event, || {
+            // Two signals that arrive together count as one, so it is sent until the function answers.
+            if is_late() {
+                signal(self.id().cast_signed(), Signal::SIGINT);
+            }
+            false
+        })
+    }
+
     /// Kills the sandbox at its deadline, or as soon as `kill_now`.
     pub fn invoke_until(&self, event: &Value, mut kill_now: impl FnMut() -> bool) -> Ending {
         let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());

@@ -200,6 +200,7 @@ fn stopped_and_killed(deployment: &Deployment) {
         }
     }
     let killed = deployment.finish("infra-apply", &apply).failure("interrupted");
+    std::fs::remove_file(world.path("l1-03")).unwrap();
     assert_has(
         &killed,
         &["in roots/l1-03: the invocation that was applying died", "module.m.terraform_data.a", "roots/l1-03 failed"],

@@ -33,7 +33,7 @@ fn invoke_until_unit(world: &World, event: &Value, name: &str) -> Ending {
     let hold = world.path(&format!("hold-{name}"));
     std::fs::write(&hold, "").unwrap();
     let has_begun = || std::fs::read_to_string(world.path("planned")).is_ok_and(|planned| planned.contains(name));
-    let ending = one_at_a_time(world).invoke_draining(event, has_begun);
+    let ending = one_at_a_time(world).invoke_stopping(event, has_begun);
     std::fs::remove_file(hold).unwrap();
     ending
 }
