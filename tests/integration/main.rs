@@ -17,6 +17,7 @@ mod draining;
 mod drift;
 mod examples;
 mod failed_plans;
+mod fleet;
 mod history;
 mod image;
 mod jobs;

@@ -39,6 +39,7 @@ pub struct Call {
     pub access_key: String,
     /// The service that the request was signed for.
     pub service: String,
+    pub body_size: usize,
 }
 
 impl Call {
@@ -56,6 +57,7 @@ impl Call {
             .collect();
         Self {
             creates_only: request.headers().contains_key("if-none-match"),
+            body_size: request.body().len(),
             access_key: scope[0].to_owned(),
             service: scope.get(3).copied().unwrap_or_default().to_owned(),
             operation: named.unwrap_or(request.method().as_str()).to_owned(),

@@ -10,6 +10,7 @@ from typing import Any
 from ministack.core import iam_actions, iam_evaluator
 from moto.core.utils import utcnow
 from moto.iam.models import iam_backends
+from moto.organizations.models import organizations_backends
 from moto.s3.models import FakeKey, s3_backends
 from moto.secretsmanager.models import secretsmanager_backends
 from moto.sns.models import sns_backends
@@ -56,6 +57,12 @@ def find_role(arn: str) -> Any:
     return next((role for role in list(roles.values()) if role.arn == arn), None)
 
 
+def organization_of(account: str) -> dict[str, Any]:
+    management, _ = organizations_backends.master_accounts.get(account, (account, "aws"))
+    organization = organizations_backends[management]["aws"].org
+    return {"aws:PrincipalOrgID": organization.id} if organization else {}
+
+
 def allows(account: str, role_arn: str, need: Need) -> bool:
     iam = iam_backends[account]["aws"]
     role = iam.get_role_by_arn(role_arn)
@@ -73,11 +80,12 @@ def allows(account: str, role_arn: str, need: Need) -> bool:
         resource_arn=need.resource,
         region=REGION,
         secure_transport=True,
-        service_context={key.lower(): value for key, value in need.context.items()},
+        service_context={key.lower(): value for key, value in (need.context | organization_of(account)).items()},
     )
     verdict = iam_evaluator.evaluate(context, [iam_evaluator.parse_policy_document(text) for text in documents])
     if bucket := need.resource.startswith("arn:aws:s3:::") and find_bucket(account, need.resource[13:]):
-        policy = bucket.policy and json.loads(bucket.policy)
+        # The evaluator knows no policy variables.
+        policy = bucket.policy and json.loads(bucket.policy.replace(b"${aws:PrincipalAccount}", account.encode()))
         verdict = iam_evaluator.combine_resource_policy(verdict, context, policy, bucket.account_id)
     if need.action.startswith("sts:"):
         other = find_role(need.resource)
@@ -112,6 +120,12 @@ def needs(account: str, service: str, request: Request) -> Iterator[Need]:
         return
     if service == "states":
         yield Need(f"states:{operation(request)}", fields.get("stateMachineArn") or fields["executionArn"])
+        return
+    if service == "monitoring" and "/operation/" in request.path:
+        yield Need(f"cloudwatch:{request.path.rpartition('/')[2]}", "*")
+        return
+    if service == "organizations":
+        yield Need(f"organizations:{operation(request)}", "*")
         return
     if service == "lambda" and "/account-settings" in request.path:
         yield Need("lambda:GetAccountSettings", "*")

@@ -16,6 +16,7 @@ pub mod jobs;
 pub mod load;
 pub mod manual;
 pub mod moto;
+pub mod organization;
 pub mod pipeline;
 pub mod sandbox;
 pub mod things;

@@ -40,7 +40,11 @@ pub struct Account {
 impl Account {
     /// Straight to moto, where nothing is judged.
     pub fn new(id: u64) -> Self {
-        Self { id: id.to_string(), access_key: "dummy".into(), port: MOTO.1 }
+        Self::with_id(&id.to_string())
+    }
+
+    pub fn with_id(id: &str) -> Self {
+        Self { id: id.to_owned(), access_key: "dummy".into(), port: MOTO.1 }
     }
 
     /// The same account as a session of a role, through the endpoint at `port`.

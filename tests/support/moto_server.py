@@ -55,10 +55,11 @@ def answer(request: Request) -> Response | None:
     if request.path == "/_allows":
         asked = json.loads(request.data)
         need = iam_rules.Need(asked["action"], asked["resource"], asked["context"] or {})
-        return Response(json.dumps(iam_rules.allows(account, asked["role"], need)))
+        return Response(json.dumps(iam_rules.allows(asked["role"].split(":")[4], asked["role"], need)))
     if "x-judge" in request.headers:
         return iam_rules.denial(account, request) or service_rules.refusal(account, request) or Response(status=204)
-    return service_rules.custom_action_types(account, request) or step_functions.answer(request)
+    own = service_rules.custom_action_types(account, request) or service_rules.organizations(request)
+    return own or step_functions.answer(request)
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

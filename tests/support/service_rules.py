@@ -1,5 +1,6 @@
 """What AWS refuses of a deployment and moto accepts."""
 
+import io
 import json
 from collections import defaultdict
 from typing import Any
@@ -11,6 +12,7 @@ from moto.awslambda.models import lambda_backends
 from moto.iam.models import iam_backends
 from werkzeug import Request, Response
 
+AFTER_EMPTY_PAGE = "after-an-empty-page"
 MOST_OBJECT_TAGS = 10
 MOST_ENVIRONMENT_BYTES = 4096
 MOST_INLINE_POLICY_CHARACTERS = 10_240
@@ -85,4 +87,18 @@ def custom_action_types(account: str, request: Request) -> Response | None:
         return reply({"actionType": known[-1]})
     if name == "ListActionTypes":
         return reply({"actionTypes": known})
+    return None
+
+
+def organizations(request: Request) -> Response | None:
+    """Any page of a list may be empty and still have a token. Here the first always is."""
+    if signer(request)[1] != "organizations" or not operation(request).endswith("ForParent"):
+        return None
+    fields = json.loads(request.data)
+    if "NextToken" not in fields:
+        return reply({"Accounts": [], "OrganizationalUnits": [], "NextToken": AFTER_EMPTY_PAGE})
+    if fields["NextToken"] == AFTER_EMPTY_PAGE:
+        del fields["NextToken"]
+    body = json.dumps(fields).encode()
+    request.environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))})
     return None

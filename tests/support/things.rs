@@ -15,11 +15,17 @@ pub struct Ledger {
     pub existing: BTreeMap<String, Value>,
     /// `create NAME`, `update NAME` or `delete NAME`.
     pub history: Vec<String>,
+    refused: Vec<String>,
 }
 
 impl Things {
     pub fn ledger(&self) -> Ledger {
         self.0.lock().unwrap().clone()
+    }
+
+    /// From now on, only the things with these names cannot be created.
+    pub fn refuse(&self, names: &[&str]) {
+        self.0.lock().unwrap().refused = names.iter().map(|name| name.to_string()).collect();
     }
 
     /// A change takes effect at once, and is confirmed after the thing's `millis`.
@@ -31,6 +37,7 @@ impl Things {
             .strip_prefix("/things/")
             .map_or_else(|| format!("id{}", ledger.history.len()), str::to_owned);
         let action = match request.method().as_str() {
+            "POST" if ledger.refused.iter().any(|name| thing["name"] == **name) => return respond(400, "{}"),
             "POST" => "create",
             _ if !ledger.existing.contains_key(&id) => return respond(404, "{}"),
             "GET" => return respond_json(200, &ledger.existing[&id]),

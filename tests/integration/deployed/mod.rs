@@ -7,6 +7,7 @@ mod default_inputs;
 mod definition;
 mod estate;
 mod fan_out;
+mod fleet;
 mod guides;
 mod monorepo;
 mod pull_requests;
