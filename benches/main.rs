@@ -5,6 +5,7 @@ mod support;
 
 mod cold;
 mod fan_out;
+mod fleet;
 mod guards;
 mod jobs;
 mod measure;
@@ -14,7 +15,7 @@ mod scale;
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let all: [(&str, fn()); 18] = [
+    let all: [(&str, fn()); 20] = [
         ("start", jobs::start),
         ("report", report::compare),
         ("access", report::access),
@@ -33,6 +34,8 @@ fn main() {
         ("changed", monorepo::one_changed),
         ("roots", monorepo::against_a_loop),
         ("workers", fan_out::waiting_units),
+        ("places", fleet::growth),
+        ("fleet", fleet::against_a_loop),
     ];
     for (name, run) in all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name))
     {

@@ -40,3 +40,12 @@ pub fn megabytes(process: u32, file: &str, field: &str) -> f64 {
         .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
     kilobytes.unwrap_or(0.0) * 1024.0 / 1e6
 }
+
+/// The time that a process has spent itself, without its children's.
+pub fn cpu_seconds(process: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let user_and_system = after_name.skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+}
