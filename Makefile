@@ -29,7 +29,7 @@ test: test-tools debug-package
 	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=3 $(TESTS)
 
 test-long: test-tools debug-package
-	@echo "== Running the four longest tests, in about 15 minutes on two cores"
+	@echo "== Running the five longest tests, in about 20 minutes on two cores"
 	$(CARGO) test $(FOR_LAMBDA) --test integration -- --test-threads=3 --ignored deployed:: package::
 
 lint: tools clippy $(TOOLS)/linters/.done
