@@ -37,7 +37,12 @@ pub struct Schedule<'a> {
     /// Dependencies come first.
     order: Vec<UnitName>,
     graph: UnitGraph,
+    dependents: UnitGraph,
     owners: StateOwners,
+    /// These may have stopped waiting. Keeping them apart spares each step a pass over all the units.
+    to_look_at: BTreeSet<UnitName>,
+    /// These have a task that has not been started.
+    ready: BTreeSet<UnitName>,
     running: BTreeSet<UnitName>,
     /// This invocation has added a plan, so a repeat would get further.
     has_advanced: bool,
@@ -116,10 +121,13 @@ impl<'a> Schedule<'a> {
             mode,
             skips_unchanged,
             known,
+            to_look_at: units.keys().cloned().collect(),
             units,
             order: Vec::new(),
             graph: UnitGraph::default(),
+            dependents: UnitGraph::default(),
             owners: StateOwners::default(),
+            ready: BTreeSet::new(),
             running: BTreeSet::new(),
             has_advanced: false,
             failure: None,
@@ -134,14 +142,16 @@ impl<'a> Schedule<'a> {
 
     pub fn next(&mut self, capacity: Capacity) -> Next {
         self.advance();
-        let ready: Vec<_> = self.ready().collect();
         let must_stop = self.failure.is_some() || capacity.is_draining;
-        let fan_out = capacity.fan_out.filter(|fan_out| fan_out.is_due(ready.len(), self.least_to_plan()));
+        let fan_out = capacity.fan_out.filter(|fan_out| fan_out.is_due(self.ready.len(), self.least_to_plan()));
         let room = capacity.parallel_units.saturating_sub(self.running.len());
 
-        if !must_stop && fan_out.is_none() && room > 0 && !ready.is_empty() {
-            let tasks: Vec<_> = ready.into_iter().take(room).cloned().collect();
-            self.running.extend(tasks.iter().map(|task| task.spec.name.clone()));
+        if !must_stop && fan_out.is_none() && room > 0 && !self.ready.is_empty() {
+            let tasks: Vec<_> = self.ready_tasks().take(room).collect();
+            for task in &tasks {
+                self.ready.remove(&task.spec.name);
+                self.running.insert(task.spec.name.clone());
+            }
             return Next::Plan(tasks);
         }
         if !self.running.is_empty() {
@@ -149,8 +159,8 @@ impl<'a> Schedule<'a> {
         }
         match (&self.failure, fan_out) {
             (Some(error), _) if error.code != Code::TimedOut || !self.has_advanced => Next::Fail(error.clone()),
-            _ if ready.is_empty() => Next::Finish,
-            (None, Some(fan_out)) if !must_stop => Next::Spread(fan_out.batches(ready.into_iter().cloned().collect())),
+            _ if self.ready.is_empty() => Next::Finish,
+            (None, Some(fan_out)) if !must_stop => Next::Spread(fan_out.batches(self.ready_tasks().collect())),
             _ if self.has_advanced => Next::Pause,
             _ => Next::Fail(out_of_time("the plan")),
         }
@@ -255,9 +265,9 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    fn ready(&self) -> impl Iterator<Item = &UnitTask> {
-        self.units.iter().filter_map(|(name, entry)| match &entry.stage {
-            Stage::Ready(task) if !self.running.contains(name) => Some(&**task),
+    fn ready_tasks(&self) -> impl Iterator<Item = UnitTask> {
+        self.ready.iter().filter_map(|name| match &self.units[name].stage {
+            Stage::Ready(task) => Some(UnitTask::clone(task)),
             _ => None,
         })
     }
@@ -271,13 +281,18 @@ impl<'a> Schedule<'a> {
         self.units.values().filter(is_certain).count()
     }
 
-    /// Looks at each waiting unit whose dependencies are settled. One pass is enough, since it goes in their order.
+    /// Decides on each waiting unit whose dependencies are settled.
     fn advance(&mut self) {
-        for at in 0..self.order.len() {
-            let name = &self.order[at];
-            let is_waiting = matches!(self.units[name].stage, Stage::Waiting) && !self.running.contains(name);
-            if is_waiting && self.graph.is_ready(name, |other| self.units[other].is_settled()) {
-                self.decide(&name.clone());
+        while let Some(name) = self.to_look_at.pop_first() {
+            let is_waiting = matches!(self.units[&name].stage, Stage::Waiting) && !self.running.contains(&name);
+            if !is_waiting || !self.graph.is_ready(&name, |other| self.units[other].is_settled()) {
+                continue;
+            }
+            self.decide(&name);
+            if self.units[&name].is_settled() {
+                self.to_look_at.extend(self.dependents.0[&name].iter().cloned());
+            } else {
+                self.ready.insert(name);
             }
         }
     }
@@ -382,20 +397,19 @@ impl<'a> Schedule<'a> {
 
     fn sort(&mut self) -> Result<()> {
         self.graph = UnitGraph::of(self.units.values().map(|entry| &entry.spec));
+        self.dependents = self.graph.reversed();
         self.order = self.graph.sorted()?.into_iter().cloned().collect();
         Ok(())
     }
 
     /// Has these units looked at again, and all that depend on them. Their plans stay, in case they still hold.
     fn unsettle(&mut self, names: impl IntoIterator<Item = UnitName>) {
-        let mut unsettled: BTreeSet<_> = names.into_iter().collect();
-        for name in &self.order {
-            if self.graph.0[name].iter().any(|other| unsettled.contains(other)) {
-                unsettled.insert(name.clone());
-            }
-        }
-        for name in &unsettled {
-            self.entry_mut(name).stage = Stage::Waiting;
+        let names = Vec::from_iter(names);
+        let unsettled = self.dependents.closure(names.iter().map(|name| name.as_str()));
+        for name in Vec::from_iter(unsettled.into_iter().map(UnitName::from)) {
+            self.entry_mut(&name).stage = Stage::Waiting;
+            self.ready.remove(&name);
+            self.to_look_at.insert(name);
         }
     }
 }
