@@ -1,8 +1,9 @@
 //! One root in many accounts and regions, through plan and apply.
 
 use crate::{
+    growth::{self, apply_request},
     jobs::{by_hand, parameters},
-    measure::{cpu_seconds, figure, megabytes, seconds},
+    measure::{figure, seconds},
     support::{moto::Account, organization::*, *},
 };
 
@@ -30,50 +31,12 @@ fn plan_request(world: &World, files: &Files, accounts: &[Account], regions: &[&
     })
 }
 
-fn apply_request(plan: &Value) -> Value {
-    json!({"command": "apply", "run_id": plan["run_id"], "digest": plan["digest"], "fleet": {"role_name": ROLE}})
-}
-
-/// Runs one job in a new sandbox. Prints and returns tfrelay's own CPU, memory, requests and uploads.
-fn measured(world: &World, request: &Value) -> (Value, [f64; 4]) {
-    let sandbox = world.sandbox(&[]);
-    let mut answer = Value::Null;
-    world.take_calls();
-    let took = seconds(|| answer = sandbox.finish(request).ok());
-    let mut calls = world.take_calls();
-    calls.retain(|call| !call.from_terraform);
-    let uploaded: usize = calls.iter().map(|call| call.body_size).sum();
-    let costs = [
-        cpu_seconds(sandbox.id()),
-        megabytes(sandbox.id(), "status", "VmHWM"),
-        calls.len() as f64,
-        uploaded as f64 / 1e6,
-    ];
-    figure(text(&request["command"]), took, "s");
-    for ((name, unit), cost) in COSTS.into_iter().zip(costs) {
-        figure(&format!("  {name}"), cost, unit);
-    }
-    (answer, costs)
-}
-
-const COSTS: [(&str, &str); 4] = [("own CPU", "s"), ("peak memory", "MB"), ("requests", ""), ("uploaded", "MB")];
-
-pub fn growth() {
-    let [few, many] = [100, 1000].map(|places| {
-        println!("  {places} places of a root with no provider");
-        let world = World::new();
-        let accounts = accounts_with_role(&world, places / REGIONS.len(), ROLE);
+pub fn many_places() {
+    growth::compare([100, 1000], "places of a root with no provider", |world, places| {
+        let accounts = accounts_with_role(world, places / REGIONS.len(), ROLE);
         let files = world.root("resource \"terraform_data\" \"a\" { count = 2 }");
-        let (plan, of_plan) = measured(&world, &plan_request(&world, &files, &accounts, &REGIONS));
-        let (applied, of_apply) = measured(&world, &apply_request(&plan));
-        assert_eq!((text(&applied["status"]), &applied["add"]), ("applied", &json!(2 * places)));
-        [of_plan, of_apply]
+        plan_request(world, &files, &accounts, &REGIONS)
     });
-    for (at, job) in ["plan", "apply"].into_iter().enumerate() {
-        for (cost, (name, _)) in COSTS.into_iter().enumerate() {
-            figure(&format!("1,000 over 100: {job}, {name}"), many[at][cost] / few[at][cost], "");
-        }
-    }
 }
 
 /// Each side has accounts of its own, and runs once, since the loop takes a quarter of an hour.
@@ -85,7 +48,12 @@ pub fn against_a_loop() {
     let release = |accounts: usize, regions: &[&str]| {
         let mut request = plan_request(&world, &files, &accounts_with_role(&world, accounts, ROLE), regions);
         request["stack"] = json!(format!("s{accounts}"));
-        seconds(|| assert_eq!(applier.finish(&apply_request(&planner.finish(&request).ok())).ok()["status"], "applied"))
+        seconds(|| {
+            assert_eq!(
+                applier.finish(&apply_request(&request, &planner.finish(&request).ok())).ok()["status"],
+                "applied"
+            )
+        })
     };
     release(1, &regions[..1]);
     let jobs = release(10, regions);

@@ -6,6 +6,7 @@ mod support;
 mod cold;
 mod fan_out;
 mod fleet;
+mod growth;
 mod guards;
 mod jobs;
 mod measure;
@@ -15,7 +16,7 @@ mod scale;
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let all: [(&str, fn()); 20] = [
+    let all: [(&str, fn()); 21] = [
         ("start", jobs::start),
         ("report", report::compare),
         ("access", report::access),
@@ -34,7 +35,8 @@ fn main() {
         ("changed", monorepo::one_changed),
         ("roots", monorepo::against_a_loop),
         ("workers", fan_out::waiting_units),
-        ("places", fleet::growth),
+        ("places", fleet::many_places),
+        ("growth", growth::roots_and_resources),
         ("fleet", fleet::against_a_loop),
     ];
     for (name, run) in all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name))

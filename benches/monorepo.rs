@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Roots that call one module, which holds `main`. With `has_layers`, nine in ten read the first of their ten, by a computed key.
-fn roots(world: &World, count: usize, main: &str, lock: &str, has_layers: bool) -> Files {
+pub fn roots(world: &World, count: usize, main: &str, lock: &str, has_layers: bool) -> Files {
     let add = |files: Files, at: usize| {
         let read = format!(
             "variable \"layer\" {{ default = \"r{}\" }}\nlocals {{ key = format(\"%s.tfstate\", var.layer) }}\ndata \"terraform_remote_state\" \"base\" {{\n backend = \"s3\"\n config = {{ bucket = \"{}\", key = local.key }}\n}}\n",
