@@ -60,9 +60,9 @@ impl SessionKind {
     /// How the unit is set up, and how many processes of each provider it will need.
     fn needs(self) -> (Setup, usize) {
         match self {
-            Self::Plan | Self::Preview => (Setup::Source, 2),
+            Self::Plan | Self::Preview => (Setup::Source, 1),
             Self::Validate => (Setup::WithoutBackend, 1),
-            Self::Apply => (Setup::Bundle, 2),
+            Self::Apply => (Setup::Bundle, 1),
             Self::Inspect => (Setup::Bundle, 0),
             Self::ReadOutputs => (Setup::Source, 0),
         }

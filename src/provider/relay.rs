@@ -57,8 +57,8 @@ struct Provider {
     schemas: Schemas,
     types: watch::Receiver<Option<Arc<HashSet<String>>>>,
     release_stop: CancellationToken,
-    /// Serves validation and functions. It is never configured.
-    unconfigured: OnceCell<Arc<Process>>,
+    /// Serves validation and functions, for any number of connections.
+    unconfigured: tokio::sync::Mutex<Option<Arc<Process>>>,
     /// Started ahead of need, and not yet used by anyone.
     spares: Mutex<Vec<Starting>>,
 }
@@ -129,7 +129,7 @@ impl Relay {
             schemas,
             types: self.types.subscribe(),
             release_stop: self.release_stop.clone(),
-            unconfigured: OnceCell::new_with(unconfigured),
+            unconfigured: unconfigured.into(),
             spares: Mutex::default(),
         });
         *provider.spares.lock() = (0..ahead).map(|_| provider.start()).collect();
@@ -189,6 +189,23 @@ impl Provider {
         spare.unwrap_or_else(|| self.start()).await.map_err(Error::internal)?.map(Arc::new)
     }
 
+    async fn shared_process(&self) -> Result<Arc<Process>> {
+        let mut shared = self.unconfigured.lock().await;
+        if let Some(process) = &*shared {
+            return Ok(process.clone());
+        }
+        Ok(shared.insert(self.fresh_process().await?).clone())
+    }
+
+    /// Starting a large provider is most of a small plan. So the shared process is given away, if no call is using it.
+    async fn process_to_configure(&self) -> Result<Arc<Process>> {
+        let unused = self.unconfigured.lock().await.take_if(|process| Arc::strong_count(process) == 1);
+        match unused {
+            Some(process) => Ok(process),
+            None => self.fresh_process().await,
+        }
+    }
+
     async fn schema(&self, call: SchemaCall) -> Result<Response<Payload>> {
         let Some(whole) = self.schemas.reply(call) else { return Ok(refusal(UNIMPLEMENTED, "unknown method")) };
         if self.schemas.are_small() {
@@ -229,16 +246,17 @@ impl Connection {
         if let Some(call) = SchemaCall::named(method) {
             return self.provider.schema(call).await;
         }
-        let fresh = || self.provider.fresh_process();
         let process = match (method, self.configured.get()) {
             ("Stop" | "StopProvider", _) => {
                 self.stop_asked.cancel();
                 return Ok(reply(&[]));
             }
-            (_, Some(own)) => own,
-            // Never shared or reused: a configured process holds one instance's region and credentials.
-            ("Configure" | "ConfigureProvider", None) => self.configured.get_or_try_init(fresh).await?,
-            (_, None) => self.provider.unconfigured.get_or_try_init(fresh).await?,
+            (_, Some(own)) => own.clone(),
+            // A configured process is never shared or reused, since it holds one instance's region and credentials.
+            ("Configure" | "ConfigureProvider", None) => {
+                self.configured.get_or_try_init(|| self.provider.process_to_configure()).await?.clone()
+            }
+            (_, None) => self.provider.shared_process().await?,
         };
         Ok(process.send(request.map(BodyExt::boxed)).await?.map(BodyExt::boxed))
     }
