@@ -26,7 +26,7 @@ fn plan_request(world: &World, files: &Files, accounts: &[Account], regions: &[&
         "command": "plan",
         "source": world.source(files),
         "stack": "s",
-        "fleet": {"accounts": ids(accounts), "regions": regions, "role_name": ROLE, "waves": [1, "10%"]},
+        "fleet": {"accounts": ids(accounts), "regions": regions, "role_name": ROLE},
         "backend_config": {"key": "{account}/{region}.tfstate", "region": "us-east-1"},
     })
 }
@@ -39,7 +39,7 @@ pub fn many_places() {
     });
 }
 
-/// Each side has accounts of its own, and runs once, since the loop takes a quarter of an hour.
+/// Each side has accounts of its own, and runs once, since the loop takes several minutes.
 pub fn against_a_loop() {
     let world = World::sharing_cache();
     let regions = &REGIONS[..3];
