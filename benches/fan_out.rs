@@ -27,13 +27,21 @@ pub fn waiting_units() {
         let root = |files: Files, at| {
             files.with_folder(
                 &format!("r{at}"),
-                world.root(&main).replacing("settings.tf", "main.tfstate", &format!("{run}-{at}")),
+                world
+                    .root(&main)
+                    .replacing("settings.tf", "main.tfstate", &format!("{run}-{at}")),
             )
         };
         let source = format!("{store}/sources/{run}.zip");
-        world.aws.put(&source, (0..UNITS).fold(Files::default(), root).zip());
+        world
+            .aws
+            .put(&source, (0..UNITS).fold(Files::default(), root).zip());
         World::apply_of(
-            &alone.finish(&json!({"command": "plan", "source": format!("s3://{source}"), "units": "*"})).ok(),
+            &alone
+                .finish(
+                    &json!({"command": "plan", "source": format!("s3://{source}"), "units": "*"}),
+                )
+                .ok(),
         )
     };
     let time = |apply: &dyn Fn(&Value) -> Ending| {
@@ -46,8 +54,14 @@ pub fn waiting_units() {
             ("apply of 40 units that wait 30 s, on 10 workers", &|| {
                 time(&|request| deployment.finish("infra-apply", request))
             }),
-            ("the same in one function", &|| time(&|request| alone.finish(request))),
+            ("the same in one function", &|| {
+                time(&|request| alone.finish(request))
+            }),
         ],
     );
-    figure("the workers' speed over the function's", single / spread, "");
+    figure(
+        "the workers' speed over the function's",
+        single / spread,
+        "",
+    );
 }

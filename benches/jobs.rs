@@ -12,14 +12,23 @@ pub fn parameters(count: usize, prefix: &str) -> String {
 }
 
 fn aws_root(world: &World, main: &str) -> Files {
-    world.root(main).with(LOCK_FILE, lock_file(&["aws"], "terraform"))
+    world
+        .root(main)
+        .with(LOCK_FILE, lock_file(&["aws"], "terraform"))
 }
 
 /// Times shell lines in a fresh copy of the source.
 pub fn by_hand(world: &World, files: &Files, lines: &str) -> f64 {
     let _ = std::fs::remove_dir_all(world.path("hand"));
     files.write_to(&world.path("hand"));
-    seconds(|| drop(succeed(world.command("sh").current_dir(world.path("hand")).args(["-ec", lines]))))
+    seconds(|| {
+        drop(succeed(
+            world
+                .command("sh")
+                .current_dir(world.path("hand"))
+                .args(["-ec", lines]),
+        ))
+    })
 }
 
 fn plan_job(world: &World, sandbox: &Sandbox, source: &str) -> Action {
@@ -43,7 +52,13 @@ pub fn start() {
             )
         })
     };
-    interleaved(21, [("tfrelay --help", &help), ("cold start, to a first answer from S3", &first_answer)]);
+    interleaved(
+        21,
+        [
+            ("tfrelay --help", &help),
+            ("cold start, to a first answer from S3", &first_answer),
+        ],
+    );
 }
 
 pub fn without_providers() {
@@ -51,12 +66,20 @@ pub fn without_providers() {
     let files = world.root("resource \"terraform_data\" \"a\" { count = 20 }");
     let (sandbox, source) = (world.sandbox(&[]), world.artifact(files.zip()));
     plan_job(&world, &sandbox, &source);
-    let hand = || by_hand(&world, &files, "terraform init; terraform plan -out=p; terraform show -json p");
+    let hand = || {
+        by_hand(
+            &world,
+            &files,
+            "terraform init; terraform plan -out=p; terraform show -json p",
+        )
+    };
     let [hand, job] = interleaved(
         15,
         [
             ("init, plan and show -json by hand", &hand),
-            ("plan job, warm", &|| seconds(|| drop(plan_job(&world, &sandbox, &source)))),
+            ("plan job, warm", &|| {
+                seconds(|| drop(plan_job(&world, &sandbox, &source)))
+            }),
         ],
     );
     figure("the job takes longer by", (job - hand) * 1000.0, "ms");
@@ -75,7 +98,13 @@ pub fn against_the_recipe() {
         let source = world.artifact(fresh().zip());
         seconds(|| {
             assert_eq!(
-                world.action(&applier, json!("apply"), &plan_job(&world, &sandbox, &source).output).variables()["status"],
+                world
+                    .action(
+                        &applier,
+                        json!("apply"),
+                        &plan_job(&world, &sandbox, &source).output
+                    )
+                    .variables()["status"],
                 "applied"
             )
         })
@@ -84,7 +113,12 @@ pub fn against_the_recipe() {
     let recipe = "terraform init; terraform plan -out=p; zip -qr tree.zip .; unzip -q tree.zip -d next; cd next; terraform show p; terraform apply p";
     let [recipe, jobs] = interleaved(
         3,
-        [("the CodeBuild recipe", &|| by_hand(&world, &fresh(), recipe)), ("plan job and apply job, warm", &jobs)],
+        [
+            ("the CodeBuild recipe", &|| {
+                by_hand(&world, &fresh(), recipe)
+            }),
+            ("plan job and apply job, warm", &jobs),
+        ],
     );
     figure("jobs over the recipe", jobs / recipe, "");
 }
@@ -93,16 +127,30 @@ pub fn large_source() {
     let world = World::sharing_cache();
     let mut noise = vec![0; 500_000_000];
     fastrand::Rng::with_seed(1).fill(&mut noise);
-    let source = world.artifact(aws_root(&world, &parameters(20, "large")).with("payload.bin", noise).zip());
+    let source = world.artifact(
+        aws_root(&world, &parameters(20, "large"))
+            .with("payload.bin", noise)
+            .zip(),
+    );
     let sandbox = world.sandbox(&[]);
     let took = seconds(|| {
         assert_eq!(
-            world.action(&sandbox, json!("apply"), &plan_job(&world, &sandbox, &source).output).variables()["status"],
+            world
+                .action(
+                    &sandbox,
+                    json!("apply"),
+                    &plan_job(&world, &sandbox, &source).output
+                )
+                .variables()["status"],
             "applied"
         )
     });
     figure("plan and apply of a 500 MB source", took, "s");
-    figure("tfrelay's own peak memory", megabytes(sandbox.id(), "status", "VmHWM"), "MB");
+    figure(
+        "tfrelay's own peak memory",
+        megabytes(sandbox.id(), "status", "VmHWM"),
+        "MB",
+    );
 }
 
 pub fn many_resources_and_aliases() {
@@ -110,14 +158,25 @@ pub fn many_resources_and_aliases() {
     let sandbox = world.sandbox(&[]);
     let alias = |at| {
         format!("provider \"aws\" {{ alias = \"a{at}\" }}\n")
-            + &parameters(2, "x").replace("\"p\" {", &format!("\"p{at}\" {{\n provider = aws.a{at}"))
+            + &parameters(2, "x")
+                .replace("\"p\" {", &format!("\"p{at}\" {{\n provider = aws.a{at}"))
     };
-    for (name, main) in [("200 resources", parameters(200, "many")), ("10 aliases", (0..10).map(alias).collect())] {
+    for (name, main) in [
+        ("200 resources", parameters(200, "many")),
+        ("10 aliases", (0..10).map(alias).collect()),
+    ] {
         let files = aws_root(&world, &main);
         let source = world.artifact(files.zip());
-        let (event, mut peak) = (world.open_job(&world.lambda_action(&json!("plan"), &source)), 0.0f64);
+        let (event, mut peak) = (
+            world.open_job(&world.lambda_action(&json!("plan"), &source)),
+            0.0f64,
+        );
         let sample = || {
-            let all = sandbox.children().into_iter().map(i32::cast_unsigned).chain([sandbox.id()]);
+            let all = sandbox
+                .children()
+                .into_iter()
+                .map(i32::cast_unsigned)
+                .chain([sandbox.id()]);
             peak = peak.max(all.map(|id| megabytes(id, "smaps_rollup", "Pss")).sum());
             false
         };
@@ -127,7 +186,9 @@ pub fn many_resources_and_aliases() {
             3,
             [
                 (&format!("{name}, by hand"), &hand),
-                (&format!("{name}, warm job"), &|| seconds(|| drop(plan_job(&world, &sandbox, &source)))),
+                (&format!("{name}, warm job"), &|| {
+                    seconds(|| drop(plan_job(&world, &sandbox, &source)))
+                }),
             ],
         );
         figure("the job over by hand", job / hand, "");

@@ -15,7 +15,10 @@ mod report;
 mod scale;
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
     let all: [(&str, fn()); 21] = [
         ("start", jobs::start),
         ("report", report::compare),
@@ -39,7 +42,9 @@ fn main() {
         ("growth", growth::roots_and_resources),
         ("fleet", fleet::against_a_loop),
     ];
-    for (name, run) in all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name))
+    for (name, run) in all
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name))
     {
         println!("\n{name}");
         run();

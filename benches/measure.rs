@@ -9,11 +9,17 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 }
 
 /// Runs each in turn, `rounds` times over. Each returns its own time. Prints and returns the medians.
-pub fn interleaved<const N: usize>(rounds: usize, works: [(&str, &dyn Fn() -> f64); N]) -> [f64; N] {
+pub fn interleaved<const N: usize>(
+    rounds: usize,
+    works: [(&str, &dyn Fn() -> f64); N],
+) -> [f64; N] {
     let rounds = std::env::var("BENCH_ROUNDS").map_or(rounds, |given| given.parse().unwrap());
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..rounds {
-        works.iter().zip(&mut times).for_each(|((_, work), times)| times.push(work()));
+        works
+            .iter()
+            .zip(&mut times)
+            .for_each(|((_, work), times)| times.push(work()));
     }
     std::array::from_fn(|at| {
         let (name, times) = (works[at].0, &mut times[at]);
@@ -47,5 +53,8 @@ pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
     let user_and_system = after_name.skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+    user_and_system
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / TICKS_A_SECOND
 }

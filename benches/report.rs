@@ -11,15 +11,23 @@ use crate::{
 fn plan(changes: usize) -> (String, String) {
     let (mut resources, mut graph) = (Vec::new(), String::new());
     for at in 0..changes {
-        let (module, kind) =
-            (format!("module.m{}", at / 50), if at % 2 == 0 { "aws_iam_role" } else { "aws_iam_role_policy" });
+        let (module, kind) = (
+            format!("module.m{}", at / 50),
+            if at % 2 == 0 {
+                "aws_iam_role"
+            } else {
+                "aws_iam_role_policy"
+            },
+        );
         let values = |version: u8| {
             let policy = json!({"Statement": [{"Effect": "Allow", "Action": [format!("s3:Get{version}")], "Resource": format!("arn:aws:s3:::bucket-{at}")}]});
             json!({"name": format!("name-{at}"), "role": format!("name-{}", at / 2 * 2), "policy": policy.to_string(), "path": "/",
                 "token": (at % 10 == 0).then(|| format!("secret-{at}-{version}")), "tags": {"Team": "shop", "Version": version}})
         };
-        let actions =
-            [json!(["update"]), json!(["delete", "create"])].into_iter().nth(at % 6).unwrap_or(json!(["create"]));
+        let actions = [json!(["update"]), json!(["delete", "create"])]
+            .into_iter()
+            .nth(at % 6)
+            .unwrap_or(json!(["create"]));
         let change = json!({"before": (at % 6 < 2).then(|| values(1)), "after": values(2), "actions": actions, "after_unknown": {"arn": true},
             "before_sensitive": {"token": true}, "after_sensitive": {"token": true}});
         resources.push(json!({"address": format!("{module}.{kind}.r{at}"), "module_address": module, "type": kind, "provider_name": "registry.terraform.io/hashicorp/aws", "change": change}).to_string());
@@ -32,7 +40,13 @@ fn plan(changes: usize) -> (String, String) {
             .unwrap();
         }
     }
-    (format!(r#"{{"format_version":"1.2","resource_changes":[{}]}}"#, resources.join(",")), graph)
+    (
+        format!(
+            r#"{{"format_version":"1.2","resource_changes":[{}]}}"#,
+            resources.join(",")
+        ),
+        graph,
+    )
 }
 
 pub fn compare() {
@@ -42,12 +56,33 @@ pub fn compare() {
         std::fs::write(world.path(&format!("{changes}.json")), json).unwrap();
         std::fs::write(world.path(&format!("{changes}.dot")), graph).unwrap();
     }
-    let render = |changes: usize| world.cli("", &["render", &format!("{changes}.json"), &format!("{changes}.dot")]);
+    let render = |changes: usize| {
+        world.cli(
+            "",
+            &[
+                "render",
+                &format!("{changes}.json"),
+                &format!("{changes}.dot"),
+            ],
+        )
+    };
     let time = |changes| seconds(|| drop(succeed(&mut render(changes))));
-    let [few, many] = interleaved(5, [("5,000 changes", &|| time(5000)), ("50,000 changes", &|| time(50_000))]);
+    let [few, many] = interleaved(
+        5,
+        [
+            ("5,000 changes", &|| time(5000)),
+            ("50,000 changes", &|| time(50_000)),
+        ],
+    );
     figure("50,000 over 5,000", many / few, "");
 
-    let (mut child, mut peak) = (render(5000).stdout(std::process::Stdio::null()).spawn().unwrap(), 0.0f64);
+    let (mut child, mut peak) = (
+        render(5000)
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+        0.0f64,
+    );
     while child.try_wait().unwrap().is_none() {
         peak = peak.max(megabytes(child.id(), "status", "VmHWM"));
     }
@@ -59,9 +94,10 @@ pub fn access() {
     let world = World::new();
     let policy = |at: usize, version: usize| {
         let statement = |number: usize| {
-            let actions =
-                ["Get*", "List*", "PutObject", "DeleteObject", "Describe*"].map(|name| format!("s{number}:{name}"));
-            let resources = (0..2 + version).map(|part| format!("arn:aws:s3:::bucket-{at}/part-{part}/*"));
+            let actions = ["Get*", "List*", "PutObject", "DeleteObject", "Describe*"]
+                .map(|name| format!("s{number}:{name}"));
+            let resources =
+                (0..2 + version).map(|part| format!("arn:aws:s3:::bucket-{at}/part-{part}/*"));
             json!({"Effect": "Allow", "Action": actions, "Resource": resources.collect::<Vec<_>>(),
                 "Condition": {"StringEquals": {"aws:PrincipalTag/team": ["a", "b"]}}})
         };
@@ -76,7 +112,10 @@ pub fn access() {
     let time = |kind| seconds(|| drop(succeed(&mut world.cli("", &["render", kind, "none.dot"]))));
     let [with, without] = interleaved(
         5,
-        [("1,000 policies, compared", &|| time("aws_iam_policy")), ("not compared", &|| time("other_policy"))],
+        [
+            ("1,000 policies, compared", &|| time("aws_iam_policy")),
+            ("not compared", &|| time("other_policy")),
+        ],
     );
     figure("the access diff adds", with - without, "s");
 }

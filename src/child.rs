@@ -43,17 +43,30 @@ impl Group {
             match command.spawn() {
                 // Another thread's fork may briefly hold a just-written program open:
                 // https://github.com/rust-lang/rust/issues/114554
-                Err(error) if error.raw_os_error() == Some(Errno::ETXTBSY as i32) && attempts < 50 => attempts += 1,
+                Err(error)
+                    if error.raw_os_error() == Some(Errno::ETXTBSY as i32) && attempts < 50 =>
+                {
+                    attempts += 1
+                }
                 Err(error) => {
                     let program = command.as_std().get_program().display();
-                    return Err(io::Error::new(error.kind(), format!("cannot start {program}: {error}")));
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("cannot start {program}: {error}"),
+                    ));
                 }
                 Ok(child) => break child,
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         };
-        let id = child.id().ok_or_else(|| io::Error::other("a new child has no process id"))?;
-        Ok(Self { child, leader: Pid::from_raw(id.cast_signed()), killed: false })
+        let id = child
+            .id()
+            .ok_or_else(|| io::Error::other("a new child has no process id"))?;
+        Ok(Self {
+            child,
+            leader: Pid::from_raw(id.cast_signed()),
+            killed: false,
+        })
     }
 
     /// Signals the leader alone: Terraform loses work if its providers are signalled too.
@@ -87,9 +100,15 @@ pub async fn read_capped(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>, l
     while pipe.read_buf(kept).await.is_ok_and(|read| read > 0) {
         if kept.len() > limit {
             // Whole words only, so that no secret is cut into something the redactor cannot know.
-            let head = kept[..limit / 4].iter().rposition(u8::is_ascii_whitespace).unwrap_or(0);
+            let head = kept[..limit / 4]
+                .iter()
+                .rposition(u8::is_ascii_whitespace)
+                .unwrap_or(0);
             let from = kept.len() - limit / 4;
-            let tail = kept[from..].iter().position(u8::is_ascii_whitespace).map_or(kept.len(), |at| from + at);
+            let tail = kept[from..]
+                .iter()
+                .position(u8::is_ascii_whitespace)
+                .map_or(kept.len(), |at| from + at);
             kept.splice(head..tail, *b"\n[output cut]\n");
         }
     }
@@ -99,9 +118,14 @@ pub async fn read_capped(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>, l
 pub fn kill_leftovers(job_id: &str) {
     let mark = format!("{JOB_MARK}={job_id}");
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some(id) = entry.file_name().to_str().and_then(|name| name.parse().ok())
+        if let Some(id) = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
             && let Ok(environment) = std::fs::read(entry.path().join("environ"))
-            && environment.split(|byte| *byte == 0).any(|variable| variable == mark.as_bytes())
+            && environment
+                .split(|byte| *byte == 0)
+                .any(|variable| variable == mark.as_bytes())
         {
             let _ = kill(Pid::from_raw(id), Signal::SIGKILL);
         }

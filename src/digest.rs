@@ -29,7 +29,8 @@ pub fn of_file(path: &Path) -> io::Result<String> {
 /// Copies, and returns the hash. Reading, hashing and writing have a thread each, since they cost about the same.
 pub fn copy(mut from: impl Read, mut to: impl Write + Send) -> io::Result<String> {
     const CHUNK: usize = 512 << 10;
-    let [(to_hasher, hashed), (to_writer, written)] = [(); 2].map(|()| mpsc::sync_channel::<Arc<Vec<u8>>>(4));
+    let [(to_hasher, hashed), (to_writer, written)] =
+        [(); 2].map(|()| mpsc::sync_channel::<Arc<Vec<u8>>>(4));
     std::thread::scope(move |scope| {
         let hasher = scope.spawn(move || {
             let mut context = Context::new(&SHA256);
@@ -39,9 +40,17 @@ pub fn copy(mut from: impl Read, mut to: impl Write + Send) -> io::Result<String
         let writer = scope.spawn(move || written.iter().try_for_each(|chunk| to.write_all(&chunk)));
         loop {
             let mut chunk = Vec::with_capacity(CHUNK);
-            let (is_empty, chunk) = ((&mut from).take(CHUNK as u64).read_to_end(&mut chunk)? == 0, Arc::new(chunk));
+            let (is_empty, chunk) = (
+                (&mut from).take(CHUNK as u64).read_to_end(&mut chunk)? == 0,
+                Arc::new(chunk),
+            );
             // The writer says below why it has stopped.
-            if is_empty || to_hasher.send(chunk.clone()).and(to_writer.send(chunk)).is_err() {
+            if is_empty
+                || to_hasher
+                    .send(chunk.clone())
+                    .and(to_writer.send(chunk))
+                    .is_err()
+            {
                 break;
             }
         }
@@ -65,11 +74,22 @@ pub fn of_file_remembered(path: &Path, memory: &Path) -> io::Result<String> {
 /// Changes whenever the file does: unlike mtime, ctime cannot be set back.
 pub fn stamp(path: &Path) -> io::Result<String> {
     let file = fs_err::metadata(path)?;
-    Ok(format!("{}:{}:{}:{}.{}", file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    Ok(format!(
+        "{}:{}:{}:{}.{}",
+        file.dev(),
+        file.ino(),
+        file.size(),
+        file.ctime(),
+        file.ctime_nsec()
+    ))
 }
 
 /// Computes `value` once for each state of `file`, keeping it in the folder `memory`.
-pub fn remembered(memory: &Path, file: &Path, value: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+pub fn remembered(
+    memory: &Path,
+    file: &Path,
+    value: impl FnOnce() -> io::Result<String>,
+) -> io::Result<String> {
     let path = memory.join(of_bytes(stamp(file)?));
     if let Ok(known) = fs_err::read_to_string(&path) {
         return Ok(known);

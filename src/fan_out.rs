@@ -48,20 +48,27 @@ impl Batch {
     pub fn parse(event: &serde_json::Value) -> Result<Self> {
         // The execution's name becomes part of keys.
         let is_valid = |it: &Self| {
-            uuid::Uuid::parse_str(&it.execution).is_ok() && matches!(it.command, Command::Plan | Command::Apply)
+            uuid::Uuid::parse_str(&it.execution).is_ok()
+                && matches!(it.command, Command::Plan | Command::Apply)
         };
-        Self::deserialize(event).ok().filter(is_valid).ok_or_else(|| {
-            Code::InvalidRequest.error(
-                "the event is no batch of an execution that tfrelay has started",
-                "Send the request to the function. It starts the state machine by itself.",
-            )
-        })
+        Self::deserialize(event)
+            .ok()
+            .filter(is_valid)
+            .ok_or_else(|| {
+                Code::InvalidRequest.error(
+                    "the event is no batch of an execution that tfrelay has started",
+                    "Send the request to the function. It starts the state machine by itself.",
+                )
+            })
     }
 }
 
 /// `None` if this job keeps its units to itself.
 pub fn of(job: &Job) -> Option<FanOut> {
-    job.settings.state_machine.as_ref().filter(|_| matches!(job.caller, Caller::Pipeline | Caller::Invoke))?;
+    job.settings
+        .state_machine
+        .as_ref()
+        .filter(|_| matches!(job.caller, Caller::Pipeline | Caller::Invoke))?;
     Some(FanOut {
         workers: job.settings.workers,
         parallel_units: capacity::parallel_units(job),
@@ -70,16 +77,31 @@ pub fn of(job: &Job) -> Option<FanOut> {
 }
 
 /// The machine sends `then` to the function after the last batch, for a job whose caller will not repeat it.
-pub async fn start(job: &Job, execution: &str, batches: usize, then: Option<&DriftRequest>) -> Result<()> {
+pub async fn start(
+    job: &Job,
+    execution: &str,
+    batches: usize,
+    then: Option<&DriftRequest>,
+) -> Result<()> {
     let mut input = json!({"batches": Vec::from_iter(0..batches)});
     if let Some(request) = then {
-        let request =
-            RawRequest { scheduled_time: request.scheduled_time.clone(), ..request.source.to_raw(Command::Drift) };
+        let request = RawRequest {
+            scheduled_time: request.scheduled_time.clone(),
+            ..request.source.to_raw(Command::Drift)
+        };
         // Anybody who may see the execution reads its input, and a request may hold secrets.
-        job.store.write(&layout::request_to_repeat(execution), &Repeat { request }).await?;
+        job.store
+            .write(&layout::request_to_repeat(execution), &Repeat { request })
+            .await?;
         input["then"] = json!({"tfrelay_repeat": execution});
     }
-    step_functions::start(&job.aws, job.settings.state_machine.as_deref().unwrap_or_default(), execution, &input).await
+    step_functions::start(
+        &job.aws,
+        job.settings.state_machine.as_deref().unwrap_or_default(),
+        execution,
+        &input,
+    )
+    .await
 }
 
 #[derive(serde::Serialize, Deserialize)]
@@ -89,9 +111,14 @@ struct Repeat {
 
 /// The request that [`start`] has kept for that execution.
 pub async fn request_to_repeat(job: &Job, execution: &serde_json::Value) -> Result<RawRequest> {
-    let name = execution.as_str().filter(|name| uuid::Uuid::parse_str(name).is_ok()).unwrap_or("none");
+    let name = execution
+        .as_str()
+        .filter(|name| uuid::Uuid::parse_str(name).is_ok())
+        .unwrap_or("none");
     let repeat: Option<Repeat> = job.store.read(&layout::request_to_repeat(name)).await?;
-    repeat.map(|repeat| repeat.request).ok_or_else(|| tfrelay_core::apply::not_given_to_workers(name))
+    repeat
+        .map(|repeat| repeat.request)
+        .ok_or_else(|| tfrelay_core::apply::not_given_to_workers(name))
 }
 
 pub async fn status(job: &Job, execution: &str) -> Result<ExecutionStatus> {
@@ -104,10 +131,16 @@ pub async fn status(job: &Job, execution: &str) -> Result<ExecutionStatus> {
 /// Stopping an execution does not stop its Lambda invocations, so each looks for itself.
 pub async fn draining_if_stopped<T>(job: &Job, batch: &Batch, work: impl Future<Output = T>) -> T {
     let look = async {
-        while !matches!(status(job, &batch.execution).await, Ok(ExecutionStatus::EndedEarly(_))) {
+        while !matches!(
+            status(job, &batch.execution).await,
+            Ok(ExecutionStatus::EndedEarly(_))
+        ) {
             tokio::time::sleep(LOOK_FOR_STOP).await;
         }
-        job.log.say(format!("draining: the execution {} has ended", batch.execution));
+        job.log.say(format!(
+            "draining: the execution {} has ended",
+            batch.execution
+        ));
         job.budget.shutdown.drain.cancel();
         std::future::pending().await
     };
@@ -122,7 +155,11 @@ pub async fn for_each_number<T, F: Future<Output = Result<T>>>(
     count: usize,
     work: impl Fn(usize) -> F,
 ) -> Result<Vec<T>> {
-    stream::iter(0..count).map(work).buffered(REQUESTS_AT_ONCE).try_collect().await
+    stream::iter(0..count)
+        .map(work)
+        .buffered(REQUESTS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 /// What one batch gets, besides the files that all share.
@@ -141,37 +178,62 @@ pub async fn store_parts(
 ) -> Result<Vec<String>> {
     let count = batches.len();
     let owners = Owners::new(&all, batches.iter().map(|batch| &batch.units[..]));
-    let part = |name: &str, extra| Part { zip: context.scratch.path(name), extra };
+    let part = |name: &str, extra| Part {
+        zip: context.scratch.path(name),
+        extra,
+    };
     let own = batches
         .into_iter()
         .enumerate()
         .map(|(number, batch)| part(&part_name(number), Some((manifest::NAME, batch.manifest))));
-    let (zip, parts): (_, Vec<_>) = (zip.to_owned(), own.chain([part(SHARED_PART, None)]).collect());
-    blocking(move || parts::split(&zip, &parts, |name| owners.of(name).unwrap_or_else(|| vec![count]))).await?;
+    let (zip, parts): (_, Vec<_>) = (
+        zip.to_owned(),
+        own.chain([part(SHARED_PART, None)]).collect(),
+    );
+    blocking(move || {
+        parts::split(&zip, &parts, |name| {
+            owners.of(name).unwrap_or_else(|| vec![count])
+        })
+    })
+    .await?;
 
     let store = async |name: String| {
-        let (file, key) = (context.scratch.path(&name), context.function_kind().batch_file(execution, &name));
+        let (file, key) = (
+            context.scratch.path(&name),
+            context.function_kind().batch_file(execution, &name),
+        );
         context.job.store.put(&key, Body::File(&file)).await?;
         let digest = digest::of_file_off_thread(&file).await?;
         fs_err::remove_file(file)?;
         Ok(digest)
     };
-    let (shared, own) =
-        tokio::try_join!(store(SHARED_PART.into()), for_each_number(count, |number| store(part_name(number))))?;
+    let (shared, own) = tokio::try_join!(
+        store(SHARED_PART.into()),
+        for_each_number(count, |number| store(part_name(number)))
+    )?;
     Ok(own.iter().map(|own| format!("{shared} {own}")).collect())
 }
 
 /// Joins the batch's parts as `zip`, and returns their digest. `None` if the store lacks one.
-pub async fn fetch_parts(context: &JobContext<'_>, batch: &Batch, zip: &Path) -> Result<Option<String>> {
+pub async fn fetch_parts(
+    context: &JobContext<'_>,
+    batch: &Batch,
+    zip: &Path,
+) -> Result<Option<String>> {
     let own = part_name(batch.number);
     let fetch = async |name: &str| -> Result<_> {
-        let (file, key) = (context.scratch.path(name), context.function_kind().batch_file(&batch.execution, name));
+        let (file, key) = (
+            context.scratch.path(name),
+            context.function_kind().batch_file(&batch.execution, name),
+        );
         if !context.job.store.download(&key, &file).await? {
             return Ok(None);
         }
         Ok(Some((digest::of_file_off_thread(&file).await?, file)))
     };
-    let (Some(shared), Some(own)) = tokio::try_join!(fetch(SHARED_PART), fetch(&own))? else { return Ok(None) };
+    let (Some(shared), Some(own)) = tokio::try_join!(fetch(SHARED_PART), fetch(&own))? else {
+        return Ok(None);
+    };
     let zip = zip.to_owned();
     blocking(move || parts::join(&[shared.1, own.1], &zip)).await?;
     Ok(Some(format!("{} {}", shared.0, own.0)))
@@ -192,13 +254,24 @@ struct Owners {
 impl Owners {
     fn new<'a>(all: &[&UnitSpec], batches: impl Iterator<Item = &'a [&'a UnitSpec]>) -> Self {
         let folders_of = |unit: &UnitSpec| {
-            let beside = unit.last_applied.as_ref().map(|last| format!("{}/", last.folder)).unwrap_or_default();
+            let beside = unit
+                .last_applied
+                .as_ref()
+                .map(|last| format!("{}/", last.folder))
+                .unwrap_or_default();
             let mut folders = vec![manifest::unit_folder(&unit.name)];
             if unit.place.is_some() {
                 folders.push(format!("{beside}{}", manifest::place_folder(&unit.name)));
             } else {
-                let dir = if unit.name == "." { format!("{beside}src") } else { format!("{beside}src/{}", unit.name) };
-                folders.extend([format!("{dir}/.terraform"), format!("{dir}/.terragrunt-cache")]);
+                let dir = if unit.name == "." {
+                    format!("{beside}src")
+                } else {
+                    format!("{beside}src/{}", unit.name)
+                };
+                folders.extend([
+                    format!("{dir}/.terraform"),
+                    format!("{dir}/.terragrunt-cache"),
+                ]);
             }
             folders
         };
@@ -208,14 +281,31 @@ impl Owners {
             .flat_map(folders_of)
             .chain([manifest::NAME.into(), PROGRESS_FILE.into()])
             .map(|folder| (folder, None));
-        let mut owners = Self { folders: folders.collect(), readers: BTreeMap::new() };
-        for (number, unit) in
-            batches.enumerate().flat_map(|(number, units)| units.iter().map(move |unit| (number, unit)))
+        let mut owners = Self {
+            folders: folders.collect(),
+            readers: BTreeMap::new(),
+        };
+        for (number, unit) in batches
+            .enumerate()
+            .flat_map(|(number, units)| units.iter().map(move |unit| (number, unit)))
         {
-            owners.folders.extend(folders_of(unit).into_iter().map(|folder| (folder, Some(number))));
-            for folder in unit.depends_on.iter().chain([&unit.name]).map(|other| manifest::unit_folder(other)) {
+            owners.folders.extend(
+                folders_of(unit)
+                    .into_iter()
+                    .map(|folder| (folder, Some(number))),
+            );
+            for folder in unit
+                .depends_on
+                .iter()
+                .chain([&unit.name])
+                .map(|other| manifest::unit_folder(other))
+            {
                 for file in [upstream::PLANNED_FILE, upstream::STATE_FILE] {
-                    owners.readers.entry(format!("{folder}/{file}")).or_default().insert(number);
+                    owners
+                        .readers
+                        .entry(format!("{folder}/{file}"))
+                        .or_default()
+                        .insert(number);
                 }
             }
         }
@@ -227,8 +317,13 @@ impl Owners {
         if let Some(readers) = self.readers.get(entry) {
             return Some(readers.iter().copied().collect());
         }
-        let ends = entry.match_indices('/').map(|(at, _)| at).chain([entry.len()]);
-        ends.into_iter().find_map(|end| self.folders.get(&entry[..end])).map(|batch| Vec::from_iter(*batch))
+        let ends = entry
+            .match_indices('/')
+            .map(|(at, _)| at)
+            .chain([entry.len()]);
+        ends.into_iter()
+            .find_map(|end| self.folders.get(&entry[..end]))
+            .map(|batch| Vec::from_iter(*batch))
     }
 }
 

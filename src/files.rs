@@ -29,7 +29,12 @@ pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// What lies directly in `dir`, in order. Nothing, if it cannot be listed.
 pub fn entries(dir: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs_err::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = fs_err::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
@@ -40,8 +45,12 @@ pub fn name(path: &Path) -> std::borrow::Cow<'_, str> {
 
 /// Every file below `root`, in order.
 pub fn under(root: &Path) -> Result<Vec<PathBuf>> {
-    let paths = walk(root).build().map(|entry| entry.map(DirEntry::into_path).map_err(walk_error));
-    paths.filter(|path| path.as_ref().map_or(true, |path| path.is_file())).collect()
+    let paths = walk(root)
+        .build()
+        .map(|entry| entry.map(DirEntry::into_path).map_err(walk_error));
+    paths
+        .filter(|path| path.as_ref().map_or(true, |path| path.is_file()))
+        .collect()
 }
 
 pub fn walk(root: &Path) -> WalkBuilder {
@@ -58,7 +67,10 @@ pub fn free_bytes(dir: &Path) -> u64 {
     free_and_total_bytes(dir).map_or(u64::MAX, |(free, _)| free)
 }
 
-#[allow(clippy::useless_conversion, reason = "the field types differ between platforms")]
+#[allow(
+    clippy::useless_conversion,
+    reason = "the field types differ between platforms"
+)]
 pub fn free_and_total_bytes(dir: &Path) -> io::Result<(u64, u64)> {
     let disk = nix::sys::statvfs::statvfs(dir)?;
     let bytes = |blocks| u64::from(blocks) * u64::from(disk.fragment_size());
@@ -70,17 +82,26 @@ pub fn private_dir(path: &Path) -> Result<()> {
     fs_err::create_dir_all(path)?;
     if fs_err::metadata(path)?.uid() != nix::unistd::geteuid().as_raw() {
         return Err(Code::InvalidSettings.error(
-            format!("{} belongs to another user, and tfrelay keeps secrets there", path.display()),
+            format!(
+                "{} belongs to another user, and tfrelay keeps secrets there",
+                path.display()
+            ),
             "Set TFRELAY_WORK_DIR to a folder of your own.",
         ));
     }
-    Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(0o700))?)
+    Ok(fs_err::set_permissions(
+        path,
+        std::fs::Permissions::from_mode(0o700),
+    )?)
 }
 
 /// A state, its backup or its lock. `s3.tfstate.tf` is code.
 pub fn is_state(name: &str) -> bool {
     let is_backup = name.contains(".tfstate.") && name.ends_with(".backup");
-    is_backup || [".tfstate", ".tfstate.d", ".tfstate.lock.info"].iter().any(|ending| name.ends_with(ending))
+    is_backup
+        || [".tfstate", ".tfstate.d", ".tfstate.lock.info"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
 }
 
 #[cfg(test)]

@@ -34,12 +34,22 @@ pub async fn pinned(job: &Job, aws: &Aws, fleet: &Fleet) -> Result<Fleet> {
     for region in items(&fleet.regions) {
         regions::check(&job.aws, region).await?;
     }
-    let accounts = if fleet.names_accounts() { active_accounts(aws, fleet).await? } else { own_account(aws).await? };
+    let accounts = if fleet.names_accounts() {
+        active_accounts(aws, fleet).await?
+    } else {
+        own_account(aws).await?
+    };
     fleet.pinned(accounts, &job.aws.region().await)
 }
 
 async fn own_account(aws: &Aws) -> Result<Vec<String>> {
-    Ok(Vec::from_iter(roles::principal(aws).await?.split(':').nth(4).map(str::to_owned)))
+    Ok(Vec::from_iter(
+        roles::principal(aws)
+            .await?
+            .split(':')
+            .nth(4)
+            .map(str::to_owned),
+    ))
 }
 
 async fn active_accounts(aws: &Aws, fleet: &Fleet) -> Result<Vec<String>> {
@@ -55,10 +65,16 @@ async fn active_accounts(aws: &Aws, fleet: &Fleet) -> Result<Vec<String>> {
         described.extend(below);
     }
     described.retain(|account| !fleet.leaves_out(&account.id));
-    let inactive: BTreeMap<_, _> =
-        described.iter().filter_map(|it| Some((&it.id, it.inactive_state.as_ref()?))).collect();
-    let Some(first) = inactive.keys().next() else { return Ok(ids) };
-    let said = inactive.iter().map(|(id, state)| format!("{id} is {}", state.to_lowercase().replace('_', " ")));
+    let inactive: BTreeMap<_, _> = described
+        .iter()
+        .filter_map(|it| Some((&it.id, it.inactive_state.as_ref()?)))
+        .collect();
+    let Some(first) = inactive.keys().next() else {
+        return Ok(ids);
+    };
+    let said = inactive
+        .iter()
+        .map(|(id, state)| format!("{id} is {}", state.to_lowercase().replace('_', " ")));
     Err(Code::InvalidRequest.error(
         format!("the fleet has accounts that cannot be deployed to: {}", text::list(said, 50)),
         format!(r#"Take each out of the fleet or its organisational unit, or leave it out with "!{first}" in fleet.accounts."#),
@@ -67,10 +83,21 @@ async fn active_accounts(aws: &Aws, fleet: &Fleet) -> Result<Vec<String>> {
 
 /// Assumes each role once, so that all that fail are named before any is needed.
 pub async fn check_roles(aws: &Aws, role_arns: impl IntoIterator<Item = String>) -> Result<()> {
-    let attempt = async |role: String| roles::assume(aws, &role, "check").await.err().map(|error| (role, error));
-    let attempts: Vec<_> = stream::iter(role_arns).map(attempt).buffered(ROLES_AT_ONCE).collect().await;
+    let attempt = async |role: String| {
+        roles::assume(aws, &role, "check")
+            .await
+            .err()
+            .map(|error| (role, error))
+    };
+    let attempts: Vec<_> = stream::iter(role_arns)
+        .map(attempt)
+        .buffered(ROLES_AT_ONCE)
+        .collect()
+        .await;
     let failed: Vec<(String, Error)> = attempts.into_iter().flatten().collect();
-    let Some((_, first)) = failed.first() else { return Ok(()) };
+    let Some((_, first)) = failed.first() else {
+        return Ok(());
+    };
     let roles = text::list(failed.iter().map(|(role, _)| role), 50);
     let fix = match first.code {
         Code::AccessDenied => {
@@ -78,5 +105,8 @@ pub async fn check_roles(aws: &Aws, role_arns: impl IntoIterator<Item = String>)
         }
         _ => &first.fix,
     };
-    Err(first.code.error(format!("these roles cannot be assumed: {roles}.\n{}", first.cause), fix))
+    Err(first.code.error(
+        format!("these roles cannot be assumed: {roles}.\n{}", first.cause),
+        fix,
+    ))
 }

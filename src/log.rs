@@ -19,7 +19,9 @@ pub struct Latest {
 
 impl Latest {
     pub fn after(&self, seen: usize) -> impl Iterator<Item = &String> {
-        self.lines.iter().skip((self.lines.len() + seen).saturating_sub(self.count))
+        self.lines
+            .iter()
+            .skip((self.lines.len() + seen).saturating_sub(self.count))
     }
 }
 
@@ -32,12 +34,21 @@ pub struct Log {
 
 impl Log {
     pub fn new(sink: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { latest: Arc::default(), secrets: Secrets::default(), sink: Arc::new(sink) }
+        Self {
+            latest: Arc::default(),
+            secrets: Secrets::default(),
+            sink: Arc::new(sink),
+        }
     }
 
     pub fn to_stderr() -> Self {
         // Unlike `eprintln!`, a closed stderr must not end an apply.
-        Self::new(|line| drop(std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes())))
+        Self::new(|line| {
+            drop(std::io::Write::write_all(
+                &mut std::io::stderr(),
+                format!("{line}\n").as_bytes(),
+            ))
+        })
     }
 
     /// What this log masks. A job adds to it as it learns.

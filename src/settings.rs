@@ -46,22 +46,29 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> Result<Self> {
-        let allow =
-            variable("TFRELAY_ALLOW").unwrap_or_else(|| "plan,preview,drift,validate,status,outputs,history".into());
+        let allow = variable("TFRELAY_ALLOW")
+            .unwrap_or_else(|| "plan,preview,drift,validate,status,outputs,history".into());
         let commands = "commands separated by commas, such as plan,drift,validate,status";
         let profiles = variable("TFRELAY_PROFILES").unwrap_or_default();
         let profiles_key = profiles.strip_prefix("store:").map(str::to_owned);
         Ok(Self {
             bucket: variable("TFRELAY_BUCKET"),
-            allow: words(&allow).map(|word| parse("TFRELAY_ALLOW", word, commands)).collect::<Result<_>>()?,
+            allow: words(&allow)
+                .map(|word| parse("TFRELAY_ALLOW", word, commands))
+                .collect::<Result<_>>()?,
             work_dir: path("TFRELAY_WORK_DIR")?.unwrap_or_else(|| "/tmp/tfrelay".into()),
             provider_mirror: folder("TFRELAY_PROVIDER_MIRROR")?,
-            providers: parsed("TFRELAY_PROVIDERS", "relay or direct")?.unwrap_or(ProviderMode::Relay),
+            providers: parsed("TFRELAY_PROVIDERS", "relay or direct")?
+                .unwrap_or(ProviderMode::Relay),
             topic_arn: variable("TFRELAY_TOPIC_ARN"),
             chat_topic_arn: variable("TFRELAY_CHAT_TOPIC_ARN"),
             codebuild_project: variable("TFRELAY_CODEBUILD_PROJECT"),
             policy_dir: folder("TFRELAY_POLICY_DIR")?,
-            profiles: if profiles_key.is_some() { BTreeMap::new() } else { parse_profiles(&profiles)? },
+            profiles: if profiles_key.is_some() {
+                BTreeMap::new()
+            } else {
+                parse_profiles(&profiles)?
+            },
             profiles_key,
             plan_lifetime: parsed("TFRELAY_PLAN_LIFETIME", "a duration such as 72h or 30m")?
                 .unwrap_or(SignedDuration::from_hours(7 * 24)),
@@ -82,7 +89,10 @@ impl Settings {
         }
         let allowed = crate::text::list(self.allow.iter().map(|command| command.as_str()), 9);
         Err(Code::CommandNotAllowed.error(
-            format!("this function does not accept {}; it accepts {allowed}", command.as_str()),
+            format!(
+                "this function does not accept {}; it accepts {allowed}",
+                command.as_str()
+            ),
             "Send the request to the other function, or add the command to TFRELAY_ALLOW.",
         ))
     }
@@ -90,7 +100,10 @@ impl Settings {
 
 /// Templates often set a variable to nothing where they mean to leave it out.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
@@ -102,18 +115,27 @@ fn parse<T: FromStr>(name: &str, value: &str, expected: &str) -> Result<T> {
 }
 
 fn invalid(name: &str, value: &str, expected: &str) -> Error {
-    Code::InvalidSettings.error(format!("{name} holds {value:?}"), format!("Set it to {expected}."))
+    Code::InvalidSettings.error(
+        format!("{name} holds {value:?}"),
+        format!("Set it to {expected}."),
+    )
 }
 
 pub fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
-    variable(name).map(|value| parse(name, &value, expected)).transpose()
+    variable(name)
+        .map(|value| parse(name, &value, expected))
+        .transpose()
 }
 
 pub fn parse_profiles(pairs: &str) -> Result<BTreeMap<String, String>> {
-    let (name, form) =
-        ("TFRELAY_PROFILES", "pairs such as prod=arn:aws:iam::111122223333:role/read, separated by spaces");
+    let (name, form) = (
+        "TFRELAY_PROFILES",
+        "pairs such as prod=arn:aws:iam::111122223333:role/read, separated by spaces",
+    );
     let pair = |pair: &str| match pair.split_once("=arn:") {
-        Some((profile, role)) if role.contains(":role/") => Ok((profile.to_owned(), format!("arn:{role}"))),
+        Some((profile, role)) if role.contains(":role/") => {
+            Ok((profile.to_owned(), format!("arn:{role}")))
+        }
         _ => Err(invalid(name, pair, form)),
     };
     pairs.split_whitespace().map(pair).collect()
@@ -123,13 +145,20 @@ fn state_machine() -> Result<Option<String>> {
     let name = "TFRELAY_STATE_MACHINE";
     let check = |arn: String| match arn.split(':').collect::<Vec<_>>()[..] {
         ["arn", _, "states", _, _, "stateMachine", _] => Ok(arn),
-        _ => Err(invalid(name, &arn, "a state machine's ARN, with no version or alias")),
+        _ => Err(invalid(
+            name,
+            &arn,
+            "a state machine's ARN, with no version or alias",
+        )),
     };
     variable(name).map(check).transpose()
 }
 
 fn workers() -> Result<usize> {
-    let (name, expected) = ("TFRELAY_WORKERS", format!("a whole number from 1 to {MOST_WORKERS}"));
+    let (name, expected) = (
+        "TFRELAY_WORKERS",
+        format!("a whole number from 1 to {MOST_WORKERS}"),
+    );
     match parsed(name, &expected)?.unwrap_or(10) {
         workers @ 1..=MOST_WORKERS => Ok(workers),
         other => Err(invalid(name, &other.to_string(), &expected)),

@@ -18,18 +18,30 @@ use crate::{
 };
 
 /// Returns what the apply of `next` must wait for, if anything.
-pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Summary) -> Result<Option<String>> {
+pub async fn settle(
+    context: &JobContext<'_>,
+    request: &ApplyRequest,
+    next: &Summary,
+) -> Result<Option<String>> {
     let job = context.job;
-    let Some(stack) = &next.stack else { return Ok(None) };
-    let Some(earlier) = stack::read_to_replace(job, stack, &next.outcome.run_id).await?.other_journal else {
+    let Some(stack) = &next.stack else {
+        return Ok(None);
+    };
+    let Some(earlier) = stack::read_to_replace(job, stack, &next.outcome.run_id)
+        .await?
+        .other_journal
+    else {
         return Ok(None);
     };
     let run_id = &earlier.run_id;
     if !settling::is_abandoned(&earlier, Timestamp::now()) {
         let waits = job.caller == Caller::Pipeline && is_held_by_function(&earlier);
-        return Ok(waits.then(|| format!("Waiting for the invocation that holds run {run_id} to reach its deadline.")));
+        return Ok(waits.then(|| {
+            format!("Waiting for the invocation that holds run {run_id} to reach its deadline.")
+        }));
     }
-    job.log.say(format!("run {run_id} was killed; finding out what it left"));
+    job.log
+        .say(format!("run {run_id} was killed; finding out what it left"));
     let summary = job.summary(run_id).await?;
     let request = ApplyRequest {
         run_id: run_id.clone(),
@@ -41,7 +53,8 @@ pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Sum
         ..ApplyRequest::default()
     };
     let journal = Input::JournalRead(journal::read_at(job, &layout::journal(run_id)).await);
-    let (answer, has_ended) = run_machine(context, &request, &summary, Subject::EarlierRun, journal).await;
+    let (answer, has_ended) =
+        run_machine(context, &request, &summary, Subject::EarlierRun, journal).await;
     if has_ended {
         chat::apply_ended(job, run_id, answer.as_ref().map(|it| &it.outcome), true).await;
     }
@@ -49,7 +62,9 @@ pub async fn settle(context: &JobContext<'_>, request: &ApplyRequest, next: &Sum
         Ok(answer) if answer.outcome.status == Status::InProgress => {
             return Ok(Some(format!("Settling run {run_id}.")));
         }
-        Ok(answer) => job.log.say(format!("run {run_id}: {}", answer.outcome.summary)),
+        Ok(answer) => job
+            .log
+            .say(format!("run {run_id}: {}", answer.outcome.summary)),
         Err(error) => job.log.say(format!("run {run_id}: {error}")),
     }
     Ok(None)

@@ -62,7 +62,8 @@ impl<'a> Driver<'a> {
         opened: &'a OnceCell<Opened>,
         inputs: mpsc::UnboundedSender<Input>,
     ) -> Self {
-        let (bundle, (sessions, policies, has_ended)) = (context.scratch.path("bundle.zip"), Default::default());
+        let (bundle, (sessions, policies, has_ended)) =
+            (context.scratch.path("bundle.zip"), Default::default());
         Self {
             context,
             job: context.job,
@@ -89,7 +90,10 @@ impl<'a> Driver<'a> {
     }
 
     fn journal_key(&self) -> String {
-        self.batch.map_or_else(|| layout::journal(self.run_id()), |it| layout::batch_journal(&it.execution, it.number))
+        self.batch.map_or_else(
+            || layout::journal(self.run_id()),
+            |it| layout::batch_journal(&it.execution, it.number),
+        )
     }
 
     /// The machine asks for a stack's documents only if the run has one.
@@ -105,23 +109,43 @@ impl<'a> Driver<'a> {
 
     /// Fails only if the machine asks for something impossible.
     pub async fn carry_out(&self, effect: Effect) -> Result<Input> {
-        let Job { store, aws, settings, .. } = self.job;
+        let Job {
+            store,
+            aws,
+            settings,
+            ..
+        } = self.job;
         Ok(match effect {
-            Effect::ReadJournal => {
-                Input::JournalRead(self.in_time(journal::read_at(self.job, &self.journal_key())).await)
-            }
-            Effect::WriteJournal { journal, version } => {
-                Input::JournalWritten(self.in_time(self.write_journal(*journal, version.as_deref())).await)
-            }
+            Effect::ReadJournal => Input::JournalRead(
+                self.in_time(journal::read_at(self.job, &self.journal_key()))
+                    .await,
+            ),
+            Effect::WriteJournal { journal, version } => Input::JournalWritten(
+                self.in_time(self.write_journal(*journal, version.as_deref()))
+                    .await,
+            ),
             Effect::FetchBundle => Input::BundleFetched(self.fetch_bundle().await),
-            Effect::OpenBundle { manifest, options, compare_reports, with_policies } => {
-                Input::BundleOpened(self.open_bundle(*manifest, *options, compare_reports, with_policies).await)
+            Effect::OpenBundle {
+                manifest,
+                options,
+                compare_reports,
+                with_policies,
+            } => Input::BundleOpened(
+                self.open_bundle(*manifest, *options, compare_reports, with_policies)
+                    .await,
+            ),
+            Effect::PlanForApproval(options) => {
+                Input::PlannedForApproval(self.plan_for_approval(&options).await)
             }
-            Effect::PlanForApproval(options) => Input::PlannedForApproval(self.plan_for_approval(&options).await),
-            Effect::CheckWave { journal, alarms } => Input::WaveChecked(self.check_wave(&journal, &alarms).await),
+            Effect::CheckWave { journal, alarms } => {
+                Input::WaveChecked(self.check_wave(&journal, &alarms).await)
+            }
             Effect::StartBuild { token } => {
                 let project = settings.codebuild_project.as_deref().unwrap_or_default();
-                Input::BuildStarted(self.in_time(aws::codebuild::start(aws, project, self.run_id(), &token)).await)
+                Input::BuildStarted(
+                    self.in_time(aws::codebuild::start(aws, project, self.run_id(), &token))
+                        .await,
+                )
             }
             Effect::ReadBuild { build_id } => {
                 Input::BuildRead(self.in_time(aws::codebuild::ending(aws, &build_id)).await)
@@ -135,20 +159,40 @@ impl<'a> Driver<'a> {
             Effect::CloseBatches { execution, batches } => {
                 Input::BatchesClosed(self.in_time(self.close_batches(&execution, &batches)).await)
             }
-            Effect::ReadStack => {
-                Input::StackRead(self.in_time(stack::read_to_replace(self.job, self.stack(), self.run_id())).await)
+            Effect::ReadStack => Input::StackRead(
+                self.in_time(stack::read_to_replace(
+                    self.job,
+                    self.stack(),
+                    self.run_id(),
+                ))
+                .await,
+            ),
+            Effect::StartStackRecord {
+                record,
+                version,
+                unused_bundles,
+            } => Input::StackWritten(
+                self.start_stack_record(&record, version.as_deref(), &unused_bundles)
+                    .await,
+            ),
+            Effect::EndStackRecord {
+                record,
+                version,
+                unused_bundles,
+            } => Input::StackWritten(
+                self.write_stack_record(&record, Some(&version), &unused_bundles)
+                    .await,
+            ),
+            Effect::PublishEnding(ended) => {
+                Input::EndingPublished(self.in_time(self.publish_ending(&ended)).await)
             }
-            Effect::StartStackRecord { record, version, unused_bundles } => {
-                Input::StackWritten(self.start_stack_record(&record, version.as_deref(), &unused_bundles).await)
-            }
-            Effect::EndStackRecord { record, version, unused_bundles } => {
-                Input::StackWritten(self.write_stack_record(&record, Some(&version), &unused_bundles).await)
-            }
-            Effect::PublishEnding(ended) => Input::EndingPublished(self.in_time(self.publish_ending(&ended)).await),
             Effect::WriteTranscript(text) => {
                 self.has_ended.set(true);
                 let key = layout::report(self.run_id(), "apply.txt");
-                Input::TranscriptWritten(self.in_time(store.put(&key, Body::Bytes(text.as_bytes()))).await)
+                Input::TranscriptWritten(
+                    self.in_time(store.put(&key, Body::Bytes(text.as_bytes())))
+                        .await,
+                )
             }
             Effect::Unit(at, effect) => Input::Unit(at, self.carry_out_in_unit(at, effect).await?),
             effect @ (Effect::WakeAfter(_)
@@ -156,45 +200,85 @@ impl<'a> Driver<'a> {
             | Effect::Log(_)
             | Effect::AnswerAtDeadline(_)
             | Effect::Answer(_)) => {
-                return Err(Error::internal(format!("{} has no result", <&str>::from(effect))));
+                return Err(Error::internal(format!(
+                    "{} has no result",
+                    <&str>::from(effect)
+                )));
             }
         })
     }
 
-    async fn write_journal(&self, journal: Journal, version: Option<&str>) -> Result<Option<String>> {
+    async fn write_journal(
+        &self,
+        journal: Journal,
+        version: Option<&str>,
+    ) -> Result<Option<String>> {
         let owner = journal.written_by.clone();
         let mut writer = self.journal_writer.lock().await;
         let bytes = writer.encode(journal)?;
         while let Some((number, part)) = writer.unsent_part() {
-            self.put_promptly(&layout::journal_part(&owner, number), part, Condition::Always).await?;
+            self.put_promptly(
+                &layout::journal_part(&owner, number),
+                part,
+                Condition::Always,
+            )
+            .await?;
             writer.note_part_stored();
         }
-        self.put_promptly(&self.journal_key(), &bytes, version.map_or(Condition::Absent, Condition::Version)).await
+        self.put_promptly(
+            &self.journal_key(),
+            &bytes,
+            version.map_or(Condition::Absent, Condition::Version),
+        )
+        .await
     }
 
-    async fn put_promptly(&self, key: &str, bytes: &[u8], condition: Condition<'_>) -> Result<Option<String>> {
+    async fn put_promptly(
+        &self,
+        key: &str,
+        bytes: &[u8],
+        condition: Condition<'_>,
+    ) -> Result<Option<String>> {
         let write = self.job.store.put_if(key, Body::Bytes(bytes), condition);
-        let written = tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await;
+        let written =
+            tokio::time::timeout(JOURNAL_WRITE + time_to_send(bytes.len() as u64), write).await;
         written.unwrap_or_else(|_| {
             let cause = format!("writing {} got no answer", self.job.store.location(key));
             Err(Code::AwsError.error(cause, "Check the network path to S3."))
         })
     }
 
-    async fn start_stack_record(&self, record: &StackRecord, version: Option<&str>, unused: &[String]) -> Result<bool> {
+    async fn start_stack_record(
+        &self,
+        record: &StackRecord,
+        version: Option<&str>,
+        unused: &[String],
+    ) -> Result<bool> {
         let key = layout::stack_bundle(self.stack(), &record.bundle_file);
         self.job.store.put(&key, Body::File(&self.bundle)).await?;
         self.write_stack_record(record, version, unused).await
     }
 
-    async fn write_stack_record(&self, record: &StackRecord, version: Option<&str>, unused: &[String]) -> Result<bool> {
+    async fn write_stack_record(
+        &self,
+        record: &StackRecord,
+        version: Option<&str>,
+        unused: &[String],
+    ) -> Result<bool> {
         let (store, stack) = (&self.job.store, self.stack());
-        let is_written = self.in_time(store.swap(&layout::stack(stack), record, version)).await?.is_some();
+        let is_written = self
+            .in_time(store.swap(&layout::stack(stack), record, version))
+            .await?
+            .is_some();
         for file in unused.iter().filter(|_| is_written) {
-            if let Err(error) = self.in_time(store.delete(&layout::stack_bundle(stack, file))).await {
-                self.job
-                    .log
-                    .say(format!("a bundle that the stack no longer needs stays in the store: {}", error.cause));
+            if let Err(error) = self
+                .in_time(store.delete(&layout::stack_bundle(stack, file)))
+                .await
+            {
+                self.job.log.say(format!(
+                    "a bundle that the stack no longer needs stays in the store: {}",
+                    error.cause
+                ));
             }
         }
         Ok(is_written)

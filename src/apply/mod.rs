@@ -43,16 +43,37 @@ pub enum Subject<'a> {
 
 /// The batch's journal stands in for the request and the summary. Only this function can have written it.
 pub async fn apply_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Answer> {
-    let found = journal::read_at(context.job, &layout::batch_journal(&batch.execution, batch.number)).await?;
-    let Some((Journal { run_id, batch: Some(given), .. }, _)) = &found else {
+    let found = journal::read_at(
+        context.job,
+        &layout::batch_journal(&batch.execution, batch.number),
+    )
+    .await?;
+    let Some((
+        Journal {
+            run_id,
+            batch: Some(given),
+            ..
+        },
+        _,
+    )) = &found
+    else {
         return Err(not_given_to_workers(&batch.execution));
     };
-    let planned =
-        Outcome { run_id: run_id.clone(), digest: given.digest.clone(), ..Outcome::bare(Status::Planned, NONE) };
+    let planned = Outcome {
+        run_id: run_id.clone(),
+        digest: given.digest.clone(),
+        ..Outcome::bare(Status::Planned, NONE)
+    };
     let request = given.request.clone();
-    run_machine(context, &request, &Summary::bare(planned), Subject::Batch(batch), Input::JournalRead(Ok(found)))
-        .await
-        .0
+    run_machine(
+        context,
+        &request,
+        &Summary::bare(planned),
+        Subject::Batch(batch),
+        Input::JournalRead(Ok(found)),
+    )
+    .await
+    .0
 }
 
 /// Also whether this invocation has brought the apply to its end.
@@ -64,12 +85,17 @@ pub async fn run_machine(
     first: Input,
 ) -> (Result<Answer>, bool) {
     let job = context.job;
-    let batch = if let Subject::Batch(batch) = subject { Some(batch) } else { None };
+    let batch = if let Subject::Batch(batch) = subject {
+        Some(batch)
+    } else {
+        None
+    };
     let machine = ApplyMachine::new(Invocation {
         id: crate::job::new_id(),
         caller: job.caller,
         is_for_next_run: matches!(subject, Subject::EarlierRun),
-        build_id: crate::settings::variable("CODEBUILD_BUILD_ID").filter(|_| job.caller == crate::job::Caller::Build),
+        build_id: crate::settings::variable("CODEBUILD_BUILD_ID")
+            .filter(|_| job.caller == crate::job::Caller::Build),
         killed_at: job.budget.killed_at,
         request: request.clone(),
         planned: summary.outcome.clone(),
@@ -105,7 +131,9 @@ async fn drive(
                 // The caller has asked about another run.
                 Effect::AnswerAtDeadline(_) if matches!(subject, Subject::EarlierRun) => {}
                 Effect::AnswerAtDeadline(answer) => *job.answer_at_deadline.lock() = Some(answer),
-                Effect::WakeAfter(delay) => tick = Some(Instant::now() + delay.min(Duration::from_secs(60))),
+                Effect::WakeAfter(delay) => {
+                    tick = Some(Instant::now() + delay.min(Duration::from_secs(60)))
+                }
                 Effect::Drain => job.budget.shutdown.drain.cancel(),
                 Effect::Log(line) => job.log.say(line),
                 effect => under_way.push(driver.carry_out(effect).boxed_local()),

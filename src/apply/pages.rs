@@ -22,20 +22,36 @@ impl Driver<'_> {
         let (job, stack) = (self.job, self.summary.stack.as_ref());
         let link = job.store.link(&layout::apply_page(self.run_id())).await;
         let history_link = job.store.link(&layout::history_page(self.stack())).await;
-        let (cell, run) = (ended.cell(Some(link.clone())), self.run_in_history(ended, &link).await);
+        let (cell, run) = (
+            ended.cell(Some(link.clone())),
+            self.run_in_history(ended, &link).await,
+        );
         let edit = |row: &mut Row| {
             cell.iter().for_each(|cell| row.note_apply(cell.clone()));
             row.history_link = Some(history_link.clone());
         };
         let (page, history, index) = tokio::join!(
             self.store_page(ended),
-            OptionFuture::from(stack.zip(run).map(|(stack, run)| history::add(job, stack, run, ended.record.as_ref()))),
-            OptionFuture::from(cell.as_ref().map(|_| index::update(job, self.stack(), edit))),
+            OptionFuture::from(stack.zip(run).map(|(stack, run)| history::add(
+                job,
+                stack,
+                run,
+                ended.record.as_ref()
+            ))),
+            OptionFuture::from(
+                cell.as_ref()
+                    .map(|_| index::update(job, self.stack(), edit))
+            ),
         );
         [Some(page), history, index].into_iter().flatten().collect()
     }
 
-    async fn store_page(&self, EndedApply { journal, details, .. }: &EndedApply) -> Result<()> {
+    async fn store_page(
+        &self,
+        EndedApply {
+            journal, details, ..
+        }: &EndedApply,
+    ) -> Result<()> {
         let (store, run_id) = (&self.job.store, self.run_id());
         let result = match &journal.phase {
             Phase::Succeeded(outcome) => Ok(outcome),
@@ -43,12 +59,24 @@ impl Driver<'_> {
             Phase::Open | Phase::Running(_) => return Ok(()),
         };
         let mut keys = vec![
-            ("Each step of the apply (apply.txt)", layout::report(run_id, "apply.txt")),
+            (
+                "Each step of the apply (apply.txt)",
+                layout::report(run_id, "apply.txt"),
+            ),
             ("The plan's report", layout::report(run_id, "report.html")),
-            ("Terraform's own text of the plan (plan.txt)", layout::report(run_id, "plan.txt")),
+            (
+                "Terraform's own text of the plan (plan.txt)",
+                layout::report(run_id, "plan.txt"),
+            ),
         ];
         if let Some(next) = result.ok().filter(|outcome| outcome.run_id != *run_id) {
-            keys.insert(0, ("The plan of what is left", layout::report(&next.run_id, "report.html")));
+            keys.insert(
+                0,
+                (
+                    "The plan of what is left",
+                    layout::report(&next.run_id, "report.html"),
+                ),
+            );
         }
         if let Some(stack) = &self.summary.stack {
             keys.extend([
@@ -60,34 +88,73 @@ impl Driver<'_> {
         for (text, key) in keys {
             targets.push((text, store.link(&key).await));
         }
-        let own = self.commit().map(|commit| ("Commit", commit)).into_iter().chain([("Run", run_id.to_string())]);
+        let own = self
+            .commit()
+            .map(|commit| ("Commit", commit))
+            .into_iter()
+            .chain([("Run", run_id.to_string())]);
         let page = EndingPage {
             command: "Apply",
             subject: self.summary.stack.as_deref().unwrap_or(run_id),
             result,
             at: journal.updated,
-            facts: own.chain(self.summary.target.iter().flat_map(Target::facts)).collect(),
+            facts: own
+                .chain(self.summary.target.iter().flat_map(Target::facts))
+                .collect(),
             details: details.clone(),
             targets,
         };
-        store.put(&layout::apply_page(run_id), Body::Bytes(page.page()?.as_bytes())).await
+        store
+            .put(
+                &layout::apply_page(run_id),
+                Body::Bytes(page.page()?.as_bytes()),
+            )
+            .await
     }
 
     /// A summary of release 0.1.0 does not have it.
     fn commit(&self) -> Option<String> {
-        let of_bundle = || Some(self.job.log.secrets().mask(self.opened.get()?.manifest.revision.as_ref()?));
-        self.summary.target.as_ref().and_then(|target| target.commit.clone()).or_else(of_bundle)
+        let of_bundle = || {
+            Some(
+                self.job
+                    .log
+                    .secrets()
+                    .mask(self.opened.get()?.manifest.revision.as_ref()?),
+            )
+        };
+        self.summary
+            .target
+            .as_ref()
+            .and_then(|target| target.commit.clone())
+            .or_else(of_bundle)
     }
 
     async fn run_in_history(&self, ended: &EndedApply, outcome_url: &str) -> Option<Run> {
-        let (job, commit, manifest) = (self.job, self.commit(), self.opened.get().map(|opened| &opened.manifest));
-        let release = |commit: &String| match manifest.map_or(job.caller == Caller::Pipeline, |it| it.from_pipeline) {
-            true => Some(pipeline_release_command(self.request.pipeline.as_deref().unwrap_or("PIPELINE"), commit)),
+        let (job, commit, manifest) = (
+            self.job,
+            self.commit(),
+            self.opened.get().map(|opened| &opened.manifest),
+        );
+        let release = |commit: &String| match manifest
+            .map_or(job.caller == Caller::Pipeline, |it| it.from_pipeline)
+        {
+            true => Some(pipeline_release_command(
+                self.request.pipeline.as_deref().unwrap_or("PIPELINE"),
+                commit,
+            )),
             false => {
                 // The runner module names its functions so.
-                let planning = job.command_flags.strip_suffix("-apply").map(|runner| format!("{runner}-plan"));
+                let planning = job
+                    .command_flags
+                    .strip_suffix("-apply")
+                    .map(|runner| format!("{runner}-plan"));
                 let flags = planning.as_ref().unwrap_or(&job.command_flags);
-                local_release_command(commit, self.stack(), manifest.map(|it| it.options.dir()), flags)
+                local_release_command(
+                    commit,
+                    self.stack(),
+                    manifest.map(|it| it.options.dir()),
+                    flags,
+                )
             }
         };
         Some(Run {

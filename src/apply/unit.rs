@@ -11,7 +11,10 @@ use std::{
 use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use tfrelay_core::{
-    apply::{Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput, UnsavedState},
+    apply::{
+        Exit, Input, OutputsFrom, Prepared, Replanned, StoredRescue, UnitEffect, UnitInput,
+        UnsavedState,
+    },
     base::{ids::UnitName, warning::Warning},
     plan::denial,
     run::rescue::OpenRescue,
@@ -63,16 +66,32 @@ struct UnitDriver<'d, 'a> {
 impl Driver<'_> {
     pub async fn carry_out_in_unit(&self, at: usize, effect: UnitEffect) -> Result<UnitInput> {
         let opened = self.opened()?;
-        let unit = UnitDriver { driver: self, at, unit: &opened.manifest.units[at], checkout: &opened.checkout };
+        let unit = UnitDriver {
+            driver: self,
+            at,
+            unit: &opened.manifest.units[at],
+            checkout: &opened.checkout,
+        };
         Ok(match effect {
-            UnitEffect::Replan { options, upstream, schemas_of, with_policies } => {
-                let replanned = catching(unit.replan(&options, &upstream, schemas_of, with_policies)).await;
+            UnitEffect::Replan {
+                options,
+                upstream,
+                schemas_of,
+                with_policies,
+            } => {
+                let replanned =
+                    catching(unit.replan(&options, &upstream, schemas_of, with_policies)).await;
                 unit.close_tree();
                 UnitInput::Replanned(replanned)
             }
-            UnitEffect::Prepare { upstream, types, is_saved, read_stack } => {
-                UnitInput::Prepared(catching(unit.prepare(&upstream, types, is_saved, read_stack)).await)
-            }
+            UnitEffect::Prepare {
+                upstream,
+                types,
+                is_saved,
+                read_stack,
+            } => UnitInput::Prepared(
+                catching(unit.prepare(&upstream, types, is_saved, read_stack)).await,
+            ),
             UnitEffect::OpenToInspect { upstream } => {
                 UnitInput::Finished(unit.open(&upstream, SessionKind::Inspect).await.map(drop))
             }
@@ -80,21 +99,37 @@ impl Driver<'_> {
             UnitEffect::ReadLock => UnitInput::LockRead(unit.read_lock().await),
             UnitEffect::Inspect => {
                 // Reading the state also teaches the redactor the secrets that the apply has made.
-                let state = self.in_time(unit.session()?.root.pull_state(&ShutdownSignals::none())).await;
-                UnitInput::Inspected { state, lock: unit.read_lock().await }
+                let state = self
+                    .in_time(unit.session()?.root.pull_state(&ShutdownSignals::none()))
+                    .await;
+                UnitInput::Inspected {
+                    state,
+                    lock: unit.read_lock().await,
+                }
             }
-            UnitEffect::KeepUnsavedState => UnitInput::UnsavedStateKept(unit.keep_unsaved_state().await),
-            UnitEffect::SetOpenRescue(marker) => UnitInput::Finished(self.in_time(unit.set_open_rescue(marker)).await),
+            UnitEffect::KeepUnsavedState => {
+                UnitInput::UnsavedStateKept(unit.keep_unsaved_state().await)
+            }
+            UnitEffect::SetOpenRescue(marker) => {
+                UnitInput::Finished(self.in_time(unit.set_open_rescue(marker)).await)
+            }
             UnitEffect::PushUnsavedState { take_lock } => {
                 UnitInput::Finished(self.in_time(unit.push_unsaved_state(take_lock)).await)
             }
-            UnitEffect::ForceUnlock { lock_id } => {
-                UnitInput::Finished(self.in_time(unit.session()?.root.force_unlock(&lock_id)).await)
-            }
+            UnitEffect::ForceUnlock { lock_id } => UnitInput::Finished(
+                self.in_time(unit.session()?.root.force_unlock(&lock_id))
+                    .await,
+            ),
             UnitEffect::SaveOutputs(outputs) => {
-                let saved = UpstreamOutputs::current(outputs).noting_secrets(self.job.log.secrets());
+                let saved =
+                    UpstreamOutputs::current(outputs).noting_secrets(self.job.log.secrets());
                 UnitInput::Finished(
-                    self.in_time(self.job.store.write(&unit.outputs_key(&unit.unit.spec.name), &saved)).await,
+                    self.in_time(
+                        self.job
+                            .store
+                            .write(&unit.outputs_key(&unit.unit.spec.name), &saved),
+                    )
+                    .await,
                 )
             }
             UnitEffect::SaveImports(text) => {
@@ -102,12 +137,20 @@ impl Driver<'_> {
                     self.run_id(),
                     &format!("imports-{}.tf", digest::short(unit.unit.spec.name.as_str())),
                 );
-                let saved = self.in_time(self.job.store.put(&key, Body::Bytes(text.as_bytes()))).await;
+                let saved = self
+                    .in_time(self.job.store.put(&key, Body::Bytes(text.as_bytes())))
+                    .await;
                 UnitInput::ImportsSaved(saved.map(|()| self.job.store.location(&key)))
             }
             UnitEffect::CloseSession { success } => {
-                let session = self.sessions.borrow_mut().remove(&at).and_then(Rc::into_inner);
-                let closed = OptionFuture::from(session.map(|session| session.close(success))).await.transpose();
+                let session = self
+                    .sessions
+                    .borrow_mut()
+                    .remove(&at)
+                    .and_then(Rc::into_inner);
+                let closed = OptionFuture::from(session.map(|session| session.close(success)))
+                    .await
+                    .transpose();
                 unit.close_tree();
                 match closed {
                     Ok(Some(Closed::FailureIgnored)) => UnitInput::FailureIgnored,
@@ -120,21 +163,36 @@ impl Driver<'_> {
 
 impl<'a> UnitDriver<'_, 'a> {
     fn session(&self) -> Result<Rc<Session<'a>>> {
-        self.driver.sessions.borrow().get(&self.at).cloned().ok_or_else(|| Error::internal("the unit has no session"))
+        self.driver
+            .sessions
+            .borrow()
+            .get(&self.at)
+            .cloned()
+            .ok_or_else(|| Error::internal("the unit has no session"))
     }
 
     async fn context(&self) -> Result<&'a Context> {
         let contexts = &self.driver.opened()?.contexts;
-        let cx = contexts[self.at].get_or_try_init(|| self.checkout.context_of(&self.unit.spec)).await?;
+        let cx = contexts[self.at]
+            .get_or_try_init(|| self.checkout.context_of(&self.unit.spec))
+            .await?;
         cx.open_tree()?;
         Ok(cx)
     }
 
     /// This frees the disk. If it fails, the unit's next step finds its files missing and says so.
     fn close_tree(&self) {
-        let cx = self.driver.opened.get().and_then(|opened| opened.contexts[self.at].get());
+        let cx = self
+            .driver
+            .opened
+            .get()
+            .and_then(|opened| opened.contexts[self.at].get());
         if let Some(Err(error)) = cx.map(Context::close_tree) {
-            self.driver.job.log.say(format!("{}its files were not kept: {}", self.unit.spec.label(), error.cause));
+            self.driver.job.log.say(format!(
+                "{}its files were not kept: {}",
+                self.unit.spec.label(),
+                error.cause
+            ));
         }
     }
 
@@ -143,7 +201,10 @@ impl<'a> UnitDriver<'_, 'a> {
     }
 
     fn outputs_key(&self, unit: &str) -> String {
-        layout::journal_file(self.driver.run_id(), &format!("outputs-{}.json", digest::short(unit)))
+        layout::journal_file(
+            self.driver.run_id(),
+            &format!("outputs-{}.json", digest::short(unit)),
+        )
     }
 
     async fn upstream(&self, sources: &[OutputsFrom]) -> Result<BTreeMap<UnitName, Outputs>> {
@@ -157,7 +218,12 @@ impl<'a> UnitDriver<'_, 'a> {
     async fn outputs_of(&self, other: &str, source: OutputsFrom) -> Result<Outputs> {
         let job = self.driver.job;
         let saved: Option<UpstreamOutputs> = match source {
-            OutputsFrom::ThisApply => job.store.read_unless_damaged(&self.outputs_key(other)).await?.0,
+            OutputsFrom::ThisApply => {
+                job.store
+                    .read_unless_damaged(&self.outputs_key(other))
+                    .await?
+                    .0
+            }
             OutputsFrom::State => None,
             OutputsFrom::Bundle => return Ok(UpstreamOutputs::load(self.checkout, other)?.outputs),
         };
@@ -169,15 +235,21 @@ impl<'a> UnitDriver<'_, 'a> {
 
     async fn open(&self, sources: &[OutputsFrom], kind: SessionKind) -> Result<Rc<Session<'a>>> {
         let upstream = self.upstream(sources).await?;
-        let session = Rc::new(Session::of_unit(self.context().await?, self.unit, &upstream, kind).await?);
-        self.driver.sessions.borrow_mut().insert(self.at, session.clone());
+        let session =
+            Rc::new(Session::of_unit(self.context().await?, self.unit, &upstream, kind).await?);
+        self.driver
+            .sessions
+            .borrow_mut()
+            .insert(self.at, session.clone());
         Ok(session)
     }
 
     /// Off this thread, which other units' journal entries wait for.
     async fn parse_plan(&self, json: Vec<u8>) -> Result<Plan> {
         let secrets = self.checkout.cx.log.secrets().clone();
-        Ok(blocking(move || Plan::parse(&json, &secrets)).await?.made_for(&self.checkout.cx.options))
+        Ok(blocking(move || Plan::parse(&json, &secrets))
+            .await?
+            .made_for(&self.checkout.cx.options))
     }
 
     async fn replan(
@@ -187,7 +259,12 @@ impl<'a> UnitDriver<'_, 'a> {
         schemas_of: BTreeSet<String>,
         with_policies: bool,
     ) -> Result<Box<Replanned>> {
-        let Self { driver, unit, checkout, .. } = *self;
+        let Self {
+            driver,
+            unit,
+            checkout,
+            ..
+        } = *self;
         let (upstream, cx) = (self.upstream(sources).await?, self.context().await?);
         let used = checkout.used_features(cx, unit.spec.tool)?;
         if unit.is_deferred() && (used.mocks || used.for_reviewers) {
@@ -199,23 +276,40 @@ impl<'a> UnitDriver<'_, 'a> {
         }
         let session = Session::of_unit(cx, unit, &upstream, SessionKind::Plan).await?;
         let planned = async {
-            let (state, _, plan) =
-                plan_into_files(checkout, &session.root, &unit.spec.name, &unit.spec.options(options)?).await?;
+            let (state, _, plan) = plan_into_files(
+                checkout,
+                &session.root,
+                &unit.spec.name,
+                &unit.spec.options(options)?,
+            )
+            .await?;
             if schemas_of.is_empty() {
                 return Ok((state, plan, Schemas::default()));
             }
             let json = session.root.provider_schemas().await?;
-            Ok((state, plan, blocking(move || Schemas::parse(&json, |kind| schemas_of.contains(kind))).await?))
+            Ok((
+                state,
+                plan,
+                blocking(move || Schemas::parse(&json, |kind| schemas_of.contains(kind))).await?,
+            ))
         };
         let planned: Result<_> = planned.await;
         session.close(planned.is_ok()).await?;
         let (state, plan, schemas) = planned?;
         let mut policy_denial = None;
         if with_policies {
-            let policies = driver.policies.get_or_try_init(|| Policies::load(driver.job, checkout)).await?;
+            let policies = driver
+                .policies
+                .get_or_try_init(|| Policies::load(driver.job, checkout))
+                .await?;
             policy_denial = denial(&policies.evaluate(checkout, &self.file("plan.json")).await?);
         }
-        Ok(Box::new(Replanned { plan, base: BaseState::from(&state), schemas, policy_denial }))
+        Ok(Box::new(Replanned {
+            plan,
+            base: BaseState::from(&state),
+            schemas,
+            policy_denial,
+        }))
     }
 
     async fn prepare(
@@ -229,7 +323,9 @@ impl<'a> UnitDriver<'_, 'a> {
         let (driver, cx) = (self.driver, &self.checkout.cx);
         let stack = async {
             if read_stack {
-                stack::read_to_replace(driver.job, driver.stack(), driver.run_id()).await.map(Some)
+                stack::read_to_replace(driver.job, driver.stack(), driver.run_id())
+                    .await
+                    .map(Some)
             } else {
                 Ok(None)
             }
@@ -246,23 +342,49 @@ impl<'a> UnitDriver<'_, 'a> {
             if !is_saved {
                 return Ok((None, Vec::new()));
             }
-            let plan = self.parse_plan(root.show(&self.file(PLAN_FILE)).await?).await?;
+            let plan = self
+                .parse_plan(root.show(&self.file(PLAN_FILE)).await?)
+                .await?;
             let changed = self.changed_upstream(root, &plan, sources).await?;
             Ok((Some(plan), changed))
         };
         let lock = async { Ok(self.read_lock().await) };
-        let (state, (plan_file, changed_upstream), lock, open_rescue) =
-            tokio::try_join!(root.pull_state(&cx.shutdown), saved, lock, self.read_open_rescue())?;
-        Ok(Box::new(Prepared { stack, state, lock, plan_file, changed_upstream, open_rescue }))
+        let (state, (plan_file, changed_upstream), lock, open_rescue) = tokio::try_join!(
+            root.pull_state(&cx.shutdown),
+            saved,
+            lock,
+            self.read_open_rescue()
+        )?;
+        Ok(Box::new(Prepared {
+            stack,
+            state,
+            lock,
+            plan_file,
+            changed_upstream,
+            open_rescue,
+        }))
     }
 
     /// A saved plan does not hold the role that Terragrunt assumes for it.
     async fn check_iam_role(&self, sources: &[OutputsFrom]) -> Result<()> {
-        let Some(planned) = self.unit.notes.as_ref().and_then(|notes| notes.iam_role.clone()) else { return Ok(()) };
-        let rendered =
-            Rendered::of(self.context().await?, self.unit.spec.folder(), &self.upstream(sources).await?).await?;
-        let [planned, applying] =
-            [Some(planned), rendered.iam_role].map(|principal| AwsIdentity { principal, region: None });
+        let Some(planned) = self
+            .unit
+            .notes
+            .as_ref()
+            .and_then(|notes| notes.iam_role.clone())
+        else {
+            return Ok(());
+        };
+        let rendered = Rendered::of(
+            self.context().await?,
+            self.unit.spec.folder(),
+            &self.upstream(sources).await?,
+        )
+        .await?;
+        let [planned, applying] = [Some(planned), rendered.iam_role].map(|principal| AwsIdentity {
+            principal,
+            region: None,
+        });
         planned.check_applied_by(&applying, self.driver.request).map_err(|error| Error {
             fix: "Let iam_role name the same account at plan and at apply, or give the apply allow_other_account."
                 .into(),
@@ -281,9 +403,14 @@ impl<'a> UnitDriver<'_, 'a> {
             return Ok(Vec::new());
         }
         let mut changed =
-            remote_states::changed_since(root, plan, &self.unit.notes.clone().unwrap_or_default()).await?;
+            remote_states::changed_since(root, plan, &self.unit.notes.clone().unwrap_or_default())
+                .await?;
         for (other, source) in self.unit.spec.terragrunt_dependencies().iter().zip(sources) {
-            let source = if matches!(source, OutputsFrom::Bundle) { OutputsFrom::State } else { *source };
+            let source = if matches!(source, OutputsFrom::Bundle) {
+                OutputsFrom::State
+            } else {
+                *source
+            };
             let now = match self.outputs_of(other, source).await {
                 Err(error) if error.code == Code::DependencyNotApplied => Outputs::new(),
                 now => now?,
@@ -305,11 +432,14 @@ impl<'a> UnitDriver<'_, 'a> {
                 Some(_) if !printed.ends_with(CUT) => printed += CUT,
                 _ => {}
             }
-            event.describe().into_iter().for_each(|line| job.log.say(label.clone() + &line));
             event
-                .for_apply()
+                .describe()
                 .into_iter()
-                .for_each(|event| self.driver.send(Input::Unit(self.at, UnitInput::Event(event))));
+                .for_each(|line| job.log.say(label.clone() + &line));
+            event.for_apply().into_iter().for_each(|event| {
+                self.driver
+                    .send(Input::Unit(self.at, UnitInput::Event(event)))
+            });
         };
         let root = &session.root;
         let (finished, messages) = match root.apply(&self.file(PLAN_FILE), on_event).await {
@@ -317,25 +447,43 @@ impl<'a> UnitDriver<'_, 'a> {
             Err(error) => (Err(error), Messages::default()),
         };
         let errors: String = messages.errors().map(Diagnostic::with_severity).collect();
-        let is_new = |warning: &Warning| self.unit.notes.iter().all(|notes| !notes.warnings.contains(warning));
+        let is_new = |warning: &Warning| {
+            self.unit
+                .notes
+                .iter()
+                .all(|notes| !notes.warnings.contains(warning))
+        };
         let was_interrupted = finished.as_ref().is_ok_and(|finished| finished.interrupted);
         Ok(Exit {
             // Terraform dies of SIGINT only before it has set its handler, and so before it has begun.
-            was_killed: finished
-                .as_ref()
-                .is_ok_and(|it| it.status.signal().is_some_and(|signal| signal != Signal::SIGINT as i32)),
+            was_killed: finished.as_ref().is_ok_and(|it| {
+                it.status
+                    .signal()
+                    .is_some_and(|signal| signal != Signal::SIGINT as i32)
+            }),
             was_interrupted,
             calls_were_cancelled: was_interrupted
                 && (root.has_direct_providers || job.budget.shutdown.stop.is_cancelled()),
             blames_configuration: messages.errors().any(|error| error.place().is_some()),
-            warnings: messages.warnings().into_iter().filter(is_new).map(|it| label.clone() + &it.message).collect(),
+            warnings: messages
+                .warnings()
+                .into_iter()
+                .filter(is_new)
+                .map(|it| label.clone() + &it.message)
+                .collect(),
             printed,
             has_unsaved_state: root.unsaved_state().exists(),
             result: finished.and_then(|finished| match finished.status.success() {
                 true => Ok(()),
-                false => {
-                    Err(root.failure(Code::ApplyFailed, "apply", &Finished { interrupted: false, ..finished }, &errors))
-                }
+                false => Err(root.failure(
+                    Code::ApplyFailed,
+                    "apply",
+                    &Finished {
+                        interrupted: false,
+                        ..finished
+                    },
+                    &errors,
+                )),
             }),
         })
     }
@@ -343,7 +491,9 @@ impl<'a> UnitDriver<'_, 'a> {
     /// Before the state is read, since the lock's holder may change that.
     async fn wait_for_lock(&self) {
         let (job, since) = (self.driver.job, Instant::now());
-        let Some(timeout) = self.checkout.cx.options.lock_timeout() else { return };
+        let Some(timeout) = self.checkout.cx.options.lock_timeout() else {
+            return;
+        };
         while let Lock::Held(lock) = self.read_lock().await {
             if since.elapsed() < LOCK_POLL {
                 job.log.say(format!("waiting for {lock}"));
@@ -359,7 +509,10 @@ impl<'a> UnitDriver<'_, 'a> {
             let reader = self.session()?.root.lock_reader().await;
             Ok(reader.read().await)
         };
-        self.driver.in_time(read).await.unwrap_or_else(|error| Lock::Unreadable(error.cause))
+        self.driver
+            .in_time(read)
+            .await
+            .unwrap_or_else(|error| Lock::Unreadable(error.cause))
     }
 
     /// The one to write comes first.
@@ -403,19 +556,35 @@ impl<'a> UnitDriver<'_, 'a> {
         let bytes = fs_err::read(session.root.unsaved_state())?;
         let key = layout::rescued_state(self.driver.run_id(), &session.root.backend().state_id());
         let mut location = job.store.location(&key);
-        if self.driver.in_time(job.store.put(&key, Body::Bytes(&bytes))).await.is_err() {
+        if self
+            .driver
+            .in_time(job.store.put(&key, Body::Bytes(&bytes)))
+            .await
+            .is_err()
+        {
             // The last resort: outside the folders that are cleaned.
             let kept = job.settings.work_dir.join(&key);
             files::write_atomic(&kept, &bytes)?;
             location = kept.display().to_string();
         }
-        let addresses = State::parse(&bytes, job.log.secrets())?.ids.into_keys().collect();
-        Ok(UnsavedState { is_in_store: location == job.store.location(&key), key, location, addresses })
+        let addresses = State::parse(&bytes, job.log.secrets())?
+            .ids
+            .into_keys()
+            .collect();
+        Ok(UnsavedState {
+            is_in_store: location == job.store.location(&key),
+            key,
+            location,
+            addresses,
+        })
     }
 
     async fn push_unsaved_state(&self, take_lock: bool) -> Result<()> {
         let session = self.session()?;
-        session.root.push_state(&session.root.unsaved_state(), take_lock).await?;
+        session
+            .root
+            .push_state(&session.root.unsaved_state(), take_lock)
+            .await?;
         Ok(fs_err::remove_file(session.root.unsaved_state())?)
     }
 }

@@ -24,8 +24,16 @@ impl Driver<'_> {
     /// The parts come from the bundle whose digest was checked, since applying changes the folder.
     pub async fn start_execution(&self, name: &str, mut batches: Vec<Journal>) -> Result<()> {
         let whole = &self.opened()?.manifest;
-        let units: BTreeMap<_, _> = whole.units.iter().map(|unit| (&unit.spec.name, unit)).collect();
-        let without_units = Manifest { units: Vec::new(), left_out: Vec::new(), ..whole.clone() };
+        let units: BTreeMap<_, _> = whole
+            .units
+            .iter()
+            .map(|unit| (&unit.spec.name, unit))
+            .collect();
+        let without_units = Manifest {
+            units: Vec::new(),
+            left_out: Vec::new(),
+            ..whole.clone()
+        };
         let manifest_of = |batch: &Journal| Manifest {
             units: batch.units.keys().map(|name| units[name].clone()).collect(),
             ..without_units.clone()
@@ -33,28 +41,66 @@ impl Driver<'_> {
         let manifests: Vec<_> = batches.iter().map(manifest_of).collect();
         let mut parts = Vec::new();
         for manifest in &manifests {
-            parts.push(BatchPart { units: manifest.specs().collect(), manifest: stored::encode(manifest)? });
+            parts.push(BatchPart {
+                units: manifest.specs().collect(),
+                manifest: stored::encode(manifest)?,
+            });
         }
-        let digests = fan_out::store_parts(self.context, &self.bundle, name, whole.specs().collect(), parts).await?;
+        let digests = fan_out::store_parts(
+            self.context,
+            &self.bundle,
+            name,
+            whole.specs().collect(),
+            parts,
+        )
+        .await?;
         for (journal, digest) in batches.iter_mut().zip(digests) {
-            journal.batch.iter_mut().for_each(|batch| batch.digest = digest.as_str().into());
+            journal
+                .batch
+                .iter_mut()
+                .for_each(|batch| batch.digest = digest.as_str().into());
         }
         // One that is there already has been closed by whoever took this invocation for dead.
-        let create =
-            async |number| self.job.store.swap(&layout::batch_journal(name, number), &batches[number], None).await;
+        let create = async |number| {
+            self.job
+                .store
+                .swap(&layout::batch_journal(name, number), &batches[number], None)
+                .await
+        };
         fan_out::for_each_number(batches.len(), create).await?;
-        self.in_time(fan_out::start(self.job, name, batches.len(), None)).await
+        self.in_time(fan_out::start(self.job, name, batches.len(), None))
+            .await
     }
 
-    pub async fn read_execution(&self, execution: &Execution) -> Result<(ExecutionStatus, Vec<Versioned<Journal>>)> {
-        Ok((fan_out::status(self.job, &execution.name).await?, journal::read_batches(self.job, execution).await?))
+    pub async fn read_execution(
+        &self,
+        execution: &Execution,
+    ) -> Result<(ExecutionStatus, Vec<Versioned<Journal>>)> {
+        Ok((
+            fan_out::status(self.job, &execution.name).await?,
+            journal::read_batches(self.job, execution).await?,
+        ))
     }
 
-    pub async fn close_batches(&self, execution: &str, batches: &[(usize, Journal, Option<String>)]) -> Result<bool> {
+    pub async fn close_batches(
+        &self,
+        execution: &str,
+        batches: &[(usize, Journal, Option<String>)],
+    ) -> Result<bool> {
         let close = async |at: usize| {
             let (number, journal, version) = &batches[at];
-            self.job.store.swap(&layout::batch_journal(execution, *number), journal, version.as_deref()).await
+            self.job
+                .store
+                .swap(
+                    &layout::batch_journal(execution, *number),
+                    journal,
+                    version.as_deref(),
+                )
+                .await
         };
-        Ok(fan_out::for_each_number(batches.len(), close).await?.iter().all(Option::is_some))
+        Ok(fan_out::for_each_number(batches.len(), close)
+            .await?
+            .iter()
+            .all(Option::is_some))
     }
 }

@@ -18,7 +18,9 @@ pub async fn events(
     since: Option<Timestamp>,
     page: Option<String>,
 ) -> Result<(Vec<String>, Option<String>)> {
-    let attribute = LookupAttribute::builder().attribute_key(LookupAttributeKey::ResourceName).attribute_value(name);
+    let attribute = LookupAttribute::builder()
+        .attribute_key(LookupAttributeKey::ResourceName)
+        .attribute_value(name);
     let call = Client::new(aws.config().await)
         .lookup_events()
         .lookup_attributes(attribute.build().map_err(Error::internal)?)
@@ -27,7 +29,11 @@ pub async fn events(
         .set_next_token(page);
     match call.send().boxed().await {
         Ok(answer) => {
-            let events = answer.events.into_iter().flatten().filter_map(|event| event.cloud_trail_event);
+            let events = answer
+                .events
+                .into_iter()
+                .flatten()
+                .filter_map(|event| event.cloud_trail_event);
             Ok((events.collect(), answer.next_token))
         }
         Err(error) => Err(aws.failure("cloudtrail:LookupEvents", "*", &error).await),

@@ -32,12 +32,24 @@ async fn state_of(aws: &Aws, alarm: &str) -> Result<StateValue> {
         .alarm_types(AlarmType::CompositeAlarm);
     let answer = match call.send().boxed().await {
         Ok(answer) => answer,
-        Err(error) => return Err(aws.failure("cloudwatch:DescribeAlarms", alarm, &error).await),
+        Err(error) => {
+            return Err(aws
+                .failure("cloudwatch:DescribeAlarms", alarm, &error)
+                .await);
+        }
     };
-    let on_metrics = answer.metric_alarms().iter().map(|it| (it.alarm_arn(), it.state_value()));
-    let composite = answer.composite_alarms().iter().map(|it| (it.alarm_arn(), it.state_value()));
+    let on_metrics = answer
+        .metric_alarms()
+        .iter()
+        .map(|it| (it.alarm_arn(), it.state_value()));
+    let composite = answer
+        .composite_alarms()
+        .iter()
+        .map(|it| (it.alarm_arn(), it.state_value()));
     // An alarm of the same name in this account is not the one that an ARN of another account means.
-    let found = on_metrics.chain(composite).find(|(arn, _)| region.is_none() || *arn == Some(alarm));
+    let found = on_metrics
+        .chain(composite)
+        .find(|(arn, _)| region.is_none() || *arn == Some(alarm));
     found.and_then(|(_, state)| state.cloned()).ok_or_else(|| {
         Code::InvalidRequest.error(
             format!("fleet names the alarm {alarm}, which the account that tfrelay runs in does not have"),

@@ -17,12 +17,23 @@ pub async fn start(aws: &Aws, project: &str, run_id: &RunId, token: &str) -> Res
         .value(run_id.as_str())
         .build()
         .map_err(Error::internal)?;
-    let call = Client::new(aws.config().await).start_build().project_name(project).idempotency_token(token);
-    match call.environment_variables_override(run).send().boxed().await {
+    let call = Client::new(aws.config().await)
+        .start_build()
+        .project_name(project)
+        .idempotency_token(token);
+    match call
+        .environment_variables_override(run)
+        .send()
+        .boxed()
+        .await
+    {
         Ok(answer) => answer
             .build_value
             .and_then(|build| {
-                Some(Build { id: build.id?, timeout_minutes: build.timeout_in_minutes.map(i32::unsigned_abs) })
+                Some(Build {
+                    id: build.id?,
+                    timeout_minutes: build.timeout_in_minutes.map(i32::unsigned_abs),
+                })
             })
             .ok_or_else(|| Error::internal("StartBuild returned no id")),
         Err(error) => Err(aws.failure("codebuild:StartBuild", project, &error).await),
@@ -31,11 +42,24 @@ pub async fn start(aws: &Aws, project: &str, run_id: &RunId, token: &str) -> Res
 
 /// How the build ended, or `None` while it runs.
 pub async fn ending(aws: &Aws, build_id: &str) -> Result<Option<String>> {
-    match Client::new(aws.config().await).batch_get_builds().ids(build_id).send().boxed().await {
+    match Client::new(aws.config().await)
+        .batch_get_builds()
+        .ids(build_id)
+        .send()
+        .boxed()
+        .await
+    {
         Ok(answer) => {
-            let status = answer.builds().first().and_then(|build| build.build_status());
-            Ok(status.filter(|status| **status != StatusType::InProgress).map(ToString::to_string))
+            let status = answer
+                .builds()
+                .first()
+                .and_then(|build| build.build_status());
+            Ok(status
+                .filter(|status| **status != StatusType::InProgress)
+                .map(ToString::to_string))
         }
-        Err(error) => Err(aws.failure("codebuild:BatchGetBuilds", build_id, &error).await),
+        Err(error) => Err(aws
+            .failure("codebuild:BatchGetBuilds", build_id, &error)
+            .await),
     }
 }

@@ -19,8 +19,8 @@ pub mod step_functions;
 use std::{sync::Arc, time::Duration};
 
 use aws_config::{
-    BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain, profile::ProfileFileCredentialsProvider,
-    retry::RetryConfig, timeout::TimeoutConfig,
+    BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain,
+    profile::ProfileFileCredentialsProvider, retry::RetryConfig, timeout::TimeoutConfig,
 };
 use aws_sdk_s3::{
     config::{Credentials, ProvideCredentials, SharedCredentialsProvider, http::HttpResponse},
@@ -55,7 +55,9 @@ impl Aws {
             aws_config::defaults(BehaviorVersion::latest())
                 .region(RegionProviderChain::default_provider().or_else("us-east-1"))
                 .retry_config(
-                    RetryConfig::standard().with_max_attempts(5).with_initial_backoff(Duration::from_millis(100)),
+                    RetryConfig::standard()
+                        .with_max_attempts(5)
+                        .with_initial_backoff(Duration::from_millis(100)),
                 )
                 .timeout_config(timeouts.build())
                 .load()
@@ -65,25 +67,47 @@ impl Aws {
     }
 
     pub async fn region(&self) -> String {
-        self.config().await.region().map(ToString::to_string).unwrap_or_default()
+        self.config()
+            .await
+            .region()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     }
 
-    pub async fn acting_as(&self, who: &str, credentials: impl ProvideCredentials + 'static) -> Self {
-        let config = self.config().await.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials));
+    pub async fn acting_as(
+        &self,
+        who: &str,
+        credentials: impl ProvideCredentials + 'static,
+    ) -> Self {
+        let config = self
+            .config()
+            .await
+            .to_builder()
+            .credentials_provider(SharedCredentialsProvider::new(credentials));
         // A cache shared between identities would keep every job's credentials.
         let config = config.identity_cache(aws_config::identity::IdentityCache::no_cache());
-        Self { config: Arc::new(config.build().into()), who: Some(who.to_owned()), ..Self::default() }
+        Self {
+            config: Arc::new(config.build().into()),
+            who: Some(who.to_owned()),
+            ..Self::default()
+        }
     }
 
     pub async fn with_profile(&self, name: &str) -> Self {
-        let credentials = ProfileFileCredentialsProvider::builder().profile_name(name).build();
-        self.acting_as(&format!("the profile {name}"), credentials).await
+        let credentials = ProfileFileCredentialsProvider::builder()
+            .profile_name(name)
+            .build();
+        self.acting_as(&format!("the profile {name}"), credentials)
+            .await
     }
 
     pub async fn with_keys(&self, id: &str, secret: &str, token: Option<&str>) -> Self {
         let token = token.filter(|token| !token.is_empty()).map(str::to_owned);
-        self.acting_as("the access key that Terraform was given", Credentials::new(id, secret, token, None, "given"))
-            .await
+        self.acting_as(
+            "the access key that Terraform was given",
+            Credentials::new(id, secret, token, None, "given"),
+        )
+        .await
     }
 
     /// The same identity, aimed where a state backend points.
@@ -95,11 +119,20 @@ impl Aws {
         if let Some(endpoint) = endpoint {
             config.set_endpoint_url(Some(endpoint.to_owned()));
         }
-        Self { config: Arc::new(config.build().into()), who: self.who.clone(), ..Self::default() }
+        Self {
+            config: Arc::new(config.build().into()),
+            who: self.who.clone(),
+            ..Self::default()
+        }
     }
 
     /// Explains a failed call. A denial names the action, the resource and the role.
-    async fn failure<E>(&self, action: &str, resource: &str, error: &SdkError<E, HttpResponse>) -> Error
+    async fn failure<E>(
+        &self,
+        action: &str,
+        resource: &str,
+        error: &SdkError<E, HttpResponse>,
+    ) -> Error
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -114,7 +147,9 @@ impl Aws {
         if denied {
             let who = match &self.who {
                 Some(who) => who.clone(),
-                None => roles::principal(self).await.unwrap_or_else(|_| "the role that tfrelay runs as".into()),
+                None => roles::principal(self)
+                    .await
+                    .unwrap_or_else(|_| "the role that tfrelay runs as".into()),
             };
             return Code::AccessDenied.error(
                 format!("{action} on {resource} was denied to {who} ({detail})"),
@@ -137,11 +172,16 @@ fn console_host(region: &str) -> &'static str {
 }
 
 fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
-    error.raw_response().map(|response| response.status().as_u16())
+    error
+        .raw_response()
+        .map(|response| response.status().as_u16())
 }
 
 /// The SDK's own `DisplayErrorContext` appends the raw response, which may hold credentials.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

@@ -20,9 +20,15 @@ pub struct Account {
 
 impl From<types::Account> for Account {
     fn from(account: types::Account) -> Self {
-        let state = account.state().map(|state| state.as_str()).or(account.status().map(|status| status.as_str()));
+        let state = account
+            .state()
+            .map(|state| state.as_str())
+            .or(account.status().map(|status| status.as_str()));
         let inactive_state = state.filter(|state| *state != "ACTIVE").map(str::to_owned);
-        Self { id: account.id.unwrap_or_default(), inactive_state }
+        Self {
+            id: account.id.unwrap_or_default(),
+            inactive_state,
+        }
     }
 }
 
@@ -32,23 +38,50 @@ pub async fn accounts_below(aws: &Aws, parent: &str) -> Result<Vec<Account>> {
     let mut accounts = Vec::new();
     let mut parents = VecDeque::from([parent.to_owned()]);
     while let Some(parent) = parents.pop_front() {
-        let pages = client.list_accounts_for_parent().parent_id(&parent).into_paginator().send();
+        let pages = client
+            .list_accounts_for_parent()
+            .parent_id(&parent)
+            .into_paginator()
+            .send();
         match pages.try_collect().boxed().await {
-            Ok(pages) => accounts.extend(pages.into_iter().flat_map(|page| page.accounts).flatten().map(Account::from)),
-            Err(error) if error.code() == Some("ParentNotFoundException") => return Err(no_such_unit(&parent)),
+            Ok(pages) => accounts.extend(
+                pages
+                    .into_iter()
+                    .flat_map(|page| page.accounts)
+                    .flatten()
+                    .map(Account::from),
+            ),
+            Err(error) if error.code() == Some("ParentNotFoundException") => {
+                return Err(no_such_unit(&parent));
+            }
             Err(error) => {
-                return Err(with_hint(aws.failure("organizations:ListAccountsForParent", &parent, &error).await));
+                return Err(with_hint(
+                    aws.failure("organizations:ListAccountsForParent", &parent, &error)
+                        .await,
+                ));
             }
         }
-        let pages = client.list_organizational_units_for_parent().parent_id(&parent).into_paginator().send();
+        let pages = client
+            .list_organizational_units_for_parent()
+            .parent_id(&parent)
+            .into_paginator()
+            .send();
         match pages.try_collect().boxed().await {
             Ok(pages) => {
-                let children = pages.into_iter().flat_map(|page| page.organizational_units).flatten();
+                let children = pages
+                    .into_iter()
+                    .flat_map(|page| page.organizational_units)
+                    .flatten();
                 parents.extend(children.filter_map(|child| child.id));
             }
             Err(error) => {
                 return Err(with_hint(
-                    aws.failure("organizations:ListOrganizationalUnitsForParent", &parent, &error).await,
+                    aws.failure(
+                        "organizations:ListOrganizationalUnitsForParent",
+                        &parent,
+                        &error,
+                    )
+                    .await,
                 ));
             }
         }
@@ -69,8 +102,14 @@ pub async fn visible_accounts(aws: &Aws) -> Vec<Account> {
 
 /// Organizations allows five calls a second to a whole account.
 async fn client(aws: &Aws) -> Client {
-    let retries = RetryConfig::standard().with_max_attempts(8).with_initial_backoff(Duration::from_millis(200));
-    Client::from_conf(Builder::from(aws.config().await).retry_config(retries).build())
+    let retries = RetryConfig::standard()
+        .with_max_attempts(8)
+        .with_initial_backoff(Duration::from_millis(200));
+    Client::from_conf(
+        Builder::from(aws.config().await)
+            .retry_config(retries)
+            .build(),
+    )
 }
 
 fn no_such_unit(id: &str) -> Error {

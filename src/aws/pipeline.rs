@@ -6,7 +6,8 @@ use aws_sdk_codepipeline::{
     Client,
     error::ProvideErrorMetadata,
     types::{
-        self, ActionCategory, ActionOwner, ActionTypeId, ExecutionDetails, FailureDetails, FailureType, JobStatus,
+        self, ActionCategory, ActionOwner, ActionTypeId, ExecutionDetails, FailureDetails,
+        FailureType, JobStatus,
     },
 };
 use futures_util::FutureExt;
@@ -74,11 +75,21 @@ impl From<types::JobData> for JobData {
     fn from(data: types::JobData) -> Self {
         let artifact = |artifact: types::Artifact| {
             let found = artifact.location?.s3_location?;
-            let s3_location = S3Location { bucket_name: found.bucket_name, object_key: found.object_key };
-            Some(Artifact { revision: artifact.revision, location: Location { s3_location } })
+            let s3_location = S3Location {
+                bucket_name: found.bucket_name,
+                object_key: found.object_key,
+            };
+            Some(Artifact {
+                revision: artifact.revision,
+                location: Location { s3_location },
+            })
         };
-        let artifacts = |list: Option<Vec<_>>| list.into_iter().flatten().filter_map(artifact).collect();
-        let configuration = data.action_configuration.and_then(|action| action.configuration).unwrap_or_default();
+        let artifacts =
+            |list: Option<Vec<_>>| list.into_iter().flatten().filter_map(artifact).collect();
+        let configuration = data
+            .action_configuration
+            .and_then(|action| action.configuration)
+            .unwrap_or_default();
         Self {
             action_configuration: ActionConfiguration { configuration },
             input_artifacts: artifacts(data.input_artifacts),
@@ -107,7 +118,10 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub async fn new(aws: &Aws) -> Self {
-        Self { aws: aws.clone(), client: Client::new(aws.config().await) }
+        Self {
+            aws: aws.clone(),
+            client: Client::new(aws.config().await),
+        }
     }
 
     /// Ends the job, or with `in_progress` asks for the next one. `token` is what that one carries.
@@ -119,68 +133,130 @@ impl Pipeline {
         token: &str,
     ) -> Result<()> {
         let run_id = Some(outcome.run_id.to_string()).filter(|id| id != NONE);
-        let details = ExecutionDetails::builder().summary(&outcome.summary).set_external_execution_id(run_id).build();
-        let call = self.client.put_job_success_result().job_id(job_id).execution_details(details);
+        let details = ExecutionDetails::builder()
+            .summary(&outcome.summary)
+            .set_external_execution_id(run_id)
+            .build();
+        let call = self
+            .client
+            .put_job_success_result()
+            .job_id(job_id)
+            .execution_details(details);
         let call = match outcome.status {
             Status::InProgress => call.continuation_token(token),
-            _ => call.set_output_variables(Some(outcome.variables().into_iter().chain(outputs.clone()).collect())),
+            _ => call.set_output_variables(Some(
+                outcome
+                    .variables()
+                    .into_iter()
+                    .chain(outputs.clone())
+                    .collect(),
+            )),
         };
         match call.send().boxed().await {
-            Err(error) if !is_settled(&error) => {
-                Err(self.aws.failure("codepipeline:PutJobSuccessResult", job_id, &error).await)
-            }
+            Err(error) if !is_settled(&error) => Err(self
+                .aws
+                .failure("codepipeline:PutJobSuccessResult", job_id, &error)
+                .await),
             _ => Ok(()),
         }
     }
 
     pub async fn fail(&self, job_id: &str, failure: &Redacted<Error>) -> Result<()> {
         let kind = match failure.code {
-            Code::InvalidRequest | Code::UnknownField | Code::InvalidSettings | Code::CommandNotAllowed => {
-                FailureType::ConfigurationError
-            }
+            Code::InvalidRequest
+            | Code::UnknownField
+            | Code::InvalidSettings
+            | Code::CommandNotAllowed => FailureType::ConfigurationError,
             Code::AccessDenied => FailureType::PermissionError,
             _ => FailureType::JobFailed,
         };
         // The cause gives way first, so that what to do next always arrives.
         let fix = shorten(&failure.fix, 1500);
-        let message = failure.code.error(shorten(&failure.cause, 4900 - fix.len()), fix).to_string();
-        let details = FailureDetails::builder().r#type(kind).message(message).build().map_err(Error::internal)?;
-        match self.client.put_job_failure_result().job_id(job_id).failure_details(details).send().boxed().await {
-            Err(error) if !is_settled(&error) => {
-                Err(self.aws.failure("codepipeline:PutJobFailureResult", job_id, &error).await)
-            }
+        let message = failure
+            .code
+            .error(shorten(&failure.cause, 4900 - fix.len()), fix)
+            .to_string();
+        let details = FailureDetails::builder()
+            .r#type(kind)
+            .message(message)
+            .build()
+            .map_err(Error::internal)?;
+        match self
+            .client
+            .put_job_failure_result()
+            .job_id(job_id)
+            .failure_details(details)
+            .send()
+            .boxed()
+            .await
+        {
+            Err(error) if !is_settled(&error) => Err(self
+                .aws
+                .failure("codepipeline:PutJobFailureResult", job_id, &error)
+                .await),
             _ => Ok(()),
         }
     }
 
     /// The job again, with fresh artifact credentials.
     pub async fn details(&self, job_id: &str) -> Result<JobData> {
-        match self.client.get_job_details().job_id(job_id).send().boxed().await {
-            Ok(answer) => {
-                Ok(answer.job_details.and_then(|details| details.data).map(JobData::from).unwrap_or_default())
-            }
-            Err(error) => Err(self.aws.failure("codepipeline:GetJobDetails", job_id, &error).await),
+        match self
+            .client
+            .get_job_details()
+            .job_id(job_id)
+            .send()
+            .boxed()
+            .await
+        {
+            Ok(answer) => Ok(answer
+                .job_details
+                .and_then(|details| details.data)
+                .map(JobData::from)
+                .unwrap_or_default()),
+            Err(error) => Err(self
+                .aws
+                .failure("codepipeline:GetJobDetails", job_id, &error)
+                .await),
         }
     }
 
     /// `None` if CodePipeline does not say at once.
     pub async fn name(&self, job_id: &str) -> Option<String> {
         let asking = self.client.get_job_details().job_id(job_id).send().boxed();
-        let answer = tokio::time::timeout(std::time::Duration::from_secs(2), asking).await.ok()?.ok()?;
+        let answer = tokio::time::timeout(std::time::Duration::from_secs(2), asking)
+            .await
+            .ok()?
+            .ok()?;
         answer.job_details?.data?.pipeline_context?.pipeline_name
     }
 
     pub async fn waits_for_approval(&self, pipeline: &str) -> Result<bool> {
-        match self.client.get_pipeline_state().name(pipeline).send().boxed().await {
+        match self
+            .client
+            .get_pipeline_state()
+            .name(pipeline)
+            .send()
+            .boxed()
+            .await
+        {
             Ok(state) => {
-                let actions = state.stage_states().iter().flat_map(|stage| stage.action_states());
+                let actions = state
+                    .stage_states()
+                    .iter()
+                    .flat_map(|stage| stage.action_states());
                 // Only an approval has a token.
                 let is_open = |it: &types::ActionExecution| {
-                    it.token.is_some() && it.status == Some(types::ActionExecutionStatus::InProgress)
+                    it.token.is_some()
+                        && it.status == Some(types::ActionExecutionStatus::InProgress)
                 };
-                Ok(actions.filter_map(|action| action.latest_execution()).any(is_open))
+                Ok(actions
+                    .filter_map(|action| action.latest_execution())
+                    .any(is_open))
             }
-            Err(error) => Err(self.aws.failure("codepipeline:GetPipelineState", pipeline, &error).await),
+            Err(error) => Err(self
+                .aws
+                .failure("codepipeline:GetPipelineState", pipeline, &error)
+                .await),
         }
     }
 
@@ -192,35 +268,82 @@ impl Pipeline {
             .provider("tfrelay")
             .version("1");
         let query = BTreeMap::from([("Command".to_owned(), command.to_owned())]);
-        let call =
-            self.client.poll_for_jobs().action_type_id(action.build().map_err(Error::internal)?).max_batch_size(5);
-        match call.set_query_param(Some(query.into_iter().collect())).send().boxed().await {
+        let call = self
+            .client
+            .poll_for_jobs()
+            .action_type_id(action.build().map_err(Error::internal)?)
+            .max_batch_size(5);
+        match call
+            .set_query_param(Some(query.into_iter().collect()))
+            .send()
+            .boxed()
+            .await
+        {
             Ok(answer) => {
-                let polled =
-                    |job: types::Job| Some(PolledJob { id: job.id?, nonce: job.nonce?, data: job.data?.into() });
-                Ok(answer.jobs.into_iter().flatten().filter_map(polled).collect())
+                let polled = |job: types::Job| {
+                    Some(PolledJob {
+                        id: job.id?,
+                        nonce: job.nonce?,
+                        data: job.data?.into(),
+                    })
+                };
+                Ok(answer
+                    .jobs
+                    .into_iter()
+                    .flatten()
+                    .filter_map(polled)
+                    .collect())
             }
-            Err(error) => Err(self.aws.failure("codepipeline:PollForJobs", "Custom/Build/tfrelay/1", &error).await),
+            Err(error) => Err(self
+                .aws
+                .failure("codepipeline:PollForJobs", "Custom/Build/tfrelay/1", &error)
+                .await),
         }
     }
 
     /// Whether the job is now this worker's.
     pub async fn acknowledge(&self, polled: &PolledJob) -> Result<bool> {
-        match self.client.acknowledge_job().job_id(&polled.id).nonce(&polled.nonce).send().boxed().await {
+        match self
+            .client
+            .acknowledge_job()
+            .job_id(&polled.id)
+            .nonce(&polled.nonce)
+            .send()
+            .boxed()
+            .await
+        {
             Ok(answer) => Ok(answer.status == Some(JobStatus::InProgress)),
-            Err(error) if matches!(error.code(), Some("InvalidNonceException" | "JobNotFoundException")) => Ok(false),
-            Err(error) => Err(self.aws.failure("codepipeline:AcknowledgeJob", &polled.id, &error).await),
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some("InvalidNonceException" | "JobNotFoundException")
+                ) =>
+            {
+                Ok(false)
+            }
+            Err(error) => Err(self
+                .aws
+                .failure("codepipeline:AcknowledgeJob", &polled.id, &error)
+                .await),
         }
     }
 }
 
 /// The job already has its answer, or nobody waits for one any more.
 fn is_settled(error: &impl ProvideErrorMetadata) -> bool {
-    matches!(error.code(), Some("InvalidJobStateException" | "JobNotFoundException"))
+    matches!(
+        error.code(),
+        Some("InvalidJobStateException" | "JobNotFoundException")
+    )
 }
 
 pub async fn console_link(aws: &Aws, pipeline: &str) -> String {
-    let (name, region) =
-        (percent_encoding::utf8_percent_encode(pipeline, crate::text::URL_UNRESERVED), aws.region().await);
-    format!("https://{}/codesuite/codepipeline/pipelines/{name}/view?region={region}", super::console_host(&region))
+    let (name, region) = (
+        percent_encoding::utf8_percent_encode(pipeline, crate::text::URL_UNRESERVED),
+        aws.region().await,
+    );
+    format!(
+        "https://{}/codesuite/codepipeline/pipelines/{name}/view?region={region}",
+        super::console_host(&region)
+    )
 }

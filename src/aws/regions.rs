@@ -21,12 +21,23 @@ pub async fn check(aws: &Aws, region: &str) -> Result<()> {
         return Ok(());
     }
     let parameter = format!("/aws/service/global-infrastructure/regions/{region}");
-    if Client::new(aws.config().await).get_parameter().name(&parameter).send().boxed().await.is_ok() {
+    if Client::new(aws.config().await)
+        .get_parameter()
+        .name(&parameter)
+        .send()
+        .boxed()
+        .await
+        .is_ok()
+    {
         return Ok(());
     }
-    let guess = text::nearest(region, KNOWN.split(' ')).map(|nearest| format!("Did you mean {nearest}? "));
+    let guess =
+        text::nearest(region, KNOWN.split(' ')).map(|nearest| format!("Did you mean {nearest}? "));
     Err(Code::InvalidRequest.error(
         format!("fleet names the region {region}, which is not known"),
-        format!("{}If it is a new region, allow ssm:GetParameter on {parameter}.", guess.unwrap_or_default()),
+        format!(
+            "{}If it is a new region, allow ssm:GetParameter on {parameter}.",
+            guess.unwrap_or_default()
+        ),
     ))
 }

@@ -24,10 +24,20 @@ pub async fn assume_as(
     external_id: Option<&str>,
 ) -> Result<Credentials> {
     let name: String = session_name.chars().take(64).collect();
-    let call = Client::new(aws.config().await).assume_role().role_arn(role_arn).role_session_name(name);
-    match call.set_external_id(external_id.map(str::to_owned)).send().boxed().await {
+    let call = Client::new(aws.config().await)
+        .assume_role()
+        .role_arn(role_arn)
+        .role_session_name(name);
+    match call
+        .set_external_id(external_id.map(str::to_owned))
+        .send()
+        .boxed()
+        .await
+    {
         Ok(answer) => {
-            let keys = answer.credentials.ok_or_else(|| Error::internal("AssumeRole returned no credentials"))?;
+            let keys = answer
+                .credentials
+                .ok_or_else(|| Error::internal("AssumeRole returned no credentials"))?;
             let expiry = keys.expiration.try_into().ok();
             Ok(Credentials::new(
                 keys.access_key_id,
@@ -46,27 +56,42 @@ pub async fn principal(aws: &Aws) -> Result<String> {
     // A VPC may have no way to STS, and no plan should wait long for that.
     const PATIENCE: Duration = Duration::from_secs(5);
     let failed = |why: String| {
-        Code::AwsError
-            .error(format!("sts:GetCallerIdentity failed: {why}"), "Check the credentials and the network path to STS.")
+        Code::AwsError.error(
+            format!("sts:GetCallerIdentity failed: {why}"),
+            "Check the credentials and the network path to STS.",
+        )
     };
     let ask = async || {
-        let arn = Client::new(aws.config().await).get_caller_identity().send().boxed().await;
+        let arn = Client::new(aws.config().await)
+            .get_caller_identity()
+            .send()
+            .boxed()
+            .await;
         let arn = arn.map_err(|error| match error.code() {
-            Some("InvalidClientTokenId") => Error { code: Code::InvalidSettings, ..failed(super::causes(&error)) },
+            Some("InvalidClientTokenId") => Error {
+                code: Code::InvalidSettings,
+                ..failed(super::causes(&error))
+            },
             _ => failed(super::causes(&error)),
         });
         let arn = arn?.arn.unwrap_or_default();
         // Without the session's name.
-        let role = arn.rsplit_once('/').filter(|_| arn.contains(":assumed-role/"));
+        let role = arn
+            .rsplit_once('/')
+            .filter(|_| arn.contains(":assumed-role/"));
         Ok(role.map_or(arn.as_str(), |(role, _)| role).to_owned())
     };
     let answer = tokio::time::timeout(PATIENCE, aws.principal.get_or_try_init(ask)).await;
-    answer.map_err(|_| failed("there was no answer".into()))?.cloned()
+    answer
+        .map_err(|_| failed("there was no answer".into()))?
+        .cloned()
 }
 
 /// `None` if there are no credentials, or only those of another service with S3's API.
 pub async fn principal_if_any(aws: &Aws) -> Result<Option<String>> {
-    let Some(provider) = aws.config().await.credentials_provider() else { return Ok(None) };
+    let Some(provider) = aws.config().await.credentials_provider() else {
+        return Ok(None);
+    };
     match principal(aws).await {
         Ok(arn) => Ok(Some(arn)),
         Err(error) if error.code == Code::InvalidSettings => Ok(None),

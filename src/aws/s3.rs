@@ -60,17 +60,25 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new(aws: &Aws, name: &str) -> Self {
-        Self { aws: aws.clone(), name: name.to_owned(), kms: None }
+        Self {
+            aws: aws.clone(),
+            name: name.to_owned(),
+            kms: None,
+        }
     }
 
     pub fn with_kms(self, key_id: Option<String>) -> Self {
-        Self { kms: Some(key_id), ..self }
+        Self {
+            kms: Some(key_id),
+            ..self
+        }
     }
 
     async fn client(&self) -> &Client {
         let build = || async {
             let config = self.aws.config().await;
-            let custom_endpoint = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+            let custom_endpoint = config.endpoint_url().is_some()
+                || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
             let config = Builder::from(config)
                 .force_path_style(custom_endpoint)
                 // Whatever must arrive whole is checked by its own SHA-256 or CRC.
@@ -99,22 +107,41 @@ impl Bucket {
     }
 
     async fn open(&self, key: &str, range: Option<String>) -> Result<Option<GetObjectOutput>> {
-        match self.client().await.get_object().bucket(&self.name).key(key).set_range(range).send().boxed().await {
+        match self
+            .client()
+            .await
+            .get_object()
+            .bucket(&self.name)
+            .key(key)
+            .set_range(range)
+            .send()
+            .boxed()
+            .await
+        {
             Ok(object) => Ok(Some(object)),
             Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
-            Err(error) => Err(self.aws.failure("s3:GetObject", &self.url(key), &error).await),
+            Err(error) => Err(self
+                .aws
+                .failure("s3:GetObject", &self.url(key), &error)
+                .await),
         }
     }
 
     /// Gives the object to `read`, and again if its body breaks off.
-    async fn read<T, Reading>(&self, key: &str, read: impl Fn(GetObjectOutput) -> Reading) -> Result<Option<T>>
+    async fn read<T, Reading>(
+        &self,
+        key: &str,
+        read: impl Fn(GetObjectOutput) -> Reading,
+    ) -> Result<Option<T>>
     where
         Reading: Future<Output = Result<std::result::Result<T, ByteStreamError>>>,
     {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let Some(object) = self.open(key, None).await? else { return Ok(None) };
+            let Some(object) = self.open(key, None).await? else {
+                return Ok(None);
+            };
             match read(object).await? {
                 Ok(whole) => return Ok(Some(whole)),
                 Err(_) if attempts < BODY_ATTEMPTS => {}
@@ -126,7 +153,11 @@ impl Bucket {
     /// The object and its version.
     pub async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>> {
         let collect = |object: GetObjectOutput| async move {
-            Ok(object.body.collect().await.map(|body| (body.into_bytes(), object.e_tag.unwrap_or_default())))
+            Ok(object
+                .body
+                .collect()
+                .await
+                .map(|body| (body.into_bytes(), object.e_tag.unwrap_or_default())))
         };
         self.read(key, collect).await
     }
@@ -138,7 +169,12 @@ impl Bucket {
     }
 
     /// Streams the object to a file, once `admit` has accepted its size. `false` if there is none.
-    pub async fn download(&self, key: &str, to: &Path, admit: fn(u64) -> Result<()>) -> Result<bool> {
+    pub async fn download(
+        &self,
+        key: &str,
+        to: &Path,
+        admit: fn(u64) -> Result<()>,
+    ) -> Result<bool> {
         let save = |object: GetObjectOutput| async move {
             admit(object.content_length.unwrap_or(0).cast_unsigned())?;
             write_body(object.body, fs_err::File::create(to)?.into_file()).await
@@ -149,7 +185,8 @@ impl Bucket {
     /// The first `size` bytes as they arrive. One connection to S3 is as fast as a function's link, and ranges that
     /// are fetched side by side would only keep the reader waiting for the first.
     pub fn stream(&self, key: &str, size: u64) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
-        let (bucket, key, (sender, mut chunks)) = (self.clone(), key.to_owned(), mpsc::channel(CHUNKS_AHEAD));
+        let (bucket, key, (sender, mut chunks)) =
+            (self.clone(), key.to_owned(), mpsc::channel(CHUNKS_AHEAD));
         // A task, so that it goes on while the reader unpacks. It ends when the stream is dropped.
         tokio::spawn(async move {
             if let Err(error) = bucket.send_range(&key, 0..size, &sender).await {
@@ -160,11 +197,25 @@ impl Bucket {
     }
 
     /// Goes on from where a body has broken off.
-    async fn send_range(&self, key: &str, mut range: Range<u64>, to: &mpsc::Sender<Result<Bytes>>) -> Result<()> {
+    async fn send_range(
+        &self,
+        key: &str,
+        mut range: Range<u64>,
+        to: &mpsc::Sender<Result<Bytes>>,
+    ) -> Result<()> {
         let (mut attempts, mut chunk) = (0, BytesMut::new());
         loop {
             attempts += 1;
-            let object = self.open(key, Some(format!("bytes={}-{}", range.start, range.end.saturating_sub(1)))).await?;
+            let object = self
+                .open(
+                    key,
+                    Some(format!(
+                        "bytes={}-{}",
+                        range.start,
+                        range.end.saturating_sub(1)
+                    )),
+                )
+                .await?;
             let gone = || Code::IoError.error(format!("{} is gone", self.url(key)), "Try again.");
             let mut body = object.ok_or_else(gone)?.body;
             let error = loop {
@@ -187,12 +238,21 @@ impl Bucket {
     }
 
     fn broke_off(&self, key: &str, error: &ByteStreamError) -> Error {
-        let cause = format!("reading {} broke off {BODY_ATTEMPTS} times: {}", self.url(key), causes(error));
+        let cause = format!(
+            "reading {} broke off {BODY_ATTEMPTS} times: {}",
+            self.url(key),
+            causes(error)
+        );
         Code::AwsError.error(cause, "Check the network path to S3, and try again.")
     }
 
     /// The new version, or `None` if the condition did not hold.
-    pub async fn put(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+    pub async fn put(
+        &self,
+        key: &str,
+        body: Body<'_>,
+        condition: Condition<'_>,
+    ) -> Result<Option<String>> {
         let mut conflicts = 0;
         loop {
             let stream = match body {
@@ -215,48 +275,101 @@ impl Bucket {
                 .content_type(content_type(key))
                 .body(stream);
             if let Some(key_id) = &self.kms {
-                call = call.server_side_encryption(ServerSideEncryption::AwsKms).set_ssekms_key_id(key_id.clone());
+                call = call
+                    .server_side_encryption(ServerSideEncryption::AwsKms)
+                    .set_ssekms_key_id(key_id.clone());
             }
             call = match condition {
                 Condition::Always => call,
                 Condition::Absent => call.if_none_match("*"),
                 Condition::Version(version) => call.if_match(version),
             };
-            match call.customize().config_override(Builder::new().timeout_config(timeout.build())).send().boxed().await
+            match call
+                .customize()
+                .config_override(Builder::new().timeout_config(timeout.build()))
+                .send()
+                .boxed()
+                .await
             {
                 Ok(answer) => return Ok(Some(answer.e_tag.unwrap_or_default())),
-                Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => return Ok(None),
+                Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
+                    return Ok(None);
+                }
                 // Another conditional write was under way; the next attempt learns who won.
                 Err(error) if status(&error) == Some(409) && conflicts < 8 => conflicts += 1,
-                Err(error) => return Err(self.aws.failure("s3:PutObject", &self.url(key), &error).await),
+                Err(error) => {
+                    return Err(self
+                        .aws
+                        .failure("s3:PutObject", &self.url(key), &error)
+                        .await);
+                }
             }
             tokio::time::sleep(Duration::from_millis(30 * conflicts)).await;
         }
     }
 
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut pages = self.client().await.list_objects_v2().bucket(&self.name).prefix(prefix).into_paginator().send();
+        let mut pages = self
+            .client()
+            .await
+            .list_objects_v2()
+            .bucket(&self.name)
+            .prefix(prefix)
+            .into_paginator()
+            .send();
         let mut keys = Vec::new();
         while let Some(page) = pages.next().boxed().await {
             match page {
-                Ok(page) => keys.extend(page.contents.into_iter().flatten().filter_map(|object| object.key)),
-                Err(error) => return Err(self.aws.failure("s3:ListBucket", &self.url(prefix), &error).await),
+                Ok(page) => keys.extend(
+                    page.contents
+                        .into_iter()
+                        .flatten()
+                        .filter_map(|object| object.key),
+                ),
+                Err(error) => {
+                    return Err(self
+                        .aws
+                        .failure("s3:ListBucket", &self.url(prefix), &error)
+                        .await);
+                }
             }
         }
         Ok(keys)
     }
 
     pub async fn delete(&self, key: &str) -> Result<()> {
-        match self.client().await.delete_object().bucket(&self.name).key(key).send().boxed().await {
+        match self
+            .client()
+            .await
+            .delete_object()
+            .bucket(&self.name)
+            .key(key)
+            .send()
+            .boxed()
+            .await
+        {
             Ok(_) => Ok(()),
-            Err(error) => Err(self.aws.failure("s3:DeleteObject", &self.url(key), &error).await),
+            Err(error) => Err(self
+                .aws
+                .failure("s3:DeleteObject", &self.url(key), &error)
+                .await),
         }
     }
 }
 
-async fn write_body(mut body: ByteStream, file: File) -> Result<std::result::Result<(), ByteStreamError>> {
-    let (mut file, mut broken) = (BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file)), None);
-    while let Some(chunk) = body.try_next().await.unwrap_or_else(|error| broken.replace(error).and(None)) {
+async fn write_body(
+    mut body: ByteStream,
+    file: File,
+) -> Result<std::result::Result<(), ByteStreamError>> {
+    let (mut file, mut broken) = (
+        BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file)),
+        None,
+    );
+    while let Some(chunk) = body
+        .try_next()
+        .await
+        .unwrap_or_else(|error| broken.replace(error).and(None))
+    {
         file.write_all(&chunk).await?;
     }
     // After a break too, so that no write lands in the next attempt's file.

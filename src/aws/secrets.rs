@@ -25,38 +25,71 @@ pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<Secret> {
     };
     match SecretRef::parse(name, reference)? {
         SecretRef::Parameter(parameter) => {
-            let call =
-                aws_sdk_ssm::Client::new(aws.config().await).get_parameter().name(parameter).with_decryption(true);
+            let call = aws_sdk_ssm::Client::new(aws.config().await)
+                .get_parameter()
+                .name(parameter)
+                .with_decryption(true);
             match call.send().boxed().await {
                 Ok(answer) => {
                     let found = answer.parameter.ok_or_else(|| missing("has no value"))?;
                     // A parameter that is made again starts at version 1.
-                    let time = found.last_modified_date.map(|time| time.as_nanos()).unwrap_or_default();
+                    let time = found
+                        .last_modified_date
+                        .map(|time| time.as_nanos())
+                        .unwrap_or_default();
                     let version = format!("{} {time}", found.version);
-                    Ok(Secret { value: found.value.ok_or_else(|| missing("has no value"))?, version })
+                    Ok(Secret {
+                        value: found.value.ok_or_else(|| missing("has no value"))?,
+                        version,
+                    })
                 }
-                Err(error) if matches!(error.code(), Some("ParameterNotFound" | "ParameterVersionNotFound")) => {
+                Err(error)
+                    if matches!(
+                        error.code(),
+                        Some("ParameterNotFound" | "ParameterVersionNotFound")
+                    ) =>
+                {
                     Err(missing("does not exist"))
                 }
                 Err(error) => Err(aws.failure("ssm:GetParameter", parameter, &error).await),
             }
         }
         SecretRef::Secret { id, key } => {
-            let call = aws_sdk_secretsmanager::Client::new(aws.config().await).get_secret_value().secret_id(id);
+            let call = aws_sdk_secretsmanager::Client::new(aws.config().await)
+                .get_secret_value()
+                .secret_id(id);
             let answer = match call.send().boxed().await {
                 Ok(answer) => answer,
                 Err(error) if error.code() == Some("ResourceNotFoundException") => {
                     return Err(missing("does not exist"));
                 }
-                Err(error) => return Err(aws.failure("secretsmanager:GetSecretValue", id, &error).await),
+                Err(error) => {
+                    return Err(aws
+                        .failure("secretsmanager:GetSecretValue", id, &error)
+                        .await);
+                }
             };
-            let whole = answer.secret_string.ok_or_else(|| missing("is binary, not text"))?;
+            let whole = answer
+                .secret_string
+                .ok_or_else(|| missing("is binary, not text"))?;
             let version = answer.version_id.unwrap_or_default();
-            let Some(key) = key else { return Ok(Secret { value: whole, version }) };
-            let document: Value =
-                serde_json::from_str(&whole).map_err(|_| missing("is not JSON and so has no keys"))?;
-            let value = document.get(key).ok_or_else(|| missing("has no such key"))?;
-            Ok(Secret { value: value.as_str().map_or_else(|| value.to_string(), str::to_owned), version })
+            let Some(key) = key else {
+                return Ok(Secret {
+                    value: whole,
+                    version,
+                });
+            };
+            let document: Value = serde_json::from_str(&whole)
+                .map_err(|_| missing("is not JSON and so has no keys"))?;
+            let value = document
+                .get(key)
+                .ok_or_else(|| missing("has no such key"))?;
+            Ok(Secret {
+                value: value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+                version,
+            })
         }
     }
 }

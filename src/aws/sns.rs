@@ -26,7 +26,10 @@ pub async fn publish(
         .subject(shorten(&one_line(subject), 99))
         .message(shorten(body, 200_000));
     for (name, value) in attributes {
-        let value = MessageAttributeValue::builder().data_type("String").string_value(value).build();
+        let value = MessageAttributeValue::builder()
+            .data_type("String")
+            .string_value(value)
+            .build();
         call = call.message_attributes(*name, value.map_err(Error::internal)?);
     }
     match call.send().boxed().await {
@@ -36,7 +39,14 @@ pub async fn publish(
 }
 
 pub async fn publish_chat(aws: &Aws, topic: &str, message: &Message) -> Result<()> {
-    match Client::new(aws.config().await).publish().topic_arn(topic).message(message.to_json()).send().boxed().await {
+    match Client::new(aws.config().await)
+        .publish()
+        .topic_arn(topic)
+        .message(message.to_json())
+        .send()
+        .boxed()
+        .await
+    {
         Ok(_) => Ok(()),
         Err(error) => Err(aws.failure("sns:Publish", topic, &error).await),
     }
@@ -44,10 +54,17 @@ pub async fn publish_chat(aws: &Aws, topic: &str, message: &Message) -> Result<(
 
 /// How many subscriptions are confirmed.
 pub async fn subscribers(aws: &Aws, topic: &str) -> Result<usize> {
-    match Client::new(aws.config().await).get_topic_attributes().topic_arn(topic).send().boxed().await {
-        Ok(answer) => {
-            Ok(answer.attributes.and_then(|found| found.get("SubscriptionsConfirmed")?.parse().ok()).unwrap_or(0))
-        }
+    match Client::new(aws.config().await)
+        .get_topic_attributes()
+        .topic_arn(topic)
+        .send()
+        .boxed()
+        .await
+    {
+        Ok(answer) => Ok(answer
+            .attributes
+            .and_then(|found| found.get("SubscriptionsConfirmed")?.parse().ok())
+            .unwrap_or(0)),
         Err(error) => Err(aws.failure("sns:GetTopicAttributes", topic, &error).await),
     }
 }

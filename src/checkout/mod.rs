@@ -77,35 +77,66 @@ pub struct Checkout {
 
 impl Checkout {
     /// Leaves the source's zip at `source.zip` in the scratch folder.
-    pub async fn from_source(context: &JobContext<'_>, request: &SourceRequest, delivery: &Delivery) -> Result<Self> {
+    pub async fn from_source(
+        context: &JobContext<'_>,
+        request: &SourceRequest,
+        delivery: &Delivery,
+    ) -> Result<Self> {
         let source = Source::required(context.job, request, delivery)?;
-        let (zip, tree) = (context.scratch.path("source.zip"), context.scratch.path("src"));
+        let (zip, tree) = (
+            context.scratch.path("source.zip"),
+            context.scratch.path("src"),
+        );
         source.fetch(context.job, &zip).await?;
         unpack_off_thread(&zip, &tree, Origin::Source).await?;
-        let state_home = if let Source::Folder(home) = source { Some(home) } else { None };
-        let (top, is_work_tree) = (tree.clone(), state_home.as_ref().is_some_and(|home| home.join(".git").exists()));
+        let state_home = if let Source::Folder(home) = source {
+            Some(home)
+        } else {
+            None
+        };
+        let (top, is_work_tree) = (
+            tree.clone(),
+            state_home
+                .as_ref()
+                .is_some_and(|home| home.join(".git").exists()),
+        );
         let mut warnings = blocking(move || flattened_links::restore(&top, is_work_tree)).await?;
 
         let stack_file = tree.join(StackFile::NAME);
-        let stack_file =
-            if stack_file.is_file() { StackFile::parse(&fs_err::read(stack_file)?)? } else { StackFile::default() };
+        let stack_file = if stack_file.is_file() {
+            StackFile::parse(&fs_err::read(stack_file)?)?
+        } else {
+            StackFile::default()
+        };
         let (mut options, mut tables) = stack_file.complete(&request.options)?;
         if context.command == Command::Validate {
             options = without_state(options);
             leave_out_placeholders(&mut options, &mut tables);
         }
-        let has_nothing = || discover::tool_of_dir(&tree, &options).is_err_and(|it| it.code == Code::NoTerraformFiles);
+        let has_nothing = || {
+            discover::tool_of_dir(&tree, &options)
+                .is_err_and(|it| it.code == Code::NoTerraformFiles)
+        };
         if context.lists_units && options.units.is_none() && has_nothing() {
             options.units = Some(vec!["**".into()]);
         }
-        let (tool, dir) = (discover::tool_of_dir(&tree, &options)?, tree.join(options.dir()));
+        let (tool, dir) = (
+            discover::tool_of_dir(&tree, &options)?,
+            tree.join(options.dir()),
+        );
         flattened_links::refuse_broken(&dir)?;
-        if options.workspace.is_none() && !options.picks_units() && context.command != Command::Validate {
+        if options.workspace.is_none()
+            && !options.picks_units()
+            && context.command != Command::Validate
+        {
             // As `terraform workspace select` left it. A folder's copy has no `.terraform`.
-            let original = state_home.as_ref().map_or(dir.clone(), |home| home.join(options.dir()));
-            let selected = files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
-            options.workspace =
-                Some(selected.trim().to_owned()).filter(|name| !["", "default"].contains(&name.as_str()));
+            let original = state_home
+                .as_ref()
+                .map_or(dir.clone(), |home| home.join(options.dir()));
+            let selected =
+                files::read_text(&original.join(".terraform/environment")).unwrap_or_default();
+            options.workspace = Some(selected.trim().to_owned())
+                .filter(|name| !["", "default"].contains(&name.as_str()));
             options = options.normalised()?;
         }
         if !context.lists_units && context.command != Command::Validate {
@@ -113,8 +144,11 @@ impl Checkout {
         }
         warnings.extend(remove_working_files(&tree, &dir)?);
 
-        let folder =
-            LockedDir::take(context.job, &LockedDir::path_for(&context.job.settings.work_dir, &options)).await?;
+        let folder = LockedDir::take(
+            context.job,
+            &LockedDir::path_for(&context.job.settings.work_dir, &options),
+        )
+        .await?;
         fs_err::rename(&tree, folder.path.join("src"))?;
         let mut checkout = Self::new(context, folder, options, tables, state_home).await?;
         checkout.warnings.extend(warnings);
@@ -135,9 +169,23 @@ impl Checkout {
         manifest: &Manifest,
         options: RunOptions,
     ) -> Result<Self> {
-        manifest.masked.iter().for_each(|masked| context.job.log.secrets().restore(masked));
-        let state_home = manifest.state_home.clone().filter(|_| context.job.caller == Caller::CommandLine);
-        Self::from_packed(context, bundle, &manifest.path, options, manifest.unit_tables.clone(), state_home).await
+        manifest
+            .masked
+            .iter()
+            .for_each(|masked| context.job.log.secrets().restore(masked));
+        let state_home = manifest
+            .state_home
+            .clone()
+            .filter(|_| context.job.caller == Caller::CommandLine);
+        Self::from_packed(
+            context,
+            bundle,
+            &manifest.path,
+            options,
+            manifest.unit_tables.clone(),
+            state_home,
+        )
+        .await
     }
 
     /// A run's folder as [`Self::pack_with`] left it, at the path that it had.
@@ -162,13 +210,32 @@ impl Checkout {
         state_home: Option<PathBuf>,
     ) -> Result<Self> {
         let job = context.job;
-        let profiles = if context.lists_units { BTreeMap::new() } else { job.profiles().await? };
-        let scope = JobScope { profiles: profiles.clone(), ..context.scope() };
-        let offline = context.lists_units.then(|| RunOptions { role_arn: None, secrets: None, ..options.clone() });
-        let (env, aws, role_renewal) =
-            environment::build(offline.as_ref().unwrap_or(&options), &scope, &job.aws, &job.log).await?;
+        let profiles = if context.lists_units {
+            BTreeMap::new()
+        } else {
+            job.profiles().await?
+        };
+        let scope = JobScope {
+            profiles: profiles.clone(),
+            ..context.scope()
+        };
+        let offline = context.lists_units.then(|| RunOptions {
+            role_arn: None,
+            secrets: None,
+            ..options.clone()
+        });
+        let (env, aws, role_renewal) = environment::build(
+            offline.as_ref().unwrap_or(&options),
+            &scope,
+            &job.aws,
+            &job.log,
+        )
+        .await?;
         let cx = Context {
-            settings: Settings { profiles, ..job.settings.clone() },
+            settings: Settings {
+                profiles,
+                ..job.settings.clone()
+            },
             options,
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
@@ -189,7 +256,9 @@ impl Checkout {
             fingerprints: Default::default(),
         };
         let warnings = Vec::from_iter(environment::ignored_settings(&cx));
-        warnings.iter().for_each(|warning| job.log.say(&warning.message));
+        warnings
+            .iter()
+            .for_each(|warning| job.log.say(&warning.message));
         Ok(Self {
             cx,
             tables,
@@ -209,22 +278,46 @@ impl Checkout {
     /// The job's, with the unit's own settings and role.
     pub async fn context_of(&self, unit: &UnitSpec) -> Result<Context> {
         let options = unit.options(&self.cx.options)?;
-        let options = if self.cx.only_validates { without_state(options) } else { options };
-        let source =
-            unit.last_applied.as_ref().map_or(Ok(self.cx.tree.clone()), |last| self.source_in(&last.folder))?;
-        let place_copy = unit.place.as_ref().map(|_| Arc::new(PlaceCopy::new(source.clone(), &unit.name)));
+        let options = if self.cx.only_validates {
+            without_state(options)
+        } else {
+            options
+        };
+        let source = unit
+            .last_applied
+            .as_ref()
+            .map_or(Ok(self.cx.tree.clone()), |last| {
+                self.source_in(&last.folder)
+            })?;
+        let place_copy = unit
+            .place
+            .as_ref()
+            .map(|_| Arc::new(PlaceCopy::new(source.clone(), &unit.name)));
         let tree = place_copy.as_ref().map_or(source, |copy| copy.tree());
         let (env, aws, _role_renewal) = self.credentials_of(unit, &options).await?;
         let fingerprints = unit.fingerprints.clone();
-        Ok(Context { options, tree, place_copy, fingerprints, env, aws, _role_renewal, ..self.cx.clone() })
+        Ok(Context {
+            options,
+            tree,
+            place_copy,
+            fingerprints,
+            env,
+            aws,
+            _role_renewal,
+            ..self.cx.clone()
+        })
     }
 
     async fn credentials_of(&self, unit: &UnitSpec, options: &RunOptions) -> Result<Credentials> {
-        let key_of = |it: &RunOptions| digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string());
+        let key_of = |it: &RunOptions| {
+            digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string())
+        };
         let key = key_of(options);
         if let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) {
             // A fleet has too many to keep, and its last wave may start after the first keys have expired.
-            let credentials = self.new_credentials(options, &digest::short(unit.name.as_str())).await?;
+            let credentials = self
+                .new_credentials(options, &digest::short(unit.name.as_str()))
+                .await?;
             match &options.role_arn {
                 Some(role) => place.check_account(role)?,
                 None => place.check_account(&roles::principal(&credentials.1).await?)?,
@@ -232,16 +325,32 @@ impl Checkout {
             return Ok(credentials);
         }
         if key == key_of(&self.cx.options) {
-            return Ok((self.cx.env.clone(), self.cx.aws.clone(), self.cx._role_renewal.clone()));
+            return Ok((
+                self.cx.env.clone(),
+                self.cx.aws.clone(),
+                self.cx._role_renewal.clone(),
+            ));
         }
-        let shared = self.credentials.borrow_mut().entry(key.clone()).or_default().clone();
-        shared.get_or_try_init(|| self.new_credentials(options, &key)).await.cloned()
+        let shared = self
+            .credentials
+            .borrow_mut()
+            .entry(key.clone())
+            .or_default()
+            .clone();
+        shared
+            .get_or_try_init(|| self.new_credentials(options, &key))
+            .await
+            .cloned()
     }
 
     async fn new_credentials(&self, options: &RunOptions, name: &str) -> Result<Credentials> {
-        let scope = JobScope { aws_dir: self.scope.tmp.join(name), ..self.scope.clone() };
+        let scope = JobScope {
+            aws_dir: self.scope.tmp.join(name),
+            ..self.scope.clone()
+        };
         fs_err::create_dir_all(&scope.aws_dir)?;
-        let (env, aws, renewal) = environment::build(options, &scope, &self.own_aws, &self.cx.log).await?;
+        let (env, aws, renewal) =
+            environment::build(options, &scope, &self.own_aws, &self.cx.log).await?;
         Ok((env, aws, renewal.map(Arc::new)))
     }
 
@@ -249,57 +358,90 @@ impl Checkout {
     pub async fn check_roles<'a>(&self, units: impl Iterator<Item = &'a UnitSpec>) -> Result<()> {
         let mut role_arns = BTreeSet::new();
         for unit in units {
-            let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) else { continue };
+            let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) else {
+                continue;
+            };
             let role = unit.role_in(&self.cx.options)?;
             let principal = match &role {
                 Some(role) => role.clone(),
                 None => roles::principal(&self.cx.aws).await?,
             };
-            place.check_account(&principal).map_err(|error| unit.named_in(error))?;
+            place
+                .check_account(&principal)
+                .map_err(|error| unit.named_in(error))?;
             role_arns.extend(role);
         }
         fleet::check_roles(&self.own_aws, role_arns).await
     }
 
     pub async fn aws_identity(&self) -> Result<AwsIdentity> {
-        let Context { options, aws, env, is_deployed, .. } = &self.cx;
+        let Context {
+            options,
+            aws,
+            env,
+            is_deployed,
+            ..
+        } = &self.cx;
         let principal = match &options.role_arn {
             Some(role) => Some(role.clone()),
             None if *is_deployed => Some(roles::principal(aws).await?),
             None => roles::principal_if_any(aws).await?,
         };
-        Ok(AwsIdentity { principal, region: environment::region(env).await })
+        Ok(AwsIdentity {
+            principal,
+            region: environment::region(env).await,
+        })
     }
 
     /// What a unit that is run by `tool` may use.
     pub fn used_features(&self, cx: &Context, tool: Tool) -> Result<UsedFeatures> {
-        Ok(match self.used_features.borrow_mut().entry(cx.source().to_owned()) {
-            _ if tool == Tool::Engine => UsedFeatures::default(),
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(unknown) => *unknown.insert(UsedFeatures::under(cx.source())?),
-        })
+        Ok(
+            match self
+                .used_features
+                .borrow_mut()
+                .entry(cx.source().to_owned())
+            {
+                _ if tool == Tool::Engine => UsedFeatures::default(),
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(unknown) => *unknown.insert(UsedFeatures::under(cx.source())?),
+            },
+        )
     }
 
     /// Of an earlier bundle that lies open in this one.
     pub fn source_in(&self, folder: &str) -> Result<PathBuf> {
-        Ok(fs_err::canonicalize(self.folder.path.join(folder).join("src"))?)
+        Ok(fs_err::canonicalize(
+            self.folder.path.join(folder).join("src"),
+        )?)
     }
 
     pub fn unit_file(&self, unit: &str, file: &str) -> PathBuf {
-        self.folder.path.join(manifest::unit_folder(unit)).join(file)
+        self.folder
+            .path
+            .join(manifest::unit_folder(unit))
+            .join(file)
     }
 
     /// The unit's plan, as a reviewer is shown it. This job then knows its secrets, whichever process has made it.
     pub fn plan_of(&self, unit: &PlannedUnit) -> Result<Plan> {
         let masks = self.unit_file(&unit.spec.name, MASKS_FILE);
         if masks.exists() {
-            self.cx.log.secrets().restore(&stored::decode(&unit.spec.name, &fs_err::read(masks)?)?);
+            self.cx
+                .log
+                .secrets()
+                .restore(&stored::decode(&unit.spec.name, &fs_err::read(masks)?)?);
         }
-        let parsed =
-            || Plan::parse(&fs_err::read(self.unit_file(&unit.spec.name, "plan.json"))?, self.cx.log.secrets());
+        let parsed = || {
+            Plan::parse(
+                &fs_err::read(self.unit_file(&unit.spec.name, "plan.json"))?,
+                self.cx.log.secrets(),
+            )
+        };
         Ok(match &unit.plan_kind {
             PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options),
-            PlanKind::Previewed { stand_ins, .. } => parsed()?.made_for(&self.cx.options).without(stand_ins),
+            PlanKind::Previewed { stand_ins, .. } => {
+                parsed()?.made_for(&self.cx.options).without(stand_ins)
+            }
             PlanKind::Unseen { .. } => Plan::default(),
         })
     }
@@ -307,7 +449,11 @@ impl Checkout {
     /// Leaves only the tree, so that it can be planned again.
     pub fn forget_plans(&self) -> Result<()> {
         let units = self.folder.path.join("units");
-        if units.exists() { Ok(fs_err::remove_dir_all(units)?) } else { Ok(()) }
+        if units.exists() {
+            Ok(fs_err::remove_dir_all(units)?)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes the plans of another run's folder in the place of its own.
@@ -352,7 +498,10 @@ fn leave_out_placeholders(options: &mut RunOptions, tables: &mut UnitTables) {
         (settings.backend_config, settings.workspace) = (None, None);
         lists.extend([&mut settings.var_files, &mut settings.backend_config_files]);
     }
-    lists.into_iter().flatten().for_each(|files| files.retain(|file| !placeholders::is_in(file)));
+    lists
+        .into_iter()
+        .flatten()
+        .for_each(|files| files.retain(|file| !placeholders::is_in(file)));
 }
 
 /// A zip of somebody's folder may hold what their last `init` left: its backend, its workspace and its modules.
@@ -361,12 +510,17 @@ fn remove_working_files(tree: &Path, dir: &Path) -> Result<Option<Warning>> {
     for entry in files::walk(dir).build() {
         let path = entry.map_err(files::walk_error)?.into_path();
         let is_new = |path: &PathBuf| found.last().is_none_or(|last| !path.starts_with(last));
-        if (path.ends_with(".terraform") || path.ends_with(".terragrunt-cache")) && path.is_dir() && is_new(&path) {
+        if (path.ends_with(".terraform") || path.ends_with(".terragrunt-cache"))
+            && path.is_dir()
+            && is_new(&path)
+        {
             found.push(path);
         }
     }
     found.iter().try_for_each(fs_err::remove_dir_all)?;
-    let names = found.iter().map(|path| path.strip_prefix(tree).unwrap_or(path).to_string_lossy());
+    let names = found
+        .iter()
+        .map(|path| path.strip_prefix(tree).unwrap_or(path).to_string_lossy());
     Ok((!found.is_empty()).then(|| {
         WarningCode::IgnoredSetting.says(format!(
             "The source holds {}. Only the workspace that is selected in dir was taken from there.",
@@ -384,6 +538,7 @@ pub fn manifest_of(bundle: &Path) -> Result<Manifest> {
     let bytes = read_entry(bundle, manifest::NAME)?;
     stored::decode(
         manifest::NAME,
-        &bytes.ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?,
+        &bytes
+            .ok_or_else(|| Code::PlanAltered.error("the bundle has no manifest", "Plan again."))?,
     )
 }

@@ -34,7 +34,10 @@ impl Source {
         Ok(delivery
             .source
             .clone()
-            .or(named.map(|(bucket, key)| Self::Object { bucket: Bucket::new(&job.aws, bucket), key: key.to_owned() })))
+            .or(named.map(|(bucket, key)| Self::Object {
+                bucket: Bucket::new(&job.aws, bucket),
+                key: key.to_owned(),
+            })))
     }
 
     pub fn required(job: &Job, request: &SourceRequest, delivery: &Delivery) -> Result<Self> {
@@ -68,13 +71,18 @@ impl Source {
                 };
                 let with_hint = |error: Error| {
                     let hint = denial::hint(&error.cause).filter(|_| job.caller == Caller::Invoke);
-                    Error { fix: hint.unwrap_or(error.fix), ..error }
+                    Error {
+                        fix: hint.unwrap_or(error.fix),
+                        ..error
+                    }
                 };
                 if bucket.download(key, to, admit).await.map_err(with_hint)? {
                     return Ok(());
                 }
-                Err(Code::SourceNotFound
-                    .error(format!("there is no {}", bucket.url(key)), "Upload the zip, or correct the source."))
+                Err(Code::SourceNotFound.error(
+                    format!("there is no {}", bucket.url(key)),
+                    "Upload the zip, or correct the source.",
+                ))
             }
             Self::Folder(folder) => {
                 let ours = [job.settings.work_dir.clone(), job.store.location("").into()];

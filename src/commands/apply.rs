@@ -24,38 +24,73 @@ pub(super) async fn apply(context: &JobContext<'_>, request: &ApplyRequest) -> R
     let (summary, journal) = tokio::join!(job.summary(run_id), journal::read_at(job, &key));
     let summary = summary?;
     job.note_stack(summary.stack.as_ref());
-    let had_ended = matches!(&journal, Ok(Some((Journal { phase, .. }, _))) if phase.ending().is_some());
+    let had_ended =
+        matches!(&journal, Ok(Some((Journal { phase, .. }, _))) if phase.ending().is_some());
     if let Err(error) = approval::check_summary(&summary, request) {
         chat::apply_ended(job, run_id, Err(&error), false).await;
         return Err(error);
     }
 
-    if !had_ended && journal.as_ref().is_ok_and(|found| found.as_ref().is_none_or(|(it, _)| !it.is_committed())) {
+    if !had_ended
+        && journal
+            .as_ref()
+            .is_ok_and(|found| found.as_ref().is_none_or(|(it, _)| !it.is_committed()))
+    {
         match Box::pin(earlier_run::settle(context, request, &summary)).await {
             Ok(Some(why)) => return Ok(summary.outcome.with(Status::InProgress, &why).into()),
             Ok(None) => {}
             // The machine meets the same obstacle, or the lock that is left, and answers for it.
-            Err(error) => job.log.say(format!("the stack's last run was not looked at: {}", error.cause)),
+            Err(error) => job.log.say(format!(
+                "the stack's last run was not looked at: {}",
+                error.cause
+            )),
         }
     }
-    let (answer, has_ended) = run_machine(context, request, &summary, Subject::Run, Input::JournalRead(journal)).await;
+    let (answer, has_ended) = run_machine(
+        context,
+        request,
+        &summary,
+        Subject::Run,
+        Input::JournalRead(journal),
+    )
+    .await;
     // A repeat of an apply that has ended is no news.
     if has_ended || (answer.is_err() && !had_ended) {
-        chat::apply_ended(job, run_id, answer.as_ref().map(|it| &it.outcome), has_ended).await;
+        chat::apply_ended(
+            job,
+            run_id,
+            answer.as_ref().map(|it| &it.outcome),
+            has_ended,
+        )
+        .await;
     }
     with_outputs_of_skipped(job, &summary, answer?).await
 }
 
 /// A later stage needs the same outputs whichever units a commit has changed.
 async fn with_outputs_of_skipped(job: &Job, summary: &Summary, answer: Answer) -> Result<Answer> {
-    let skipped =
-        || summary.units.iter().filter(|unit| unit.status == UnitStatus::Skipped).map(|unit| unit.name.as_str());
-    let (Some(mut outputs), Some(stack), Some(_)) = (answer.public_outputs(), &summary.stack, skipped().next()) else {
+    let skipped = || {
+        summary
+            .units
+            .iter()
+            .filter(|unit| unit.status == UnitStatus::Skipped)
+            .map(|unit| unit.name.as_str())
+    };
+    let (Some(mut outputs), Some(stack), Some(_)) =
+        (answer.public_outputs(), &summary.stack, skipped().next())
+    else {
         return Ok(answer);
     };
     let note = "The apply has succeeded. Repeat it to get the outputs.";
-    let record: Option<StackRecord> =
-        job.store.read(&layout::stack(stack)).await.map_err(|error| error.noting(note.to_owned()))?;
-    record.iter().for_each(|record| record.known_units.add_outputs(&mut outputs, skipped(), record.is_tree));
+    let record: Option<StackRecord> = job
+        .store
+        .read(&layout::stack(stack))
+        .await
+        .map_err(|error| error.noting(note.to_owned()))?;
+    record.iter().for_each(|record| {
+        record
+            .known_units
+            .add_outputs(&mut outputs, skipped(), record.is_tree)
+    });
     Ok(answer.with_outputs(Some(outputs)))
 }

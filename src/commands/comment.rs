@@ -30,16 +30,29 @@ pub(super) async fn comment(job: &Job, request: &CommentRequest) -> Result<Outco
         let subject = Subject::find(job, request.pull_request, &request.commit).await?;
         let summary = job.summary(run_id).await?;
         subject
-            .post(&Label::new(request.stack.as_ref().map(StackName::to_string), Some(&summary)), run_id, &summary, true)
+            .post(
+                &Label::new(
+                    request.stack.as_ref().map(StackName::to_string),
+                    Some(&summary),
+                ),
+                run_id,
+                &summary,
+                true,
+            )
             .await
     };
     in_progress_if_rate_limited(run_id, post.await)
 }
 
 /// A limit that outlasts the invocation is waited out in the next.
-pub(super) fn in_progress_if_rate_limited(run_id: &RunId, result: Result<Outcome>) -> Result<Outcome> {
+pub(super) fn in_progress_if_rate_limited(
+    run_id: &RunId,
+    result: Result<Outcome>,
+) -> Result<Outcome> {
     match result {
-        Err(error) if error.code == Code::RateLimited => Ok(Outcome::in_progress(run_id, &format!("{}.", error.cause))),
+        Err(error) if error.code == Code::RateLimited => {
+            Ok(Outcome::in_progress(run_id, &format!("{}.", error.cause)))
+        }
         other => other,
     }
 }
@@ -47,14 +60,29 @@ pub(super) fn in_progress_if_rate_limited(run_id: &RunId, result: Result<Outcome
 impl<'a> Subject<'a> {
     pub async fn find(job: &'a Job, number: usize, commit: &str) -> Result<Self> {
         let commit = commit.trim().to_lowercase();
-        if !(7..=64).contains(&commit.len()) || !commit.chars().all(|letter| letter.is_ascii_hexdigit()) {
-            let cause = format!("commit {:?} is not a commit's id", text::shorten(&commit, 100));
-            return Err(Code::InvalidRequest.error(cause, "Give its hash, as `git rev-parse HEAD` prints it."));
+        if !(7..=64).contains(&commit.len())
+            || !commit.chars().all(|letter| letter.is_ascii_hexdigit())
+        {
+            let cause = format!(
+                "commit {:?} is not a commit's id",
+                text::shorten(&commit, 100)
+            );
+            return Err(Code::InvalidRequest
+                .error(cause, "Give its hash, as `git rev-parse HEAD` prints it."));
         }
         let forge = Forge::from_env(&job.aws, &job.log, &job.budget.shutdown.drain).await?;
         let pull_request = forge.pull_request(number).await?;
-        let commit = if pull_request.head.starts_with(&commit) { pull_request.head.clone() } else { commit };
-        Ok(Self { job, forge, pull_request, commit })
+        let commit = if pull_request.head.starts_with(&commit) {
+            pull_request.head.clone()
+        } else {
+            commit
+        };
+        Ok(Self {
+            job,
+            forge,
+            pull_request,
+            commit,
+        })
     }
 
     pub async fn set_status(
@@ -64,36 +92,83 @@ impl<'a> Subject<'a> {
         description: String,
         link: Option<&str>,
     ) -> Result<Option<User>> {
-        let status = CommitStatus { commit: &self.commit, name: label.status_name(), state, description, link };
+        let status = CommitStatus {
+            commit: &self.commit,
+            name: label.status_name(),
+            state,
+            description,
+            link,
+        };
         self.forge.set_status(&self.pull_request, &status).await
     }
 
-    pub async fn post(&self, label: &Label, run_id: &RunId, summary: &Summary, has_report: bool) -> Result<Outcome> {
-        let link = if has_report { self.link(run_id).await } else { None };
+    pub async fn post(
+        &self,
+        label: &Label,
+        run_id: &RunId,
+        summary: &Summary,
+        has_report: bool,
+    ) -> Result<Outcome> {
+        let link = if has_report {
+            self.link(run_id).await
+        } else {
+            None
+        };
         let is_public = self.forge.is_public().await?;
-        let comment = Comment { label, commit: &self.commit, link: link.as_deref(), summary, is_public };
-        let state = if comment.passes() { State::Success } else { State::Failure };
-        let (own, refusal) = match self.set_status(label, state, comment.description(), comment.link).await {
+        let comment = Comment {
+            label,
+            commit: &self.commit,
+            link: link.as_deref(),
+            summary,
+            is_public,
+        };
+        let state = if comment.passes() {
+            State::Success
+        } else {
+            State::Failure
+        };
+        let (own, refusal) = match self
+            .set_status(label, state, comment.description(), comment.link)
+            .await
+        {
             Ok(creator) => (creator, None),
             Err(error) if error.code == Code::RateLimited => return Err(error),
             Err(error) => (None, Some(error)),
         };
-        let own = if own.is_some() { own } else { self.forge.token_owner().await.ok() };
+        let own = if own.is_some() {
+            own
+        } else {
+            self.forge.token_owner().await.ok()
+        };
         let number = self.pull_request.number;
-        let is_written = self.write(label, own, &comment.body(self.forge.kind().longest_comment())).await?;
+        let is_written = self
+            .write(
+                label,
+                own,
+                &comment.body(self.forge.kind().longest_comment()),
+            )
+            .await?;
         if let Some(error) = refusal {
-            return Err(error.noting(is_written.then(|| format!("The comment on pull request {number} is posted."))));
+            return Err(error.noting(
+                is_written.then(|| format!("The comment on pull request {number} is posted.")),
+            ));
         }
         let done = if is_written {
             format!("Commented on pull request {number}")
         } else {
-            format!("Only set the status, since {} is not the head of pull request {number}", self.commit)
+            format!(
+                "Only set the status, since {} is not the head of pull request {number}",
+                self.commit
+            )
         };
         Ok(Outcome {
             run_id: run_id.to_owned(),
             digest: NONE.into(),
             report_url: link.clone().unwrap_or(NONE.into()),
-            ..summary.outcome.with(Status::Commented, &format!("{done}. {}", comment.description()))
+            ..summary.outcome.with(
+                Status::Commented,
+                &format!("{done}. {}", comment.description()),
+            )
         })
     }
 
@@ -109,15 +184,23 @@ impl<'a> Subject<'a> {
     async fn write(&self, label: &Label, own: Option<User>, body: &str) -> Result<bool> {
         let (forge, number) = (&self.forge, self.pull_request.number);
         let first = async |own: Option<User>| {
-            let is_ours = |comment: &PostedComment| own.is_some() && comment.user == own && label.marks(&comment.body);
-            forge.comments(number, is_ours).await.map(|ours| ours.into_iter().next())
+            let is_ours = |comment: &PostedComment| {
+                own.is_some() && comment.user == own && label.marks(&comment.body)
+            };
+            forge
+                .comments(number, is_ours)
+                .await
+                .map(|ours| ours.into_iter().next())
         };
         let edit = async |existing: PostedComment| {
             // No forge has a conditional edit, so the head is read right before each try.
             let if_head = async || {
                 let is_head = forge.pull_request(number).await?.head == self.commit;
                 if is_head {
-                    forge.write_comment(number, Some(existing.id), body).await.map(|_| true)
+                    forge
+                        .write_comment(number, Some(existing.id), body)
+                        .await
+                        .map(|_| true)
                 } else {
                     Ok(false)
                 }
@@ -127,10 +210,15 @@ impl<'a> Subject<'a> {
         if let Some(existing) = first(own).await? {
             return edit(existing).await;
         }
-        let made = forge.repeating(async || forge.write_comment(number, None, body).await).await?;
+        let made = forge
+            .repeating(async || forge.write_comment(number, None, body).await)
+            .await?;
         // Another job may have made one meanwhile, or a try whose reply was lost. Or only this comment tells which
         // user the token is. The oldest stays.
-        match first(own.or(made.user)).await?.filter(|oldest| oldest.id < made.id) {
+        match first(own.or(made.user))
+            .await?
+            .filter(|oldest| oldest.id < made.id)
+        {
             Some(oldest) => {
                 forge.delete_comment(number, made.id).await?;
                 edit(oldest).await

@@ -32,19 +32,30 @@ struct Finding {
 
 impl From<Outcome> for Finding {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, seen: Seen::default() }
+        Self {
+            outcome,
+            seen: Seen::default(),
+        }
     }
 }
 
-pub(super) async fn check(context: &JobContext<'_>, request: &DriftRequest, delivery: &Delivery) -> Result<Outcome> {
+pub(super) async fn check(
+    context: &JobContext<'_>,
+    request: &DriftRequest,
+    delivery: &Delivery,
+) -> Result<Outcome> {
     let job = context.job;
     let has_source = Source::of(job, &request.source, delivery)?.is_some();
     let Some(stack) = &request.source.options.stack else {
         if !has_source {
-            return Err(Code::InvalidRequest
-                .error("drift needs a stack or a source", "Name a stack that has been applied, or give a source."));
+            return Err(Code::InvalidRequest.error(
+                "drift needs a stack or a source",
+                "Name a stack that has been applied, or give a source.",
+            ));
         }
-        return Ok(plan_for_drift(context, request, delivery, None).await?.outcome);
+        return Ok(plan_for_drift(context, request, delivery, None)
+            .await?
+            .outcome);
     };
     let scheduled = request.scheduled_time.as_deref();
     if let Some(outcome) = DriftRecord::answer_to(job, stack, scheduled).await? {
@@ -52,9 +63,13 @@ pub(super) async fn check(context: &JobContext<'_>, request: &DriftRequest, deli
     }
 
     let found = catching(check_stack(context, request, delivery, stack, has_source)).await;
-    let is_typo = scheduled.is_none() && found.as_ref().is_err_and(|error| error.code == Code::UnknownStack);
-    let is_no_verdict =
-        found.as_ref().is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
+    let is_typo = scheduled.is_none()
+        && found
+            .as_ref()
+            .is_err_and(|error| error.code == Code::UnknownStack);
+    let is_no_verdict = found
+        .as_ref()
+        .is_ok_and(|found| matches!(found.outcome.status, Status::Skipped | Status::InProgress));
     if is_typo || is_no_verdict {
         return found.map(|found| found.outcome);
     }
@@ -74,7 +89,13 @@ async fn check_stack(
     has_source: bool,
 ) -> Result<Finding> {
     let job = context.job;
-    let skipped = || Outcome::bare(Status::Skipped, &format!("Skipped: {stack} is being applied.")).into();
+    let skipped = || {
+        Outcome::bare(
+            Status::Skipped,
+            &format!("Skipped: {stack} is being applied."),
+        )
+        .into()
+    };
     let record = match stack::last_apply(job, stack).await? {
         Some(last) if last.is_under_way => return Ok(skipped()),
         last => last.map(|last| last.record),
@@ -94,16 +115,31 @@ async fn check_stack(
         context,
         request,
         delivery,
-        record.as_ref().filter(|_| !has_source).map(|record| (stack, record)),
+        record
+            .as_ref()
+            .filter(|_| !has_source)
+            .map(|record| (stack, record)),
     )
     .await;
-    let known = record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
-    for (name, run_id) in finding.iter_mut().flat_map(|finding| &mut finding.seen.drifted_units) {
+    let known = record
+        .as_ref()
+        .map(|record| record.known_units.clone())
+        .unwrap_or_default();
+    for (name, run_id) in finding
+        .iter_mut()
+        .flat_map(|finding| &mut finding.seen.drifted_units)
+    {
         *run_id = known.0.get(name).and_then(|unit| unit.run_id.clone());
     }
     // An apply that began meanwhile makes half-made changes look like drift.
-    let started = stack::last_apply(job, stack).await?.map(|last| last.record.started);
-    if started == record.map(|record| record.started) { finding } else { Ok(skipped()) }
+    let started = stack::last_apply(job, stack)
+        .await?
+        .map(|last| last.record.started);
+    if started == record.map(|record| record.started) {
+        finding
+    } else {
+        Ok(skipped())
+    }
 }
 
 /// A schedule fires as soon as it is made, before the stack's first apply. That is no failure.
@@ -112,7 +148,10 @@ async fn never_applied(job: &Job, request: &DriftRequest, stack: &StackName) -> 
     if request.scheduled_time.is_none() && known.iter().any(|name| text::is_typo_of(stack, name)) {
         return Err(stack::unknown(job, stack).await);
     }
-    let line = format!("Skipped: {stack} has never been applied. Stacks that have: {}.", text::list(known, 10));
+    let line = format!(
+        "Skipped: {stack} has never been applied. Stacks that have: {}.",
+        text::list(known, 10)
+    );
     Ok(Outcome::bare(Status::Skipped, &line))
 }
 
@@ -123,7 +162,9 @@ async fn plan_for_drift(
     applied: Option<(&StackName, &StackRecord)>,
 ) -> Result<Finding> {
     let (checkout, found, revision) = match applied {
-        Some((stack, record)) => applied::open(context, &request.source.options, stack, record).await?,
+        Some((stack, record)) => {
+            applied::open(context, &request.source.options, stack, record).await?
+        }
         None => {
             let mut checkout = Checkout::from_source(context, &request.source, delivery).await?;
             checkout.cx.options = checkout.cx.options.checking(&checkout.cx.options);
@@ -135,7 +176,10 @@ async fn plan_for_drift(
     let options = &checkout.cx.options;
     let keys = match applied {
         _ if found.units.len() <= 1 => None,
-        Some(_) => Some(ProgressKeys::of_stack_check(context, &request.source.options)),
+        Some(_) => Some(ProgressKeys::of_stack_check(
+            context,
+            &request.source.options,
+        )),
         None => Some(ProgressKeys::of_source(context, PlanMode::Drift, options, None).await?),
     };
     let run = PlanRun {
@@ -154,14 +198,31 @@ async fn plan_for_drift(
     };
     let planned = &mut finished.review;
     if let Some(shortfall) = applied.and_then(|(_, record)| record.shortfall()) {
-        planned.warnings.push(
-            WarningCode::PartialApply
-                .says(format!("The last apply {shortfall}, so some of this may never have been applied.")),
-        );
+        planned
+            .warnings
+            .push(WarningCode::PartialApply.says(format!(
+                "The last apply {shortfall}, so some of this may never have been applied."
+            )));
     }
-    cloudtrail::find_who_changed(context.job, &checkout, planned, applied.map(|(_, record)| record)).await;
-    let fingerprint = digest::short(planned.plans.iter().map(Plan::drift_fingerprint).collect::<String>());
-    let mut seen = Seen { fingerprint, is_of_fleet: options.fleet.is_some(), ..Seen::default() };
+    cloudtrail::find_who_changed(
+        context.job,
+        &checkout,
+        planned,
+        applied.map(|(_, record)| record),
+    )
+    .await;
+    let fingerprint = digest::short(
+        planned
+            .plans
+            .iter()
+            .map(Plan::drift_fingerprint)
+            .collect::<String>(),
+    );
+    let mut seen = Seen {
+        fingerprint,
+        is_of_fleet: options.fleet.is_some(),
+        ..Seen::default()
+    };
     for (name, plan) in planned.manifest.unit_names().zip(&planned.plans) {
         if plan.has_changes() {
             seen.drifted_units.insert(name.to_owned(), None);
@@ -169,5 +230,8 @@ async fn plan_for_drift(
             seen.clean_units.insert(name.to_owned());
         }
     }
-    Ok(Finding { outcome: run.publish(*finished).await?, seen })
+    Ok(Finding {
+        outcome: run.publish(*finished).await?,
+        seen,
+    })
 }

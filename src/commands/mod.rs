@@ -39,9 +39,14 @@ use crate::{
 };
 
 impl Job {
-    pub async fn execute(self: &Arc<Self>, request: RawRequest, delivery: Delivery) -> Result<Answer> {
+    pub async fn execute(
+        self: &Arc<Self>,
+        request: RawRequest,
+        delivery: Delivery,
+    ) -> Result<Answer> {
         let job = self.clone();
-        self.answer_in_time(async move || Box::pin(job.dispatch(request, &delivery)).await).await
+        self.answer_in_time(async move || Box::pin(job.dispatch(request, &delivery)).await)
+            .await
     }
 
     /// Does a worker's part in a plan or an apply.
@@ -51,7 +56,9 @@ impl Job {
             let context = JobContext::new(&job, batch.command)?;
             let work = match batch.command {
                 Command::Apply => apply_batch(&context, &batch).boxed_local(),
-                _ => plan_batch(&context, &batch).map_ok(Answer::from).boxed_local(),
+                _ => plan_batch(&context, &batch)
+                    .map_ok(Answer::from)
+                    .boxed_local(),
             };
             let work = fan_out::draining_if_stopped(&job, &batch, work);
             context.with_caches(caches::HINT_OF_WORKERS, work).await
@@ -61,14 +68,20 @@ impl Job {
 
     /// Lists the units that a plan would cover.
     pub async fn units(&self, request: &SourceRequest, delivery: &Delivery) -> Result<Found> {
-        let context = JobContext { lists_units: true, ..JobContext::new(self, Command::Plan)? };
+        let context = JobContext {
+            lists_units: true,
+            ..JobContext::new(self, Command::Plan)?
+        };
         let mut checkout = Checkout::from_source(&context, request, delivery).await?;
         fleet::pin(self, &mut checkout).await?;
         discover::units(&checkout.cx, &checkout.tables).await
     }
 
     /// Always comes back before the deadline, since the work has a thread of its own to block.
-    async fn answer_in_time(&self, work: impl AsyncFnOnce() -> Result<Answer> + Send + 'static) -> Result<Answer> {
+    async fn answer_in_time(
+        &self,
+        work: impl AsyncFnOnce() -> Result<Answer> + Send + 'static,
+    ) -> Result<Answer> {
         let finished = self.budget.until_deadline(on_own_thread(work)).await;
         // It is taken in any case, since the command line repeats with the same job.
         let answer_at_deadline = self.answer_at_deadline.lock().take();
@@ -89,26 +102,50 @@ impl Job {
         let command = raw.command()?;
         let hint = caches::hint_name(&raw.options);
         self.note_stack(raw.options.stack.as_ref());
-        if matches!(command, Command::Doctor | Command::Warm) && self.function_kinds() == [FunctionKind::Apply] {
+        if matches!(command, Command::Doctor | Command::Warm)
+            && self.function_kinds() == [FunctionKind::Apply]
+        {
             // An apply that needs the note tries again, and reports the failure.
             let _ = releases::note_deployed(self).await;
         }
-        let run = TerraformCommand { job: self, command, hint };
+        let run = TerraformCommand {
+            job: self,
+            command,
+            hint,
+        };
         match raw.typed()? {
-            Request::Plan(request) => run.with(async |context| plan::plan(context, &request, delivery).await).await,
+            Request::Plan(request) => {
+                run.with(async |context| plan::plan(context, &request, delivery).await)
+                    .await
+            }
             Request::Preview(request) => {
-                run.with(async |context| preview::preview(context, &request, delivery).await).await
+                run.with(async |context| preview::preview(context, &request, delivery).await)
+                    .await
             }
-            Request::Apply(request) => run.with(async |context| apply::apply(context, &request).await).await,
-            Request::Drift(request) => run.with(async |context| drift::check(context, &request, delivery).await).await,
+            Request::Apply(request) => {
+                run.with(async |context| apply::apply(context, &request).await)
+                    .await
+            }
+            Request::Drift(request) => {
+                run.with(async |context| drift::check(context, &request, delivery).await)
+                    .await
+            }
             Request::Validate(request) => {
-                run.with(async |context| validate::validate(context, &request, delivery).await).await
+                run.with(async |context| validate::validate(context, &request, delivery).await)
+                    .await
             }
-            Request::Unlock(request) => run.with(async |context| unlock::unlock(context, &request).await).await,
-            Request::PreviewPullRequest(request) => {
-                Ok(Box::pin(pull_request::preview_and_comment(self, &request, delivery)).await?.into())
+            Request::Unlock(request) => {
+                run.with(async |context| unlock::unlock(context, &request).await)
+                    .await
             }
-            Request::Comment(request) => Ok(Box::pin(comment::comment(self, &request)).await?.into()),
+            Request::PreviewPullRequest(request) => Ok(Box::pin(
+                pull_request::preview_and_comment(self, &request, delivery),
+            )
+            .await?
+            .into()),
+            Request::Comment(request) => {
+                Ok(Box::pin(comment::comment(self, &request)).await?.into())
+            }
             Request::Status(subject) => status::show(self, &subject).await,
             Request::Outputs(request) => outputs::show(self, &request.stack).await,
             Request::History(stack) => history::show(self, &stack).await,
@@ -126,7 +163,10 @@ struct TerraformCommand<'a> {
 }
 
 impl TerraformCommand<'_> {
-    async fn with<T: Into<Answer>>(self, work: impl AsyncFnOnce(&JobContext<'_>) -> Result<T>) -> Result<Answer> {
+    async fn with<T: Into<Answer>>(
+        self,
+        work: impl AsyncFnOnce(&JobContext<'_>) -> Result<T>,
+    ) -> Result<Answer> {
         let context = JobContext::new(self.job, self.command)?;
         let work = Box::pin(work(&context)).map_ok(Into::into);
         context.with_caches(&self.hint, work).await

@@ -10,8 +10,14 @@ use crate::{
     request::PlanRequest,
 };
 
-pub(super) async fn plan(context: &JobContext<'_>, request: &PlanRequest, delivery: &Delivery) -> Result<Outcome> {
-    let mode = PlanMode::Release(Release { from_pipeline: context.job.caller == Caller::Pipeline });
+pub(super) async fn plan(
+    context: &JobContext<'_>,
+    request: &PlanRequest,
+    delivery: &Delivery,
+) -> Result<Outcome> {
+    let mode = PlanMode::Release(Release {
+        from_pipeline: context.job.caller == Caller::Pipeline,
+    });
     let Some(run_id) = &delivery.run_id else {
         return plan_source(context, &request.source, delivery, &new_run_id(), mode).await;
     };

@@ -34,18 +34,32 @@ pub(super) async fn preview(
         (None, None) => new_preview_id(),
     };
     let work = async {
-        match catching(plan_source(context, &request.source, delivery, &run_id, PlanMode::Preview)).await {
+        match catching(plan_source(
+            context,
+            &request.source,
+            delivery,
+            &run_id,
+            PlanMode::Preview,
+        ))
+        .await
+        {
             Err(error) => Err(leave_summary(job, &request.source, delivery, &run_id, error).await),
             outcome => outcome,
         }
     };
-    if delivery.run_id.is_some() { claim::once(context, &run_id, work).await } else { work.await }
+    if delivery.run_id.is_some() {
+        claim::once(context, &run_id, work).await
+    } else {
+        work.await
+    }
 }
 
 async fn checked(job: &Job, run_id: RunId) -> Result<RunId> {
     let fix = format!("Leave run_id out, or give a new one that starts with {PREVIEW_ID}.");
     if !run_id.starts_with(PREVIEW_ID) {
-        return Err(Code::InvalidRequest.error(format!("{run_id} cannot be the id of a preview"), fix));
+        return Err(
+            Code::InvalidRequest.error(format!("{run_id} cannot be the id of a preview"), fix)
+        );
     }
     match job.store.get(&layout::summary(&run_id)).await? {
         Some(_) => Err(Code::InvalidRequest.error(format!("there is a run {run_id} already"), fix)),
@@ -53,7 +67,13 @@ async fn checked(job: &Job, run_id: RunId) -> Result<RunId> {
     }
 }
 
-async fn leave_summary(job: &Job, source: &SourceRequest, delivery: &Delivery, run_id: &RunId, error: Error) -> Error {
+async fn leave_summary(
+    job: &Job,
+    source: &SourceRequest,
+    delivery: &Delivery,
+    run_id: &RunId,
+    error: Error,
+) -> Error {
     // A guard or a policy refuses a plan whose reports are stored.
     if matches!(error.code, Code::GuardViolated | Code::PolicyDenied) {
         return error;
@@ -64,7 +84,10 @@ async fn leave_summary(job: &Job, source: &SourceRequest, delivery: &Delivery, r
         store_pages(job, &pages, Vec::new()).await
     };
     match job.budget.with_cleanup_timeout(stored).await {
-        Ok(()) => Error { fix: format!("{} The report of run {run_id} is at {link}", error.fix), ..error },
+        Ok(()) => Error {
+            fix: format!("{} The report of run {run_id} is at {link}", error.fix),
+            ..error
+        },
         Err(other) => error.noting(format!("Its summary could not be stored: {}", other.cause)),
     }
 }

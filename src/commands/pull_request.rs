@@ -27,14 +27,27 @@ pub(super) async fn preview_and_comment(
     request: &PullRequestPreview,
     delivery: &Delivery,
 ) -> Result<Outcome> {
-    let run_id = delivery.run_id.as_deref().map_or_else(new_preview_id, preview_id);
+    let run_id = delivery
+        .run_id
+        .as_deref()
+        .map_or_else(new_preview_id, preview_id);
     in_progress_if_rate_limited(&run_id, run(job, request, delivery, &run_id).await)
 }
 
-async fn run(job: &Job, request: &PullRequestPreview, delivery: &Delivery, run_id: &RunId) -> Result<Outcome> {
-    let commit = delivery.commit_of(&request.source).ok_or_else(|| missing_from_pull_request("commit"))?;
+async fn run(
+    job: &Job,
+    request: &PullRequestPreview,
+    delivery: &Delivery,
+    run_id: &RunId,
+) -> Result<Outcome> {
+    let commit = delivery
+        .commit_of(&request.source)
+        .ok_or_else(|| missing_from_pull_request("commit"))?;
     let subject = Subject::find(job, request.pull_request, &commit).await?;
-    let (label, key) = (Label::new(request.source.options.label(), None), layout::summary(run_id));
+    let (label, key) = (
+        Label::new(request.source.options.label(), None),
+        layout::summary(run_id),
+    );
     let summary = async {
         if subject.pull_request.is_from_fork && !job.settings.allows_forks {
             return Err(Code::ForkRefused.error(
@@ -46,13 +59,20 @@ async fn run(job: &Job, request: &PullRequestPreview, delivery: &Delivery, run_i
         if let Some(summary) = job.store.read::<Summary>(&key).await? {
             return Ok(Some(summary));
         }
-        match subject.set_status(&label, State::Pending, "Planning.".into(), None).await {
+        match subject
+            .set_status(&label, State::Pending, "Planning.".into(), None)
+            .await
+        {
             Err(error) if error.code == Code::RateLimited => return Err(error),
             // The last status meets the same refusal, and that is reported after the comment.
             Ok(_) | Err(_) => {}
         }
-        let Some(ended) =
-            job.budget.shutdown.stop.run_until_cancelled(invoke_preview(job, request, delivery, run_id)).await
+        let Some(ended) = job
+            .budget
+            .shutdown
+            .stop
+            .run_until_cancelled(invoke_preview(job, request, delivery, run_id))
+            .await
         else {
             return Ok(None);
         };
@@ -71,8 +91,13 @@ async fn run(job: &Job, request: &PullRequestPreview, delivery: &Delivery, run_i
         Ok(None) => Ok(Outcome::in_progress(run_id, "The preview goes on.")),
         Err(error) if error.code == Code::RateLimited => Err(error),
         Err(error) => {
-            let summary = pages_of_failure(job, &request.source, delivery, run_id, error.clone(), NONE)?.summary;
-            subject.post(&label, run_id, &summary, false).await.and(Err(error))
+            let summary =
+                pages_of_failure(job, &request.source, delivery, run_id, error.clone(), NONE)?
+                    .summary;
+            subject
+                .post(&label, run_id, &summary, false)
+                .await
+                .and(Err(error))
         }
     }
 }
@@ -84,7 +109,10 @@ async fn invoke_preview(
     run_id: &RunId,
 ) -> Result<Status> {
     let name = job.settings.preview_function.as_deref().ok_or_else(|| {
-        Code::InvalidSettings.error("TFRELAY_PREVIEW_FUNCTION is not set", "Set it to the function that previews.")
+        Code::InvalidSettings.error(
+            "TFRELAY_PREVIEW_FUNCTION is not set",
+            "Set it to the function that previews.",
+        )
     })?;
     let source = Source::required(job, &request.source, delivery)?;
     let preview = RawRequest {
@@ -94,7 +122,15 @@ async fn invoke_preview(
         ..request.source.to_raw(Command::Preview)
     };
     let tenant = format!("pull-request-{}", request.pull_request);
-    match function::invoke(&job.aws, name, Some(&tenant), &preview.to_json().into(), &job.log).await {
+    match function::invoke(
+        &job.aws,
+        name,
+        Some(&tenant),
+        &preview.to_json().into(),
+        &job.log,
+    )
+    .await
+    {
         Ok(answer) => Ok(answer.outcome.status),
         Err(error) if error.code == Code::Killed => Err(Code::Killed.error(
             format!("the preview ended without answering: {}", error.cause),
@@ -105,7 +141,16 @@ async fn invoke_preview(
 }
 
 fn failure_of(summary: &Summary) -> Option<Error> {
-    let refusal = summary.refusal.as_ref().map(|cause| (Code::NotAppliable, cause));
-    let (code, cause) = summary.failure().map(|failure| (failure.code, &failure.cause)).or(refusal)?;
-    Some(code.error(text::shorten(&text::printable(cause), 2000), "See the comment on the pull request."))
+    let refusal = summary
+        .refusal
+        .as_ref()
+        .map(|cause| (Code::NotAppliable, cause));
+    let (code, cause) = summary
+        .failure()
+        .map(|failure| (failure.code, &failure.cause))
+        .or(refusal)?;
+    Some(code.error(
+        text::shorten(&text::printable(cause), 2000),
+        "See the comment on the pull request.",
+    ))
 }

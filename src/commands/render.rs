@@ -13,8 +13,10 @@ use crate::{
 /// Returns their total size.
 pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<usize> {
     let secrets = Secrets::default();
-    let (plan, graph) =
-        (Plan::parse(&fs_err::read(json)?, &secrets)?, Dependencies::from_dot(&fs_err::read_to_string(dot)?));
+    let (plan, graph) = (
+        Plan::parse(&fs_err::read(json)?, &secrets)?,
+        Dependencies::from_dot(&fs_err::read_to_string(dot)?),
+    );
     let (created, engine) = (Timestamp::now(), "terraform");
     let heading = Heading {
         mode: PlanMode::Release(Default::default()),
@@ -44,7 +46,16 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         access,
         risks,
     };
-    let report = Report::new(&heading, &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
-    let summary = stored::encode(&Summary::of(&report, Outcome::bare(Status::Planned, NONE), None))?;
+    let report = Report::new(
+        &heading,
+        &[unit],
+        &warnings::of(&plan, &graph),
+        &secrets.redactor(),
+    );
+    let summary = stored::encode(&Summary::of(
+        &report,
+        Outcome::bare(Status::Planned, NONE),
+        None,
+    ))?;
     Ok(html::render(&report)?.len() + markdown::render(&report, NONE).len() + summary.len())
 }

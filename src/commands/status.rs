@@ -26,9 +26,13 @@ pub(super) async fn show(job: &Job, subject: &RunOrStack) -> Result<Answer> {
 }
 
 async fn of_run(job: &Job, run_id: &RunId) -> Result<Answer> {
-    let (summary, journal) = match tokio::try_join!(job.summary(run_id), journal::read(job, run_id)) {
+    let (summary, journal) = match tokio::try_join!(job.summary(run_id), journal::read(job, run_id))
+    {
         Err(error) if error.code == Code::RunNotFound => {
-            return plan::workers::status(job, run_id).await?.map(Answer::from).ok_or(error);
+            return plan::workers::status(job, run_id)
+                .await?
+                .map(Answer::from)
+                .ok_or(error);
         }
         found => found?,
     };
@@ -37,8 +41,10 @@ async fn of_run(job: &Job, run_id: &RunId) -> Result<Answer> {
 
 async fn of_stack(job: &Job, stack: &StackName) -> Result<Answer> {
     let key = layout::drift(stack);
-    let (last, (checks, version)) =
-        tokio::try_join!(stack::last_apply(job, stack), job.store.read_unless_damaged::<DriftRecord>(&key))?;
+    let (last, (checks, version)) = tokio::try_join!(
+        stack::last_apply(job, stack),
+        job.store.read_unless_damaged::<DriftRecord>(&key)
+    )?;
     let (record, mut details) = (last.map(|last| last.record), Vec::new());
     if let Some(record) = &record {
         details.push(format!(
@@ -52,37 +58,69 @@ async fn of_stack(job: &Job, stack: &StackName) -> Result<Answer> {
         details.push(format!(
             "Last check: {:.0}, {}",
             checks.checked,
-            checks.outcome.as_ref().map_or("failed", |outcome| outcome.status.into())
+            checks
+                .outcome
+                .as_ref()
+                .map_or("failed", |outcome| outcome.status.into())
         ));
-        details.extend(checks.drifted_since.map(|since| format!("Drifted since {since:.0}")));
+        details.extend(
+            checks
+                .drifted_since
+                .map(|since| format!("Drifted since {since:.0}")),
+        );
     } else if version.is_some() {
         details.push("Last check: its record is damaged, and the next check replaces it".into());
     }
-    let is_latest = |checks: &DriftRecord| record.as_ref().is_none_or(|record| record.started < checks.checked);
-    let outcome = match (checks.filter(is_latest).and_then(|checks| checks.outcome), record) {
+    let is_latest = |checks: &DriftRecord| {
+        record
+            .as_ref()
+            .is_none_or(|record| record.started < checks.checked)
+    };
+    let outcome = match (
+        checks.filter(is_latest).and_then(|checks| checks.outcome),
+        record,
+    ) {
         (Some(checked), _) => Outcome::clone(&checked),
         (None, Some(record)) => match of_run(job, &record.run_id).await {
             // Reports expire; the stack's record does not.
-            Err(error) if error.code == Code::RunNotFound && record.ending.as_deref() == Some("applied") => {
-                Outcome { run_id: record.run_id, ..Outcome::bare(Status::Applied, &details[0]) }
+            Err(error)
+                if error.code == Code::RunNotFound
+                    && record.ending.as_deref() == Some("applied") =>
+            {
+                Outcome {
+                    run_id: record.run_id,
+                    ..Outcome::bare(Status::Applied, &details[0])
+                }
             }
             Ok(answer) => answer.outcome,
             Err(error) => {
                 let report = job.store.report_link(&record.run_id).await;
-                let good =
-                    record.last_good.map_or("none on record".into(), |(run, at)| format!("run {run}, begun {at:.0}"));
-                details.extend([format!("Report: {report}"), format!("Last good apply: {good}")]);
+                let good = record
+                    .last_good
+                    .map_or("none on record".into(), |(run, at)| {
+                        format!("run {run}, begun {at:.0}")
+                    });
+                details.extend([
+                    format!("Report: {report}"),
+                    format!("Last good apply: {good}"),
+                ]);
                 return Err(error.noting(details.join("\n")));
             }
         },
         (None, None) => return Err(stack::unknown(job, stack).await),
     };
-    Ok(Answer { details, ..outcome.into() })
+    Ok(Answer {
+        details,
+        ..outcome.into()
+    })
 }
 
 /// What a killed apply was doing, if the store can tell.
 pub async fn after_kill(job: &Job, run_id: &RunId) -> Option<String> {
     let summary = job.summary(run_id).await.ok()?;
     job.note_stack(summary.stack.as_ref());
-    Some(status::left_behind(&journal::read(job, run_id).await.ok()??, &summary))
+    Some(status::left_behind(
+        &journal::read(job, run_id).await.ok()??,
+        &summary,
+    ))
 }

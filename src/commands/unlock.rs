@@ -27,27 +27,39 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &UnlockRequest) ->
     let (run_id, key) = match &request.left_by {
         RunOrStack::Run(run_id) => (run_id.clone(), layout::bundle(run_id)),
         RunOrStack::Stack(stack) => {
-            let Some(last) = stack::last_apply(job, stack).await? else { return Err(stack::unknown(job, stack).await) };
-            let changing =
-                last.record.last_changing_run().ok_or_else(|| unlock::had_no_changes(&last.record.run_id))?;
-            (changing.run_id, layout::stack_bundle(stack, &changing.bundle_file))
+            let Some(last) = stack::last_apply(job, stack).await? else {
+                return Err(stack::unknown(job, stack).await);
+            };
+            let changing = last
+                .record
+                .last_changing_run()
+                .ok_or_else(|| unlock::had_no_changes(&last.record.run_id))?;
+            (
+                changing.run_id,
+                layout::stack_bundle(stack, &changing.bundle_file),
+            )
         }
     };
     let journal = journal::read(job, &run_id).await?;
     // Opening a bundle runs its providers and hooks as this role, which only an approval allows.
     if journal.is_none() && matches!(request.left_by, RunOrStack::Run(_)) {
-        return Err(Code::UnlockRefused
-            .error(format!("run {run_id} was never applied"), "Name the run that left the lock, or the stack."));
+        return Err(Code::UnlockRefused.error(
+            format!("run {run_id} was never applied"),
+            "Name the run that left the lock, or the stack.",
+        ));
     }
     let journal = journal.unwrap_or_default();
     unlock::check_run(&run_id, &journal, Timestamp::now())?;
     let bundle = context.scratch.path("bundle.zip");
     if !job.store.download(&key, &bundle).await? {
-        return Err(Code::RunNotFound
-            .error(format!("there is no {}", job.store.location(&key)), "Check the run id, or name the stack."));
+        return Err(Code::RunNotFound.error(
+            format!("there is no {}", job.store.location(&key)),
+            "Check the run id, or name the stack.",
+        ));
     }
     let manifest = manifest_of(&bundle)?;
-    if LockedDir::is_taken(&manifest.path) && journal.units.values().any(|log| log.owner.is_some()) {
+    if LockedDir::is_taken(&manifest.path) && journal.units.values().any(|log| log.owner.is_some())
+    {
         return Err(unlock::may_be_suspended(&run_id));
     }
     let planned = manifest.options.clone().with_roles_of(&request.options);
@@ -59,26 +71,49 @@ pub(super) async fn unlock(context: &JobContext<'_>, request: &UnlockRequest) ->
         (Some(place), Ok(Some(role))) => place.check_account(&role).is_ok(),
         _ => true,
     };
-    for unit in manifest.units.iter().filter(|unit| unit.engine_version.is_some() && is_in_reach(&unit.spec)) {
+    for unit in manifest
+        .units
+        .iter()
+        .filter(|unit| unit.engine_version.is_some() && is_in_reach(&unit.spec))
+    {
         let upstream = unit
             .spec
             .terragrunt_dependencies()
             .iter()
-            .map(|other| Ok((other.clone(), UpstreamOutputs::load(&checkout, other)?.outputs)))
+            .map(|other| {
+                Ok((
+                    other.clone(),
+                    UpstreamOutputs::load(&checkout, other)?.outputs,
+                ))
+            })
             .collect::<Result<BTreeMap<_, _>>>()?;
-        let upstream = unit.spec.by_folder(upstream.iter().map(|(name, outputs)| (name, outputs.clone())));
+        let upstream = unit.spec.by_folder(
+            upstream
+                .iter()
+                .map(|(name, outputs)| (name, outputs.clone())),
+        );
         let cx = checkout.context_of(&unit.spec).await?;
         let session = Session::of_unit(&cx, unit, &upstream, SessionKind::Inspect).await?;
         match session.root.lock_reader().await.read().await {
             Lock::Held(lock) if lock.id == *lock_id => {
-                unlock::check_lock(&lock, &journal, &unit.spec.name, &checkout.folder.disk_id()?, Timestamp::now())?;
+                unlock::check_lock(
+                    &lock,
+                    &journal,
+                    &unit.spec.name,
+                    &checkout.folder.disk_id()?,
+                    Timestamp::now(),
+                )?;
                 session.root.force_unlock(lock_id).await?;
-                return Ok(Outcome { run_id, ..Outcome::bare(Status::Unlocked, &format!("Freed {lock}.")) });
+                return Ok(Outcome {
+                    run_id,
+                    ..Outcome::bare(Status::Unlocked, &format!("Freed {lock}."))
+                });
             }
             Lock::Held(lock) => others.push(lock.to_string()),
-            Lock::Unreadable(why) => {
-                others.push(format!("perhaps one of {}, which cannot be read ({why})", unit.spec.name))
-            }
+            Lock::Unreadable(why) => others.push(format!(
+                "perhaps one of {}, which cannot be read ({why})",
+                unit.spec.name
+            )),
             Lock::Free => {}
         }
     }

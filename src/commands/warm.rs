@@ -13,9 +13,16 @@ use crate::{
 
 pub(super) async fn warm(job: &Job, request: &WarmRequest) -> Result<Answer> {
     if let Some(name) = &request.pipeline
-        && !Pipeline::new(&job.aws).await.waits_for_approval(name).await?
+        && !Pipeline::new(&job.aws)
+            .await
+            .waits_for_approval(name)
+            .await?
     {
-        return Ok(Outcome::bare(Status::Skipped, &format!("Skipped: no approval waits in {name}.")).into());
+        return Ok(Outcome::bare(
+            Status::Skipped,
+            &format!("Skipped: no approval waits in {name}."),
+        )
+        .into());
     }
     files::private_dir(&job.settings.work_dir)?;
     let mut all = Vec::new();
@@ -24,11 +31,18 @@ pub(super) async fn warm(job: &Job, request: &WarmRequest) -> Result<Answer> {
     }
     all.sort();
     all.dedup();
-    let names = |wanted| all.iter().filter(move |(_, is_there)| *is_there == wanted).map(|(name, _)| name);
+    let names = |wanted| {
+        all.iter()
+            .filter(move |(_, is_there)| *is_there == wanted)
+            .map(|(name, _)| name)
+    };
     let line = match names(false).count() {
         _ if all.is_empty() => "Ready: no job has needed a provider or a tool yet.".to_owned(),
         0 => format!("Ready, with {}.", text::list(names(true), 4)),
-        _ => format!("Ready, but the next job must fetch {}.", text::list(names(false), 4)),
+        _ => format!(
+            "Ready, but the next job must fetch {}.",
+            text::list(names(false), 4)
+        ),
     };
     Ok(Answer {
         details: names(true).map(|name| format!("On disk: {name}")).collect(),

@@ -22,15 +22,29 @@ impl Found {
         let names: BTreeSet<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
             let reasons = self.reasons.entry(unit.name.clone()).or_default();
-            reasons.extend(unit.depends_on.iter().map(|other| (other.clone(), "a dependency in Terragrunt".into())));
-            for ((address, state), used) in self.roots.get(&unit.name).into_iter().flat_map(|facts| &facts.reads) {
-                let Some((state, owner)) = state.as_ref().and_then(|state| Some((state, owners.get(state)?))) else {
+            reasons.extend(
+                unit.depends_on
+                    .iter()
+                    .map(|other| (other.clone(), "a dependency in Terragrunt".into())),
+            );
+            for ((address, state), used) in self
+                .roots
+                .get(&unit.name)
+                .into_iter()
+                .flat_map(|facts| &facts.reads)
+            {
+                let Some((state, owner)) = state
+                    .as_ref()
+                    .and_then(|state| Some((state, owners.get(state)?)))
+                else {
                     continue;
                 };
                 // A root may read what its own last apply left.
                 if *owner != unit.name {
                     unit.add_dependency(owner, used);
-                    reasons.entry(owner.clone()).or_insert_with(|| format!("{address} reads {state}"));
+                    reasons
+                        .entry(owner.clone())
+                        .or_insert_with(|| format!("{address} reads {state}"));
                 }
             }
             // A table for many units may name one of them.
@@ -43,14 +57,20 @@ impl Found {
                 if !names.contains(other) && !is_in_source(other) {
                     let nearest = text::nearest(other, names.iter().map(UnitName::as_str));
                     return Err(Code::InvalidStackFile.error(
-                        format!("tfrelay.toml has {} depend on {other}, which is no unit", unit.name),
-                        nearest.map_or("Name a unit by its path from the top of the source.".into(), |it| {
-                            format!("Did you mean {it}?")
-                        }),
+                        format!(
+                            "tfrelay.toml has {} depend on {other}, which is no unit",
+                            unit.name
+                        ),
+                        nearest.map_or(
+                            "Name a unit by its path from the top of the source.".into(),
+                            |it| format!("Did you mean {it}?"),
+                        ),
                     ));
                 }
                 unit.add_dependency(other, &UsedOutputs::All);
-                reasons.entry(other.clone()).or_insert_with(|| "depends_on in tfrelay.toml".into());
+                reasons
+                    .entry(other.clone())
+                    .or_insert_with(|| "depends_on in tfrelay.toml".into());
             }
         }
         graph::sort(&mut self.units)

@@ -82,12 +82,16 @@ pub fn from_json(json: &serde_json::Value) -> Value {
     match json {
         Json::Null => Value::Null,
         Json::Bool(flag) => (*flag).into(),
-        Json::Number(number) => {
-            number.as_i64().map_or_else(|| number.as_f64().map_or(Value::Null, Value::from), Value::from)
-        }
+        Json::Number(number) => number.as_i64().map_or_else(
+            || number.as_f64().map_or(Value::Null, Value::from),
+            Value::from,
+        ),
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(from_json).collect(),
-        Json::Object(map) => map.iter().map(|(key, item)| (key.clone(), from_json(item))).collect(),
+        Json::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key.clone(), from_json(item)))
+            .collect(),
     }
 }
 
@@ -101,7 +105,10 @@ fn index(value: &Value) -> Option<usize> {
 
 /// Terraform tidies any other.
 fn is_clean(path: &str) -> bool {
-    path.strip_prefix('/').unwrap_or(path).split('/').all(|part| !["", ".", ".."].contains(&part))
+    path.strip_prefix('/')
+        .unwrap_or(path)
+        .split('/')
+        .all(|part| !["", ".", ".."].contains(&part))
 }
 
 /// Terraform goes through an object by its keys, and the evaluator in the order in which they were written.
@@ -125,28 +132,50 @@ fn sorted(map: &Map<String, Value>) -> std::collections::BTreeMap<String, Value>
 }
 
 fn merge(all: &[Value]) -> Option<Value> {
-    let maps: Option<Vec<_>> = all.iter().filter(|it| !it.is_null()).map(Value::as_object).collect();
+    let maps: Option<Vec<_>> = all
+        .iter()
+        .filter(|it| !it.is_null())
+        .map(Value::as_object)
+        .collect();
     Some(maps?.into_iter().flat_map(Clone::clone).collect())
 }
 
 fn flatten(items: &[Value]) -> Vec<Value> {
-    items.iter().flat_map(|item| item.as_array().map_or_else(|| vec![item.clone()], |inner| flatten(inner))).collect()
+    items
+        .iter()
+        .flat_map(|item| {
+            item.as_array()
+                .map_or_else(|| vec![item.clone()], |inner| flatten(inner))
+        })
+        .collect()
 }
 
 fn format(spec: &str, values: &[Value]) -> Option<String> {
     let (mut parts, mut values) = (spec.split('%'), values.iter());
     let start = parts.next()?.to_owned();
-    parts.try_fold(start, |whole, part| Some(whole + &text(values.next()?)? + part.strip_prefix(['s', 'd', 'v'])?))
-}
-
-fn replace(whole: &str, old: &str, new: &str) -> Option<String> {
-    Some(match old.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
-        Some(pattern) => regex::Regex::new(pattern).ok()?.replace_all(whole, new).into_owned(),
-        None => whole.replace(old, new),
+    parts.try_fold(start, |whole, part| {
+        Some(whole + &text(values.next()?)? + part.strip_prefix(['s', 'd', 'v'])?)
     })
 }
 
+fn replace(whole: &str, old: &str, new: &str) -> Option<String> {
+    Some(
+        match old
+            .strip_prefix('/')
+            .and_then(|rest| rest.strip_suffix('/'))
+        {
+            Some(pattern) => regex::Regex::new(pattern)
+                .ok()?
+                .replace_all(whole, new)
+                .into_owned(),
+            None => whole.replace(old, new),
+        },
+    )
+}
+
 fn substr(whole: &str, start: i64, length: i64) -> Option<&str> {
-    let rest = whole.get(usize::try_from(start).ok()?..).filter(|_| whole.is_ascii())?;
+    let rest = whole
+        .get(usize::try_from(start).ok()?..)
+        .filter(|_| whole.is_ascii())?;
     Some(usize::try_from(length).map_or(rest, |length| &rest[..length.min(rest.len())]))
 }

@@ -14,7 +14,10 @@ use tfrelay_core::{
     unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, UnitSpec, provider_input},
 };
 
-use super::{Found, RootFacts, dir_of, is_working_file, name_of, source::Source, terragrunt_reads::TerragruntReads};
+use super::{
+    Found, RootFacts, dir_of, is_working_file, name_of, source::Source,
+    terragrunt_reads::TerragruntReads,
+};
 use crate::{
     aws::{self, Aws},
     digest,
@@ -55,14 +58,26 @@ struct OfSource {
 /// Gives each unit that has none its inputs, or if some are not known, that as its reason to be planned.
 /// `aws` is the identity that fetches secrets. Without one, their versions are left out.
 pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> Result<()> {
-    let digests = |apart| Digests { tree: &cx.tree, apart, known: Mutex::default() };
+    let digests = |apart| Digests {
+        tree: &cx.tree,
+        apart,
+        known: Mutex::default(),
+    };
     let sources = Sources {
         cx,
         source: Source::new(cx.tree.clone(), cx.state_home.clone()),
         whole: digests(BTreeSet::new()),
-        own: digests(found.units.iter().map(|unit| dir_of(&cx.tree, unit.folder())).collect()),
+        own: digests(
+            found
+                .units
+                .iter()
+                .map(|unit| dir_of(&cx.tree, unit.folder()))
+                .collect(),
+        ),
     };
-    let of_units = on_all_cores(&found.units, |unit| sources.of_unit(unit, found.roots.get(&unit.name)))?;
+    let of_units = on_all_cores(&found.units, |unit| {
+        sources.of_unit(unit, found.roots.get(&unit.name))
+    })?;
     let versions = match aws {
         Some(aws) => secret_versions(cx, aws, &found.units).await,
         None => BTreeMap::new(),
@@ -70,26 +85,54 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
     let mirror = cx.settings.provider_mirror.as_deref().map(mirror_digest);
 
     let (mut engines, mut unmatched) = (BTreeMap::new(), BTreeSet::new());
-    for (unit, of_source) in found.units.iter_mut().zip(of_units).filter(|(unit, _)| unit.inputs.is_none()) {
-        let OfSource { mut inputs, engine_constraints, mut doubt } = of_source.map_err(|error| unit.named_in(error))?;
+    for (unit, of_source) in found
+        .units
+        .iter_mut()
+        .zip(of_units)
+        .filter(|(unit, _)| unit.inputs.is_none())
+    {
+        let OfSource {
+            mut inputs,
+            engine_constraints,
+            mut doubt,
+        } = of_source.map_err(|error| unit.named_in(error))?;
         unmatched.extend(
-            items(&unit.settings.watch).iter().filter(|glob| !inputs.contains_key(&format!("watch {glob}"))).cloned(),
+            items(&unit.settings.watch)
+                .iter()
+                .filter(|glob| !inputs.contains_key(&format!("watch {glob}")))
+                .cloned(),
         );
         let kind = unit.settings.engine.unwrap_or(cx.options.engine());
         let key = (kind.program(), engine_constraints);
         if !engines.contains_key(&key) {
             // If there is none, the unit is planned, and that says so.
-            let version = cx.tools.engine(kind, &key.1).await.map(|engine| engine.version.to_string());
-            engines.insert(key.clone(), format!("{} {}", key.0, version.unwrap_or_default()));
+            let version = cx
+                .tools
+                .engine(kind, &key.1)
+                .await
+                .map(|engine| engine.version.to_string());
+            engines.insert(
+                key.clone(),
+                format!("{} {}", key.0, version.unwrap_or_default()),
+            );
         }
         inputs.insert("the engine".into(), engines[&key].clone());
-        inputs.extend(mirror.clone().map(|digest| (MIRROR_INPUT.to_owned(), digest)));
-        for (name, reference) in
-            secrets_of(cx, unit).into_iter().filter(|(name, _)| counts(found.roots.get(&unit.name), name))
+        inputs.extend(
+            mirror
+                .clone()
+                .map(|digest| (MIRROR_INPUT.to_owned(), digest)),
+        );
+        for (name, reference) in secrets_of(cx, unit)
+            .into_iter()
+            .filter(|(name, _)| counts(found.roots.get(&unit.name), name))
         {
             match versions.get(&(name.clone(), reference)) {
-                Some(Some(version)) => _ = inputs.insert(format!("{SECRET_INPUT} {name}"), digest::short(version)),
-                Some(None) => doubt = Some(format!("the version of the secret {name} cannot be told")),
+                Some(Some(version)) => {
+                    _ = inputs.insert(format!("{SECRET_INPUT} {name}"), digest::short(version))
+                }
+                Some(None) => {
+                    doubt = Some(format!("the version of the secret {name} cannot be told"))
+                }
                 None => {}
             }
         }
@@ -99,8 +142,10 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
         }
     }
     found.warnings.extend((!unmatched.is_empty()).then(|| {
-        WarningCode::IgnoredSetting
-            .says(format!("The source has nothing at {}, which watch names.", text::list(unmatched, 10)))
+        WarningCode::IgnoredSetting.says(format!(
+            "The source has nothing at {}, which watch names.",
+            text::list(unmatched, 10)
+        ))
     }));
     Ok(())
 }
@@ -108,32 +153,48 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
 /// Each name with its reference.
 fn secrets_of(cx: &Context, unit: &UnitSpec) -> BTreeMap<String, String> {
     let all = entries(&cx.options.secrets).chain(entries(&unit.settings.secrets));
-    all.map(|(name, reference)| (name.clone(), reference.clone())).collect()
+    all.map(|(name, reference)| (name.clone(), reference.clone()))
+        .collect()
 }
 
 /// By a secret's name and its reference. If one cannot be read, the unit's plan says why.
-async fn secret_versions(cx: &Context, aws: &Aws, units: &[UnitSpec]) -> BTreeMap<(String, String), Option<String>> {
+async fn secret_versions(
+    cx: &Context,
+    aws: &Aws,
+    units: &[UnitSpec],
+) -> BTreeMap<(String, String), Option<String>> {
     let wanted: BTreeSet<_> = units.iter().flat_map(|unit| secrets_of(cx, unit)).collect();
     let fetch = async |(name, reference): (String, String)| {
         let secret = aws::secrets::fetch(aws, &name, &reference).await.ok();
         // The run has fetched its own secrets already, and one may have been rotated since.
         let is_of_run = entries(&cx.options.secrets).any(|own| own == (&name, &reference));
-        let secret = secret.filter(|it| !is_of_run || environment::get(&cx.env, &name) == Some(&it.value));
+        let secret =
+            secret.filter(|it| !is_of_run || environment::get(&cx.env, &name) == Some(&it.value));
         ((name, reference), secret.map(|secret| secret.version))
     };
-    stream::iter(wanted).map(fetch).buffer_unordered(SECRETS_AT_ONCE).collect().await
+    stream::iter(wanted)
+        .map(fetch)
+        .buffer_unordered(SECRETS_AT_ONCE)
+        .collect()
+        .await
 }
 
 /// The names down to `HOST/NAMESPACE/TYPE/VERSION` tell which versions it has.
 fn mirror_digest(mirror: &Path) -> String {
-    let entries = files::walk(mirror).follow_links(true).max_depth(Some(4)).build().flatten();
+    let entries = files::walk(mirror)
+        .follow_links(true)
+        .max_depth(Some(4))
+        .build()
+        .flatten();
     let names: BTreeSet<_> = entries.map(|entry| name_of(mirror, entry.path())).collect();
     digest::short(json!(names).to_string())
 }
 
 /// A variable counts only for the plain roots that declare it.
 fn counts(root: Option<&RootFacts>, env_name: &str) -> bool {
-    env_name.strip_prefix("TF_VAR_").is_none_or(|name| root.is_none_or(|root| !root.module.lacks_variable(name)))
+    env_name
+        .strip_prefix("TF_VAR_")
+        .is_none_or(|name| root.is_none_or(|root| !root.module.lacks_variable(name)))
 }
 
 impl Sources<'_> {
@@ -142,13 +203,26 @@ impl Sources<'_> {
         let dir = dir_of(tree, unit.folder());
         let env = |name: &str| {
             let is_secret = entries(&options.secrets).any(|(secret, _)| secret == name);
-            let own = options.env.as_ref().and_then(|env| env.get(name)).map(String::as_str);
-            (!is_secret).then(|| own.or(environment::get(&self.cx.env, name)).unwrap_or_default().to_owned())
+            let own = options
+                .env
+                .as_ref()
+                .and_then(|env| env.get(name))
+                .map(String::as_str);
+            (!is_secret).then(|| {
+                own.or(environment::get(&self.cx.env, name))
+                    .unwrap_or_default()
+                    .to_owned()
+            })
         };
-        let wrapped = (unit.tool == Tool::Terragrunt).then(|| TerragruntReads::of(&self.source, &options, &dir, &env));
+        let wrapped = (unit.tool == Tool::Terragrunt)
+            .then(|| TerragruntReads::of(&self.source, &options, &dir, &env));
         let wrapped = wrapped.transpose()?;
         let no_facts = RootFacts::default();
-        let facts = wrapped.as_ref().map(|it| &it.facts).or(root).unwrap_or(&no_facts);
+        let facts = wrapped
+            .as_ref()
+            .map(|it| &it.facts)
+            .or(root)
+            .unwrap_or(&no_facts);
         let module_dir = wrapped.as_ref().map_or(&dir, |it| &it.module_dir);
 
         let mut inputs = self.files(unit, &options, facts)?;
@@ -158,15 +232,38 @@ impl Sources<'_> {
         if lock.is_empty() && *module_dir != dir {
             lock = pins_in(module_dir);
         }
-        inputs.extend(lock.into_iter().map(|(address, pin)| (provider_input(&address), pin.version)));
-        let asked: Vec<_> = wrapped.iter().flat_map(|it| &it.variables).map(|name| env(name)).collect();
-        inputs.insert("its settings".into(), self.settings(unit, &options, root, &asked));
+        inputs.extend(
+            lock.into_iter()
+                .map(|(address, pin)| (provider_input(&address), pin.version)),
+        );
+        let asked: Vec<_> = wrapped
+            .iter()
+            .flat_map(|it| &it.variables)
+            .map(|name| env(name))
+            .collect();
+        inputs.insert(
+            "its settings".into(),
+            self.settings(unit, &options, root, &asked),
+        );
 
-        let unknown_file = facts.named_paths.unknown_file.as_ref().filter(|_| unit.settings.watch.is_none());
+        let unknown_file = facts
+            .named_paths
+            .unknown_file
+            .as_ref()
+            .filter(|_| unit.settings.watch.is_none());
         Ok(OfSource {
             inputs,
-            engine_constraints: modules::engine_constraints(&facts.module, &dir, tree, options.engine()),
-            doubt: facts.named_paths.doubt.clone().or(unknown_file.map(|why| format!("{why}, and it has no watch"))),
+            engine_constraints: modules::engine_constraints(
+                &facts.module,
+                &dir,
+                tree,
+                options.engine(),
+            ),
+            doubt: facts
+                .named_paths
+                .doubt
+                .clone()
+                .or(unknown_file.map(|why| format!("{why}, and it has no watch"))),
         })
     }
 
@@ -177,28 +274,41 @@ impl Sources<'_> {
         for folder in &folders {
             inputs.insert(name_of(tree, folder), self.own.of(folder, &mut Vec::new())?);
         }
-        let var_files = items(&options.var_files).iter().map(|file| var_file(tree, options, file));
-        let backend_files =
-            items(&options.backend_config_files).iter().map(|file| backend_config_file(tree, options, file));
+        let var_files = items(&options.var_files)
+            .iter()
+            .map(|file| var_file(tree, options, file));
+        let backend_files = items(&options.backend_config_files)
+            .iter()
+            .map(|file| backend_config_file(tree, options, file));
         let mut paths = var_files.chain(backend_files).collect::<Result<Vec<_>>>()?;
         paths.extend(facts.named_paths.paths.iter().cloned());
         // A file counts with its folder already, unless a unit lies between.
         let is_covered = |path: &PathBuf| {
-            let has_units = path.is_dir() && self.own.apart.iter().any(|unit| unit.starts_with(path) && unit != path);
+            let has_units = path.is_dir()
+                && self
+                    .own
+                    .apart
+                    .iter()
+                    .any(|unit| unit.starts_with(path) && unit != path);
             let is_left_out = is_working_file(path) || path.ends_with(StackFile::NAME);
-            let nearest = path
-                .ancestors()
-                .find(|above| folders.contains(&above.to_path_buf()) || self.own.apart.contains(*above));
-            !has_units && !is_left_out && nearest.is_some_and(|above| folders.contains(&above.to_path_buf()))
+            let nearest = path.ancestors().find(|above| {
+                folders.contains(&above.to_path_buf()) || self.own.apart.contains(*above)
+            });
+            !has_units
+                && !is_left_out
+                && nearest.is_some_and(|above| folders.contains(&above.to_path_buf()))
         };
         for path in paths.iter().filter(|path| !is_covered(path)) {
             inputs.insert(name_of(tree, path), self.whole.of(path, &mut Vec::new())?);
         }
         for glob in items(&unit.settings.watch) {
             let watched = self.watched(unit.folder(), glob)?;
-            inputs.extend(
-                (!watched.is_empty()).then(|| (format!("watch {glob}"), digest::short(json!(watched).to_string()))),
-            );
+            inputs.extend((!watched.is_empty()).then(|| {
+                (
+                    format!("watch {glob}"),
+                    digest::short(json!(watched).to_string()),
+                )
+            }));
         }
         Ok(inputs)
     }
@@ -206,10 +316,17 @@ impl Sources<'_> {
     /// From the unit, and from the top of the source.
     fn watched(&self, unit: &str, glob: &str) -> Result<BTreeMap<String, String>> {
         let (tree, mut found) = (&self.cx.tree, BTreeMap::new());
-        for pattern in [unit, "."].into_iter().filter_map(|base| relative_path(base, glob)) {
-            let start = pattern.split('/').take_while(|part| !part.contains(['*', '?', '['])).collect::<PathBuf>();
+        for pattern in [unit, "."]
+            .into_iter()
+            .filter_map(|base| relative_path(base, glob))
+        {
+            let start = pattern
+                .split('/')
+                .take_while(|part| !part.contains(['*', '?', '[']))
+                .collect::<PathBuf>();
             let mut walk = files::walk(&tree.join(&start));
-            walk.max_depth((start == Path::new(&pattern)).then_some(0)).filter_entry(|it| !is_working_file(it.path()));
+            walk.max_depth((start == Path::new(&pattern)).then_some(0))
+                .filter_entry(|it| !is_working_file(it.path()));
             for path in walk.build().flatten().map(ignore::DirEntry::into_path) {
                 let name = name_of(tree, &path.components().collect::<PathBuf>());
                 if globs::matches(&pattern, &name) {
@@ -228,29 +345,61 @@ impl Sources<'_> {
         root: Option<&RootFacts>,
         asked: &[Option<String>],
     ) -> String {
-        let vars: Vec<_> = entries(&options.vars).filter(|(name, _)| counts(root, &format!("TF_VAR_{name}"))).collect();
-        let env: Vec<_> =
-            entries(&options.env).chain(entries(&options.secrets)).filter(|(name, _)| counts(root, name)).collect();
+        let vars: Vec<_> = entries(&options.vars)
+            .filter(|(name, _)| counts(root, &format!("TF_VAR_{name}")))
+            .collect();
+        let env: Vec<_> = entries(&options.env)
+            .chain(entries(&options.secrets))
+            .filter(|(name, _)| counts(root, name))
+            .collect();
         let is_secret = |name: &str| entries(&options.secrets).any(|(secret, _)| secret == name);
         let is_input = |name: &str| name.starts_with("TF_VAR_") || name == "TG_FEATURE";
-        let inherited = self.cx.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        let inherited: Vec<_> =
-            inherited.filter(|(name, _)| is_input(name) && !is_secret(name) && counts(root, name)).collect();
-        let account = options.role_arn.as_ref().and_then(|role| role.split(':').nth(4));
-        let place =
-            json!([account, environment::get(&self.cx.env, "AWS_REGION"), options.workspace, options.backend_config]);
+        let inherited = self
+            .cx
+            .env
+            .iter()
+            .filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let inherited: Vec<_> = inherited
+            .filter(|(name, _)| is_input(name) && !is_secret(name) && counts(root, name))
+            .collect();
+        let account = options
+            .role_arn
+            .as_ref()
+            .and_then(|role| role.split(':').nth(4));
+        let place = json!([
+            account,
+            environment::get(&self.cx.env, "AWS_REGION"),
+            options.workspace,
+            options.backend_config
+        ]);
         let files = json!([options.var_files, options.backend_config_files]);
-        digest::short(json!([vars, env, inherited, asked, place, files, unit.settings.depends_on]).to_string())
+        digest::short(
+            json!([
+                vars,
+                env,
+                inherited,
+                asked,
+                place,
+                files,
+                unit.settings.depends_on
+            ])
+            .to_string(),
+        )
     }
 }
 
 impl Digests<'_> {
     /// Follows links. `around` are the folders that are being read, which a link may lead back to.
     fn of(&self, path: &Path, around: &mut Vec<PathBuf>) -> Result<String> {
-        let Ok(found) = fs_err::metadata(path) else { return Ok("nothing".into()) };
+        let Ok(found) = fs_err::metadata(path) else {
+            return Ok("nothing".into());
+        };
         if !found.is_dir() {
             let is_executable = found.permissions().mode() & 0o100 != 0;
-            return Ok(digest::short(format!("{} {is_executable}", digest::of_file(path)?)));
+            return Ok(digest::short(format!(
+                "{} {is_executable}",
+                digest::of_file(path)?
+            )));
         }
         let real = fs_err::canonicalize(path)?;
         if around.contains(&real) {
@@ -261,16 +410,24 @@ impl Digests<'_> {
         }
         // Of that file, each unit's own settings count.
         let stack_file = self.tree.join(StackFile::NAME);
-        let is_input = |entry: &PathBuf| !is_working_file(entry) && !self.apart.contains(entry) && *entry != stack_file;
+        let is_input = |entry: &PathBuf| {
+            !is_working_file(entry) && !self.apart.contains(entry) && *entry != stack_file
+        };
         let (entries, mut listing) = (files::entries(&real), String::new());
         around.push(real.clone());
         for entry in entries.into_iter().filter(is_input) {
             // A folder that holds only units, or nothing, is not there for git either.
             let content = self.of(&entry, around)?;
-            listing.extend((!content.is_empty()).then(|| format!("{} {content}\n", files::name(&entry))));
+            listing.extend(
+                (!content.is_empty()).then(|| format!("{} {content}\n", files::name(&entry))),
+            );
         }
         around.pop();
-        let whole = if listing.is_empty() { listing } else { digest::short(listing) };
+        let whole = if listing.is_empty() {
+            listing
+        } else {
+            digest::short(listing)
+        };
         self.known.lock().insert(real, whole.clone());
         Ok(whole)
     }

@@ -56,11 +56,22 @@ pub struct Found {
 impl Found {
     /// Whether another unit may use code that a preview of this one rewrites.
     pub fn preview_rewrites_shared_code(&self, tree: &Path, name: &str) -> bool {
-        let others = || self.roots.iter().filter(|(other, _)| *other != name).map(|(_, facts)| facts);
-        self.roots.get(name).into_iter().flat_map(|facts| &facts.dirs_with_reads).any(|dir| {
-            !dir.starts_with(dir_of(tree, name))
-                || others().any(|other| other.module_dirs.contains(dir) || other.linked_dirs.contains(dir))
-        })
+        let others = || {
+            self.roots
+                .iter()
+                .filter(|(other, _)| *other != name)
+                .map(|(_, facts)| facts)
+        };
+        self.roots
+            .get(name)
+            .into_iter()
+            .flat_map(|facts| &facts.dirs_with_reads)
+            .any(|dir| {
+                !dir.starts_with(dir_of(tree, name))
+                    || others().any(|other| {
+                        other.module_dirs.contains(dir) || other.linked_dirs.contains(dir)
+                    })
+            })
     }
 }
 
@@ -80,10 +91,16 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     if is_lone_root {
         found.units = units_in(cx, tables, options.dir(), 1)?;
         found.roots = facts_of(cx, &found.units)?;
-        found.units.iter_mut().for_each(|unit| unit.state = found.roots[&unit.name].state.clone());
+        found
+            .units
+            .iter_mut()
+            .for_each(|unit| unit.state = found.roots[&unit.name].state.clone());
     } else if options.units.is_some() {
-        let (source, options, tables) =
-            (Source::new(cx.tree.clone(), cx.state_home.clone()), options.clone(), tables.clone());
+        let (source, options, tables) = (
+            Source::new(cx.tree.clone(), cx.state_home.clone()),
+            options.clone(),
+            tables.clone(),
+        );
         let picked = blocking(move || picked::pick(&source, &options, &tables)).await?;
         has_terragrunt = picked.has_terragrunt;
         found.refusal = picked.refusal;
@@ -98,18 +115,29 @@ pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     } else if found.units.is_empty() && options.destroy_removed.is_none() {
         return Err(nothing_picked(&cx.tree, options)?);
     }
-    found.warnings.extend(picked::unused_globs(options, &found.units));
+    found
+        .warnings
+        .extend(picked::unused_globs(options, &found.units));
     if found.refusal.is_none() {
         found.refusal = picked::misspelt_glob(&cx.tree, options, tables, &found.units)?;
     }
     // A lone root refuses such a variable by itself, with the nearest name.
     if found.refusal.is_none() && !is_lone_root {
         let lacks = |unit: &UnitSpec, name: &str| {
-            found.roots.get(&unit.name).is_some_and(|root| root.module.lacks_variable(name))
+            found
+                .roots
+                .get(&unit.name)
+                .is_some_and(|root| root.module.lacks_variable(name))
         };
         found.refusal = undeclared_var(cx, &found.units, lacks)?;
     }
-    found.connect(|name| is_unit(&cx.tree, options, UnitSpec::named(name, options.fleet.is_some()).folder()))?;
+    found.connect(|name| {
+        is_unit(
+            &cx.tree,
+            options,
+            UnitSpec::named(name, options.fleet.is_some()).folder(),
+        )
+    })?;
     Ok(found)
 }
 
@@ -121,7 +149,10 @@ pub fn facts_of<'a>(
     let source = Source::new(cx.tree.clone(), cx.state_home.clone());
     let facts = |unit: &UnitSpec| {
         let (own, dir) = (unit.options(&cx.options)?, dir_of(&cx.tree, unit.folder()));
-        Ok((unit.name.clone(), RootFacts::of(&source, &own, &dir, source.module(&dir, own.engine())?)?))
+        Ok((
+            unit.name.clone(),
+            RootFacts::of(&source, &own, &dir, source.module(&dir, own.engine())?)?,
+        ))
     };
     units.into_iter().map(facts).collect()
 }
@@ -134,45 +165,84 @@ pub fn unit_named(cx: &Context, tables: &UnitTables, name: &str) -> Result<UnitS
 }
 
 /// `folder` is one of the run's `roots`.
-fn units_in(cx: &Context, tables: &UnitTables, folder: &str, roots: usize) -> Result<Vec<UnitSpec>> {
-    cx.options.fleet.iter().try_for_each(|fleet| place::check_count(fleet, roots))?;
+fn units_in(
+    cx: &Context,
+    tables: &UnitTables,
+    folder: &str,
+    roots: usize,
+) -> Result<Vec<UnitSpec>> {
+    cx.options
+        .fleet
+        .iter()
+        .try_for_each(|fleet| place::check_count(fleet, roots))?;
     settings::units_in(&cx.tree, &cx.options, tables, folder)
 }
 
 /// What runs the unit in `dir`.
 pub fn tool_in(dir: &Path) -> Tool {
-    if terragrunt::is_unit(dir) { Tool::Terragrunt } else { Tool::Engine }
+    if terragrunt::is_unit(dir) {
+        Tool::Terragrunt
+    } else {
+        Tool::Engine
+    }
 }
 
 /// Whether the source has a unit in that folder, in this run or not.
 pub fn is_unit(tree: &Path, options: &RunOptions, folder: &str) -> bool {
     let dir = dir_of(tree, folder);
-    terragrunt::is_unit(&dir) || modules::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
+    terragrunt::is_unit(&dir)
+        || modules::read(&dir, options.engine()).is_ok_and(|module| picked::has_backend(&module))
 }
 
 async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitSpec>> {
     let (mut graph, mut to_run, excluded) = terragrunt::discover(cx).await?;
     to_run.retain(|name| picked::is_picked(&cx.options, name));
     if !excluded.is_empty() {
-        cx.log.say(format!("Terragrunt's configuration excludes {}", text::list(&excluded, 50)));
+        cx.log.say(format!(
+            "Terragrunt's configuration excludes {}",
+            text::list(&excluded, 50)
+        ));
     } else if to_run.is_empty() && cx.options.units.is_none() {
         let cause = format!("Terragrunt finds no unit to run in {}", cx.options.dir());
-        return Err(Code::NoTerraformFiles.error(cause, "Point dir at a unit, or at a tree of them."));
+        return Err(
+            Code::NoTerraformFiles.error(cause, "Point dir at a unit, or at a tree of them.")
+        );
     }
     // A unit outside `dir` may depend on one inside it.
-    while let Some(outside) = graph.0.values().flatten().find(|name| to_run.len() > 1 && !graph.0.contains_key(*name)) {
-        let (name, dependencies) = (outside.clone(), terragrunt::dependencies_of(cx, outside).await?);
+    while let Some(outside) = graph
+        .0
+        .values()
+        .flatten()
+        .find(|name| to_run.len() > 1 && !graph.0.contains_key(*name))
+    {
+        let (name, dependencies) = (
+            outside.clone(),
+            terragrunt::dependencies_of(cx, outside).await?,
+        );
         graph.0.insert(name, dependencies);
     }
     let mut units = Vec::new();
-    for folder in graph.sorted()?.into_iter().filter(|folder| to_run.contains(*folder)) {
+    for folder in graph
+        .sorted()?
+        .into_iter()
+        .filter(|folder| to_run.contains(*folder))
+    {
         let after = graph.reached_through_others(folder, |other| to_run.contains(other));
         for unit in units_in(cx, tables, folder, to_run.len())? {
-            let name_of = |other: &UnitName| settings::name_beside(&unit, tables, other).map(UnitName::from);
-            let mut depends_on = graph.0[folder].iter().map(name_of).collect::<Result<Vec<_>>>()?;
+            let name_of =
+                |other: &UnitName| settings::name_beside(&unit, tables, other).map(UnitName::from);
+            let mut depends_on = graph.0[folder]
+                .iter()
+                .map(name_of)
+                .collect::<Result<Vec<_>>>()?;
             depends_on.sort();
             let after = after.iter().map(name_of).collect::<Result<_>>()?;
-            units.push(UnitSpec { tool: Tool::Terragrunt, depends_on, after, ..unit });
+            units.push(UnitSpec {
+                tool: Tool::Terragrunt,
+                depends_on,
+                after,
+                ..unit
+            });
         }
     }
     Ok(units)
@@ -180,11 +250,19 @@ async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitS
 
 fn nothing_picked(tree: &Path, options: &RunOptions) -> Result<Error> {
     let all = picked::folders(tree, options.dir())?;
-    let all =
-        all.iter().filter(|name| is_unit(tree, options, name)).filter_map(|name| picked::below_dir(options, name));
+    let all = all
+        .iter()
+        .filter(|name| is_unit(tree, options, name))
+        .filter_map(|name| picked::below_dir(options, name));
     Ok(Code::NoTerraformFiles.error(
-        format!("units matches no folder in {:?} that has a backend block or is a Terragrunt unit", options.dir()),
-        format!("Give globs relative to dir, such as **. The units there are: {}.", text::list(all, 12)),
+        format!(
+            "units matches no folder in {:?} that has a backend block or is a Terragrunt unit",
+            options.dir()
+        ),
+        format!(
+            "Give globs relative to dir, such as **. The units there are: {}.",
+            text::list(all, 12)
+        ),
     ))
 }
 
@@ -195,12 +273,20 @@ fn dir_of(tree: &Path, folder: &str) -> PathBuf {
 /// A path in the tree, from the top of the source.
 fn name_of(tree: &Path, path: &Path) -> String {
     let name = path.strip_prefix(tree).unwrap_or(path).to_string_lossy();
-    if name.is_empty() { ".".into() } else { name.into_owned() }
+    if name.is_empty() {
+        ".".into()
+    } else {
+        name.into_owned()
+    }
 }
 
 /// The same for a path as Terraform was given it in `dir`. One that leads out of the source stays as it is.
 pub fn name_from(tree: &Path, dir: &Path, path: &str) -> String {
-    let inside = dir.join(path).strip_prefix(tree).ok().and_then(|inside| relative_path(".", inside.to_str()?));
+    let inside = dir
+        .join(path)
+        .strip_prefix(tree)
+        .ok()
+        .and_then(|inside| relative_path(".", inside.to_str()?));
     inside.unwrap_or_else(|| format!("/{}", path.trim_start_matches('/')))
 }
 
@@ -215,7 +301,11 @@ pub fn tool_of_dir(tree: &Path, options: &RunOptions) -> Result<Tool> {
     let (dir, engine) = (options.dir(), options.engine());
     let path = tree.join(dir);
     if path.is_dir() && options.units.is_some() {
-        return Ok(if terragrunt::is_used_below(&path) { Tool::Terragrunt } else { Tool::Engine });
+        return Ok(if terragrunt::is_used_below(&path) {
+            Tool::Terragrunt
+        } else {
+            Tool::Engine
+        });
     }
     if path.is_dir() && terragrunt::holds_units(&path, engine) {
         return Ok(Tool::Terragrunt);
@@ -223,15 +313,32 @@ pub fn tool_of_dir(tree: &Path, options: &RunOptions) -> Result<Tool> {
     if engine::has_terraform_files(&path, engine) {
         return Ok(Tool::Engine);
     }
-    let is_code =
-        |file: &PathBuf| file.ends_with("terragrunt.hcl") || file.extension().is_some_and(|ending| ending == "tf");
-    let parent = |file: PathBuf| Some(file.parent()?.strip_prefix(tree).ok()?.to_string_lossy().into_owned());
-    let dirs: BTreeSet<String> = files::under(tree)?.into_iter().filter(is_code).filter_map(parent).collect();
-    let dirs: Vec<&str> = dirs.iter().map(|dir| if dir.is_empty() { "." } else { dir }).collect();
-    // A zip that wraps everything in one folder has the wanted dir one level down.
-    let wrapped = dirs
+    let is_code = |file: &PathBuf| {
+        file.ends_with("terragrunt.hcl") || file.extension().is_some_and(|ending| ending == "tf")
+    };
+    let parent = |file: PathBuf| {
+        Some(
+            file.parent()?
+                .strip_prefix(tree)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    };
+    let dirs: BTreeSet<String> = files::under(tree)?
+        .into_iter()
+        .filter(is_code)
+        .filter_map(parent)
+        .collect();
+    let dirs: Vec<&str> = dirs
         .iter()
-        .find(|found| found.split_once('/').map_or(".", |(_, inside)| inside) == dir && !tree.join(found).eq(&path));
+        .map(|dir| if dir.is_empty() { "." } else { dir })
+        .collect();
+    // A zip that wraps everything in one folder has the wanted dir one level down.
+    let wrapped = dirs.iter().find(|found| {
+        found.split_once('/').map_or(".", |(_, inside)| inside) == dir
+            && !tree.join(found).eq(&path)
+    });
     let fix = match wrapped.filter(|_| files::entries(tree).len() == 1) {
         Some(found) => format!(
             "Everything in the source lies in one folder. Give \"dir\": \"{found}\", or zip that folder's contents."

@@ -48,13 +48,21 @@ impl NamedPaths {
     pub fn parsed<'e>(&mut self, code: &'e Expr) -> Option<&'e Expression> {
         let expression = code.tree();
         if expression.is_none() {
-            self.doubt = Some(format!("tfrelay cannot parse {}", text::shorten(code.text(), 80)));
+            self.doubt = Some(format!(
+                "tfrelay cannot parse {}",
+                text::shorten(code.text(), 80)
+            ));
         }
         expression
     }
 
     pub fn add_expression(&mut self, scope: &Scope<'_>, expression: &Expression, words: Words) {
-        Finder { scope, found: self, words }.visit_expr(expression);
+        Finder {
+            scope,
+            found: self,
+            words,
+        }
+        .visit_expr(expression);
     }
 
     /// A variable may bring a path to a resource or to a module from a registry.
@@ -88,12 +96,21 @@ impl NamedPaths {
 
     /// Each word that leads out of the root's folder, such as a script in a command.
     fn add_words(&mut self, root: &RootScope<'_>, text: &str) {
-        let words = text.split(|letter: char| letter.is_whitespace() || "\"'=;,()".contains(letter));
-        let leads_out = |word: &&str| word.starts_with('/') || word.split('/').any(|part| part == "..");
+        let words =
+            text.split(|letter: char| letter.is_whitespace() || "\"'=;,()".contains(letter));
+        let leads_out =
+            |word: &&str| word.starts_with('/') || word.split('/').any(|part| part == "..");
         // The whole too, since a path may have a space.
-        for word in words.chain([text]).filter(leads_out).filter(|word| !files::is_state(word)) {
-            let places = known_part(word).map(|known| root.places_of(known)).unwrap_or_default();
-            self.paths.extend(places.into_iter().filter(|place| place.exists()));
+        for word in words
+            .chain([text])
+            .filter(leads_out)
+            .filter(|word| !files::is_state(word))
+        {
+            let places = known_part(word)
+                .map(|known| root.places_of(known))
+                .unwrap_or_default();
+            self.paths
+                .extend(places.into_iter().filter(|place| place.exists()));
         }
     }
 }
@@ -116,7 +133,10 @@ pub fn text_of(scope: &Scope<'_>, node: &Expression) -> String {
         };
         template.iter().map(part).collect()
     };
-    let whole = scope.evaluate(node.clone(), &Instance::new()).as_ref().and_then(functions::text);
+    let whole = scope
+        .evaluate(node.clone(), &Instance::new())
+        .as_ref()
+        .and_then(functions::text);
     whole.unwrap_or_else(|| match node {
         Expression::StringTemplate(template) => of_template(template),
         Expression::HeredocTemplate(heredoc) => of_template(&heredoc.template),
@@ -142,15 +162,25 @@ struct Finder<'f> {
 impl Finder<'_> {
     fn add_call(&mut self, call: &FuncCall, code: &str) {
         let name = call.name.name.as_str();
-        let parts: Vec<_> =
-            call.args.iter().take(1 + usize::from(name == "fileset")).map(|it| text_of(self.scope, it)).collect();
+        let parts: Vec<_> = call
+            .args
+            .iter()
+            .take(1 + usize::from(name == "fileset"))
+            .map(|it| text_of(self.scope, it))
+            .collect();
         let read = self.found.add_read(self.scope.root, &parts.join("/"), code);
-        let templates =
-            read.iter().filter(|_| name == "templatefile").flat_map(|path| files::walk(path).build().flatten());
+        let templates = read
+            .iter()
+            .filter(|_| name == "templatefile")
+            .flat_map(|path| files::walk(path).build().flatten());
         for template in templates {
-            if files::read_text(template.path()).is_ok_and(|content| Uses::of_template(&content).may_read_file()) {
-                self.found.unknown_file =
-                    Some(format!("the template {} reads other files", files::name(template.path())));
+            if files::read_text(template.path())
+                .is_ok_and(|content| Uses::of_template(&content).may_read_file())
+            {
+                self.found.unknown_file = Some(format!(
+                    "the template {} reads other files",
+                    files::name(template.path())
+                ));
             }
         }
     }
@@ -167,7 +197,8 @@ impl Visit for Finder<'_> {
         let around = self.words;
         match node {
             Expression::FuncCall(call) if call.name.name.as_str() == "templatestring" => {
-                self.found.unknown_file = Some("a template that templatestring() renders may read files".into());
+                self.found.unknown_file =
+                    Some("a template that templatestring() renders may read files".into());
             }
             Expression::FuncCall(call) if reads_file(&call.name.name) => {
                 self.add_call(call, &node.to_string());

@@ -68,7 +68,12 @@ pub struct Scope<'a> {
 pub type Instance = BTreeMap<(&'static str, &'static str), Value>;
 
 impl<'a> RootScope<'a> {
-    pub fn new(source: &'a Source, options: &'a RunOptions, dir: PathBuf, module: Arc<Module>) -> Self {
+    pub fn new(
+        source: &'a Source,
+        options: &'a RunOptions,
+        dir: PathBuf,
+        module: Arc<Module>,
+    ) -> Self {
         Self {
             source,
             options,
@@ -84,17 +89,32 @@ impl<'a> RootScope<'a> {
 
     /// With the plan's variables, modules and resources.
     pub fn after_plan(self, planned: &'a PlannedValues<'a>) -> Self {
-        Self { planned: Some(planned), given: planned.variables().into(), ..self }
+        Self {
+            planned: Some(planned),
+            given: planned.variables().into(),
+            ..self
+        }
     }
 
     pub fn of_terragrunt(self, place: &'a Place<'a>) -> Self {
-        Self { terragrunt: Some(place), ..self }
+        Self {
+            terragrunt: Some(place),
+            ..self
+        }
     }
 
     /// For a module that Terragrunt gives its variables.
     pub fn without_variables(self) -> Self {
-        let unknown: Values = self.module.variables.keys().map(|name| (name.clone(), None)).collect();
-        Self { given: unknown.into(), ..self }
+        let unknown: Values = self
+            .module
+            .variables
+            .keys()
+            .map(|name| (name.clone(), None))
+            .collect();
+        Self {
+            given: unknown.into(),
+            ..self
+        }
     }
 
     pub fn scope(&'a self) -> Scope<'a> {
@@ -110,19 +130,31 @@ impl<'a> RootScope<'a> {
 
     /// The values that are given for its variables.
     pub fn given(&self) -> &BTreeMap<String, Option<Value>> {
-        self.given.get_or_init(|| self.source.given_variables(self.options, &self.dir, &self.module))
+        self.given.get_or_init(|| {
+            self.source
+                .given_variables(self.options, &self.dir, &self.module)
+        })
     }
 
     /// Where a path leads from Terraform's working folder, if that is in the source.
     pub fn resolve(&self, path: &str) -> Option<PathBuf> {
         let tree = &self.source.tree;
         let inside = self.dir.join(path);
-        Some(tree.join(relative_path(".", inside.strip_prefix(tree).ok()?.to_str()?)?).components().collect())
+        Some(
+            tree.join(relative_path(
+                ".",
+                inside.strip_prefix(tree).ok()?.to_str()?,
+            )?)
+            .components()
+            .collect(),
+        )
     }
 
     /// Some of Terragrunt's functions start from the unit, and some from the file that calls them.
     pub fn places_of(&self, path: &str) -> Vec<PathBuf> {
-        let beside_file = self.terragrunt.and_then(|place| self.resolve(place.file.parent()?.join(path).to_str()?));
+        let beside_file = self
+            .terragrunt
+            .and_then(|place| self.resolve(place.file.parent()?.join(path).to_str()?));
         self.resolve(path).into_iter().chain(beside_file).collect()
     }
 
@@ -152,26 +184,42 @@ impl<'a> Scope<'a> {
         if let Expression::String(text) = &expression {
             return Some(text.as_str().into());
         }
-        let mut resolver = Resolver { scope: self, instance, context: FUNCTIONS.clone(), count: 0 };
+        let mut resolver = Resolver {
+            scope: self,
+            instance,
+            context: FUNCTIONS.clone(),
+            count: 0,
+        };
         resolver.visit_expr_mut(&mut expression);
-        hcl::Expression::from(expression).evaluate(&resolver.context).ok()
+        hcl::Expression::from(expression)
+            .evaluate(&resolver.context)
+            .ok()
     }
 
     /// Those of a block with these arguments. `None` if that cannot be told.
     pub fn instances(&self, arguments: &Arguments) -> Option<Vec<Instance>> {
-        let each = |key: String, value: Value| [(("each", "key"), key.into()), (("each", "value"), value)].into();
-        let value = |name: &str| arguments.get(name).map(|code| self.value(code, &Instance::new()));
+        let each = |key: String, value: Value| {
+            [(("each", "key"), key.into()), (("each", "value"), value)].into()
+        };
+        let value = |name: &str| {
+            arguments
+                .get(name)
+                .map(|code| self.value(code, &Instance::new()))
+        };
         Some(match (value("for_each"), value("count")) {
             (Some(all), _) => match all? {
                 Value::Object(map) => map.into_iter().map(|(key, item)| each(key, item)).collect(),
-                Value::Array(set) => {
-                    set.into_iter().map(|item| Some(each(functions::text(&item)?, item))).collect::<Option<_>>()?
-                }
+                Value::Array(set) => set
+                    .into_iter()
+                    .map(|item| Some(each(functions::text(&item)?, item)))
+                    .collect::<Option<_>>()?,
                 _ => return None,
             },
             (_, Some(count)) => {
                 let count = functions::text(&count?)?.parse::<u16>().ok()?;
-                (0..count).map(|index| [(("count", "index"), index.into())].into()).collect()
+                (0..count)
+                    .map(|index| [(("count", "index"), index.into())].into())
+                    .collect()
             }
             _ => vec![Instance::new()],
         })
@@ -179,28 +227,56 @@ impl<'a> Scope<'a> {
 
     /// The `path.module` of a call, if its module lies in the source.
     pub fn local_path(&self, arguments: &Arguments) -> Option<String> {
-        let source = functions::text(&self.value(arguments.get("source")?, &Instance::new())?)?.replace('\\', "/");
-        let dir = self.root.resolve(&format!("{}/{source}", self.path)).filter(|_| source.starts_with('.'))?;
+        let source = functions::text(&self.value(arguments.get("source")?, &Instance::new())?)?
+            .replace('\\', "/");
+        let dir = self
+            .root
+            .resolve(&format!("{}/{source}", self.path))
+            .filter(|_| source.starts_with('.'))?;
         // Terraform follows links here.
         let dir = dir.canonicalize().ok()?;
-        let shared = self.root.dir.ancestors().position(|above| dir.starts_with(above))?;
-        let below = dir.strip_prefix(self.root.dir.ancestors().nth(shared)?).ok()?;
-        Some(Path::new(&"../".repeat(shared)).join(below).to_str()?.trim_end_matches('/').to_owned())
+        let shared = self
+            .root
+            .dir
+            .ancestors()
+            .position(|above| dir.starts_with(above))?;
+        let below = dir
+            .strip_prefix(self.root.dir.ancestors().nth(shared)?)
+            .ok()?;
+        Some(
+            Path::new(&"../".repeat(shared))
+                .join(below)
+                .to_str()?
+                .trim_end_matches('/')
+                .to_owned(),
+        )
     }
 
     pub fn dir(&self) -> PathBuf {
-        self.root.resolve(&self.path).unwrap_or_else(|| self.root.dir.clone())
+        self.root
+            .resolve(&self.path)
+            .unwrap_or_else(|| self.root.dir.clone())
     }
 
     pub fn child<'c>(&'c self, name: &str, instance: Instance) -> Option<Scope<'c>> {
         let arguments = self.module.declarations.calls.get(name)?;
-        let key = instance.get(&("each", "key")).or(instance.get(&("count", "index")));
-        let prefix = format!("{}module.{name}{}.", self.prefix, key.map(subscript).unwrap_or_default());
+        let key = instance
+            .get(&("each", "key"))
+            .or(instance.get(&("count", "index")));
+        let prefix = format!(
+            "{}module.{name}{}.",
+            self.prefix,
+            key.map(subscript).unwrap_or_default()
+        );
         let path = match self.root.planned {
             Some(planned) => planned.module_dir(&prefix)?.to_owned(),
             None => self.local_path(arguments)?,
         };
-        let module = self.root.source.module(&self.root.resolve(&path)?, self.root.options.engine()).ok()?;
+        let module = self
+            .root
+            .source
+            .module(&self.root.resolve(&path)?, self.root.options.engine())
+            .ok()?;
         Some(Scope {
             root: self.root,
             module,
@@ -219,11 +295,20 @@ impl<'a> Scope<'a> {
         self.known.borrow_mut().insert(key.clone(), None);
         let value = self.root.deeper(|| match (kind, name) {
             ("var", _) => self.variable(name),
-            ("local", _) => self.value(self.module.declarations.locals.get(name)?, &Instance::new()),
+            ("local", _) => {
+                self.value(self.module.declarations.locals.get(name)?, &Instance::new())
+            }
             ("path", "module") => Some(self.path.as_str().into()),
             ("path", "root") => Some(".".into()),
             ("path", "cwd") => Some(self.root.dir.to_str()?.into()),
-            ("terraform", "workspace") => Some(self.root.options.workspace.as_deref().unwrap_or("default").into()),
+            ("terraform", "workspace") => Some(
+                self.root
+                    .options
+                    .workspace
+                    .as_deref()
+                    .unwrap_or("default")
+                    .into(),
+            ),
             _ => self.output(kind.strip_prefix("module.")?, name),
         });
         let value = value.filter(|value| value.to_string().len() < MOST_BYTES);
@@ -233,22 +318,43 @@ impl<'a> Scope<'a> {
 
     fn output(&self, call: &str, name: &str) -> Option<Value> {
         let child = self.child(call, Instance::new())?;
-        child.value(child.module.declarations.outputs.get(name)?.get("value")?, &Instance::new())
+        child.value(
+            child.module.declarations.outputs.get(name)?.get("value")?,
+            &Instance::new(),
+        )
     }
 
     fn variable(&self, name: &str) -> Option<Value> {
-        let declared = self.module.variables.get(name).filter(|it| !it.is_secret())?;
+        let declared = self
+            .module
+            .variables
+            .get(name)
+            .filter(|it| !it.is_secret())?;
         let kind = declared.kind.as_deref().unwrap_or("any");
         let given = match &self.call {
-            Some((caller, arguments, instance)) => arguments.get(name).map(|code| caller.value(code, instance)),
+            Some((caller, arguments, instance)) => {
+                arguments.get(name).map(|code| caller.value(code, instance))
+            }
             None => self.root.given().get(name).cloned(),
         };
-        let value = given.unwrap_or_else(|| Some(from_json(&declared.default.as_ref()?.value()?)))?;
+        let value =
+            given.unwrap_or_else(|| Some(from_json(&declared.default.as_ref()?.value()?)))?;
         match (kind, functions::text(&value)) {
             // Terraform fills in the optional attributes of an object, which a `lookup` would otherwise miss.
-            _ if kind.contains("optional") && value.as_array().is_none_or(|items| !items.is_empty()) => None,
+            _ if kind.contains("optional")
+                && value.as_array().is_none_or(|items| !items.is_empty()) =>
+            {
+                None
+            }
             // Unless it is nullable, the default takes the place of a null.
-            _ if value.is_null() && declared.default.as_ref().is_some_and(|it| it.text() != "null") => None,
+            _ if value.is_null()
+                && declared
+                    .default
+                    .as_ref()
+                    .is_some_and(|it| it.text() != "null") =>
+            {
+                None
+            }
             ("string", Some(text)) => Some(text.into()),
             ("number" | "bool", Some(text)) => Some(from_json(&serde_json::from_str(&text).ok()?)),
             _ => Some(value),
@@ -274,35 +380,55 @@ impl Resolver<'_> {
     fn declare(&mut self, value: Value) -> Expression {
         self.count += 1;
         let name = Ident::new(format!("tfrelay_{}", self.count));
-        self.context.declare_var(name.as_str(), functions::with_sorted_keys(value));
+        self.context
+            .declare_var(name.as_str(), functions::with_sorted_keys(value));
         name.into()
     }
 
     /// The value that a traversal starts with, and how many of its steps that takes.
     fn start(&self, root: &str, steps: &[&str]) -> Option<(Value, usize)> {
         match (root, steps) {
-            ("each" | "count", [name, ..]) => {
-                self.instance.iter().find(|(key, _)| **key == (root, *name)).map(|(_, value)| (value.clone(), 1))
+            ("each" | "count", [name, ..]) => self
+                .instance
+                .iter()
+                .find(|(key, _)| **key == (root, *name))
+                .map(|(_, value)| (value.clone(), 1)),
+            ("module", [call, output, ..]) => {
+                Some((self.scope.reference(&format!("module.{call}"), output)?, 2))
             }
-            ("module", [call, output, ..]) => Some((self.scope.reference(&format!("module.{call}"), output)?, 2)),
-            ("var" | "local" | "path" | "terraform", [name, ..]) => Some((self.scope.reference(root, name)?, 1)),
+            ("var" | "local" | "path" | "terraform", [name, ..]) => {
+                Some((self.scope.reference(root, name)?, 1))
+            }
             _ => None,
         }
     }
 
     /// The same, for an attribute of a resource or a data source.
-    fn planned(&self, root: &str, steps: &[Decorated<TraversalOperator>]) -> Option<(Value, usize)> {
+    fn planned(
+        &self,
+        root: &str,
+        steps: &[Decorated<TraversalOperator>],
+    ) -> Option<(Value, usize)> {
         let planned = self.scope.root.planned?;
         let labels = if root == "data" { 2 } else { 1 };
         let (mut address, mut key) = (root.to_owned(), None);
         for (at, step) in steps.iter().enumerate() {
             match step.value() {
-                TraversalOperator::GetAttr(label) if at < labels => address += &format!(".{}", label.as_str()),
+                TraversalOperator::GetAttr(label) if at < labels => {
+                    address += &format!(".{}", label.as_str())
+                }
                 TraversalOperator::GetAttr(name) => {
-                    return Some((planned.attribute(self.scope, &address, key, name)?.into(), at + 1));
+                    return Some((
+                        planned.attribute(self.scope, &address, key, name)?.into(),
+                        at + 1,
+                    ));
                 }
                 TraversalOperator::Index(index) if at == labels => {
-                    key = Some(hcl::Expression::from(index.clone()).evaluate(&self.context).ok()?);
+                    key = Some(
+                        hcl::Expression::from(index.clone())
+                            .evaluate(&self.context)
+                            .ok()?,
+                    );
                 }
                 _ => break,
             }
@@ -311,24 +437,39 @@ impl Resolver<'_> {
     }
 
     fn call(&self, call: &FuncCall) -> Option<Value> {
-        let mut arguments = call.args.iter().map(|it| hcl::Expression::from(it.clone()).evaluate(&self.context));
+        let mut arguments = call
+            .args
+            .iter()
+            .map(|it| hcl::Expression::from(it.clone()).evaluate(&self.context));
         // Any other failure may be one of this evaluator alone.
         let is_absent = |result: &hcl::eval::EvalResult<Value>| {
-            result.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::NoSuchKey(_) | ErrorKind::Index(_)))
+            result.as_ref().is_err_and(|error| {
+                matches!(error.kind(), ErrorKind::NoSuchKey(_) | ErrorKind::Index(_))
+            })
         };
         let root = self.scope.root;
         match call.name.name.as_str() {
             _ if call.name.is_namespaced() => None,
             "try" => arguments.find(|result| !is_absent(result))?.ok(),
-            "can" => arguments.next().filter(|it| it.is_ok() || is_absent(it)).map(|it| it.is_ok().into()),
-            "abspath" => Some(root.resolve(arguments.next()?.ok()?.as_str()?)?.to_str()?.into()),
+            "can" => arguments
+                .next()
+                .filter(|it| it.is_ok() || is_absent(it))
+                .map(|it| it.is_ok().into()),
+            "abspath" => Some(
+                root.resolve(arguments.next()?.ok()?.as_str()?)?
+                    .to_str()?
+                    .into(),
+            ),
             "file" if root.terragrunt.is_none() => {
                 let file = root.resolve(arguments.next()?.ok()?.as_str()?)?;
                 (file.metadata().ok()?.len() < MOST_BYTES as u64)
                     .then(|| files::read_text(&file).ok())?
                     .map(Value::from)
             }
-            name => root.terragrunt?.call(name, &arguments.collect::<Result<Vec<_>, _>>().ok()?).map(Value::from),
+            name => root
+                .terragrunt?
+                .call(name, &arguments.collect::<Result<Vec<_>, _>>().ok()?)
+                .map(Value::from),
         }
     }
 }
@@ -338,13 +479,20 @@ impl VisitMut for Resolver<'_> {
         visit_expr_mut(self, node);
         match node {
             Expression::Traversal(traversal) => {
-                let names = traversal.operators.iter().map_while(|step| match step.value() {
-                    TraversalOperator::GetAttr(name) => Some(name.as_str()),
-                    _ => None,
-                });
+                let names = traversal
+                    .operators
+                    .iter()
+                    .map_while(|step| match step.value() {
+                        TraversalOperator::GetAttr(name) => Some(name.as_str()),
+                        _ => None,
+                    });
                 let names: Vec<_> = names.collect();
-                let Some(root) = traversal.expr.as_variable() else { return };
-                let start = self.start(root, &names).or_else(|| self.planned(root, &traversal.operators));
+                let Some(root) = traversal.expr.as_variable() else {
+                    return;
+                };
+                let start = self
+                    .start(root, &names)
+                    .or_else(|| self.planned(root, &traversal.operators));
                 let Some((value, steps)) = start else { return };
                 traversal.expr = self.declare(value);
                 traversal.operators.drain(..steps);
@@ -352,7 +500,10 @@ impl VisitMut for Resolver<'_> {
             // The evaluator panics on a remainder by zero.
             Expression::BinaryOp(it)
                 if *it.operator == BinaryOperator::Mod
-                    && it.rhs_expr.as_number().is_none_or(|by| by.as_u64().is_none_or(|by| by == 0)) =>
+                    && it
+                        .rhs_expr
+                        .as_number()
+                        .is_none_or(|by| by.as_u64().is_none_or(|by| by == 0)) =>
             {
                 *node = Ident::new("unknown").into();
             }

@@ -34,7 +34,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(tree: PathBuf, state_home: Option<PathBuf>) -> Self {
-        Self { tree, state_home, ..Self::default() }
+        Self {
+            tree,
+            state_home,
+            ..Self::default()
+        }
     }
 
     pub fn module(&self, dir: &Path, engine: EngineKind) -> Result<Arc<Module>> {
@@ -55,33 +59,62 @@ impl Source {
         let file = file.canonicalize().ok()?;
         let read = || {
             let body = Body::parse_values(&file, &files::read_text(&file).ok()?)?;
-            Some(body.attributes.iter().map(|it| (it.name.clone(), it.expr.value().as_ref().map(from_json))).collect())
+            Some(
+                body.attributes
+                    .iter()
+                    .map(|it| (it.name.clone(), it.expr.value().as_ref().map(from_json)))
+                    .collect(),
+            )
         };
-        self.value_files.lock().entry(file.clone()).or_insert_with(read).clone()
+        self.value_files
+            .lock()
+            .entry(file.clone())
+            .or_insert_with(read)
+            .clone()
     }
 
     /// In Terraform's order, in which the later wins.
     pub fn given_variables(&self, options: &RunOptions, dir: &Path, module: &Module) -> Values {
         let of_text = |name: &str, text: &str| match module.variables.get(name) {
-            Some(variable) if variable.is_structured() => Expr::parse(text).value().as_ref().map(from_json),
+            Some(variable) if variable.is_structured() => {
+                Expr::parse(text).value().as_ref().map(from_json)
+            }
             _ => Some(text.into()),
         };
         let mut given = Values::new();
         for name in module.variables.keys() {
             let key = format!("TF_VAR_{name}");
-            let text = options.env.as_ref().and_then(|env| env.get(&key).cloned()).or_else(|| std::env::var(&key).ok());
+            let text = options
+                .env
+                .as_ref()
+                .and_then(|env| env.get(&key).cloned())
+                .or_else(|| std::env::var(&key).ok());
             given.extend(text.map(|text| (name.clone(), of_text(name, &text))));
-            given.extend(entries(&options.secrets).any(|(given, _)| *given == key).then(|| (name.clone(), None)));
+            given.extend(
+                entries(&options.secrets)
+                    .any(|(given, _)| *given == key)
+                    .then(|| (name.clone(), None)),
+            );
         }
-        let named = items(&options.var_files).iter().filter_map(|file| var_file(&self.tree, options, file).ok());
+        let named = items(&options.var_files)
+            .iter()
+            .filter_map(|file| var_file(&self.tree, options, file).ok());
         for file in automatic_files(dir).into_iter().chain(named) {
-            let unknown = || module.variables.keys().map(|name| (name.clone(), None)).collect();
+            let unknown = || {
+                module
+                    .variables
+                    .keys()
+                    .map(|name| (name.clone(), None))
+                    .collect()
+            };
             given.extend(self.values_in(&file).unwrap_or_else(unknown));
         }
         for (name, value) in entries(&options.vars) {
             given.insert(
                 name.clone(),
-                value.as_str().map_or_else(|| Some(from_json(value)), |text| of_text(name, text)),
+                value
+                    .as_str()
+                    .map_or_else(|| Some(from_json(value)), |text| of_text(name, text)),
             );
         }
         given.retain(|name, _| module.variables.contains_key(name));

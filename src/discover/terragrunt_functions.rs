@@ -55,7 +55,11 @@ impl Place<'_> {
             ("path_relative_from_include", []) => relative(&self.dir, self.include_dir.as_ref()?),
             ("find_in_parent_folders", _) => {
                 let name = texts.first().copied().unwrap_or("terragrunt.hcl");
-                let above = self.dir.ancestors().skip(1).take_while(|dir| dir.starts_with(self.tree));
+                let above = self
+                    .dir
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|dir| dir.starts_with(self.tree));
                 let found = above.map(|dir| dir.join(name)).find(|path| path.exists());
                 // With no fallback the call fails, and there is nothing to read.
                 found.unwrap_or_else(|| texts.get(1).unwrap_or(&name).into())
@@ -67,8 +71,16 @@ impl Place<'_> {
 }
 
 fn relative(from: &Path, to: &Path) -> PathBuf {
-    let shared = from.components().zip(to.components()).take_while(|(one, other)| one == other).count();
+    let shared = from
+        .components()
+        .zip(to.components())
+        .take_while(|(one, other)| one == other)
+        .count();
     let up = from.components().skip(shared).map(|_| Path::new(".."));
     let path: PathBuf = up.chain(to.iter().skip(shared).map(Path::new)).collect();
-    if path.as_os_str().is_empty() { ".".into() } else { path }
+    if path.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        path
+    }
 }

@@ -31,7 +31,9 @@ pub fn undeclared_var(
     for name in lacking.difference(&used) {
         if !is_declared_outside(cx, units, name)? {
             let cause = format!("vars sets `{name}`, which no unit that gets it declares");
-            return Ok(Some(Code::UnknownVariable.error(cause, "Correct the name, or remove it.")));
+            return Ok(Some(
+                Code::UnknownVariable.error(cause, "Correct the name, or remove it."),
+            ));
         }
     }
     Ok(None)
@@ -39,8 +41,11 @@ pub fn undeclared_var(
 
 /// Whether a plain root that is not among `units` declares the variable.
 fn is_declared_outside(cx: &Context, units: &[UnitSpec], variable: &str) -> Result<bool> {
-    let others =
-        picked::folders(&cx.tree, ".")?.into_iter().filter(|name| units.iter().all(|unit| *name != unit.folder()));
-    let mut modules = others.filter_map(|name| modules::read(&dir_of(&cx.tree, &name), cx.options.engine()).ok());
-    Ok(modules.any(|module| picked::has_backend(&module) && module.variables.contains_key(variable)))
+    let others = picked::folders(&cx.tree, ".")?
+        .into_iter()
+        .filter(|name| units.iter().all(|unit| *name != unit.folder()));
+    let mut modules =
+        others.filter_map(|name| modules::read(&dir_of(&cx.tree, &name), cx.options.engine()).ok());
+    Ok(modules
+        .any(|module| picked::has_backend(&module) && module.variables.contains_key(variable)))
 }

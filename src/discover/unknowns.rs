@@ -44,16 +44,44 @@ pub struct PlannedValues<'a> {
 }
 
 /// `dir` is the root's folder, after `init`.
-pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planned) -> Result<Evaluated> {
-    let is_dynamic = |name: &&&str| planned.notes.dynamic_blocks.iter().any(|block| block.ends_with(**name));
-    let documents = plan.changes.iter().filter(|it| it.action == Action::Read && it.kind == document::DATA_SOURCE);
-    let deferred_documents: BTreeMap<_, _> =
-        documents.map(|it| (address::canonical(&it.address).into(), &it.after)).collect();
-    let names =
-        DOCUMENTS.iter().filter(|_| !deferred_documents.is_empty()).chain(COMPUTED_BLOCKS.iter().filter(is_dynamic));
-    let unknown = |change: &ResourceChange, name: &str| *change.after.get(name).unmarked() == Val::Unknown;
-    let of_change = |change| names.clone().filter(move |name| unknown(change, name)).map(move |name| (change, *name));
-    let wanted: Vec<_> = plan.changes.iter().filter(|change| change.is_of_aws_provider()).flat_map(of_change).collect();
+pub fn evaluate_unknowns(
+    cx: &Context,
+    dir: &Path,
+    plan: &Plan,
+    planned: &Planned,
+) -> Result<Evaluated> {
+    let is_dynamic = |name: &&&str| {
+        planned
+            .notes
+            .dynamic_blocks
+            .iter()
+            .any(|block| block.ends_with(**name))
+    };
+    let documents = plan
+        .changes
+        .iter()
+        .filter(|it| it.action == Action::Read && it.kind == document::DATA_SOURCE);
+    let deferred_documents: BTreeMap<_, _> = documents
+        .map(|it| (address::canonical(&it.address).into(), &it.after))
+        .collect();
+    let names = DOCUMENTS
+        .iter()
+        .filter(|_| !deferred_documents.is_empty())
+        .chain(COMPUTED_BLOCKS.iter().filter(is_dynamic));
+    let unknown =
+        |change: &ResourceChange, name: &str| *change.after.get(name).unmarked() == Val::Unknown;
+    let of_change = |change| {
+        names
+            .clone()
+            .filter(move |name| unknown(change, name))
+            .map(move |name| (change, *name))
+    };
+    let wanted: Vec<_> = plan
+        .changes
+        .iter()
+        .filter(|change| change.is_of_aws_provider())
+        .flat_map(of_change)
+        .collect();
     if wanted.is_empty() {
         return Ok(Evaluated::new());
     }
@@ -61,7 +89,10 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
     // What nests too deep for the parser stays unknown.
     let json: Json = serde_json::from_slice(&planned.json).unwrap_or_default();
     let mut resources = BTreeMap::new();
-    let mut modules = vec![&json["planned_values"]["root_module"], &json["prior_state"]["values"]["root_module"]];
+    let mut modules = vec![
+        &json["planned_values"]["root_module"],
+        &json["prior_state"]["values"]["root_module"],
+    ];
     while let Some(module) = modules.pop() {
         modules.extend(module["child_modules"].as_array().into_iter().flatten());
         for resource in module["resources"].as_array().into_iter().flatten() {
@@ -70,25 +101,36 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
             resources.insert(address.into_owned(), &resource["values"]);
         }
     }
-    let planned = PlannedValues { json: &json, module_dirs: installed_modules(dir)?, resources, deferred_documents };
+    let planned = PlannedValues {
+        json: &json,
+        module_dirs: installed_modules(dir)?,
+        resources,
+        deferred_documents,
+    };
     let source = Source::new(cx.tree.clone(), None);
     let module = source.module(dir, cx.options.engine())?;
 
     let mut evaluated = Evaluated::new();
     for (change, name) in wanted.into_iter().filter(|_| json.is_object()) {
-        let root = RootScope::new(&source, &cx.options, dir.to_owned(), module.clone()).after_plan(&planned);
+        let root = RootScope::new(&source, &cx.options, dir.to_owned(), module.clone())
+            .after_plan(&planned);
         let bare = config_address(&change.address);
         let resource = split_module(&bare).1;
         let found = steps_of(&change.address).and_then(|steps| {
             in_module(&root.scope(), &steps, &|scope, key| {
                 if plan.may_name(&bare, name) {
-                    return Some(Some(argument(scope, resource, key, name)?.as_str()?.to_owned()));
+                    return Some(Some(
+                        argument(scope, resource, key, name)?.as_str()?.to_owned(),
+                    ));
                 }
                 has_no_blocks(scope, resource, key, name)?.then_some(None)
             })
         });
         if let Some(value) = found {
-            evaluated.entry(change.address.clone()).or_default().insert(name.to_owned(), value);
+            evaluated
+                .entry(change.address.clone())
+                .or_default()
+                .insert(name.to_owned(), value);
         }
     }
     Ok(evaluated)
@@ -98,7 +140,9 @@ pub fn evaluate_unknowns(cx: &Context, dir: &Path, plan: &Plan, planned: &Planne
 type Steps = [(String, Option<Value>)];
 
 fn steps_of(address: &str) -> Option<Box<Steps>> {
-    let Expression::Traversal(traversal) = Expr::parse(address).tree()?.clone() else { return None };
+    let Expression::Traversal(traversal) = Expr::parse(address).tree()?.clone() else {
+        return None;
+    };
     let mut steps = vec![(traversal.expr.as_variable()?.as_str().to_owned(), None)];
     for step in &traversal.operators {
         match step.value() {
@@ -113,10 +157,18 @@ fn steps_of(address: &str) -> Option<Box<Steps>> {
 }
 
 /// Calls `work` with the scope of the resource's module, and the resource's key.
-fn in_module<T>(scope: &Scope<'_>, steps: &Steps, work: &dyn Fn(&Scope<'_>, Option<&Value>) -> Option<T>) -> Option<T> {
+fn in_module<T>(
+    scope: &Scope<'_>,
+    steps: &Steps,
+    work: &dyn Fn(&Scope<'_>, Option<&Value>) -> Option<T>,
+) -> Option<T> {
     match steps {
         [(word, _), (call, key), rest @ ..] if word == "module" => {
-            let instance = instance_of(scope, scope.module.declarations.calls.get(call)?, key.as_ref());
+            let instance = instance_of(
+                scope,
+                scope.module.declarations.calls.get(call)?,
+                key.as_ref(),
+            );
             in_module(&scope.child(call, instance)?, rest, work)
         }
         _ => work(scope, steps.last()?.1.as_ref()),
@@ -125,20 +177,33 @@ fn in_module<T>(scope: &Scope<'_>, steps: &Steps, work: &dyn Fn(&Scope<'_>, Opti
 
 /// It lacks `each.value` if that cannot be told.
 fn instance_of(scope: &Scope<'_>, arguments: &Arguments, key: Option<&Value>) -> Instance {
-    let Some(key) = key else { return Instance::new() };
+    let Some(key) = key else {
+        return Instance::new();
+    };
     if key.is_number() {
         return [(("count", "index"), key.clone())].into();
     }
     let mut all = scope.instances(arguments).into_iter().flatten();
-    all.find(|it| it.get(&("each", "key")) == Some(key)).unwrap_or_else(|| [(("each", "key"), key.clone())].into())
+    all.find(|it| it.get(&("each", "key")) == Some(key))
+        .unwrap_or_else(|| [(("each", "key"), key.clone())].into())
 }
 
 fn argument(scope: &Scope<'_>, resource: &str, key: Option<&Value>, name: &str) -> Option<Value> {
-    let arguments = scope.module.declarations.resources.get(resource).filter(|_| scope.module.is_understood())?;
+    let arguments = scope
+        .module
+        .declarations
+        .resources
+        .get(resource)
+        .filter(|_| scope.module.is_understood())?;
     scope.value(arguments.get(name)?, &instance_of(scope, arguments, key))
 }
 
-fn has_no_blocks(scope: &Scope<'_>, resource: &str, key: Option<&Value>, name: &str) -> Option<bool> {
+fn has_no_blocks(
+    scope: &Scope<'_>,
+    resource: &str,
+    key: Option<&Value>,
+    name: &str,
+) -> Option<bool> {
     let declared = &scope.module.declarations;
     let instance = instance_of(scope, declared.resources.get(resource)?, key);
     let is_empty = |code: &Expr| match scope.value(code, &instance) {
@@ -148,14 +213,19 @@ fn has_no_blocks(scope: &Scope<'_>, resource: &str, key: Option<&Value>, name: &
     };
     Some(
         scope.module.is_understood()
-            && declared.dynamic_blocks.get(&format!("{resource}.{name}"))?.iter().all(is_empty),
+            && declared
+                .dynamic_blocks
+                .get(&format!("{resource}.{name}"))?
+                .iter()
+                .all(is_empty),
     )
 }
 
 impl PlannedValues<'_> {
     pub fn variables(&self) -> Values {
         let all = self.json["variables"].as_object().into_iter().flatten();
-        all.map(|(name, variable)| (name.clone(), Some(from_json(&variable["value"])))).collect()
+        all.map(|(name, variable)| (name.clone(), Some(from_json(&variable["value"]))))
+            .collect()
     }
 
     /// Of the module whose resources' addresses begin with `prefix`.
@@ -166,13 +236,25 @@ impl PlannedValues<'_> {
     }
 
     /// Only a text, since the plan's JSON leaves the unknown parts of a collection out.
-    pub fn attribute(&self, scope: &Scope<'_>, resource: &str, key: Option<Value>, name: &str) -> Option<String> {
-        let address = format!("{}{resource}{}", scope.prefix, key.as_ref().map(subscript).unwrap_or_default());
+    pub fn attribute(
+        &self,
+        scope: &Scope<'_>,
+        resource: &str,
+        key: Option<Value>,
+        name: &str,
+    ) -> Option<String> {
+        let address = format!(
+            "{}{resource}{}",
+            scope.prefix,
+            key.as_ref().map(subscript).unwrap_or_default()
+        );
         let Some(arguments) = self.deferred_documents.get(&address) else {
             return Some(self.resources.get(&address)?[name].as_str()?.to_owned());
         };
         let merged = |name: &str| {
-            let documents = scope.root.deeper(|| argument(scope, resource, key.as_ref(), name))?;
+            let documents = scope
+                .root
+                .deeper(|| argument(scope, resource, key.as_ref(), name))?;
             documents.as_array()?.iter().map(functions::text).collect()
         };
         document::render(arguments, merged).filter(|_| ["json", "minified_json"].contains(&name))

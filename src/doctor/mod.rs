@@ -10,5 +10,8 @@ use crate::{error::Result, job::Job, request::Command};
 pub type Check = (String, Result<String>);
 
 fn comments(job: &Job) -> bool {
-    job.settings.allow.iter().any(|command| matches!(command, Command::Comment | Command::PreviewPullRequest))
+    job.settings
+        .allow
+        .iter()
+        .any(|command| matches!(command, Command::Comment | Command::PreviewPullRequest))
 }

@@ -61,13 +61,25 @@ fn rights(side: FunctionKind) -> Rights {
                 "tools/",
                 "policies/",
             ],
-            writes: &["private/journal/", "private/stacks/", "private/rescue/", "private/releases/", "cache/apply/"],
+            writes: &[
+                "private/journal/",
+                "private/stacks/",
+                "private/rescue/",
+                "private/releases/",
+                "cache/apply/",
+            ],
             writes_once: WRITTEN_ONCE,
             never_reads: &["cache/plan/"],
             never_writes: &["cache/plan/"],
         },
         FunctionKind::Preview => Rights {
-            reads: &["private/previews/", "private/pull-requests/", "cache/plan/", "tools/", "policies/"],
+            reads: &[
+                "private/previews/",
+                "private/pull-requests/",
+                "cache/plan/",
+                "tools/",
+                "policies/",
+            ],
             writes: &["private/previews/"],
             writes_once: &["reports/preview-doctor/plan.txt"],
             never_reads: &[
@@ -106,11 +118,16 @@ enum Operation {
 
 pub async fn checks(job: &Job, sides: &[FunctionKind]) -> Vec<Check> {
     let of_sides = |pick: fn(Rights) -> &'static [&'static str], operation| {
-        sides.iter().flat_map(move |side| each(operation, pick(rights(*side))))
+        sides
+            .iter()
+            .flat_map(move |side| each(operation, pick(rights(*side))))
     };
     if sides.is_empty() {
         let attempts = if super::comments(job) {
-            vec![(Operation::Read, "reports/preview-doctor/summary.json"), (Operation::Write, "private/pull-requests/")]
+            vec![
+                (Operation::Read, "reports/preview-doctor/summary.json"),
+                (Operation::Write, "private/pull-requests/"),
+            ]
         } else {
             vec![(Operation::Read, "private/journal/")]
         };
@@ -122,7 +139,14 @@ pub async fn checks(job: &Job, sides: &[FunctionKind]) -> Vec<Check> {
     // Reads come second, so that they find objects, whose decryption is a permission of its own.
     let mut checks = vec![
         ("store writes".into(), allows(job, writes.clone()).await),
-        ("store reads".into(), allows(job, of_sides(|rights| rights.reads, Operation::Read).collect()).await),
+        (
+            "store reads".into(),
+            allows(
+                job,
+                of_sides(|rights| rights.reads, Operation::Read).collect(),
+            )
+            .await,
+        ),
     ];
     let refusals = if sides.len() == 1 {
         let attempts = of_sides(|rights| rights.never_reads, Operation::Read)
@@ -145,7 +169,11 @@ fn each(operation: Operation, places: &'static [&'static str]) -> impl Iterator<
 }
 
 fn key(place: &str) -> String {
-    if place.ends_with('/') { format!("{place}doctor.probe") } else { place.to_owned() }
+    if place.ends_with('/') {
+        format!("{place}doctor.probe")
+    } else {
+        place.to_owned()
+    }
 }
 
 async fn attempt(job: &Job, (operation, place): Attempt) -> Result<()> {
@@ -153,34 +181,57 @@ async fn attempt(job: &Job, (operation, place): Attempt) -> Result<()> {
     match operation {
         Operation::Read => store.get(&key).await.map(drop),
         Operation::Write | Operation::Overwrite => store.put(&key, PROBE).await,
-        Operation::Create => store.try_put(&key, PROBE, Condition::Absent).await.map(drop),
+        Operation::Create => store
+            .try_put(&key, PROBE, Condition::Absent)
+            .await
+            .map(drop),
         Operation::Delete => store.delete(&key).await,
     }
 }
 
 /// The roles may delete little, and the rest is a few bytes that the next check uses again.
 async fn remove_probes(job: &Job, attempts: &[Attempt]) {
-    let writes = attempts.iter().filter(|(operation, _)| !matches!(operation, Operation::Read));
+    let writes = attempts
+        .iter()
+        .filter(|(operation, _)| !matches!(operation, Operation::Read));
     join_all(writes.map(|(_, place)| attempt(job, (Operation::Delete, place)))).await;
 }
 
 fn describe(attempts: &[Attempt]) -> String {
-    text::list(attempts.iter().map(|(operation, place)| format!("{operation} {place}")), 30)
+    text::list(
+        attempts
+            .iter()
+            .map(|(operation, place)| format!("{operation} {place}")),
+        30,
+    )
 }
 
 async fn allows(job: &Job, attempts: Vec<Attempt>) -> Result<String> {
     let results = join_all(attempts.iter().map(|one| attempt(job, *one))).await;
-    let (failed, errors): (Vec<Attempt>, Vec<Error>) =
-        attempts.iter().zip(results).filter_map(|(one, result)| Some((*one, result.err()?))).unzip();
+    let (failed, errors): (Vec<Attempt>, Vec<Error>) = attempts
+        .iter()
+        .zip(results)
+        .filter_map(|(one, result)| Some((*one, result.err()?)))
+        .unzip();
     match errors.into_iter().next() {
-        Some(first) => Err(Error { cause: format!("cannot {}. {}", describe(&failed), first.cause), ..first }),
-        None => Ok(format!("{} allows all {} tried", job.store.location(""), attempts.len())),
+        Some(first) => Err(Error {
+            cause: format!("cannot {}. {}", describe(&failed), first.cause),
+            ..first
+        }),
+        None => Ok(format!(
+            "{} allows all {} tried",
+            job.store.location(""),
+            attempts.len()
+        )),
     }
 }
 
 async fn refuses(job: &Job, attempts: Vec<Attempt>) -> Result<String> {
     let mut allowed = Vec::new();
-    for (one, result) in attempts.iter().zip(join_all(attempts.iter().map(|one| attempt(job, *one))).await) {
+    for (one, result) in attempts
+        .iter()
+        .zip(join_all(attempts.iter().map(|one| attempt(job, *one))).await)
+    {
         match result {
             Ok(()) => allowed.push(*one),
             Err(error) if error.code == Code::AccessDenied => {}
@@ -188,11 +239,18 @@ async fn refuses(job: &Job, attempts: Vec<Attempt>) -> Result<String> {
         }
     }
     if allowed.is_empty() {
-        return Ok(format!("{} denies all {} tried", job.store.location(""), attempts.len()));
+        return Ok(format!(
+            "{} denies all {} tried",
+            job.store.location(""),
+            attempts.len()
+        ));
     }
     remove_probes(job, &allowed).await;
     Err(Code::InvalidSettings.error(
-        format!("this role may {}, which keeps neither plans nor approvals safe", describe(&allowed)),
+        format!(
+            "this role may {}, which keeps neither plans nor approvals safe",
+            describe(&allowed)
+        ),
         "Deny those to the role, as the runner module's policy does.",
     ))
 }

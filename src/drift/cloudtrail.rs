@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tfrelay_core::{plan::Review, run::manifest::Manifest, stack::record::StackRecord, unit::PlannedUnit};
+use tfrelay_core::{
+    plan::Review, run::manifest::Manifest, stack::record::StackRecord, unit::PlannedUnit,
+};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
@@ -32,12 +34,24 @@ struct Asker<'a> {
     next_call: Instant,
 }
 
-pub async fn find_who_changed(job: &Job, checkout: &Checkout, review: &mut Review, record: Option<&StackRecord>) {
-    let Review { manifest, plans, .. } = review;
+pub async fn find_who_changed(
+    job: &Job,
+    checkout: &Checkout,
+    review: &mut Review,
+    record: Option<&StackRecord>,
+) {
+    let Review {
+        manifest, plans, ..
+    } = review;
     if plans.iter().all(|plan| plan.drift.is_empty()) {
         return;
     }
-    let mut asker = Asker { checkout, manifest, since: last_change(job, record).await, next_call: Instant::now() };
+    let mut asker = Asker {
+        checkout,
+        manifest,
+        since: last_change(job, record).await,
+        next_call: Instant::now(),
+    };
     let (deadline, mut obstacle) = (Instant::now() + LONGEST, None);
     for (unit, plan) in manifest.units.iter().zip(plans) {
         for drift in &plan.drift {
@@ -63,7 +77,10 @@ pub async fn find_who_changed(job: &Job, checkout: &Checkout, review: &mut Revie
                     Some(Err(_)) | None => obstacle = Some("the time for that ran out"),
                 }
             }
-            plan.changed_by.extend(said.or(obstacle.map(not_asked)).map(|said| (drift.address.clone(), said)));
+            plan.changed_by.extend(
+                said.or(obstacle.map(not_asked))
+                    .map(|said| (drift.address.clone(), said)),
+            );
         }
     }
 }
@@ -85,9 +102,19 @@ impl Asker<'_> {
             Err(why) => return Ok(not_asked(why)),
         };
         let cx = self.checkout.context_of(&unit.spec).await?;
-        let aws = cx.aws.aimed_at(lookup.region.or(environment::region(&cx.env).await.as_deref()), None).await;
+        let aws = cx
+            .aws
+            .aimed_at(
+                lookup
+                    .region
+                    .or(environment::region(&cx.env).await.as_deref()),
+                None,
+            )
+            .await;
         // CloudTrail keeps 90 days.
-        let start = self.since.map(|since| since.max(Timestamp::now() - Duration::from_hours(89 * 24)));
+        let start = self
+            .since
+            .map(|since| since.max(Timestamp::now() - Duration::from_hours(89 * 24)));
         let mut is_whole = true;
         for name in lookup.names {
             let mut page = None;
@@ -95,7 +122,10 @@ impl Asker<'_> {
                 sleep_until(self.next_call).await;
                 let (events, next) = cloudtrail::events(&aws, name, start, page).await?;
                 self.next_call = Instant::now() + BETWEEN_CALLS;
-                if let Some(found) = events.iter().find_map(|event| changed_by::describe(event, self.since)) {
+                if let Some(found) = events
+                    .iter()
+                    .find_map(|event| changed_by::describe(event, self.since))
+                {
                     return Ok(found);
                 }
                 page = next;

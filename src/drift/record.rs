@@ -68,17 +68,31 @@ impl Editable for DriftRecord {
 
 impl DriftRecord {
     pub async fn drifted_units(job: &Job, stack: &StackName) -> Result<DriftedUnits> {
-        let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
+        let (checks, _) = job
+            .store
+            .read_unless_damaged::<Self>(&layout::drift(stack))
+            .await?;
         Ok(checks.unwrap_or_default().drifted_units)
     }
 
     /// The answer that this firing of the schedule has already had.
-    pub async fn answer_to(job: &Job, stack: &StackName, scheduled: Option<&str>) -> Result<Option<Outcome>> {
+    pub async fn answer_to(
+        job: &Job,
+        stack: &StackName,
+        scheduled: Option<&str>,
+    ) -> Result<Option<Outcome>> {
         // A placeholder that nothing filled in would make every firing look like the first.
-        let Some(time) = scheduled.filter(|time| time.parse::<Timestamp>().is_ok()) else { return Ok(None) };
-        let (checks, _) = job.store.read_unless_damaged::<Self>(&layout::drift(stack)).await?;
+        let Some(time) = scheduled.filter(|time| time.parse::<Timestamp>().is_ok()) else {
+            return Ok(None);
+        };
+        let (checks, _) = job
+            .store
+            .read_unless_damaged::<Self>(&layout::drift(stack))
+            .await?;
         Ok(checks
-            .filter(|checks| checks.scheduled_time.as_deref() == Some(time) && checks.told == checks.condition)
+            .filter(|checks| {
+                checks.scheduled_time.as_deref() == Some(time) && checks.told == checks.condition
+            })
             .and_then(|checks| checks.outcome.as_deref().cloned()))
     }
 }
@@ -104,7 +118,9 @@ pub async fn update(
 ) -> Result<()> {
     let (key, now) = (layout::drift(stack), Timestamp::now());
     let condition = match result {
-        Ok(outcome) if outcome.status == Status::Drifted => Condition::Drifted(seen.fingerprint.clone()),
+        Ok(outcome) if outcome.status == Status::Drifted => {
+            Condition::Drifted(seen.fingerprint.clone())
+        }
         Ok(_) => Condition::Clean,
         Err(_) => Condition::Failing,
     };
@@ -115,25 +131,39 @@ pub async fn update(
             Condition::Drifted(_) => checks.drifted_since.or(Some(now)),
             Condition::Failing => checks.drifted_since,
         };
-        (checks.checked, checks.outcome, checks.scheduled_time) =
-            (now, job.log.secrets().redact_result(result.clone()).ok(), scheduled.map(str::to_owned));
+        (checks.checked, checks.outcome, checks.scheduled_time) = (
+            now,
+            job.log.secrets().redact_result(result.clone()).ok(),
+            scheduled.map(str::to_owned),
+        );
         checks.condition = condition.clone();
-        checks.drifted_units.retain(|name, _| !seen.clean_units.contains(name));
+        checks
+            .drifted_units
+            .retain(|name, _| !seen.clean_units.contains(name));
         checks.drifted_units.extend(seen.drifted_units.clone());
         if has_topic
             && checks.told != condition
-            && checks.telling.as_ref().is_none_or(|(_, since)| *since + PUBLISHING < now)
+            && checks
+                .telling
+                .as_ref()
+                .is_none_or(|(_, since)| *since + PUBLISHING < now)
         {
             checks.telling = Some((job.id.clone(), now));
         }
     };
     let checks = job.store.update(&key, note).await?;
 
-    let is_ours = checks.telling.as_ref().is_some_and(|(teller, _)| *teller == job.id);
+    let is_ours = checks
+        .telling
+        .as_ref()
+        .is_some_and(|(teller, _)| *teller == job.id);
     if let Some(event) = event(&checks.told, &condition).filter(|_| is_ours) {
         let published = notify::publish(job, stack, event, result, checks.drifted_since).await;
         if let Err(error) = &published {
-            job.log.say(format!("the notification was not sent, and the next check tries again: {}", error.cause));
+            job.log.say(format!(
+                "the notification was not sent, and the next check tries again: {}",
+                error.cause
+            ));
         }
         let mark_notified = |checks: &mut DriftRecord| {
             checks.telling = None;
@@ -153,12 +183,18 @@ pub async fn update(
         Err(error) => Some(store_failure(job, stack, error).await?),
     };
     let cell = index::cell(result, link);
-    index::update(job, stack, |row| (row.check, row.drifted_since) = (Some(cell.clone()), checks.drifted_since)).await
+    index::update(job, stack, |row| {
+        (row.check, row.drifted_since) = (Some(cell.clone()), checks.drifted_since)
+    })
+    .await
 }
 
 /// Returns the link to its page.
 async fn store_failure(job: &Job, stack: &StackName, error: &Error) -> Result<String> {
-    let (key, error) = (layout::failed_check_page(stack), job.log.secrets().redact(error.clone()));
+    let (key, error) = (
+        layout::failed_check_page(stack),
+        job.log.secrets().redact(error.clone()),
+    );
     let page = EndingPage {
         command: "Drift check",
         subject: stack,
@@ -168,6 +204,8 @@ async fn store_failure(job: &Job, stack: &StackName, error: &Error) -> Result<St
         details: Vec::new(),
         targets: vec![("All stacks", job.store.link(layout::INDEX_PAGE).await)],
     };
-    job.store.put(&key, Body::Bytes(page.page()?.as_bytes())).await?;
+    job.store
+        .put(&key, Body::Bytes(page.page()?.as_bytes()))
+        .await?;
     Ok(job.store.link(&key).await)
 }

@@ -13,15 +13,24 @@ const IMPLIED_MIRROR: &str = "terraform.d/plugins";
 impl Root<'_> {
     /// Before any of them starts.
     pub(super) fn check_providers_allowed(&self, lock: &LockFile) -> Result<()> {
-        let Some(sources) = &self.cx.settings.allowed_providers else { return Ok(()) };
+        let Some(sources) = &self.cx.settings.allowed_providers else {
+            return Ok(());
+        };
         if self.dir.join(IMPLIED_MIRROR).exists() {
             return Err(Code::ProviderNotAllowed.error(
                 format!("the source brings providers of its own, in {IMPLIED_MIRROR}"),
                 "Remove that folder: only listed providers run here.",
             ));
         }
-        let allowed: Vec<_> = sources.iter().map(|source| provider_address(source, self.engine.kind)).collect();
-        let refused: Vec<_> = lock.pins.keys().filter(|address| !allowed.contains(&address.to_lowercase())).collect();
+        let allowed: Vec<_> = sources
+            .iter()
+            .map(|source| provider_address(source, self.engine.kind))
+            .collect();
+        let refused: Vec<_> = lock
+            .pins
+            .keys()
+            .filter(|address| !allowed.contains(&address.to_lowercase()))
+            .collect();
         if refused.is_empty() {
             return Ok(());
         }

@@ -46,7 +46,9 @@ impl Backend {
         struct Recorded {
             backend: Backend,
         }
-        let recorded = fs_err::read(dir.join(Self::RECORD)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let recorded = fs_err::read(dir.join(Self::RECORD))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
         match recorded {
             Some(Recorded { backend }) => Self::new(&backend.kind, backend.config, workspace),
             None => Self::new("local", Value::Null, workspace),
@@ -54,7 +56,13 @@ impl Backend {
     }
 
     pub fn new(kind: &str, config: Value, workspace: Option<&str>) -> Self {
-        Self { kind: kind.into(), config, workspace: workspace.filter(|name| *name != "default").map(str::to_owned) }
+        Self {
+            kind: kind.into(),
+            config,
+            workspace: workspace
+                .filter(|name| *name != "default")
+                .map(str::to_owned),
+        }
     }
 
     /// With the paths of a local backend as `place` resolves them.
@@ -63,19 +71,27 @@ impl Backend {
             return self;
         }
         let [path, workspaces] = self.local_paths().map(place);
-        Self { config: serde_json::json!({"path": path, "workspace_dir": workspaces}), ..self }
+        Self {
+            config: serde_json::json!({"path": path, "workspace_dir": workspaces}),
+            ..self
+        }
     }
 
     /// The default workspace's file, and the folder of the others.
     pub fn local_paths(&self) -> [&str; 2] {
-        [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
-            .map(|(setting, default)| self.setting(setting).unwrap_or(default))
+        [
+            ("path", "terraform.tfstate"),
+            ("workspace_dir", "terraform.tfstate.d"),
+        ]
+        .map(|(setting, default)| self.setting(setting).unwrap_or(default))
     }
 
     /// Of a local backend, in its workspace.
     pub fn local_file(&self) -> PathBuf {
         let [path, workspaces] = self.local_paths().map(Path::new);
-        self.workspace.as_ref().map_or(path.to_owned(), |name| workspaces.join(name).join("terraform.tfstate"))
+        self.workspace.as_ref().map_or(path.to_owned(), |name| {
+            workspaces.join(name).join("terraform.tfstate")
+        })
     }
 
     pub fn is_local(&self) -> bool {
@@ -93,7 +109,10 @@ impl Backend {
 
     /// As release 0.1.0 made it, which took some states for one.
     pub fn former_state_id(&self) -> String {
-        let place: Vec<_> = LOCATING[..8].iter().map(|name| self.setting(name)).collect();
+        let place: Vec<_> = LOCATING[..8]
+            .iter()
+            .map(|name| self.setting(name))
+            .collect();
         digest::short(serde_json::json!([self.kind, place, self.workspace]).to_string())
     }
 
@@ -112,14 +131,25 @@ impl Backend {
 
     pub(super) fn s3_key(&self) -> Option<String> {
         let key = self.setting("key")?;
-        let prefix = self.config["workspace_key_prefix"].as_str().unwrap_or("env:");
-        let in_workspace = |name: &String| [prefix, name, key].join("/").trim_start_matches('/').to_owned();
+        let prefix = self.config["workspace_key_prefix"]
+            .as_str()
+            .unwrap_or("env:");
+        let in_workspace = |name: &String| {
+            [prefix, name, key]
+                .join("/")
+                .trim_start_matches('/')
+                .to_owned()
+        };
         Some(self.workspace.as_ref().map_or(key.to_owned(), in_workspace))
     }
 
     /// For people. It differs between two states, and holds no credentials.
     pub fn location(&self) -> StateId {
-        if let Some((bucket, key)) = self.setting("bucket").zip(self.s3_key()).filter(|_| self.is_s3()) {
+        if let Some((bucket, key)) = self
+            .setting("bucket")
+            .zip(self.s3_key())
+            .filter(|_| self.is_s3())
+        {
             return format!("s3://{bucket}/{key}").into();
         }
         if self.is_local() {
@@ -127,24 +157,45 @@ impl Backend {
         }
         let without_login = |value: &str| {
             // A connection string may also be a list of `name=value`.
-            let value =
-                value.split('?').next().unwrap_or(value).split(' ').filter(|part| !part.starts_with("password"));
+            let value = value
+                .split('?')
+                .next()
+                .unwrap_or(value)
+                .split(' ')
+                .filter(|part| !part.starts_with("password"));
             let value = &value.collect::<Vec<_>>().join(" ");
             let parts = value.split_once("://").zip(value.rsplit_once('@'));
-            parts.map_or(value.to_owned(), |((scheme, _), (_, rest))| format!("{scheme}://{rest}"))
+            parts.map_or(value.to_owned(), |((scheme, _), (_, rest))| {
+                format!("{scheme}://{rest}")
+            })
         };
-        let settings = LOCATING.iter().filter_map(|name| self.setting(name)).map(without_login);
-        let remote = ["name", "prefix"].iter().filter_map(|key| self.config["workspaces"][key].as_str());
+        let settings = LOCATING
+            .iter()
+            .filter_map(|name| self.setting(name))
+            .map(without_login);
+        let remote = ["name", "prefix"]
+            .iter()
+            .filter_map(|key| self.config["workspaces"][key].as_str());
         let settings = settings.chain(remote.map(str::to_owned));
-        let workspace = self.workspace.iter().map(|name| format!("in workspace {name}"));
-        [self.kind.clone()].into_iter().chain(settings).chain(workspace).collect::<Vec<_>>().join(" ").into()
+        let workspace = self
+            .workspace
+            .iter()
+            .map(|name| format!("in workspace {name}"));
+        [self.kind.clone()]
+            .into_iter()
+            .chain(settings)
+            .chain(workspace)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .into()
     }
 
     /// The roles that it assumes, in order. Each has a `role_arn`.
     pub fn roles(&self) -> Vec<&Value> {
-        let chain = self.config["assume_role"]
-            .as_array()
-            .map_or(std::slice::from_ref(&self.config["assume_role"]), Vec::as_slice);
+        let chain = self.config["assume_role"].as_array().map_or(
+            std::slice::from_ref(&self.config["assume_role"]),
+            Vec::as_slice,
+        );
         // Before Terraform 1.6, these settings stood at the top.
         chain
             .iter()
@@ -162,15 +213,42 @@ mod tests {
 
     #[test]
     fn a_location_tells_states_apart_and_holds_no_password() {
-        let location =
-            |kind: &str, config: Value| Backend { kind: kind.into(), config, workspace: Some("w".into()) }.location();
-        assert_eq!(location("s3", json!({"bucket": "b", "key": "k", "workspace_key_prefix": null})), "s3://b/env:/w/k");
-        assert_eq!(location("s3", json!({"bucket": "b", "key": "k", "workspace_key_prefix": ""})), "s3://b/w/k");
-        assert_eq!(location("azurerm", json!({"storage_account_name": "a", "key": "k"})), "azurerm k a in workspace w");
+        let location = |kind: &str, config: Value| {
+            Backend {
+                kind: kind.into(),
+                config,
+                workspace: Some("w".into()),
+            }
+            .location()
+        };
         assert_eq!(
-            location("pg", json!({"conn_str": "postgres://me:pw@db/x?password=pw"})),
+            location(
+                "s3",
+                json!({"bucket": "b", "key": "k", "workspace_key_prefix": null})
+            ),
+            "s3://b/env:/w/k"
+        );
+        assert_eq!(
+            location(
+                "s3",
+                json!({"bucket": "b", "key": "k", "workspace_key_prefix": ""})
+            ),
+            "s3://b/w/k"
+        );
+        assert_eq!(
+            location("azurerm", json!({"storage_account_name": "a", "key": "k"})),
+            "azurerm k a in workspace w"
+        );
+        assert_eq!(
+            location(
+                "pg",
+                json!({"conn_str": "postgres://me:pw@db/x?password=pw"})
+            ),
             "pg postgres://db/x in workspace w"
         );
-        assert_eq!(location("pg", json!({"conn_str": "host=db password=pw"})), "pg host=db in workspace w");
+        assert_eq!(
+            location("pg", json!({"conn_str": "host=db password=pw"})),
+            "pg host=db in workspace w"
+        );
     }
 }

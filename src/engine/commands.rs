@@ -22,25 +22,46 @@ impl Root<'_> {
     pub fn set_types(&self, others: impl IntoIterator<Item = String>) {
         if let Some(relay) = &self.relay {
             relay.set_types(Some(
-                self.modules().flat_map(|module| module.identifiers.iter().map(str::to_owned)).chain(others).collect(),
+                self.modules()
+                    .flat_map(|module| module.identifiers.iter().map(str::to_owned))
+                    .chain(others)
+                    .collect(),
             ));
         }
     }
 
     pub(super) fn variable_args(&self) -> &[String] {
-        self.variables.as_ref().map_or(&[], |variables| &variables.args)
+        self.variables
+            .as_ref()
+            .map_or(&[], |variables| &variables.args)
     }
 
     pub(super) fn has_const_variables(&self) -> bool {
-        self.module.variables.values().any(|variable| variable.is_const)
+        self.module
+            .variables
+            .values()
+            .any(|variable| variable.is_const)
     }
 
     /// OpenTofu evaluates variables whenever it reads the backend or a module's source, and Terraform its `const` ones.
-    pub(super) fn with_static_variables<'s>(&'s self, args: &[&'s str], operand: Option<&'s str>) -> Vec<&'s str> {
+    pub(super) fn with_static_variables<'s>(
+        &'s self,
+        args: &[&'s str],
+        operand: Option<&'s str>,
+    ) -> Vec<&'s str> {
         let reads_no_module = matches!(args.first(), Some(&("workspace" | "force-unlock")));
-        let needs_them = self.engine.kind == EngineKind::Tofu || (self.has_const_variables() && !reads_no_module);
-        let variables = self.variable_args().iter().filter(|_| needs_them).map(String::as_str);
-        args.iter().copied().chain(variables).chain(operand).collect()
+        let needs_them = self.engine.kind == EngineKind::Tofu
+            || (self.has_const_variables() && !reads_no_module);
+        let variables = self
+            .variable_args()
+            .iter()
+            .filter(|_| needs_them)
+            .map(String::as_str);
+        args.iter()
+            .copied()
+            .chain(variables)
+            .chain(operand)
+            .collect()
     }
 
     pub async fn show(&self, plan: &Path) -> Result<Vec<u8>> {
@@ -49,20 +70,29 @@ impl Root<'_> {
 
     pub(super) async fn show_as(&self, flag: &str, plan: &Path) -> Result<Vec<u8>> {
         const SMALL: u64 = 256 << 10;
-        let mut show = self.command(self.with_static_variables(&["show", flag], Some(&plan.to_string_lossy())));
+        let mut show = self
+            .command(self.with_static_variables(&["show", flag], Some(&plan.to_string_lossy())));
         if !self.has_direct_providers && plan.metadata().is_ok_and(|file| file.len() < SMALL) {
             self.collect_less_garbage(&mut show);
         }
-        self.stdout_of("show", show, &self.cx.shutdown, Code::PlanFailed).await
+        self.stdout_of("show", show, &self.cx.shutdown, Code::PlanFailed)
+            .await
     }
 
     /// For a command that needs little memory. Go would otherwise spend a quarter of its time collecting.
     pub(super) fn collect_less_garbage(&self, command: &mut tokio::process::Command) {
-        command.env("GOGC", super::environment::get(&self.env, "GOGC").unwrap_or("400"));
+        command.env(
+            "GOGC",
+            super::environment::get(&self.env, "GOGC").unwrap_or("400"),
+        );
     }
 
     pub async fn provider_schemas(&self) -> Result<Vec<u8>> {
-        self.output(&self.with_static_variables(&["providers", "schema", "-json"], None), Code::PlanFailed).await
+        self.output(
+            &self.with_static_variables(&["providers", "schema", "-json"], None),
+            Code::PlanFailed,
+        )
+        .await
     }
 
     pub async fn pull_state(&self, shutdown: &ShutdownSignals) -> Result<State> {
@@ -74,21 +104,41 @@ impl Root<'_> {
             )
             .await?;
         let state = State::parse(&json, self.cx.log.secrets())?;
-        self.cx.fingerprints.learn_from(&state, self.cx.log.secrets());
+        self.cx
+            .fingerprints
+            .learn_from(&state, self.cx.log.secrets());
         Ok(state)
     }
 
-    pub async fn apply(&self, plan: &Path, on_event: impl FnMut(&Event)) -> Result<(Finished, Messages)> {
+    pub async fn apply(
+        &self,
+        plan: &Path,
+        on_event: impl FnMut(&Event),
+    ) -> Result<(Finished, Messages)> {
         let mut command = self.command(["apply", "-json", "-input=false"]);
-        command.args(
-            self.extra_args
+        command.args(self.extra_args.iter().filter(|arg| {
+            ["-parallelism=", "-lock-timeout="]
                 .iter()
-                .filter(|arg| ["-parallelism=", "-lock-timeout="].iter().any(|flag| arg.starts_with(flag))),
+                .any(|flag| arg.starts_with(flag))
+        }));
+        command.args(
+            self.cx
+                .options
+                .parallelism
+                .map(|most| format!("-parallelism={most}")),
         );
-        command.args(self.cx.options.parallelism.map(|most| format!("-parallelism={most}")));
-        command.args(self.cx.options.lock_timeout().map(|timeout| format!("-lock-timeout={}ms", timeout.as_millis())));
+        command.args(
+            self.cx
+                .options
+                .lock_timeout()
+                .map(|timeout| format!("-lock-timeout={}ms", timeout.as_millis())),
+        );
         // The plan file holds every other variable.
-        let may_be_ephemeral = self.module.variables.values().any(|variable| variable.ephemeral)
+        let may_be_ephemeral = self
+            .module
+            .variables
+            .values()
+            .any(|variable| variable.ephemeral)
             || (!self.module.is_understood() && self.module.identifiers.contains("ephemeral"));
         if may_be_ephemeral || self.engine.kind == EngineKind::Tofu {
             command.args(self.variable_args());
@@ -123,7 +173,16 @@ impl Root<'_> {
     }
 
     pub async fn push_state(&self, file: &Path, take_lock: bool) -> Result<()> {
-        let args = ["state", "push", "-no-color", if take_lock { "-lock=true" } else { "-lock=false" }];
+        let args = [
+            "state",
+            "push",
+            "-no-color",
+            if take_lock {
+                "-lock=true"
+            } else {
+                "-lock=false"
+            },
+        ];
         self.output_under(
             &ShutdownSignals::none(),
             &self.with_static_variables(&args, Some(&file.to_string_lossy())),
@@ -134,10 +193,16 @@ impl Root<'_> {
     }
 
     pub async fn force_unlock(&self, lock_id: &str) -> Result<()> {
-        let args = self.with_static_variables(&["force-unlock", "-no-color", "-force"], Some(lock_id));
-        match self.output_under(&ShutdownSignals::none(), &args, Code::StateLocked).await {
+        let args =
+            self.with_static_variables(&["force-unlock", "-no-color", "-force"], Some(lock_id));
+        match self
+            .output_under(&ShutdownSignals::none(), &args, Code::StateLocked)
+            .await
+        {
             // Where a backend locks twice and only one lock is left, Terraform frees that and fails.
-            Err(error) if !matches!(self.lock_reader().await.read().await, Lock::Free) => Err(error),
+            Err(error) if !matches!(self.lock_reader().await.read().await, Lock::Free) => {
+                Err(error)
+            }
             _ => Ok(()),
         }
     }
@@ -148,11 +213,17 @@ impl Root<'_> {
         struct Verdict {
             diagnostics: Vec<Diagnostic>,
         }
-        let finished =
-            process::run(self.command(self.with_static_variables(&["validate", "-json"], None)), &self.cx.shutdown)
-                .await?;
+        let finished = process::run(
+            self.command(self.with_static_variables(&["validate", "-json"], None)),
+            &self.cx.shutdown,
+        )
+        .await?;
         let verdict: Verdict = serde_json::from_slice(&finished.stdout)
             .map_err(|_| self.failure(Code::ValidationFailed, "validate", &finished, ""))?;
-        Ok(verdict.diagnostics.into_iter().filter(Diagnostic::is_error).collect())
+        Ok(verdict
+            .diagnostics
+            .into_iter()
+            .filter(Diagnostic::is_error)
+            .collect())
     }
 }

@@ -14,10 +14,17 @@ use crate::{
 pub async fn unformatted(cx: &Context, with_terragrunt: bool) -> Result<Vec<String>> {
     let dir = cx.tree.join(cx.options.dir());
     let is_code = |file: &PathBuf| {
-        file.extension().is_some_and(|ending| ["tf", "tofu", "tfvars", "hcl"].iter().any(|known| ending == *known))
+        file.extension().is_some_and(|ending| {
+            ["tf", "tofu", "tfvars", "hcl"]
+                .iter()
+                .any(|known| ending == *known)
+        })
     };
     let code: Vec<_> = files::under(&dir)?.into_iter().filter(is_code).collect();
-    let before = code.iter().map(|file| files::read_text(file)).collect::<Result<Vec<_>>>()?;
+    let before = code
+        .iter()
+        .map(|file| files::read_text(file))
+        .collect::<Result<Vec<_>>>()?;
 
     let mut engine = Command::new(cx.tools.engine(cx.options.engine(), &[]).await?.program);
     engine.current_dir(&dir).env_clear().envs(&cx.env);
@@ -30,8 +37,18 @@ pub async fn unformatted(cx: &Context, with_terragrunt: bool) -> Result<Vec<Stri
     for (file, before) in code.iter().zip(before) {
         let after = files::read_text(file)?;
         if before != after {
-            let line = before.lines().zip(after.lines()).take_while(|(old, new)| old == new).count() + 1;
-            places.push(format!("{}:{line}", file.strip_prefix(&cx.tree).map(Path::display).unwrap_or(file.display())));
+            let line = before
+                .lines()
+                .zip(after.lines())
+                .take_while(|(old, new)| old == new)
+                .count()
+                + 1;
+            places.push(format!(
+                "{}:{line}",
+                file.strip_prefix(&cx.tree)
+                    .map(Path::display)
+                    .unwrap_or(file.display())
+            ));
         }
     }
     Ok(places)
@@ -43,7 +60,10 @@ async fn rewrite(cx: &Context, mut command: Command, args: &[&str]) -> Result<()
         finished if finished.status.success() => Ok(()),
         finished if finished.interrupted => Err(out_of_time("fmt")),
         finished => Err(Code::ValidationFailed.error(
-            format!("a file cannot be parsed:\n{}", without_snippets(&finished.stderr)),
+            format!(
+                "a file cannot be parsed:\n{}",
+                without_snippets(&finished.stderr)
+            ),
             "Correct the line that it names.",
         )),
     }

@@ -20,9 +20,16 @@ impl Root<'_> {
     /// Other units read a local state by its path in the copy, and must see what an apply has written.
     pub(super) fn link_local_state(&self) -> Result<()> {
         let backend = self.backend();
-        let Some(home) = self.cx.state_home.as_ref().filter(|_| backend.is_local()) else { return Ok(()) };
+        let Some(home) = self.cx.state_home.as_ref().filter(|_| backend.is_local()) else {
+            return Ok(());
+        };
         for real in backend.local_paths().map(Path::new) {
-            let Ok(copy) = real.strip_prefix(home).map(|inside| self.cx.source().join(inside)) else { continue };
+            let Ok(copy) = real
+                .strip_prefix(home)
+                .map(|inside| self.cx.source().join(inside))
+            else {
+                continue;
+            };
             let _ = fs_err::remove_file(&copy).or_else(|_| fs_err::remove_dir_all(&copy));
             fs_err::create_dir_all(copy.parent().unwrap_or(&copy))?;
             fs_err::os::unix::fs::symlink(real, copy)?;
@@ -32,9 +39,13 @@ impl Root<'_> {
 
     /// Terraform cannot notice this itself, since it sees neither the user's state nor their last `init`.
     fn refuse_abandoned_state(&self, backend: &Backend, home: &Path) -> Result<()> {
-        let in_home = |path: &Path| local_state_path(&unit_of(&self.dir).join(path), &self.cx.tree, Some(home));
+        let in_home = |path: &Path| {
+            local_state_path(&unit_of(&self.dir).join(path), &self.cx.tree, Some(home))
+        };
         let has_resources = |file: &Path| {
-            let state = fs_err::read(file).ok().and_then(|bytes| State::parse(&bytes, self.cx.log.secrets()).ok());
+            let state = fs_err::read(file)
+                .ok()
+                .and_then(|bytes| State::parse(&bytes, self.cx.log.secrets()).ok());
             state.is_some_and(|state| !state.ids.is_empty())
         };
         let current = in_home(&backend.local_file());
@@ -42,8 +53,14 @@ impl Root<'_> {
             return Ok(());
         }
         let workspace = environment::get(&self.env, "TF_WORKSPACE");
-        let earlier = [Backend::new("local", json!({}), workspace), Backend::read(&in_home(Path::new(".")), workspace)];
-        let mut files = earlier.iter().filter(|it| it.is_local()).map(|it| in_home(&it.local_file()));
+        let earlier = [
+            Backend::new("local", json!({}), workspace),
+            Backend::read(&in_home(Path::new(".")), workspace),
+        ];
+        let mut files = earlier
+            .iter()
+            .filter(|it| it.is_local())
+            .map(|it| in_home(&it.local_file()));
         match files.find(|file| has_resources(file)) {
             Some(file) => Err(Code::InitFailed.error(
                 format!(
@@ -66,10 +83,18 @@ impl Root<'_> {
         if !backend.is_local() {
             return Ok(false);
         }
-        let home = self.cx.state_home.as_deref().ok_or_else(local_state_refused)?;
+        let home = self
+            .cx
+            .state_home
+            .as_deref()
+            .ok_or_else(local_state_refused)?;
         // Terragrunt's cache is as disposable as the sandbox.
-        let places = backend.local_paths().map(|path| unit_of(&self.dir).join(path));
-        let [path, workspaces] = places.each_ref().map(|path| local_state_path(path, &self.cx.tree, Some(home)));
+        let places = backend
+            .local_paths()
+            .map(|path| unit_of(&self.dir).join(path));
+        let [path, workspaces] = places
+            .each_ref()
+            .map(|path| local_state_path(path, &self.cx.tree, Some(home)));
         self.refuse_abandoned_state(&backend, home)?;
         if places == [path.clone(), workspaces.clone()] {
             return Ok(false);
@@ -85,7 +110,10 @@ pub fn local_state_path(path: &Path, tree: &Path, state_home: Option<&Path>) -> 
     let text = path.to_string_lossy();
     let plain = crate::request::relative_path(".", text.trim_start_matches('/'));
     let path = plain.map_or(path.to_owned(), |plain| Path::new("/").join(plain));
-    path.strip_prefix(tree).ok().zip(state_home).map_or(path.clone(), |(inside, home)| home.join(inside))
+    path.strip_prefix(tree)
+        .ok()
+        .zip(state_home)
+        .map_or(path.clone(), |(inside, home)| home.join(inside))
 }
 
 pub fn local_state_refused() -> Error {

@@ -41,8 +41,8 @@ use tfrelay_core::terraform::fingerprints::Fingerprints;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
 use crate::{
-    aws::Aws, error::Result, log::Log, provider::store::ProviderStore, request::RunOptions, settings::Settings,
-    store::PrivateFiles,
+    aws::Aws, error::Result, log::Log, provider::store::ProviderStore, request::RunOptions,
+    settings::Settings, store::PrivateFiles,
 };
 
 /// What Terraform runs in. A job has one, and each unit a copy with its own settings and role.
@@ -80,7 +80,9 @@ pub struct Context {
 impl Context {
     /// This is the source itself, which all the places of a fleet share.
     pub fn source(&self) -> &Path {
-        self.place_copy.as_ref().map_or(&self.tree, |copy| &copy.source)
+        self.place_copy
+            .as_ref()
+            .map_or(&self.tree, |copy| &copy.source)
     }
 
     /// Makes sure that `tree` is there.

@@ -21,13 +21,27 @@ pub fn read(dir: &Path, engine: EngineKind) -> Result<Module> {
 
 /// Reads the modules that `init` has installed under the root module at `dir`.
 pub fn read_children(dir: &Path, engine: EngineKind) -> Result<Vec<Module>> {
-    let dirs: BTreeSet<_> = installed_modules(dir)?.into_values().filter(|dir| dir != ".").collect();
-    dirs.iter().map(|child| read(&dir.join(child), engine)).collect()
+    let dirs: BTreeSet<_> = installed_modules(dir)?
+        .into_values()
+        .filter(|dir| dir != ".")
+        .collect();
+    dirs.iter()
+        .map(|child| read(&dir.join(child), engine))
+        .collect()
 }
 
 /// `root` is the module at `dir`.
-pub fn engine_constraints(root: &Module, dir: &Path, tree: &Path, engine: EngineKind) -> Vec<String> {
-    root.required_versions.iter().cloned().chain(pinned_version(dir, tree, engine)).collect()
+pub fn engine_constraints(
+    root: &Module,
+    dir: &Path,
+    tree: &Path,
+    engine: EngineKind,
+) -> Vec<String> {
+    root.required_versions
+        .iter()
+        .cloned()
+        .chain(pinned_version(dir, tree, engine))
+        .collect()
 }
 
 /// In the order in which Terraform reads them: override files come last.
@@ -65,9 +79,15 @@ pub fn installed_modules(dir: &Path) -> Result<BTreeMap<String, String>> {
         key: String,
         dir: String,
     }
-    let Ok(manifest) = fs_err::read(dir.join(".terraform/modules/modules.json")) else { return Ok(BTreeMap::new()) };
+    let Ok(manifest) = fs_err::read(dir.join(".terraform/modules/modules.json")) else {
+        return Ok(BTreeMap::new());
+    };
     let manifest: Manifest = serde_json::from_slice(&manifest).map_err(std::io::Error::from)?;
-    Ok(manifest.modules.into_iter().map(|module| (module.key, module.dir)).collect())
+    Ok(manifest
+        .modules
+        .into_iter()
+        .map(|module| (module.key, module.dir))
+        .collect())
 }
 
 /// `random`, `hashicorp/random` or a full address, as the lock file names it.
@@ -82,13 +102,19 @@ pub fn provider_address(source: &str, engine: EngineKind) -> String {
 
 /// The version that the nearest `.terraform-version` or `.opentofu-version` names, if it names one.
 fn pinned_version(dir: &Path, tree: &Path, engine: EngineKind) -> Option<String> {
-    let name = if engine == EngineKind::Tofu { ".opentofu-version" } else { ".terraform-version" };
+    let name = if engine == EngineKind::Tofu {
+        ".opentofu-version"
+    } else {
+        ".terraform-version"
+    };
     let content = dir
         .ancestors()
         .take_while(|dir| dir.starts_with(tree))
         .find_map(|dir| files::read_text(&dir.join(name)).ok())?;
-    let line =
-        content.lines().map(|line| line.split('#').next().unwrap_or(line).trim()).find(|line| !line.is_empty())?;
+    let line = content
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or(line).trim())
+        .find(|line| !line.is_empty())?;
     // Words such as `latest` and `min-required` leave the choice to `required_version`.
     Some(line.trim_start_matches('v').to_owned())
         .filter(|version| version.starts_with(|letter: char| letter.is_ascii_digit()))
@@ -106,18 +132,32 @@ mod tests {
             ("versions.tf", requiring("1")),
             ("versions.tofu", requiring("2")),
             ("._versions.tf", requiring("3")),
-            ("z.tf", "variable \"v\" {\n type = string\n sensitive = true\n default = 1\n}".into()),
-            ("a_override.tf.json", r#"{"variable": {"v": {"type": "map(any)", "sensitive": false}}}"#.into()),
+            (
+                "z.tf",
+                "variable \"v\" {\n type = string\n sensitive = true\n default = 1\n}".into(),
+            ),
+            (
+                "a_override.tf.json",
+                r#"{"variable": {"v": {"type": "map(any)", "sensitive": false}}}"#.into(),
+            ),
         ] {
             fs_err::write(dir.path().join(name), content).unwrap();
         }
         let read_with = |engine| read(dir.path(), engine).unwrap();
         assert_eq!(
-            [EngineKind::Terraform, EngineKind::Tofu].map(|engine| read_with(engine).required_versions),
+            [EngineKind::Terraform, EngineKind::Tofu]
+                .map(|engine| read_with(engine).required_versions),
             [["1"], ["2"]]
         );
         let variable = &read_with(EngineKind::Terraform).variables["v"];
-        assert_eq!((variable.is_structured(), variable.is_secret(), variable.default.is_some()), (true, false, true));
+        assert_eq!(
+            (
+                variable.is_structured(),
+                variable.is_secret(),
+                variable.default.is_some()
+            ),
+            (true, false, true)
+        );
 
         fs_err::write(dir.path().join("override.tf"), requiring("4")).unwrap();
         assert_eq!(read_with(EngineKind::Terraform).required_versions, ["4"]);

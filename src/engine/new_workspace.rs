@@ -25,22 +25,34 @@ impl Root<'_> {
     }
 
     pub(super) async fn has_workspace(&self, name: &str) -> Result<bool> {
-        let mut list = self.command(self.with_static_variables(&["workspace", "list", "-no-color"], None));
+        let mut list =
+            self.command(self.with_static_variables(&["workspace", "list", "-no-color"], None));
         list.env_remove("TF_WORKSPACE");
         let finished = process::run(list, &self.cx.shutdown).await?;
         if !finished.status.success() {
             return Err(self.failure(Code::InitFailed, "workspace list", &finished, ""));
         }
-        Ok(String::from_utf8_lossy(&finished.stdout).split_whitespace().any(|listed| listed == name))
+        Ok(String::from_utf8_lossy(&finished.stdout)
+            .split_whitespace()
+            .any(|listed| listed == name))
     }
 
     /// The next `init -reconfigure` takes the empty state.
     pub(super) fn use_empty_state(&mut self, workspace: &str) -> Result<()> {
         let states = tempfile::tempdir_in(&self.cx.tmp)?;
         fs_err::create_dir(states.path().join(workspace))?;
-        let local = json!({"path": states.path().join("default.tfstate"), "workspace_dir": states.path()});
-        let (backend, record) = (self.backend(), fs_err::read(self.dir.join(Backend::RECORD))?);
-        self.new_workspace = Some(NewWorkspace { backend, dir: self.dir.clone(), record, _states: states });
+        let local =
+            json!({"path": states.path().join("default.tfstate"), "workspace_dir": states.path()});
+        let (backend, record) = (
+            self.backend(),
+            fs_err::read(self.dir.join(Backend::RECORD))?,
+        );
+        self.new_workspace = Some(NewWorkspace {
+            backend,
+            dir: self.dir.clone(),
+            record,
+            _states: states,
+        });
         Ok(fs_err::write(
             self.dir.join(LOCAL_STATE_OVERRIDE),
             json!({"terraform": {"backend": {"local": local}}}).to_string(),

@@ -32,12 +32,20 @@ pub struct PlaceCopy {
 enum Stamp {
     Folder,
     Link(PathBuf),
-    File { size: u64, modified: SystemTime, permissions: std::fs::Permissions },
+    File {
+        size: u64,
+        modified: SystemTime,
+        permissions: std::fs::Permissions,
+    },
 }
 
 impl PlaceCopy {
     pub fn new(source: PathBuf, unit: &str) -> Self {
-        Self { folder: source.with_file_name(manifest::place_folder(unit)), source, copied: Mutex::default() }
+        Self {
+            folder: source.with_file_name(manifest::place_folder(unit)),
+            source,
+            copied: Mutex::default(),
+        }
     }
 
     /// This is the same path at plan and at apply.
@@ -55,7 +63,8 @@ impl PlaceCopy {
         let stamps = copy_entries(&self.source, &tree)?;
         if self.folder.join(CHANGED).exists() {
             let deleted: Vec<PathBuf> =
-                serde_json::from_slice(&fs_err::read(self.folder.join(DELETED))?).map_err(Error::internal)?;
+                serde_json::from_slice(&fs_err::read(self.folder.join(DELETED))?)
+                    .map_err(Error::internal)?;
             for entry in deleted.iter().filter(|entry| stamps.contains_key(*entry)) {
                 remove(&tree.join(entry))?;
             }
@@ -66,12 +75,20 @@ impl PlaceCopy {
     }
 
     pub fn close(&self) -> Result<()> {
-        let Some(stamps) = self.copied.lock().take() else { return Ok(()) };
+        let Some(stamps) = self.copied.lock().take() else {
+            return Ok(());
+        };
         let (tree, changed) = (self.tree(), self.folder.join(CHANGED));
         remove(&changed)?;
         fs_err::create_dir(&changed)?;
-        let deleted: Vec<_> = stamps.keys().filter(|entry| tree.join(entry).symlink_metadata().is_err()).collect();
-        fs_err::write(self.folder.join(DELETED), serde_json::to_vec(&deleted).map_err(Error::internal)?)?;
+        let deleted: Vec<_> = stamps
+            .keys()
+            .filter(|entry| tree.join(entry).symlink_metadata().is_err())
+            .collect();
+        fs_err::write(
+            self.folder.join(DELETED),
+            serde_json::to_vec(&deleted).map_err(Error::internal)?,
+        )?;
 
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
@@ -107,7 +124,11 @@ impl Stamp {
         } else if found.is_symlink() {
             Self::Link(fs_err::read_link(path)?)
         } else {
-            Self::File { size: found.len(), modified: found.modified()?, permissions: found.permissions() }
+            Self::File {
+                size: found.len(),
+                modified: found.modified()?,
+                permissions: found.permissions(),
+            }
         })
     }
 }
@@ -146,9 +167,17 @@ mod tests {
 
     fn contents(tree: &Path) -> Vec<String> {
         let describe = |file: PathBuf| {
-            format!("{}={}", file.strip_prefix(tree).unwrap().display(), files::read_text(&file).unwrap())
+            format!(
+                "{}={}",
+                file.strip_prefix(tree).unwrap().display(),
+                files::read_text(&file).unwrap()
+            )
         };
-        files::under(tree).unwrap().into_iter().map(describe).collect()
+        files::under(tree)
+            .unwrap()
+            .into_iter()
+            .map(describe)
+            .collect()
     }
 
     #[test]
@@ -169,12 +198,18 @@ mod tests {
         let left = contents(&one.tree());
         for _ in 0..2 {
             one.close().unwrap();
-            assert_eq!(contents(&one.folder.join(CHANGED)), ["module/built.zip=rebuilt", "root/.terraform/record=new"]);
+            assert_eq!(
+                contents(&one.folder.join(CHANGED)),
+                ["module/built.zip=rebuilt", "root/.terraform/record=new"]
+            );
             assert!(!one.tree().exists());
             one.open().unwrap();
             assert_eq!(contents(&one.tree()), left);
         }
         other.open().unwrap();
-        assert_eq!([contents(&other.tree()), contents(&source)], [original.clone(), original]);
+        assert_eq!(
+            [contents(&other.tree()), contents(&source)],
+            [original.clone(), original]
+        );
     }
 }

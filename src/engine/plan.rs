@@ -47,10 +47,20 @@ pub struct Planned {
 
 fn plan_args(options: &RunOptions, parallelism: Option<usize>, out: &Path) -> Vec<String> {
     // No lock: the plan role cannot write state, and the stale-plan check protects apply.
-    let mut args = ["-input=false", "-json", "-lock=false", "-detailed-exitcode"].map(String::from).to_vec();
+    let mut args = ["-input=false", "-json", "-lock=false", "-detailed-exitcode"]
+        .map(String::from)
+        .to_vec();
     args.push(format!("-out={}", out.display()));
-    args.extend(items(&options.targets).iter().map(|address| format!("-target={address}")));
-    args.extend(items(&options.replace).iter().map(|address| format!("-replace={address}")));
+    args.extend(
+        items(&options.targets)
+            .iter()
+            .map(|address| format!("-target={address}")),
+    );
+    args.extend(
+        items(&options.replace)
+            .iter()
+            .map(|address| format!("-replace={address}")),
+    );
     args.extend(options.destroys().then(|| "-destroy".into()));
     args.extend(options.only_refreshes().then(|| "-refresh-only".into()));
     args.extend((options.refresh == Some(false)).then(|| "-refresh=false".into()));
@@ -62,7 +72,13 @@ impl Root<'_> {
     /// `request` may differ from the job's in `replace`, when part of it has been applied.
     pub async fn plan(&self, options: &RunOptions, out: &Path) -> Result<Planned> {
         let ours = plan_args(options, self.parallelism_of_plan(options.parallelism), out);
-        let args = [&["plan".to_owned()], &self.extra_args[..], self.variable_args(), &ours].concat();
+        let args = [
+            &["plan".to_owned()],
+            &self.extra_args[..],
+            self.variable_args(),
+            &ours,
+        ]
+        .concat();
         let _ = fs_err::remove_file(out);
         // A lone root has cores to spare, so it starts early whatever it may need. In a tree, each command that is
         // left out is time for another unit.
@@ -76,26 +92,42 @@ impl Root<'_> {
             })
         };
         // Types that only the state holds are learnt while the plan starts up.
-        let pulls_early =
-            !is_one_of_many || !self.backend().is_s3() || self.relay.as_ref().is_some_and(Relay::needs_types);
-        self.relay.iter().filter(|_| pulls_early).for_each(|relay| relay.set_types(None));
+        let pulls_early = !is_one_of_many
+            || !self.backend().is_s3()
+            || self.relay.as_ref().is_some_and(Relay::needs_types);
+        self.relay
+            .iter()
+            .filter(|_| pulls_early)
+            .for_each(|relay| relay.set_types(None));
         let pull_early = || OptionFuture::from(pulls_early.then(pull));
         // The first reader of a new workspace creates it, under a lock.
         if options.workspace.is_some() && (self.cx.may_write_state || self.backend().is_local()) {
             pull().await;
         }
-        let plan = async { tokio::join!(pull_early(), self.run_with_events(self.command(&args), self.progress())).1 };
+        let plan = async {
+            tokio::join!(
+                pull_early(),
+                self.run_with_events(self.command(&args), self.progress())
+            )
+            .1
+        };
         // Not `-plan=`: that graph takes minutes for thousands of instances.
         let graph = Box::pin(async {
             pull_early().await;
-            self.output(&self.with_static_variables(&["graph", "-type=plan"], None), Code::PlanFailed).await
+            self.output(
+                &self.with_static_variables(&["graph", "-type=plan"], None),
+                Code::PlanFailed,
+            )
+            .await
         });
         let (planned, graph) = if is_one_of_many {
             (plan.await, Either::Left(graph))
         } else {
             match select(Box::pin(plan), graph).await {
                 Either::Left((planned, graph)) => (planned, Either::Left(graph)),
-                Either::Right((graph, plan)) => (plan.await, Either::Right(std::future::ready(graph))),
+                Either::Right((graph, plan)) => {
+                    (plan.await, Either::Right(std::future::ready(graph)))
+                }
             }
         };
         let (finished, messages) = planned?;
@@ -105,32 +137,65 @@ impl Root<'_> {
             return Err(self.plan_failure(&finished, &messages, out, state).await);
         }
         // Terraform writes only the last `-out`, and a hook may read the one that `extra_arguments` names.
-        if let Some(wanted) = self.extra_args.iter().rev().find_map(|arg| arg.strip_prefix("-out=")) {
+        if let Some(wanted) = self
+            .extra_args
+            .iter()
+            .rev()
+            .find_map(|arg| arg.strip_prefix("-out="))
+        {
             fs_err::copy(out, self.dir.join(wanted))?;
         }
         let json_and_graph = async {
             let json = self.show(out).await?;
-            let has_edges = || Plan::parse(&json, self.cx.log.secrets()).map(|plan| plan.declared_resources > 1);
+            let has_edges = || {
+                Plan::parse(&json, self.cx.log.secrets()).map(|plan| plan.declared_resources > 1)
+            };
             let is_needed = finished.status.code() == Some(2) && (!is_one_of_many || has_edges()?);
-            Ok((OptionFuture::from(is_needed.then_some(graph)).await.transpose()?.unwrap_or_default(), json))
+            Ok((
+                OptionFuture::from(is_needed.then_some(graph))
+                    .await
+                    .transpose()?
+                    .unwrap_or_default(),
+                json,
+            ))
         };
-        let ((graph, json), text) = tokio::try_join!(json_and_graph, self.show_as("-no-color", out))?;
+        let ((graph, json), text) =
+            tokio::try_join!(json_and_graph, self.show_as("-no-color", out))?;
         let [text, graph] = [text, graph].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let state = match (!pulled.initialized()).then(|| self.state_in_plan(out)).flatten() {
+        let state = match (!pulled.initialized())
+            .then(|| self.state_in_plan(out))
+            .flatten()
+        {
             Some(state) => state,
             None => pull().await.clone()?,
         };
-        Ok(Planned { text, json, graph, state, notes: self.notes(&messages)? })
+        Ok(Planned {
+            text,
+            json,
+            graph,
+            state,
+            notes: self.notes(&messages)?,
+        })
     }
 
     /// A plan file is a zip with the state as it was read, and the refreshed one, which has the serial. `None` if
     /// OpenTofu has encrypted it.
     fn state_in_plan(&self, plan: &Path) -> Option<State> {
-        let parsed = |name| State::parse(&read_entry(plan, name).ok()??, self.cx.log.secrets()).ok();
+        let parsed =
+            |name| State::parse(&read_entry(plan, name).ok()??, self.cx.log.secrets()).ok();
         let (read, refreshed) = (parsed("tfstate-prev")?, parsed("tfstate")?);
         let was_written = refreshed.revision.serial > 0 || !read.types.is_empty();
-        let state = State { revision: if was_written { refreshed.revision } else { Default::default() }, ..read };
-        self.cx.fingerprints.learn_from(&state, self.cx.log.secrets());
+        let state = State {
+            revision: if was_written {
+                refreshed.revision
+            } else {
+                Default::default()
+            },
+            ..read
+        };
+        self.cx
+            .fingerprints
+            .learn_from(&state, self.cx.log.secrets());
         Some(state)
     }
 
@@ -138,46 +203,88 @@ impl Root<'_> {
     fn progress(&self) -> impl FnMut(&Event) {
         const EVERY: Duration = Duration::from_secs(2);
         let (mut count, mut said) = (0, Instant::now());
-        let name = unit_of(&self.dir).strip_prefix(&self.cx.tree).unwrap_or(&self.dir).display().to_string();
+        let name = unit_of(&self.dir)
+            .strip_prefix(&self.cx.tree)
+            .unwrap_or(&self.dir)
+            .display()
+            .to_string();
         move |event| {
-            count += usize::from(matches!(event, Event::RefreshComplete | Event::ApplyComplete { .. }));
+            count += usize::from(matches!(
+                event,
+                Event::RefreshComplete | Event::ApplyComplete { .. }
+            ));
             if count > 0 && said.elapsed() >= EVERY {
                 said = Instant::now();
                 let place = if name.is_empty() { "." } else { &name };
-                self.cx.log.say(format!("planning {place}: {} read", text::count(count, "resource")));
+                self.cx.log.say(format!(
+                    "planning {place}: {} read",
+                    text::count(count, "resource")
+                ));
             }
         }
     }
 
     fn notes(&self, messages: &Messages) -> Result<PlanNotes> {
-        let narrows =
-            |arg: &&String| ["target", "exclude"].iter().any(|flag| arg.trim_start_matches('-').starts_with(flag));
-        let flags: Vec<_> = self.extra_args.iter().filter(|arg| arg.starts_with('-')).filter(narrows).collect();
+        let narrows = |arg: &&String| {
+            ["target", "exclude"]
+                .iter()
+                .any(|flag| arg.trim_start_matches('-').starts_with(flag))
+        };
+        let flags: Vec<_> = self
+            .extra_args
+            .iter()
+            .filter(|arg| arg.starts_with('-'))
+            .filter(narrows)
+            .collect();
         let partial = (!flags.is_empty()).then(|| {
-            WarningCode::PartialPlan.says(format!("extra_arguments narrows the plan, with {}.", text::list(flags, 10)))
+            WarningCode::PartialPlan.says(format!(
+                "extra_arguments narrows the plan, with {}.",
+                text::list(flags, 10)
+            ))
         });
-        let unread: Vec<_> =
-            self.modules().flat_map(|module| &module.unread_files).map(|file| files::name(file)).collect();
+        let unread: Vec<_> = self
+            .modules()
+            .flat_map(|module| &module.unread_files)
+            .map(|file| files::name(file))
+            .collect();
         let unread = (!unread.is_empty()).then(|| {
             WarningCode::UnreadFile.says(format!(
                 "Terraform reads {}, and tfrelay cannot. A sensitive variable that is declared there is masked only by its marks.",
                 text::list(unread, 10)
             ))
         });
-        let missing =
-            |it: &ProgramUse| Some((it.owner.clone(), missing_programs::missing(&it.program, &self.dir, &self.env)?));
+        let missing = |it: &ProgramUse| {
+            Some((
+                it.owner.clone(),
+                missing_programs::missing(&it.program, &self.dir, &self.env)?,
+            ))
+        };
         let (backend, providers) = (self.backend(), LockFile::read(&self.dir)?.pins);
-        let exact =
-            self.modules().flat_map(|module| &module.provider_constraints).filter(|(_, it)| reads::is_exact(it));
-        let fixed: Vec<_> = exact.map(|(source, _)| provider_address(source, self.engine.kind)).collect();
+        let exact = self
+            .modules()
+            .flat_map(|module| &module.provider_constraints)
+            .filter(|(_, it)| reads::is_exact(it));
+        let fixed: Vec<_> = exact
+            .map(|(source, _)| provider_address(source, self.engine.kind))
+            .collect();
         let varying = self.modules().flat_map(|module| &module.varying_calls);
         Ok(PlanNotes {
-            doubts: Some(varying.map(|name| format!("it calls {name}(), whose result changes by itself")).collect()),
-            open_providers: providers.keys().filter(|address| !fixed.contains(address)).cloned().collect(),
+            doubts: Some(
+                varying
+                    .map(|name| format!("it calls {name}(), whose result changes by itself"))
+                    .collect(),
+            ),
+            open_providers: providers
+                .keys()
+                .filter(|address| !fixed.contains(address))
+                .cloned()
+                .collect(),
             state: backend.location(),
             is_in_new_workspace: self.is_in_new_workspace(),
             uses_aws: backend.is_s3()
-                || providers.keys().any(|name| name.ends_with("/aws") || name.ends_with("/awscc")),
+                || providers
+                    .keys()
+                    .any(|name| name.ends_with("/aws") || name.ends_with("/awscc")),
             warnings: messages
                 .warnings()
                 .into_iter()
@@ -185,8 +292,15 @@ impl Root<'_> {
                 .chain(unread)
                 .chain(self.shared_role(&backend))
                 .collect(),
-            missing_programs: self.modules().flat_map(|module| &module.programs).filter_map(missing).collect(),
-            provisioned_on_removal: self.modules().flat_map(|module| module.provisioned_on_removal.clone()).collect(),
+            missing_programs: self
+                .modules()
+                .flat_map(|module| &module.programs)
+                .filter_map(missing)
+                .collect(),
+            provisioned_on_removal: self
+                .modules()
+                .flat_map(|module| module.provisioned_on_removal.clone())
+                .collect(),
             dynamic_blocks: self
                 .modules()
                 .flat_map(|module| module.declarations.dynamic_blocks.keys().cloned())
@@ -199,11 +313,18 @@ impl Root<'_> {
     /// A saved plan keeps the backend's settings and the variables' values, and so the roles that they name.
     fn shared_role(&self, backend: &Backend) -> Option<Warning> {
         let tells_apart = self.modules().any(|module| {
-            module.identifiers.contains("applying") || module.variables.values().any(|variable| variable.ephemeral)
+            module.identifiers.contains("applying")
+                || module.variables.values().any(|variable| variable.ephemeral)
         });
         let in_provider = !tells_apart && self.modules().any(|module| module.provider_assumes_role);
-        let places = [(!backend.roles().is_empty(), "the backend"), (in_provider, "a provider")];
-        let places: Vec<_> = places.iter().filter_map(|(assumes, place)| assumes.then_some(*place)).collect();
+        let places = [
+            (!backend.roles().is_empty(), "the backend"),
+            (in_provider, "a provider"),
+        ];
+        let places: Vec<_> = places
+            .iter()
+            .filter_map(|(assumes, place)| assumes.then_some(*place))
+            .collect();
         (self.cx.is_deployed && !places.is_empty()).then(|| {
             WarningCode::SharedRole.says(format!(
                 "The assume_role of {} names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail.",
@@ -212,28 +333,57 @@ impl Root<'_> {
         })
     }
 
-    async fn plan_failure(&self, finished: &Finished, messages: &Messages, out: &Path, state: Option<&State>) -> Error {
+    async fn plan_failure(
+        &self,
+        finished: &Finished,
+        messages: &Messages,
+        out: &Path,
+        state: Option<&State>,
+    ) -> Error {
         if finished.interrupted {
             return self.failure(Code::PlanFailed, "plan", finished, "");
         }
-        if let Some(missing) = self.variables.as_ref().and_then(|variables| variables.missing_error()) {
+        if let Some(missing) = self
+            .variables
+            .as_ref()
+            .and_then(|variables| variables.missing_error())
+        {
             return missing;
         }
         // As far as the plan got, its file marks what the data sources have read.
-        let json = if out.exists() { self.show(out).await.ok() } else { None };
+        let json = if out.exists() {
+            self.show(out).await.ok()
+        } else {
+            None
+        };
         let plan = json.and_then(|json| Plan::parse(&json, self.cx.log.secrets()).ok());
         let read_now = plan.iter().flat_map(|plan| &plan.remote_states);
         let read_before = state.iter().flat_map(|state| &state.remote_states);
         self.learn_secrets_of(read_now.chain(read_before)).await;
         let sensitivity = Sensitivity::of(self, plan.as_ref());
-        let all = || messages.errors().chain(messages.diagnostics.iter().filter(|it| !it.is_error()));
+        let all = || {
+            messages
+                .errors()
+                .chain(messages.diagnostics.iter().filter(|it| !it.is_error()))
+        };
         let whole: String = all().map(Diagnostic::with_severity).collect();
-        let shown: String = all().map(|diagnostic| sensitivity.publishable(diagnostic).with_severity()).collect();
+        let shown: String = all()
+            .map(|diagnostic| sensitivity.publishable(diagnostic).with_severity())
+            .collect();
         let mut error = self.failure(Code::PlanFailed, "plan", finished, &shown);
         if shown != whole {
-            let name = format!("diagnostics-{}.txt", digest::short(self.dir.as_os_str().as_encoded_bytes()));
-            let kept = self.cx.private_files.put(&name, Body::Bytes(whole.as_bytes())).await;
-            error.fix.extend(kept.map(|place| format!(" What is not shown here is at {place}.")));
+            let name = format!(
+                "diagnostics-{}.txt",
+                digest::short(self.dir.as_os_str().as_encoded_bytes())
+            );
+            let kept = self
+                .cx
+                .private_files
+                .put(&name, Body::Bytes(whole.as_bytes()))
+                .await;
+            error
+                .fix
+                .extend(kept.map(|place| format!(" What is not shown here is at {place}.")));
         }
         error
     }

@@ -44,7 +44,13 @@ pub struct Finished {
 
 pub async fn run(command: Command, shutdown: &ShutdownSignals) -> Result<Finished> {
     let mut stdout = Vec::new();
-    let keep = |line: Vec<u8>| if stdout.is_empty() { stdout = line } else { stdout.extend(line) };
+    let keep = |line: Vec<u8>| {
+        if stdout.is_empty() {
+            stdout = line
+        } else {
+            stdout.extend(line)
+        }
+    };
     let finished = run_by_line(command, shutdown, keep).await?;
     Ok(Finished { stdout, ..finished })
 }
@@ -55,7 +61,10 @@ pub async fn run_by_line(
     shutdown: &ShutdownSignals,
     mut on_line: impl FnMut(Vec<u8>),
 ) -> Result<Finished> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut group = Group::spawn(&mut command).await?;
     let pipes = group.child.stdout.take().zip(group.child.stderr.take());
     let (stdout, stderr) = pipes.ok_or_else(|| Error::internal("a child has no pipes"))?;
@@ -66,7 +75,11 @@ pub async fn run_by_line(
         let mut stdout = BufReader::with_capacity(1 << 16, stdout);
         let lines = async {
             let mut line = Vec::new();
-            while stdout.read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+            while stdout
+                .read_until(b'\n', &mut line)
+                .await
+                .is_ok_and(|read| read > 0)
+            {
                 on_line(std::mem::take(&mut line));
             }
         };
@@ -123,6 +136,9 @@ mod tests {
         let shutdown = ShutdownSignals::default();
         shutdown.drain.cancel();
         let finished = run(command, &shutdown).await.unwrap();
-        assert_eq!((finished.status.signal(), finished.interrupted), (Some(Signal::SIGINT as i32), true));
+        assert_eq!(
+            (finished.status.signal(), finished.interrupted),
+            (Some(Signal::SIGINT as i32), true)
+        );
     }
 }

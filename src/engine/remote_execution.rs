@@ -30,19 +30,34 @@ impl Root<'_> {
 
     fn may_have_token(&self) -> bool {
         let home = Path::new(environment::get(&self.env, "HOME").unwrap_or("/"));
-        let in_home = [".terraformrc", ".tofurc", ".terraform.d/credentials.tfrc.json"].map(|file| home.join(file));
+        let in_home = [
+            ".terraformrc",
+            ".tofurc",
+            ".terraform.d/credentials.tfrc.json",
+        ]
+        .map(|file| home.join(file));
         let named = environment::get(&self.env, "TF_CLI_CONFIG_FILE").map(Into::into);
-        let has_credentials = |file| files::read_text(file).is_ok_and(|content| content.contains("credentials"));
+        let has_credentials =
+            |file| files::read_text(file).is_ok_and(|content| content.contains("credentials"));
         let is_token = |name: &str| name.starts_with("TF_TOKEN_") || name == "TFE_TOKEN";
         self.module.backend_has_token
-            || self.env.keys().any(|name| is_token(&name.to_string_lossy()))
-            || in_home.iter().chain(&named).map(AsRef::as_ref).any(has_credentials)
+            || self
+                .env
+                .keys()
+                .any(|name| is_token(&name.to_string_lossy()))
+            || in_home
+                .iter()
+                .chain(&named)
+                .map(AsRef::as_ref)
+                .any(has_credentials)
     }
 
     /// Terraform refuses any but the default parallelism for a remote run, and does so before it queues one.
     pub(super) fn parallelism_of_plan(&self, asked: Option<usize>) -> Option<usize> {
         match asked {
-            None | Some(DEFAULT_PARALLELISM) if self.uses_service() => Some(DEFAULT_PARALLELISM - 1),
+            None | Some(DEFAULT_PARALLELISM) if self.uses_service() => {
+                Some(DEFAULT_PARALLELISM - 1)
+            }
             _ => asked,
         }
     }

@@ -17,14 +17,20 @@ impl Root<'_> {
     pub fn backend_of(&self, remote: &RemoteState) -> Backend {
         let mut config = remote.config.as_object().cloned().unwrap_or_default();
         config.retain(|_, value| !value.is_null());
-        Backend::new(&remote.backend, config.into(), remote.workspace.as_deref())
-            .placed(|path| local_state_path(&self.dir.join(path), &self.cx.tree, self.cx.state_home.as_deref()))
+        Backend::new(&remote.backend, config.into(), remote.workspace.as_deref()).placed(|path| {
+            local_state_path(
+                &self.dir.join(path),
+                &self.cx.tree,
+                self.cx.state_home.as_deref(),
+            )
+        })
     }
 
     /// Data sources of one name count as one, in whichever module they are.
     pub fn outputs_used_of(&self, remote: &RemoteState) -> UsedOutputs {
         let (name, mut used) = (remote.name(), UsedOutputs::NONE);
-        self.modules().for_each(|module| used.add(&module.output_uses.of(&name)));
+        self.modules()
+            .for_each(|module| used.add(&module.output_uses.of(&name)));
         used
     }
 
@@ -48,11 +54,21 @@ impl Root<'_> {
         fs_err::write(dir.path().join("backend.tf.json"), code.to_string())?;
         let run = async |args: &[&str]| {
             let mut command = self.command(args);
-            command.current_dir(dir.path()).env_remove("TF_REATTACH_PROVIDERS");
-            command.env("TF_WORKSPACE", backend.workspace.as_deref().unwrap_or("default"));
-            self.stdout_of(args[0], command, &self.cx.shutdown, Code::InitFailed).await
+            command
+                .current_dir(dir.path())
+                .env_remove("TF_REATTACH_PROVIDERS");
+            command.env(
+                "TF_WORKSPACE",
+                backend.workspace.as_deref().unwrap_or("default"),
+            );
+            self.stdout_of(args[0], command, &self.cx.shutdown, Code::InitFailed)
+                .await
         };
         run(&["init", "-input=false", "-no-color", "-lock=false"]).await?;
-        Ok(State::parse(&run(&["state", "pull", "-no-color"]).await?, self.cx.log.secrets())?.outputs)
+        Ok(State::parse(
+            &run(&["state", "pull", "-no-color"]).await?,
+            self.cx.log.secrets(),
+        )?
+        .outputs)
     }
 }

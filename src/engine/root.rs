@@ -51,7 +51,12 @@ pub struct Root<'a> {
 
 impl<'a> Root<'a> {
     /// `version` is the engine's exact version, for a plan that was already made.
-    pub async fn at(cx: &'a Context, dir: &Path, mut env: Env, version: Option<&str>) -> Result<Self> {
+    pub async fn at(
+        cx: &'a Context,
+        dir: &Path,
+        mut env: Env,
+        version: Option<&str>,
+    ) -> Result<Self> {
         let kind = cx.options.engine();
         if !modules::has_terraform_files(dir, kind) {
             // Terraform would plan to destroy everything in the state.
@@ -110,8 +115,15 @@ impl<'a> Root<'a> {
 
     pub(super) fn command<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Command {
         let mut command = Command::new(&self.engine.program);
-        command.args(args).current_dir(&self.dir).env_clear().envs(&self.env);
-        command.envs(self.attachments().map(|attachments| ("TF_REATTACH_PROVIDERS", attachments)));
+        command
+            .args(args)
+            .current_dir(&self.dir)
+            .env_clear()
+            .envs(&self.env);
+        command.envs(
+            self.attachments()
+                .map(|attachments| ("TF_REATTACH_PROVIDERS", attachments)),
+        );
         command
     }
 
@@ -126,7 +138,8 @@ impl<'a> Root<'a> {
         args: &[&str],
         code: Code,
     ) -> Result<Vec<u8>> {
-        self.stdout_of(args[0], self.command(args), shutdown, code).await
+        self.stdout_of(args[0], self.command(args), shutdown, code)
+            .await
     }
 
     /// `name` is the subcommand, for the error.
@@ -138,31 +151,54 @@ impl<'a> Root<'a> {
         code: Code,
     ) -> Result<Vec<u8>> {
         let finished = process::run(command, shutdown).await?;
-        if finished.status.success() { Ok(finished.stdout) } else { Err(self.failure(code, name, &finished, "")) }
+        if finished.status.success() {
+            Ok(finished.stdout)
+        } else {
+            Err(self.failure(code, name, &finished, ""))
+        }
     }
 
     /// Explains a failed command in Terraform's own words: the `diagnostics` that it gave as JSON, and what it printed.
-    pub fn failure(&self, code: Code, command: &str, finished: &Finished, diagnostics: &str) -> Error {
+    pub fn failure(
+        &self,
+        code: Code,
+        command: &str,
+        finished: &Finished,
+        diagnostics: &str,
+    ) -> Error {
         let what = format!("{} {command}", self.engine.kind.program());
         if finished.interrupted {
             return self.out_of_time(&what);
         }
         self.printed_errors.lock().push_str(&finished.stderr);
-        let (providers_said, crashed) =
-            self.relay.as_ref().map(Relay::stderr_and_crashed).filter(|(_, crashed)| *crashed).unwrap_or_default();
+        let (providers_said, crashed) = self
+            .relay
+            .as_ref()
+            .map(Relay::stderr_and_crashed)
+            .filter(|(_, crashed)| *crashed)
+            .unwrap_or_default();
         let printed = without_snippets(&console::strip_ansi_codes(&finished.stderr));
         let stderr = diagnostics.to_owned() + &printed + &providers_said;
         if files::free_bytes(&self.dir) < 1 << 20 {
             return disk_full(format!("{what} failed:\n{}", stderr.trim()));
         }
-        let code = if !crashed || code == Code::ApplyFailed { code } else { Code::ProviderFailed };
-        code.error(format!("{what} failed ({}):\n{}", finished.status, stderr.trim()), self.hint(code, &stderr))
+        let code = if !crashed || code == Code::ApplyFailed {
+            code
+        } else {
+            Code::ProviderFailed
+        };
+        code.error(
+            format!("{what} failed ({}):\n{}", finished.status, stderr.trim()),
+            self.hint(code, &stderr),
+        )
     }
 
     /// A provider that hangs may have said why.
     pub(super) fn out_of_time(&self, what: &str) -> Error {
         let mut error = out_of_time(what);
-        error.cause.extend(self.relay.iter().map(|relay| relay.stderr_and_crashed().0));
+        error
+            .cause
+            .extend(self.relay.iter().map(|relay| relay.stderr_and_crashed().0));
         error
     }
 

@@ -106,22 +106,38 @@ impl<'a> Session<'a> {
         cx.open_tree()?;
         let (setup, ahead) = kind.needs();
         if target.tool == Tool::Engine {
-            let mut root = Root::at(cx, &cx.tree.join(target.folder), cx.env.clone(), target.version).await?;
+            let mut root = Root::at(
+                cx,
+                &cx.tree.join(target.folder),
+                cx.env.clone(),
+                target.version,
+            )
+            .await?;
             root.variables = Some(Variables::gather(&root, Vec::new())?);
             root.prepare(setup, &[], ahead).await?;
-            return Ok(Self { root, waiting: None, is_failure_ignored: false });
+            return Ok(Self {
+                root,
+                waiting: None,
+                is_failure_ignored: false,
+            });
         }
 
         let handed_on = target.upstream.values().flat_map(Outputs::values);
         for output in handed_on.filter(|output| output.sensitive) {
-            cx.log.secrets().learn_upstream(&parse_bounded(&output.value));
+            cx.log
+                .secrets()
+                .learn_upstream(&parse_bounded(&output.value));
         }
         let args = [&["run", "--"], kind.terragrunt_args(cx.options.destroys())].concat();
         let may_use_mocks = !matches!(kind, SessionKind::Plan | SessionKind::Apply);
-        let mut wrapper = Wrapper::start(cx, target.folder, &args, target.upstream, may_use_mocks).await?;
+        let mut wrapper =
+            Wrapper::start(cx, target.folder, &args, target.upstream, may_use_mocks).await?;
         let (mut prepared, mut init_failure): (Option<Root<'a>>, _) = (None, None);
         loop {
-            let call = match wrapper.next(prepared.as_ref().and_then(Root::attachments)).await {
+            let call = match wrapper
+                .next(prepared.as_ref().and_then(Root::attachments))
+                .await
+            {
                 Ok(Some(call)) => call,
                 Ok(None) => return Err(init_failure.unwrap_or_else(|| skipped(target.folder))),
                 Err(error) => return Err(init_failure.unwrap_or(error)),
@@ -129,8 +145,9 @@ impl<'a> Session<'a> {
             let is_init = call.command == "init";
             let mut root = Root::at(cx, &call.dir, call.env.clone(), target.version).await?;
             root.wrapped = true;
-            let (variable_args, args): (_, Vec<_>) =
-                joined(&call.args).into_iter().partition(|arg| arg.starts_with("-var"));
+            let (variable_args, args): (_, Vec<_>) = joined(&call.args)
+                .into_iter()
+                .partition(|arg| arg.starts_with("-var"));
             if !is_init {
                 refuse_other_mode(&args, &cx.options)?;
                 root.extra_args = args.iter().filter(|arg| !is_ours(arg)).cloned().collect();
@@ -139,18 +156,29 @@ impl<'a> Session<'a> {
             let made_ready = match prepared.take() {
                 // Providers see the environment, so they are kept only if Terragrunt left it alone.
                 Some(earlier) if earlier.env == root.env => {
-                    root = Root { extra_args: root.extra_args, variables: root.variables, ..earlier };
+                    root = Root {
+                        extra_args: root.extra_args,
+                        variables: root.variables,
+                        ..earlier
+                    };
                     Ok(())
                 }
                 Some(earlier) => {
                     root.new_workspace = earlier.new_workspace;
                     root.prepare(Setup::Bundle, &[], ahead).await
                 }
-                None => root.prepare(setup, if is_init { &args } else { &[] }, ahead).await,
+                None => {
+                    root.prepare(setup, if is_init { &args } else { &[] }, ahead)
+                        .await
+                }
             };
             match made_ready {
                 Ok(()) if !is_init => {
-                    return Ok(Self { root, waiting: Some((wrapper, call)), is_failure_ignored: false });
+                    return Ok(Self {
+                        root,
+                        waiting: Some((wrapper, call)),
+                        is_failure_ignored: false,
+                    });
                 }
                 Ok(()) => {
                     (prepared, init_failure) = (Some(root), None);
@@ -168,7 +196,9 @@ impl<'a> Session<'a> {
 
     /// Tells Terragrunt that the command has failed, and says whether that asks for it again.
     pub async fn should_retry(&mut self) -> bool {
-        let Some((mut wrapper, call)) = self.waiting.take() else { return false };
+        let Some((mut wrapper, call)) = self.waiting.take() else {
+            return false;
+        };
         let errors = std::mem::take(self.root.printed_errors.get_mut());
         call.fail(errors).await;
         match wrapper.next(self.root.attachments()).await {
@@ -187,19 +217,31 @@ impl<'a> Session<'a> {
                 again.fail(String::new()).await;
             }
         }
-        Ok(if self.is_failure_ignored { Closed::FailureIgnored } else { Closed::AsItEnded })
+        Ok(if self.is_failure_ignored {
+            Closed::FailureIgnored
+        } else {
+            Closed::AsItEnded
+        })
     }
 }
 
 fn skipped(unit: &str) -> Error {
-    Code::TerragruntFailed
-        .error(format!("Terragrunt skipped {unit}"), "Exclude it for all actions, or leave it out of dir.")
+    Code::TerragruntFailed.error(
+        format!("Terragrunt skipped {unit}"),
+        "Exclude it for all actions, or leave it out of dir.",
+    )
 }
 
 /// The report and the guards go by the request, so the kind of plan must come from there.
 fn refuse_other_mode(args: &[String], options: &RunOptions) -> Result<()> {
-    let modes = [("-destroy", options.destroys()), ("-refresh-only", options.only_refreshes())];
-    match modes.iter().find(|(flag, is_asked)| !is_asked && args.iter().any(|arg| arg == flag)) {
+    let modes = [
+        ("-destroy", options.destroys()),
+        ("-refresh-only", options.only_refreshes()),
+    ];
+    match modes
+        .iter()
+        .find(|(flag, is_asked)| !is_asked && args.iter().any(|arg| arg == flag))
+    {
         Some((flag, _)) => Err(Code::TerragruntFailed.error(
             format!("extra_arguments has {flag}"),
             "Remove it, and give destroy or refresh_only in the request.",
@@ -211,5 +253,7 @@ fn refuse_other_mode(args: &[String], options: &RunOptions) -> Result<()> {
 /// Flags that tfrelay sets for itself.
 fn is_ours(arg: &str) -> bool {
     ["-no-color", "-destroy", "-json", "-auto-approve"].contains(&arg)
-        || ["-input=", "-lock="].iter().any(|flag| arg.starts_with(flag))
+        || ["-input=", "-lock="]
+            .iter()
+            .any(|flag| arg.starts_with(flag))
 }

@@ -4,13 +4,20 @@ use semver::Version;
 
 /// `None` if the constraint cannot be read.
 pub fn satisfies(version: &Version, constraints: &str) -> Option<bool> {
-    constraints.split(',').try_fold(true, |all, constraint| Some(satisfies_one(version, constraint.trim())? && all))
+    constraints.split(',').try_fold(true, |all, constraint| {
+        Some(satisfies_one(version, constraint.trim())? && all)
+    })
 }
 
 fn satisfies_one(version: &Version, constraint: &str) -> Option<bool> {
-    let (operator, bound) = constraint.split_at(constraint.find(|letter: char| letter.is_ascii_digit())?);
+    let (operator, bound) =
+        constraint.split_at(constraint.find(|letter: char| letter.is_ascii_digit())?);
     let given = bound.split('-').next()?.split('.').count();
-    let bound = Version::parse(&format!("{bound}{}", ".0".repeat(3usize.checked_sub(given)?))).ok()?;
+    let bound = Version::parse(&format!(
+        "{bound}{}",
+        ".0".repeat(3usize.checked_sub(given)?)
+    ))
+    .ok()?;
     Some(match operator.trim_end_matches('v').trim() {
         "" | "=" => *version == bound,
         "!=" => *version != bound,
@@ -18,7 +25,11 @@ fn satisfies_one(version: &Version, constraint: &str) -> Option<bool> {
         ">=" => *version >= bound,
         "<" => *version < bound,
         "<=" => *version <= bound,
-        "~>" => *version >= bound && version.major == bound.major && (given < 3 || version.minor == bound.minor),
+        "~>" => {
+            *version >= bound
+                && version.major == bound.major
+                && (given < 3 || version.minor == bound.minor)
+        }
         _ => return None,
     })
 }

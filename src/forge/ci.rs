@@ -23,14 +23,23 @@ impl CiJob {
     /// Gitea Actions sets GitHub's variables too.
     fn of_actions() -> Option<Self> {
         variable("GITHUB_ACTIONS")?;
-        let event = variable("GITHUB_EVENT_PATH").and_then(|path| fs_err::read(path).ok()).unwrap_or_default();
-        let pull_request = &serde_json::from_slice::<Value>(&event).unwrap_or_default()["pull_request"];
+        let event = variable("GITHUB_EVENT_PATH")
+            .and_then(|path| fs_err::read(path).ok())
+            .unwrap_or_default();
+        let pull_request =
+            &serde_json::from_slice::<Value>(&event).unwrap_or_default()["pull_request"];
         let page = ["GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"].map(variable);
         Some(Self {
-            kind: if variable("GITEA_ACTIONS").is_some() { Kind::Gitea } else { Kind::Github },
+            kind: if variable("GITEA_ACTIONS").is_some() {
+                Kind::Gitea
+            } else {
+                Kind::Github
+            },
             api: variable("GITHUB_API_URL"),
             repository: variable("GITHUB_REPOSITORY"),
-            pull_request: pull_request["number"].as_u64().map(|number| number.to_string()),
+            pull_request: pull_request["number"]
+                .as_u64()
+                .map(|number| number.to_string()),
             commit: pull_request["head"]["sha"].as_str().map(str::to_owned),
             page: match page {
                 [Some(server), Some(repository), Some(run)] => {
@@ -45,11 +54,13 @@ impl CiJob {
         variable("GITLAB_CI")?;
         let pull_request = variable("CI_MERGE_REQUEST_IID");
         // Only a merged results pipeline has the first.
-        let commit = variable("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA").or_else(|| variable("CI_COMMIT_SHA"));
+        let commit =
+            variable("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA").or_else(|| variable("CI_COMMIT_SHA"));
         Some(Self {
             kind: Kind::Gitlab,
             api: variable("CI_API_V4_URL"),
-            repository: variable("CI_MERGE_REQUEST_PROJECT_PATH").or_else(|| variable("CI_PROJECT_PATH")),
+            repository: variable("CI_MERGE_REQUEST_PROJECT_PATH")
+                .or_else(|| variable("CI_PROJECT_PATH")),
             commit: commit.filter(|_| pull_request.is_some()),
             pull_request,
             page: variable("CI_JOB_URL"),

@@ -59,7 +59,11 @@ impl Kind {
 
     /// In bytes, which are never fewer than characters. Gitea states no limit.
     pub fn longest_comment(self) -> usize {
-        if self == Self::Gitlab { 1_000_000 } else { 65_536 }
+        if self == Self::Gitlab {
+            1_000_000
+        } else {
+            65_536
+        }
     }
 
     pub(super) fn name_of(self, permission: Permission) -> &'static str {
@@ -67,7 +71,9 @@ impl Kind {
             (Self::Github, Permission::Read) => "the permission `pull-requests: read`",
             (Self::Github, Permission::Comment) => "the permission `pull-requests: write`",
             (Self::Github, Permission::Status) => "the permission `statuses: write`",
-            (Self::Gitlab, Permission::Status) => "the scope `api`, and the role Developer or higher",
+            (Self::Gitlab, Permission::Status) => {
+                "the scope `api`, and the role Developer or higher"
+            }
             (Self::Gitlab, _) => "the scope `api`, and the role Reporter or higher",
             (Self::Gitea, Permission::Read) => "the scope `read:repository`",
             (Self::Gitea, Permission::Comment) => "the scope `write:issue`",

@@ -69,7 +69,8 @@ struct Repository {
 impl Repository {
     /// It counts as public unless the forge says otherwise.
     fn is_public(&self) -> bool {
-        self.private != Some(true) && !matches!(self.visibility.as_deref(), Some("private" | "internal"))
+        self.private != Some(true)
+            && !matches!(self.visibility.as_deref(), Some("private" | "internal"))
     }
 }
 
@@ -103,8 +104,16 @@ impl<'a> Forge<'a> {
         let settings = ForgeSettings::from_env(aws).await?;
         log.secrets().learn(&settings.token);
         // A redirect would take the token along.
-        let agent = http::config(client::TIMEOUT).max_redirects(0).build().new_agent();
-        Ok(Self { settings, agent, log, drain })
+        let agent = http::config(client::TIMEOUT)
+            .max_redirects(0)
+            .build()
+            .new_agent();
+        Ok(Self {
+            settings,
+            agent,
+            log,
+            drain,
+        })
     }
 
     pub fn kind(&self) -> Kind {
@@ -117,34 +126,52 @@ impl<'a> Forge<'a> {
 
     fn repository_path(&self) -> String {
         match &self.settings.repository {
-            project if self.is_gitlab() => format!("/projects/{}", utf8_percent_encode(project, URL_UNRESERVED)),
+            project if self.is_gitlab() => {
+                format!("/projects/{}", utf8_percent_encode(project, URL_UNRESERVED))
+            }
             repository => format!("/repos/{repository}"),
         }
     }
 
     fn comments_path(&self, number: usize) -> String {
-        let (parent, name) = if self.is_gitlab() { ("merge_requests", "notes") } else { ("issues", "comments") };
+        let (parent, name) = if self.is_gitlab() {
+            ("merge_requests", "notes")
+        } else {
+            ("issues", "comments")
+        };
         format!("{}/{parent}/{number}/{name}", self.repository_path())
     }
 
     fn comment_path(&self, number: usize, id: u64) -> String {
-        let list =
-            if self.is_gitlab() { self.comments_path(number) } else { self.repository_path() + "/issues/comments" };
+        let list = if self.is_gitlab() {
+            self.comments_path(number)
+        } else {
+            self.repository_path() + "/issues/comments"
+        };
         format!("{list}/{id}")
     }
 
-    async fn read<T: serde::de::DeserializeOwned>(&self, path: String, needs: Permission) -> Result<T> {
+    async fn read<T: serde::de::DeserializeOwned>(
+        &self,
+        path: String,
+        needs: Permission,
+    ) -> Result<T> {
         let call = Call::get(path, needs);
         self.repeating(async || self.send(&call).await).await
     }
 
     /// Returns its name.
     pub async fn find_repository(&self) -> Result<&str> {
-        self.read::<Repository>(self.repository_path(), Permission::Read).await.map(|_| &self.settings.repository[..])
+        self.read::<Repository>(self.repository_path(), Permission::Read)
+            .await
+            .map(|_| &self.settings.repository[..])
     }
 
     pub async fn is_public(&self) -> Result<bool> {
-        Ok(self.read::<Repository>(self.repository_path(), Permission::Read).await?.is_public())
+        Ok(self
+            .read::<Repository>(self.repository_path(), Permission::Read)
+            .await?
+            .is_public())
     }
 
     pub async fn pull_request(&self, number: usize) -> Result<PullRequest> {
@@ -168,16 +195,39 @@ impl<'a> Forge<'a> {
         }
         let repository = self.repository_path();
         Ok(if self.is_gitlab() {
-            let found: MergeRequest =
-                self.read(format!("{repository}/merge_requests/{number}"), Permission::Read).await?;
+            let found: MergeRequest = self
+                .read(
+                    format!("{repository}/merge_requests/{number}"),
+                    Permission::Read,
+                )
+                .await?;
             let is_from_fork = found.source_project_id != Some(found.target_project_id);
-            let is_here = |pipeline: &Pipeline| pipeline.project_id.is_none_or(|id| id == found.target_project_id);
+            let is_here = |pipeline: &Pipeline| {
+                pipeline
+                    .project_id
+                    .is_none_or(|id| id == found.target_project_id)
+            };
             let head_pipeline = found.head_pipeline.filter(is_here);
-            PullRequest { number, head: found.sha.unwrap_or_default(), is_from_fork, head_pipeline }
+            PullRequest {
+                number,
+                head: found.sha.unwrap_or_default(),
+                is_from_fork,
+                head_pipeline,
+            }
         } else {
-            let Pull { head, base } = self.read(format!("{repository}/pulls/{number}"), Permission::Read).await?;
-            let is_from_fork = head.repo.zip(base.repo).is_none_or(|(head, base)| head.id != base.id);
-            PullRequest { number, is_from_fork, head: head.sha, head_pipeline: None }
+            let Pull { head, base } = self
+                .read(format!("{repository}/pulls/{number}"), Permission::Read)
+                .await?;
+            let is_from_fork = head
+                .repo
+                .zip(base.repo)
+                .is_none_or(|(head, base)| head.id != base.id);
+            PullRequest {
+                number,
+                is_from_fork,
+                head: head.sha,
+                head_pipeline: None,
+            }
         })
     }
 
@@ -188,20 +238,38 @@ impl<'a> Forge<'a> {
         struct Commit {
             parent_ids: Vec<String>,
         }
-        let PullRequest { head, head_pipeline, .. } = self.pull_request(number).await?;
-        let Some(pipeline) = head_pipeline.filter(|_| head == commit) else { return Ok(None) };
+        let PullRequest {
+            head,
+            head_pipeline,
+            ..
+        } = self.pull_request(number).await?;
+        let Some(pipeline) = head_pipeline.filter(|_| head == commit) else {
+            return Ok(None);
+        };
         if pipeline.sha == commit {
             return Ok(Some(pipeline));
         }
-        let call =
-            Call::get(format!("{}/repository/commits/{}", self.repository_path(), pipeline.sha), Permission::Read);
+        let call = Call::get(
+            format!(
+                "{}/repository/commits/{}",
+                self.repository_path(),
+                pipeline.sha
+            ),
+            Permission::Read,
+        );
         // If GitLab does not say, the worse mistake would be to displace that pipeline.
         let tested: Option<Commit> = self.repeating(async || self.send(&call).await).await.ok();
-        Ok(tested.is_none_or(|tested| tested.parent_ids.iter().any(|parent| parent == commit)).then_some(pipeline))
+        Ok(tested
+            .is_none_or(|tested| tested.parent_ids.iter().any(|parent| parent == commit))
+            .then_some(pipeline))
     }
 
     /// Returns who set it, if the forge says.
-    pub async fn set_status(&self, pull_request: &PullRequest, status: &CommitStatus<'_>) -> Result<Option<User>> {
+    pub async fn set_status(
+        &self,
+        pull_request: &PullRequest,
+        status: &CommitStatus<'_>,
+    ) -> Result<Option<User>> {
         #[derive(Deserialize)]
         struct Reply {
             #[serde(alias = "author")]
@@ -218,20 +286,32 @@ impl<'a> Forge<'a> {
         if let Some(link) = status.link.filter(|link| link.len() <= LONGEST_STATUS_LINK) {
             body["target_url"] = link.into();
         }
-        let pipeline =
-            if self.is_gitlab() { self.pipeline_of(pull_request.number, status.commit).await? } else { None };
+        let pipeline = if self.is_gitlab() {
+            self.pipeline_of(pull_request.number, status.commit).await?
+        } else {
+            None
+        };
         if let Some(pipeline) = &pipeline {
             body["pipeline_id"] = pipeline.id.into();
         } else if self.is_gitlab() && pull_request.is_from_fork {
             // GitLab looks for a branch with the commit, and a fork's is on none.
             body["ref"] = format!("refs/merge-requests/{}/head", pull_request.number).into();
         }
-        let commit = pipeline.as_ref().map_or(status.commit, |pipeline| &pipeline.sha);
+        let commit = pipeline
+            .as_ref()
+            .map_or(status.commit, |pipeline| &pipeline.sha);
         let path = format!("{}/statuses/{commit}", self.repository_path());
-        let call = Call { method: Method::POST, path, body: Some(body), needs: Permission::Status };
+        let call = Call {
+            method: Method::POST,
+            path,
+            body: Some(body),
+            needs: Permission::Status,
+        };
         let set = async || match self.send::<Reply>(&call).await {
             // GitLab refuses to make a status pending that is so already.
-            Err(Failure::BadRequest(_)) if self.is_gitlab() && status.state == State::Pending => Ok(None),
+            Err(Failure::BadRequest(_)) if self.is_gitlab() && status.state == State::Pending => {
+                Ok(None)
+            }
             reply => reply.map(|reply| reply.creator),
         };
         self.repeating(set).await
@@ -252,29 +332,59 @@ impl<'a> Forge<'a> {
         let order = if self.is_gitlab() { "&sort=asc" } else { "" };
         // Until a page brings nothing new: a server may make pages smaller, and Gitea sends the whole list each time.
         for page in 1..=MOST_PAGES {
-            let (before, path) = (seen.len(), format!("{path}?per_page=100&page={page}{order}"));
+            let (before, path) = (
+                seen.len(),
+                format!("{path}?per_page=100&page={page}{order}"),
+            );
             let comments: Vec<PostedComment> = self.read(path, Permission::Comment).await?;
-            seen.extend(comments.into_iter().map(|comment| (comment.id, Some(comment).filter(&is_wanted))));
+            seen.extend(
+                comments
+                    .into_iter()
+                    .map(|comment| (comment.id, Some(comment).filter(&is_wanted))),
+            );
             if seen.len() == before {
                 return Ok(seen.into_values().flatten().collect());
             }
         }
-        Err(Code::ForgeFailed
-            .error(format!("pull request {number} has over {MOST_PAGES} pages of comments"), "Open a new one."))
+        Err(Code::ForgeFailed.error(
+            format!("pull request {number} has over {MOST_PAGES} pages of comments"),
+            "Open a new one.",
+        ))
     }
 
     /// Makes a comment, or with `id` edits one.
-    pub async fn write_comment(&self, number: usize, id: Option<u64>, body: &str) -> Attempt<PostedComment> {
+    pub async fn write_comment(
+        &self,
+        number: usize,
+        id: Option<u64>,
+        body: &str,
+    ) -> Attempt<PostedComment> {
         let (method, path) = match id {
             None => (Method::POST, self.comments_path(number)),
-            Some(id) => (if self.is_gitlab() { Method::PUT } else { Method::PATCH }, self.comment_path(number, id)),
+            Some(id) => (
+                if self.is_gitlab() {
+                    Method::PUT
+                } else {
+                    Method::PATCH
+                },
+                self.comment_path(number, id),
+            ),
         };
-        let call = Call { method, path, body: Some(json!({"body": body})), needs: Permission::Comment };
+        let call = Call {
+            method,
+            path,
+            body: Some(json!({"body": body})),
+            needs: Permission::Comment,
+        };
         self.send(&call).await
     }
 
     pub async fn delete_comment(&self, number: usize, id: u64) -> Result<()> {
-        let call = Call { method: Method::DELETE, ..Call::get(self.comment_path(number, id), Permission::Comment) };
-        self.repeating(async || self.send::<IgnoredAny>(&call).await.map(drop)).await
+        let call = Call {
+            method: Method::DELETE,
+            ..Call::get(self.comment_path(number, id), Permission::Comment)
+        };
+        self.repeating(async || self.send::<IgnoredAny>(&call).await.map(drop))
+            .await
     }
 }

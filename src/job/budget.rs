@@ -30,19 +30,38 @@ fn signal_times(total: Duration) -> [Duration; 4] {
 
 impl TimeBudget {
     pub fn unlimited(shutdown: ShutdownSignals) -> Self {
-        Self { shutdown, deadline: None, killed_at: None, _timer: None }
+        Self {
+            shutdown,
+            deadline: None,
+            killed_at: None,
+            _timer: None,
+        }
     }
 
-    pub fn limited(shutdown: ShutdownSignals, total: Duration, killed_at: Option<Timestamp>) -> Self {
-        let [drain, stop, kill, last] = signal_times(total).map(|before| Instant::now() + (total - before));
-        let steps = [(drain, shutdown.drain.clone()), (stop, shutdown.stop.clone()), (kill, shutdown.kill.clone())];
+    pub fn limited(
+        shutdown: ShutdownSignals,
+        total: Duration,
+        killed_at: Option<Timestamp>,
+    ) -> Self {
+        let [drain, stop, kill, last] =
+            signal_times(total).map(|before| Instant::now() + (total - before));
+        let steps = [
+            (drain, shutdown.drain.clone()),
+            (stop, shutdown.stop.clone()),
+            (kill, shutdown.kill.clone()),
+        ];
         let timer = tokio::spawn(async move {
             for (moment, signal) in steps {
                 sleep_until(moment).await;
                 signal.cancel();
             }
         });
-        Self { shutdown, deadline: Some(last), killed_at, _timer: Some(AbortOnDropHandle::new(timer)) }
+        Self {
+            shutdown,
+            deadline: Some(last),
+            killed_at,
+            _timer: Some(AbortOnDropHandle::new(timer)),
+        }
     }
 
     /// Lets a SIGINT begin the drain early, and a second one the stop, for as long as the handle is kept.
@@ -75,15 +94,26 @@ impl TimeBudget {
         &self,
         work: impl Future<Output = crate::error::Result<T>>,
     ) -> crate::error::Result<T> {
-        let left = self.deadline.map_or(Duration::MAX, |moment| moment.saturating_duration_since(Instant::now()));
-        timeout((left / 2).min(Duration::from_secs(60)), work).await.unwrap_or_else(|_| {
-            Err(crate::error::Code::TimedOut.error("S3 or the state backend did not answer in time", "Try again."))
-        })
+        let left = self.deadline.map_or(Duration::MAX, |moment| {
+            moment.saturating_duration_since(Instant::now())
+        });
+        timeout((left / 2).min(Duration::from_secs(60)), work)
+            .await
+            .unwrap_or_else(|_| {
+                Err(crate::error::Code::TimedOut.error(
+                    "S3 or the state backend did not answer in time",
+                    "Try again.",
+                ))
+            })
     }
 
     /// Sleeps, unless the drain begins first. `false` if it has.
     pub async fn pause(&self, duration: Duration) -> bool {
-        self.shutdown.drain.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
+        self.shutdown
+            .drain
+            .run_until_cancelled(tokio::time::sleep(duration))
+            .await
+            .is_some()
     }
 }
 

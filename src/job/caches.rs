@@ -44,32 +44,60 @@ struct Used {
 pub fn hint_name(options: &RunOptions) -> String {
     format!(
         "hints/{}.json",
-        digest::short(serde_json::json!([options.stack, options.dir, options.role_arn]).to_string())
+        digest::short(
+            serde_json::json!([options.stack, options.dir, options.role_arn]).to_string()
+        )
     )
 }
 
 impl Caches {
     pub fn new(job: &Job, side: FunctionKind) -> Self {
         let (store, work_dir) = (job.store.clone(), job.settings.work_dir.clone());
-        let providers = ProviderStore::new(&work_dir, &store, side, job.settings.provider_mirror.clone(), &job.log);
-        Self { providers, tools: job.tools().into(), store, work_dir, side }
+        let providers = ProviderStore::new(
+            &work_dir,
+            &store,
+            side,
+            job.settings.provider_mirror.clone(),
+            &job.log,
+        );
+        Self {
+            providers,
+            tools: job.tools().into(),
+            store,
+            work_dir,
+            side,
+        }
     }
 
     fn places(&self, name: &str) -> (PathBuf, String) {
-        (self.work_dir.join(self.side.cache()).join(name), format!("{}/{name}", self.side.stored_cache()))
+        (
+            self.work_dir.join(self.side.cache()).join(name),
+            format!("{}/{name}", self.side.stored_cache()),
+        )
     }
 
     async fn read(&self, name: &str) -> Result<Used> {
-        Ok(self.store.read_unless_damaged(&self.places(name).1).await?.0.unwrap_or_default())
+        Ok(self
+            .store
+            .read_unless_damaged(&self.places(name).1)
+            .await?
+            .0
+            .unwrap_or_default())
     }
 
     /// Only a guess: if it matters, the job asks again and reports the failure.
     pub fn prefetch(&self, hint: &str) -> AbortOnDropHandle<()> {
-        let (this, hint, expected) = (self.clone(), hint.to_owned(), self.providers.expected.clone().try_lock_owned());
+        let (this, hint, expected) = (
+            self.clone(),
+            hint.to_owned(),
+            self.providers.expected.clone().try_lock_owned(),
+        );
         AbortOnDropHandle::new(tokio::spawn(async move {
             if !this.places(&hint).0.exists() {
                 let used = this.read(&hint).await.unwrap_or_default();
-                expected.into_iter().for_each(|mut expected| expected.clone_from(&used.providers));
+                expected
+                    .into_iter()
+                    .for_each(|mut expected| expected.clone_from(&used.providers));
                 this.fetch(&used).await;
             }
         }))
@@ -85,8 +113,14 @@ impl Caches {
             let mut found = Vec::new();
             // One at a time, so that the job's own requests get their turns in between.
             for (address, pin) in &used.providers.pins {
-                let package = self.providers.look_for(address, pin, EngineKind::default()).await;
-                found.push((format!("{address} {}", pin.version), matches!(package, Ok(Some(_)))));
+                let package = self
+                    .providers
+                    .look_for(address, pin, EngineKind::default())
+                    .await;
+                found.push((
+                    format!("{address} {}", pin.version),
+                    matches!(package, Ok(Some(_))),
+                ));
             }
             found
         };
@@ -97,16 +131,29 @@ impl Caches {
                 FetchedTool::PackagedConftest => ("conftest".into(), is_there),
             }
         };
-        let schemas = join_all(used.schemas.iter().map(|name| self.providers.schemas.fetch(name)));
-        let (providers, tools, _) = tokio::join!(providers, join_all(used.tools.iter().cloned().map(tool)), schemas);
+        let schemas = join_all(
+            used.schemas
+                .iter()
+                .map(|name| self.providers.schemas.fetch(name)),
+        );
+        let (providers, tools, _) = tokio::join!(
+            providers,
+            join_all(used.tools.iter().cloned().map(tool)),
+            schemas
+        );
         [providers, tools].concat()
     }
 
     /// Stores what this job has fetched from elsewhere, and what it has used.
     pub async fn fill_store(&self, hint: &str) {
-        let used =
-            Used { providers: self.providers.used(), schemas: self.providers.schemas.used(), tools: self.tools.used() };
-        let Ok(bytes) = stored::encode(&used) else { return };
+        let used = Used {
+            providers: self.providers.used(),
+            schemas: self.providers.schemas.used(),
+            tools: self.tools.used(),
+        };
+        let Ok(bytes) = stored::encode(&used) else {
+            return;
+        };
         let record = async |name: &str| {
             let (path, key) = self.places(name);
             // A job that used nothing, such as an apply with no changes, says nothing of the next.
@@ -117,6 +164,10 @@ impl Caches {
                 let _ = files::write_atomic(&path, &bytes);
             }
         };
-        tokio::join!(record(hint), record(LAST_USED), self.providers.finish_uploads());
+        tokio::join!(
+            record(hint),
+            record(LAST_USED),
+            self.providers.finish_uploads()
+        );
     }
 }

@@ -8,9 +8,10 @@ const MEGABYTES_PER_UNIT: usize = 1200;
 /// As many units as the memory holds, and no more than the cores keep busy.
 pub fn parallel_units(job: &Job) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    job.settings
-        .parallel_units
-        .map_or_else(|| (memory_megabytes().unwrap_or(4096) / MEGABYTES_PER_UNIT).clamp(1, 2 * cores), usize::from)
+    job.settings.parallel_units.map_or_else(
+        || (memory_megabytes().unwrap_or(4096) / MEGABYTES_PER_UNIT).clamp(1, 2 * cores),
+        usize::from,
+    )
 }
 
 pub fn memory_megabytes() -> Option<usize> {
@@ -18,5 +19,14 @@ pub fn memory_megabytes() -> Option<usize> {
         return size.parse().ok();
     }
     let memory = fs_err::read_to_string("/proc/meminfo").ok()?;
-    Some(memory.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse::<usize>().ok()? >> 10)
+    Some(
+        memory
+            .split_once("MemAvailable:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse::<usize>()
+            .ok()?
+            >> 10,
+    )
 }

@@ -62,7 +62,10 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn from_folder(folder: Option<PathBuf>) -> Self {
-        Self { source: folder.map(Source::Folder), ..Self::default() }
+        Self {
+            source: folder.map(Source::Folder),
+            ..Self::default()
+        }
     }
 
     pub fn commit_of(&self, request: &SourceRequest) -> Option<String> {
@@ -98,11 +101,18 @@ impl<'a> JobContext<'a> {
 
     pub fn private_files(&self) -> PrivateFiles {
         let prefix = self.function_kind().private_files(&self.job.id);
-        PrivateFiles { store: self.job.store.clone(), prefix }
+        PrivateFiles {
+            store: self.job.store.clone(),
+            prefix,
+        }
     }
 
     /// Fetches ahead what the last job with this `hint` needed, and stores what this one has fetched.
-    pub async fn with_caches(&self, hint: &str, work: impl Future<Output = Result<Answer>>) -> Result<Answer> {
+    pub async fn with_caches(
+        &self,
+        hint: &str,
+        work: impl Future<Output = Result<Answer>>,
+    ) -> Result<Answer> {
         let prefetching = self.caches.prefetch(hint);
         // A pipeline gets its answer before the function returns. Any other caller would wait for the uploads.
         let caller_waits = self.job.caller != Caller::Pipeline;
@@ -123,9 +133,15 @@ impl<'a> JobContext<'a> {
 
     /// Stores Terraform's log, if there is one, and says where.
     async fn keep_terraform_log(&self) -> Option<String> {
-        let (file, place) =
-            (Some(self.scratch.tmp().join(environment::LOG_FILE)).filter(|file| file.exists())?, self.private_files());
-        let note = match self.job.budget.with_cleanup_timeout(place.put(environment::LOG_FILE, Body::File(&file))).await
+        let (file, place) = (
+            Some(self.scratch.tmp().join(environment::LOG_FILE)).filter(|file| file.exists())?,
+            self.private_files(),
+        );
+        let note = match self
+            .job
+            .budget
+            .with_cleanup_timeout(place.put(environment::LOG_FILE, Body::File(&file)))
+            .await
         {
             Ok(location) => format!("Terraform's log is at {location}"),
             Err(error) => format!("Terraform's log could not be kept: {}", error.cause),
@@ -156,7 +172,14 @@ pub fn new_id() -> String {
 }
 
 impl Job {
-    pub fn new(caller: Caller, settings: Settings, store: Store, aws: Aws, log: Log, budget: TimeBudget) -> Self {
+    pub fn new(
+        caller: Caller,
+        settings: Settings,
+        store: Store,
+        aws: Aws,
+        log: Log,
+        budget: TimeBudget,
+    ) -> Self {
         Self {
             id: new_id(),
             caller,
@@ -174,23 +197,46 @@ impl Job {
 
     /// What no answer depends on.
     pub async fn fill_store(&self) {
-        let Some((caches, hint)) = self.unstored.lock().take() else { return };
-        self.budget.shutdown.stop.run_until_cancelled(caches.fill_store(&hint)).await;
+        let Some((caches, hint)) = self.unstored.lock().take() else {
+            return;
+        };
+        self.budget
+            .shutdown
+            .stop
+            .run_until_cancelled(caches.fill_store(&hint))
+            .await;
     }
 
     /// The work that this function is given. The failure handler and the function that comments have none.
     pub fn function_kinds(&self) -> Vec<layout::FunctionKind> {
         use layout::FunctionKind::{self, Apply, Plan, Preview};
-        let does = |side| self.settings.allow.iter().any(|it| it.runs_terraform() && FunctionKind::of(*it) == side);
-        let sides: Vec<_> = [Plan, Apply].into_iter().filter(|side| !self.caller.is_lambda() || does(*side)).collect();
-        if sides.is_empty() && does(Preview) { vec![Preview] } else { sides }
+        let does = |side| {
+            self.settings
+                .allow
+                .iter()
+                .any(|it| it.runs_terraform() && FunctionKind::of(*it) == side)
+        };
+        let sides: Vec<_> = [Plan, Apply]
+            .into_iter()
+            .filter(|side| !self.caller.is_lambda() || does(*side))
+            .collect();
+        if sides.is_empty() && does(Preview) {
+            vec![Preview]
+        } else {
+            sides
+        }
     }
 
     /// The role that each AWS profile stands for.
     pub async fn profiles(&self) -> Result<BTreeMap<String, String>> {
-        let Some(key) = &self.settings.profiles_key else { return Ok(self.settings.profiles.clone()) };
+        let Some(key) = &self.settings.profiles_key else {
+            return Ok(self.settings.profiles.clone());
+        };
         let (bytes, _) = self.store.get(key).await?.ok_or_else(|| {
-            let cause = format!("TFRELAY_PROFILES names {}, which does not exist", self.store.location(key));
+            let cause = format!(
+                "TFRELAY_PROFILES names {}, which does not exist",
+                self.store.location(key)
+            );
             Code::InvalidSettings.error(cause, "Apply the runner module again, or correct the key.")
         })?;
         parse_profiles(&crate::text::decode(&bytes))
@@ -198,15 +244,22 @@ impl Job {
 
     /// Completes a request from the settings that it names, if it names any.
     pub async fn with_settings(&self, request: RawRequest) -> Result<RawRequest> {
-        let Some(name) = &request.settings else { return Ok(request) };
+        let Some(name) = &request.settings else {
+            return Ok(request);
+        };
         let key = layout::settings(name);
         let location = self.store.location(&key);
         let Some((bytes, _)) = self.store.get(&key).await? else {
             let keys = self.store.list(layout::SETTINGS).await.unwrap_or_default();
-            let names = keys.iter().filter_map(|key| key.strip_prefix(layout::SETTINGS)?.strip_suffix(".json"));
+            let names = keys
+                .iter()
+                .filter_map(|key| key.strip_prefix(layout::SETTINGS)?.strip_suffix(".json"));
             return Err(Code::InvalidRequest.error(
                 format!("settings names {location}, which does not exist"),
-                format!("Store it, or name one of those that exist: {}.", crate::text::list(names, 20)),
+                format!(
+                    "Store it, or name one of those that exist: {}.",
+                    crate::text::list(names, 20)
+                ),
             ));
         };
         request.over_settings(&location, &crate::text::decode(&bytes))

@@ -38,28 +38,40 @@ impl LockedDir {
         }
         remove(path);
         fs_err::create_dir(path)?;
-        Ok(Some(Self { path: path.to_owned(), lock }))
+        Ok(Some(Self {
+            path: path.to_owned(),
+            lock,
+        }))
     }
 
     /// The same path on every run, since a plan may hold `path.cwd`.
     pub fn path_for(work_dir: &Path, options: &RunOptions) -> PathBuf {
-        work_dir
-            .join("units")
-            .join(digest::short(serde_json::json!([options.stack, options.dir(), options.workspace]).to_string()))
+        work_dir.join("units").join(digest::short(
+            serde_json::json!([options.stack, options.dir(), options.workspace]).to_string(),
+        ))
     }
 
     /// Waits for its turn at a path that [`Self::path_for`] once gave, perhaps on another machine.
     pub async fn take(job: &Job, path: &Path) -> Result<Self> {
-        let is_ours = path
-            .file_name()
-            .is_some_and(|name| name.len() == 16 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit));
-        let units = path.parent().filter(|units| is_ours && path.is_absolute() && units.ends_with("units"));
+        let is_ours = path.file_name().is_some_and(|name| {
+            name.len() == 16 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
+        });
+        let units = path
+            .parent()
+            .filter(|units| is_ours && path.is_absolute() && units.ends_with("units"));
         let units = units.ok_or_else(|| {
-            Code::PlanAltered.error(format!("{} is not a path that tfrelay plans in", path.display()), "Plan again.")
+            Code::PlanAltered.error(
+                format!("{} is not a path that tfrelay plans in", path.display()),
+                "Plan again.",
+            )
         })?;
         files::private_dir(units).map_err(|error| {
             error.code.error(
-                format!("the run needs the folder {}, where it was planned: {}", path.display(), error.cause),
+                format!(
+                    "the run needs the folder {}, where it was planned: {}",
+                    path.display(),
+                    error.cause
+                ),
                 "Give plan and apply the same TFRELAY_WORK_DIR, and one that both can write.",
             )
         })?;
@@ -69,7 +81,10 @@ impl LockedDir {
                 return Ok(taken);
             }
             if !std::mem::replace(&mut said, true) {
-                job.log.say(format!("waiting for another run that uses {}", path.display()));
+                job.log.say(format!(
+                    "waiting for another run that uses {}",
+                    path.display()
+                ));
             }
             if !job.budget.pause(Duration::from_millis(100)).await {
                 return Err(out_of_time("waiting for the work folder"));
@@ -86,7 +101,10 @@ impl LockedDir {
     pub fn disk_id(&self) -> Result<String> {
         let mark = self.path.join("../../cache/disk-id");
         fs_err::create_dir_all(mark.with_file_name(""))?;
-        fs_err::OpenOptions::new().create(true).append(true).open(&mark)?;
+        fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(&mark)?;
         Ok(digest::short(digest::stamp(&mark)?))
     }
 
@@ -130,7 +148,10 @@ impl ScratchDir {
         fs_err::create_dir_all(&jobs)?;
         // What a killed job left: taking a folder and dropping it removes it.
         for area in [&jobs, &work_dir.join("units")] {
-            files::entries(area).iter().filter(|path| path.is_dir()).for_each(|path| drop(LockedDir::try_take(path)));
+            files::entries(area)
+                .iter()
+                .filter(|path| path.is_dir())
+                .for_each(|path| drop(LockedDir::try_take(path)));
         }
         let dir = loop {
             if let Some(dir) = LockedDir::try_take(&jobs.join(&super::new_id()[..8]))? {
@@ -140,10 +161,17 @@ impl ScratchDir {
         let too_long = dir.path.as_os_str().len() + "/tmp".len() > LONGEST_TMP;
         let private = std::fs::Permissions::from_mode(0o700);
         let elsewhere = too_long
-            .then(|| tempfile::Builder::new().prefix("tfrelay").permissions(private).tempdir_in("/tmp"))
+            .then(|| {
+                tempfile::Builder::new()
+                    .prefix("tfrelay")
+                    .permissions(private)
+                    .tempdir_in("/tmp")
+            })
             .transpose()?;
         let scratch = Self { dir, elsewhere };
-        [scratch.tmp(), scratch.path("home")].iter().try_for_each(fs_err::create_dir_all)?;
+        [scratch.tmp(), scratch.path("home")]
+            .iter()
+            .try_for_each(fs_err::create_dir_all)?;
         Ok(scratch)
     }
 
@@ -152,6 +180,8 @@ impl ScratchDir {
     }
 
     pub fn tmp(&self) -> PathBuf {
-        self.elsewhere.as_ref().map_or_else(|| self.path("tmp"), |dir| dir.path().to_owned())
+        self.elsewhere
+            .as_ref()
+            .map_or_else(|| self.path("tmp"), |dir| dir.path().to_owned())
     }
 }

@@ -56,37 +56,77 @@ pub fn result_key(execution: &str, number: usize) -> String {
 }
 
 pub async fn plan_batch(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
-    claim::once(context, &id(&batch.execution, batch.number), plan_claimed(context, batch)).await
+    claim::once(
+        context,
+        &id(&batch.execution, batch.number),
+        plan_claimed(context, batch),
+    )
+    .await
 }
 
 async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome> {
     let given = context.scratch.path("given.zip");
-    if fan_out::fetch_parts(context, batch, &given).await?.is_none() {
+    if fan_out::fetch_parts(context, batch, &given)
+        .await?
+        .is_none()
+    {
         return Err(not_given_to_workers(&batch.execution));
     }
     let bytes = read_entry(&given, manifest::NAME)?.unwrap_or_default();
-    let BatchManifest { path, options, unit_tables, mode, tasks } = stored::decode("the batch's manifest", &bytes)?;
-    let checkout = Checkout::from_packed(context, &given, &path, options, unit_tables, None).await?;
+    let BatchManifest {
+        path,
+        options,
+        unit_tables,
+        mode,
+        tasks,
+    } = stored::decode("the batch's manifest", &bytes)?;
+    let checkout =
+        Checkout::from_packed(context, &given, &path, options, unit_tables, None).await?;
 
     let specs = tasks.iter().map(|task| &task.spec);
     let roots = specs.filter(|unit| unit.tool == Tool::Engine && unit.last_applied.is_none());
-    let found = Found { roots: discover::facts_of(&checkout.cx, roots)?, ..Found::default() };
+    let found = Found {
+        roots: discover::facts_of(&checkout.cx, roots)?,
+        ..Found::default()
+    };
     let planner = UnitPlanner::new(&checkout, &found, &checkout.cx.options, mode);
     let total = tasks.len();
     let results = plan_in_time(context.job, &planner, tasks).await?;
     let planned = results.len();
 
     let after = context.scratch.path("after.zip");
-    checkout.pack_with(PROGRESS_FILE, &stored::encode(&BatchResults { results })?, &after).await?;
+    checkout
+        .pack_with(
+            PROGRESS_FILE,
+            &stored::encode(&BatchResults { results })?,
+            &after,
+        )
+        .await?;
     let changed = context.scratch.path("changed.zip");
-    let changed = blocking(move || parts::difference(&given, &after, &changed).map(|()| changed)).await?;
-    context.job.store.put(&result_key(&batch.execution, batch.number), Body::File(&changed)).await?;
-    let status = if planned == total { Status::Planned } else { Status::InProgress };
+    let changed =
+        blocking(move || parts::difference(&given, &after, &changed).map(|()| changed)).await?;
+    context
+        .job
+        .store
+        .put(
+            &result_key(&batch.execution, batch.number),
+            Body::File(&changed),
+        )
+        .await?;
+    let status = if planned == total {
+        Status::Planned
+    } else {
+        Status::InProgress
+    };
     Ok(Outcome::bare(status, &progress::in_words(planned, total)))
 }
 
 /// Running out of time is no failure once some unit is planned, since the schedule gives out the rest again.
-async fn plan_in_time(job: &Job, planner: &UnitPlanner<'_>, tasks: Vec<UnitTask>) -> Result<Vec<UnitResult>> {
+async fn plan_in_time(
+    job: &Job,
+    planner: &UnitPlanner<'_>,
+    tasks: Vec<UnitTask>,
+) -> Result<Vec<UnitResult>> {
     let has_failed = Cell::new(false);
     let plan = async |task: UnitTask| {
         if job.budget.is_draining() || has_failed.get() {
@@ -97,7 +137,11 @@ async fn plan_in_time(job: &Job, planner: &UnitPlanner<'_>, tasks: Vec<UnitTask>
         has_failed.set(has_failed.get() || result.is_err());
         Some(result.map_err(|error| spec.named_in(error)))
     };
-    let endings: Vec<_> = stream::iter(tasks).map(plan).buffer_unordered(capacity::parallel_units(job)).collect().await;
+    let endings: Vec<_> = stream::iter(tasks)
+        .map(plan)
+        .buffer_unordered(capacity::parallel_units(job))
+        .collect()
+        .await;
 
     let mut results = Vec::new();
     let mut timeout = None;

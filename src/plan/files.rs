@@ -25,17 +25,34 @@ pub async fn plan_into_files(
     let mut planned = root.plan(options, &file(PLAN_FILE)).await?;
     let secrets = checkout.cx.log.secrets();
     let plan = Plan::parse(&planned.json, secrets)?.made_for(options);
-    checkout.remote_states.note(root, &plan, &planned.state, &mut planned.notes).await?;
+    checkout
+        .remote_states
+        .note(root, &plan, &planned.state, &mut planned.notes)
+        .await?;
     planned.notes.evaluated = discover::evaluate_unknowns(root.cx, &root.dir, &plan, &planned)?;
-    planned.notes.doubts.get_or_insert_default().extend(plan.reads.doubts.iter().cloned());
-    planned.notes.files_read =
-        plan.reads.files.iter().map(|file| discover::name_from(&root.cx.tree, &root.dir, file)).collect();
+    planned
+        .notes
+        .doubts
+        .get_or_insert_default()
+        .extend(plan.reads.doubts.iter().cloned());
+    planned.notes.files_read = plan
+        .reads
+        .files
+        .iter()
+        .map(|file| discover::name_from(&root.cx.tree, &root.dir, file))
+        .collect();
     plan.learn_replaced_secrets(secrets);
-    let masks = secrets.redactor().masks_for(&String::from_utf8_lossy(&planned.json));
+    let masks = secrets
+        .redactor()
+        .masks_for(&String::from_utf8_lossy(&planned.json));
     fs_err::write(file(MASKS_FILE), stored::encode(&masks)?)?;
     // They are masked now, since the invocation that publishes them may not have seen this unit's variables.
     fs_err::write(file("plan.txt"), secrets.mask(&planned.text))?;
-    planned.notes.warnings.iter_mut().for_each(|warning| warning.message = secrets.mask(&warning.message));
+    planned
+        .notes
+        .warnings
+        .iter_mut()
+        .for_each(|warning| warning.message = secrets.mask(&warning.message));
     fs_err::write(file("plan.json"), planned.json)?;
     fs_err::write(file("graph.dot"), planned.graph)?;
     Ok((planned.state, planned.notes, plan))

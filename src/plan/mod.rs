@@ -100,7 +100,16 @@ pub async fn plan_source(
     }
     fs_err::remove_file(context.scratch.path("source.zip"))?;
     let commit = delivery.commit_of(source);
-    let run = PlanRun { context, checkout: &checkout, options, mode, run_id, commit, keys, scheduled: None };
+    let run = PlanRun {
+        context,
+        checkout: &checkout,
+        options,
+        mode,
+        run_id,
+        commit,
+        keys,
+        scheduled: None,
+    };
     run.plan_and_publish(found).await
 }
 
@@ -113,7 +122,13 @@ impl PlanRun<'_> {
     }
 
     pub async fn review(&self, mut found: Found) -> Result<Planning> {
-        let Self { context, checkout, options, mode, .. } = *self;
+        let Self {
+            context,
+            checkout,
+            options,
+            mode,
+            ..
+        } = *self;
         let job = context.job;
         // A drift check applies nothing, and its source may be older than these checks.
         if let Some(error) = found.refusal.take().filter(|_| mode != PlanMode::Drift) {
@@ -129,7 +144,8 @@ impl PlanRun<'_> {
             }
         }
         // The inputs are taken before anything changes the tree.
-        let (baseline, interruption) = last_apply::compare(job, checkout, &mut found, options, mode).await?;
+        let (baseline, interruption) =
+            last_apply::compare(job, checkout, &mut found, options, mode).await?;
         found.warnings.extend(interruption);
         let resumed = self.resume(returned).await?;
         let was_resumed = resumed.is_some();
@@ -137,16 +153,30 @@ impl PlanRun<'_> {
         let mut specs = std::mem::take(&mut found.units);
         // Their sources lie in bundles, which are not for a pull request's code.
         if mode != PlanMode::Preview {
-            specs.extend(last_apply::units_to_destroy(context, checkout, &baseline, &specs, options).await?);
+            specs.extend(
+                last_apply::units_to_destroy(context, checkout, &baseline, &specs, options).await?,
+            );
         }
         if !was_resumed {
-            let may_be_planned = |unit: &&UnitSpec| unit.reason.is_some() || !options.skips_unchanged();
+            let may_be_planned =
+                |unit: &&UnitSpec| unit.reason.is_some() || !options.skips_unchanged();
             checkout
-                .check_roles(specs.iter().filter(may_be_planned).filter(|unit| unit.last_applied.is_none()))
+                .check_roles(
+                    specs
+                        .iter()
+                        .filter(may_be_planned)
+                        .filter(|unit| unit.last_applied.is_none()),
+                )
                 .await?;
         }
         let (progress, returned) = resumed.unwrap_or_default();
-        let mut schedule = Schedule::new(mode, options.skips_unchanged(), specs, &baseline.known, progress)?;
+        let mut schedule = Schedule::new(
+            mode,
+            options.skips_unchanged(),
+            specs,
+            &baseline.known,
+            progress,
+        )?;
         if let Some(returned) = returned {
             returned.record_in(&mut schedule);
         }
@@ -160,7 +190,11 @@ impl PlanRun<'_> {
         let (last_step, policies, identity) = tokio::join!(
             self.follow(&mut schedule, &planner),
             async {
-                if mode == PlanMode::Drift { Ok(Policies::default()) } else { Policies::load(job, checkout).await }
+                if mode == PlanMode::Drift {
+                    Ok(Policies::default())
+                } else {
+                    Policies::load(job, checkout).await
+                }
             },
             OptionFuture::from(is_in_aws.then(|| checkout.aws_identity())),
         );
@@ -172,21 +206,36 @@ impl PlanRun<'_> {
             Next::Finish => {
                 let selection = schedule.selection();
                 let finish = async {
-                    let manifest = self.manifest(selection, &found, &baseline, identity.transpose()?).await?;
+                    let manifest = self
+                        .manifest(selection, &found, &baseline, identity.transpose()?)
+                        .await?;
                     upstream::keep_state_outputs(checkout, &manifest).await?;
-                    review::judged(checkout, manifest, mode, &policies?, baseline.record.as_ref()).await
+                    review::judged(
+                        checkout,
+                        manifest,
+                        mode,
+                        &policies?,
+                        baseline.record.as_ref(),
+                    )
+                    .await
                 };
                 finish.await
             }
             Next::Plan(_) | Next::Wait => unreachable!("`follow` carries these out"),
         };
         let review = self.keeping_progress(review, progress.as_ref()).await?;
-        Ok(Planning::Finished(Box::new(FinishedPlan { review, progress })))
+        Ok(Planning::Finished(Box::new(FinishedPlan {
+            review,
+            progress,
+        })))
     }
 
     /// Stores the bundle and the reports, and only then drops the progress.
     pub async fn publish(&self, plan: FinishedPlan) -> Result<Outcome> {
-        let FinishedPlan { mut review, progress } = plan;
+        let FinishedPlan {
+            mut review,
+            progress,
+        } = plan;
         let published = publish::publish(self.context, self.checkout, &mut review).await;
         let outcome = self.keeping_progress(published, progress.as_ref()).await?;
         if progress.is_some() {
@@ -202,7 +251,8 @@ impl PlanRun<'_> {
     }
 
     fn fan_out(&self) -> Option<FanOut> {
-        fan_out::of(self.context.job).filter(|_| self.keys.is_some() && self.mode != PlanMode::Preview)
+        fan_out::of(self.context.job)
+            .filter(|_| self.keys.is_some() && self.mode != PlanMode::Preview)
     }
 
     /// Plans what the schedule asks for, and returns the first step that is neither a plan nor a wait.
@@ -213,14 +263,26 @@ impl PlanRun<'_> {
         let mut running = FuturesUnordered::new();
         loop {
             let is_draining = job.budget.is_draining();
-            match schedule.next(Capacity { parallel_units, fan_out, is_draining }) {
+            match schedule.next(Capacity {
+                parallel_units,
+                fan_out,
+                is_draining,
+            }) {
                 Next::Plan(tasks) => {
                     for task in tasks {
-                        running.push(async { (task.spec.name.clone(), Box::pin(planner.plan_unit(task)).await) });
+                        running.push(async {
+                            (
+                                task.spec.name.clone(),
+                                Box::pin(planner.plan_unit(task)).await,
+                            )
+                        });
                     }
                 }
                 Next::Wait => {
-                    let (name, result) = running.next().await.expect("the schedule waits only for a running plan");
+                    let (name, result) = running
+                        .next()
+                        .await
+                        .expect("the schedule waits only for a running plan");
                     schedule.record(&name, result);
                 }
                 last_step => return last_step,
@@ -229,8 +291,14 @@ impl PlanRun<'_> {
     }
 
     /// Stores the progress, and gives any batches to workers.
-    async fn pause(&self, schedule: &Schedule<'_>, batches: Vec<Vec<UnitTask>>) -> Result<Planning> {
-        let Some(keys) = &self.keys else { return Err(out_of_time("the plan")) };
+    async fn pause(
+        &self,
+        schedule: &Schedule<'_>,
+        batches: Vec<Vec<UnitTask>>,
+    ) -> Result<Planning> {
+        let Some(keys) = &self.keys else {
+            return Err(out_of_time("the plan"));
+        };
         let zip = self.store_progress(keys, &schedule.progress()).await?;
         let (settled, total) = schedule.counts();
         if batches.is_empty() {
@@ -251,30 +319,49 @@ impl PlanRun<'_> {
         baseline: &Baseline,
         mut identity: Option<AwsIdentity>,
     ) -> Result<Manifest> {
-        let Self { context, checkout, options, mode, .. } = *self;
+        let Self {
+            context,
+            checkout,
+            options,
+            mode,
+            ..
+        } = *self;
         let notes_of = |unit: &UnitSpec| selection.plans.get(&unit.name)?.notes.as_ref();
         if mode != PlanMode::Drift {
             // A skipped unit has no notes, and may declare anything.
-            let lacks =
-                |unit: &UnitSpec, name: &str| notes_of(unit).is_some_and(|it| it.undeclared_vars.contains(name));
+            let lacks = |unit: &UnitSpec, name: &str| {
+                notes_of(unit).is_some_and(|it| it.undeclared_vars.contains(name))
+            };
             if let Some(error) = discover::undeclared_var(&checkout.cx, &selection.units, lacks)? {
                 return Err(error);
             }
         }
-        if identity.is_none() && selection.units.iter().filter_map(notes_of).any(|notes| notes.uses_aws) {
+        if identity.is_none()
+            && selection
+                .units
+                .iter()
+                .filter_map(notes_of)
+                .any(|notes| notes.uses_aws)
+        {
             identity = Some(checkout.aws_identity().await?);
         }
         let created = Timestamp::now();
         let started = selection.started.unwrap_or(created);
         let missing = last_apply::missing(checkout, baseline, &selection.units, options);
-        let Settled { planned, left_out, warnings } = baseline.settle(selection, missing, options)?;
+        let Settled {
+            planned,
+            left_out,
+            warnings,
+        } = baseline.settle(selection, missing, options)?;
         Ok(Manifest {
             run_id: self.run_id.clone(),
             from_pipeline: mode.release().is_some_and(|release| release.from_pipeline),
             made_by: Some(RELEASE.into()),
             started,
             created,
-            expires: created.saturating_add(context.job.settings.plan_lifetime).unwrap_or(Timestamp::MAX),
+            expires: created
+                .saturating_add(context.job.settings.plan_lifetime)
+                .unwrap_or(Timestamp::MAX),
             revision: self.commit.clone(),
             identity,
             path: checkout.folder.path.clone(),

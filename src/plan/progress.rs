@@ -50,7 +50,10 @@ impl ProgressKeys {
     fn named(context: &JobContext<'_>, subject: &serde_json::Value) -> Self {
         let name = digest::short(subject.to_string());
         let kind = context.function_kind();
-        Self { folder: kind.plan_progress(&name), execution: kind.plan_execution(&name) }
+        Self {
+            folder: kind.plan_progress(&name),
+            execution: kind.plan_execution(&name),
+        }
     }
 }
 
@@ -60,8 +63,13 @@ pub fn in_words(settled: usize, total: usize) -> String {
 
 impl PlanRun<'_> {
     /// Puts the plans of earlier invocations and of their workers into the run's folder. Without any, this is `None`.
-    pub(super) async fn resume(&self, mut returned: Option<Returned>) -> Result<Option<(Progress, Option<Returned>)>> {
-        let Some(keys) = &self.keys else { return Ok(None) };
+    pub(super) async fn resume(
+        &self,
+        mut returned: Option<Returned>,
+    ) -> Result<Option<(Progress, Option<Returned>)>> {
+        let Some(keys) = &self.keys else {
+            return Ok(None);
+        };
         let zip = self.context.scratch.path("progress.zip");
         if !self.context.job.store.download(&keys.folder, &zip).await? {
             return Ok(None);
@@ -78,20 +86,32 @@ impl PlanRun<'_> {
             }
             Err(error) => {
                 self.drop_progress().await;
-                let cause =
-                    format!("the units that were planned so far cannot be read, and are dropped: {}", error.cause);
-                Err(Error { cause, fix: "Plan again.".into(), ..error })
+                let cause = format!(
+                    "the units that were planned so far cannot be read, and are dropped: {}",
+                    error.cause
+                );
+                Err(Error {
+                    cause,
+                    fix: "Plan again.".into(),
+                    ..error
+                })
             }
         }
     }
 
     /// The first zip is the run's folder, and the others hold what each worker has changed in it.
-    async fn restore(&self, zips: Vec<PathBuf>, returned: Option<&Returned>) -> Result<Option<Progress>> {
+    async fn restore(
+        &self,
+        zips: Vec<PathBuf>,
+        returned: Option<&Returned>,
+    ) -> Result<Option<Progress>> {
         let checkout = self.checkout;
         let bytes = read_entry(&zips[0], PROGRESS_FILE)?.unwrap_or_default();
         let workers_active = returned.map(Returned::last_active);
         let progress = stored::decode::<Progress>(PROGRESS_FILE, &bytes).ok();
-        let Some(progress) = progress.filter(|it| it.can_resume(self.mode, workers_active, Timestamp::now())) else {
+        let Some(progress) =
+            progress.filter(|it| it.can_resume(self.mode, workers_active, Timestamp::now()))
+        else {
             return Ok(None);
         };
         if self.mode == PlanMode::Drift {
@@ -112,10 +132,16 @@ impl PlanRun<'_> {
     }
 
     /// Returns the packed folder. Workers that have ended are forgotten, since their plans are in it.
-    pub(super) async fn store_progress(&self, keys: &ProgressKeys, progress: &Progress) -> Result<PathBuf> {
+    pub(super) async fn store_progress(
+        &self,
+        keys: &ProgressKeys,
+        progress: &Progress,
+    ) -> Result<PathBuf> {
         let store = &self.context.job.store;
         let zip = self.context.scratch.path("progress.zip");
-        self.checkout.pack_with(PROGRESS_FILE, &stored::encode(progress)?, &zip).await?;
+        self.checkout
+            .pack_with(PROGRESS_FILE, &stored::encode(progress)?, &zip)
+            .await?;
         store.put(&keys.folder, Body::File(&zip)).await?;
         if self.fan_out().is_some() {
             store.delete(&keys.execution).await?;
@@ -124,12 +150,22 @@ impl PlanRun<'_> {
     }
 
     /// If `result` is a failure, a repeat of the request goes on from `progress`.
-    pub(super) async fn keeping_progress<T>(&self, result: Result<T>, progress: Option<&Progress>) -> Result<T> {
+    pub(super) async fn keeping_progress<T>(
+        &self,
+        result: Result<T>,
+        progress: Option<&Progress>,
+    ) -> Result<T> {
         let job = self.context.job;
         if let (Err(_), Some(keys), Some(progress)) = (&result, &self.keys, progress)
-            && let Err(error) = job.budget.with_cleanup_timeout(self.store_progress(keys, progress)).await
+            && let Err(error) = job
+                .budget
+                .with_cleanup_timeout(self.store_progress(keys, progress))
+                .await
         {
-            job.log.say(format!("the plans of this invocation were not kept: {}", error.cause));
+            job.log.say(format!(
+                "the plans of this invocation were not kept: {}",
+                error.cause
+            ));
         }
         result
     }
@@ -138,8 +174,14 @@ impl PlanRun<'_> {
     pub(super) async fn drop_progress(&self) {
         let Some(keys) = &self.keys else { return };
         let job = self.context.job;
-        if let Err(error) = tokio::try_join!(job.store.delete(&keys.folder), job.store.delete(&keys.execution)) {
-            job.log.say(format!("the plan's progress stays in the store: {}", error.cause));
+        if let Err(error) = tokio::try_join!(
+            job.store.delete(&keys.folder),
+            job.store.delete(&keys.execution)
+        ) {
+            job.log.say(format!(
+                "the plan's progress stays in the store: {}",
+                error.cause
+            ));
         }
     }
 }

@@ -39,27 +39,49 @@ pub struct Comparison {
 }
 
 impl Bundle {
-    async fn pack(_proof: Release, context: &JobContext<'_>, checkout: &Checkout, manifest: &Manifest) -> Result<Self> {
+    async fn pack(
+        _proof: Release,
+        context: &JobContext<'_>,
+        checkout: &Checkout,
+        manifest: &Manifest,
+    ) -> Result<Self> {
         let zip = context.scratch.path("new-bundle.zip");
-        checkout.pack_with(manifest::NAME, &stored::encode(manifest)?, &zip).await?;
+        checkout
+            .pack_with(manifest::NAME, &stored::encode(manifest)?, &zip)
+            .await?;
         let digest = digest::of_file_off_thread(&zip).await?;
         Ok(Self { zip, digest })
     }
 }
 
-pub(super) async fn publish(context: &JobContext<'_>, checkout: &Checkout, review: &mut Review) -> Result<Outcome> {
+pub(super) async fn publish(
+    context: &JobContext<'_>,
+    checkout: &Checkout,
+    review: &mut Review,
+) -> Result<Outcome> {
     let job = context.job;
-    let (report, masked) = job.log.secrets().redactor().recording(|redactor| review.report(redactor));
+    let (report, masked) = job
+        .log
+        .secrets()
+        .redactor()
+        .recording(|redactor| review.report(redactor));
     review.manifest.masked = Some(masked);
     let run_id = &review.manifest.run_id;
-    let packing = review.release().map(|release| Bundle::pack(release, context, checkout, &review.manifest));
+    let packing = review
+        .release()
+        .map(|release| Bundle::pack(release, context, checkout, &review.manifest));
     let bundle = OptionFuture::from(packing).await.transpose()?;
 
     let report_url = job.store.report_link(run_id).await;
     let digest = bundle.as_ref().map(|bundle| bundle.digest.as_str());
-    let pages = review.pages(report, digest, &report_url)?.with_label(checkout.label.clone());
+    let pages = review
+        .pages(report, digest, &report_url)?
+        .with_label(checkout.label.clone());
     let plan_text = plan_text(review, checkout)?;
-    let mut others = vec![(layout::report(run_id, "plan.txt"), Body::Bytes(plan_text.as_bytes()))];
+    let mut others = vec![(
+        layout::report(run_id, "plan.txt"),
+        Body::Bytes(plan_text.as_bytes()),
+    )];
     if let Some(bundle) = &bundle {
         others.push((layout::bundle(run_id), Body::File(&bundle.zip)));
     }
@@ -76,7 +98,12 @@ pub async fn store_pages(job: &Job, pages: &Pages, others: Vec<(String, Body<'_>
     for (name, page) in &pages.texts {
         objects.push((layout::report(run_id, name), Body::Bytes(page.as_bytes())));
     }
-    try_join_all(objects.iter().map(|(key, body)| job.store.put_if(key, *body, Condition::Absent))).await?;
+    try_join_all(
+        objects
+            .iter()
+            .map(|(key, body)| job.store.put_if(key, *body, Condition::Absent)),
+    )
+    .await?;
     Ok(())
 }
 
@@ -102,15 +129,27 @@ pub async fn compare_pages(job: &Job, review: &Review, published: &Summary) -> R
     } else {
         Some("summary.json")
     };
-    Ok(Comparison { altered, is_risky: pages.summary.outcome.risky })
+    Ok(Comparison {
+        altered,
+        is_risky: pages.summary.outcome.risky,
+    })
 }
 
 fn plan_text(review: &Review, checkout: &Checkout) -> Result<String> {
     let mut whole = String::new();
-    for unit in review.manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
+    for unit in review
+        .manifest
+        .units
+        .iter()
+        .filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. }))
+    {
         let name = &unit.spec.name;
         if unit.spec.is_in_tree() {
-            let note = if unit.is_deferred() { " (a preview, with stand-ins for upstream values)" } else { "" };
+            let note = if unit.is_deferred() {
+                " (a preview, with stand-ins for upstream values)"
+            } else {
+                ""
+            };
             whole += &format!("\n=== {name}{note} ===\n");
         }
         whole += &fs_err::read_to_string(checkout.unit_file(name, "plan.txt"))?;
@@ -125,6 +164,10 @@ fn plan_text(review: &Review, checkout: &Checkout) -> Result<String> {
 /// store: a CI job may have moved the folder.
 fn is_like(link: &str, store_link: &str, run_id: &RunId) -> bool {
     link.split('/').take(3).eq(store_link.split('/').take(3))
-        && link.replace("%2F", "/").ends_with(&layout::report(run_id, "report.html"))
-        && link.chars().all(|letter| letter.is_ascii_graphic() && !"<>#".contains(letter))
+        && link
+            .replace("%2F", "/")
+            .ends_with(&layout::report(run_id, "report.html"))
+        && link
+            .chars()
+            .all(|letter| letter.is_ascii_graphic() && !"<>#".contains(letter))
 }

@@ -25,11 +25,19 @@ pub fn read(checkout: &Checkout, manifest: Manifest, mode: PlanMode) -> Result<R
     for unit in &manifest.units {
         let plan = checkout.plan_of(unit)?;
         // A unit with no preview has no plan.
-        let json = || fs_err::read(checkout.unit_file(&unit.spec.name, "plan.json")).unwrap_or_default();
-        owns.push(unit.spec.place.as_ref().map(|place| Own::of(place, &plan, &json())).unwrap_or_default());
+        let json =
+            || fs_err::read(checkout.unit_file(&unit.spec.name, "plan.json")).unwrap_or_default();
+        owns.push(
+            unit.spec
+                .place
+                .as_ref()
+                .map(|place| Own::of(place, &plan, &json()))
+                .unwrap_or_default(),
+        );
         plans.push(plan);
         // A unit with no preview has no graph.
-        let dot = fs_err::read_to_string(checkout.unit_file(&unit.spec.name, "graph.dot")).unwrap_or_default();
+        let dot = fs_err::read_to_string(checkout.unit_file(&unit.spec.name, "graph.dot"))
+            .unwrap_or_default();
         graphs.push(Dependencies::from_dot(&dot));
     }
     Review::new(manifest, mode, plans, graphs, owns)
@@ -71,10 +79,20 @@ pub async fn unapproved_finding(
     Ok(review.unapproved_finding(findings, &policies.with_guards(options), record.as_ref()))
 }
 
-async fn policy_findings(checkout: &Checkout, manifest: &Manifest, policies: &Policies) -> Result<Vec<Warning>> {
+async fn policy_findings(
+    checkout: &Checkout,
+    manifest: &Manifest,
+    policies: &Policies,
+) -> Result<Vec<Warning>> {
     let mut all = Vec::new();
-    for unit in manifest.units.iter().filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. })) {
-        let findings = policies.evaluate(checkout, &checkout.unit_file(&unit.spec.name, "plan.json")).await?;
+    for unit in manifest
+        .units
+        .iter()
+        .filter(|unit| !matches!(unit.plan_kind, PlanKind::Unseen { .. }))
+    {
+        let findings = policies
+            .evaluate(checkout, &checkout.unit_file(&unit.spec.name, "plan.json"))
+            .await?;
         all.extend(in_unit(unit, findings));
     }
     Ok(all)

@@ -70,8 +70,19 @@ enum Ending {
 }
 
 impl<'a> UnitPlanner<'a> {
-    pub fn new(checkout: &'a Checkout, found: &'a Found, options: &'a RunOptions, mode: PlanMode) -> Self {
-        Self { checkout, found, options, mode, shared_code: Default::default() }
+    pub fn new(
+        checkout: &'a Checkout,
+        found: &'a Found,
+        options: &'a RunOptions,
+        mode: PlanMode,
+    ) -> Self {
+        Self {
+            checkout,
+            found,
+            options,
+            mode,
+            shared_code: Default::default(),
+        }
     }
 
     /// Leaves the plan and the unit's outputs in the unit's folder.
@@ -87,7 +98,8 @@ impl<'a> UnitPlanner<'a> {
             task: &task,
             options: task.spec.options(self.options)?,
             upstream,
-            rewrites_shared_code: may_share_code && self.found.preview_rewrites_shared_code(&cx.tree, name),
+            rewrites_shared_code: may_share_code
+                && self.found.preview_rewrites_shared_code(&cx.tree, name),
             cx: cx.clone(),
             engine_version: None,
             notes: None,
@@ -112,9 +124,12 @@ impl<'a> UnitPlanner<'a> {
         let name = &task.spec.name;
         let began = Timestamp::now();
         let rendered = self.render(&attempt).await?;
-        let (given_outputs, stand_ins) = upstream::with_stand_ins(&task.spec, &attempt.upstream, &rendered.mocks)?;
+        let (given_outputs, stand_ins) =
+            upstream::with_stand_ins(&task.spec, &attempt.upstream, &rendered.mocks)?;
         if !task.is_deferred() {
-            rendered.mocks.refuse_use(task.spec.folder(), &given_outputs)?;
+            rendered
+                .mocks
+                .refuse_use(task.spec.folder(), &given_outputs)?;
         }
         let ending = attempt.run_terraform(checkout, &given_outputs).await;
 
@@ -137,7 +152,10 @@ impl<'a> UnitPlanner<'a> {
                 unit.spec.fingerprints = Fingerprints::of(&state, secrets);
                 if task.is_deferred() || notes.is_in_new_workspace {
                     plan = plan.without(&stand_ins);
-                    unit.plan_kind = PlanKind::Previewed { stand_ins, revision: Some(state.revision.clone()) };
+                    unit.plan_kind = PlanKind::Previewed {
+                        stand_ins,
+                        revision: Some(state.revision.clone()),
+                    };
                 } else {
                     unit.plan_kind = PlanKind::Saved(BaseState::from(&state));
                 }
@@ -153,7 +171,10 @@ impl<'a> UnitPlanner<'a> {
                 UpstreamOutputs::unchanged(state)
             }
             // A preview may fail only for its stand-ins.
-            Err(error) if task.is_deferred() && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) => {
+            Err(error)
+                if task.is_deferred()
+                    && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) =>
+            {
                 unit.plan_kind = PlanKind::Unseen { why: why(&error) };
                 UpstreamOutputs::names_only(&attempt.declared_outputs)?
             }
@@ -186,8 +207,17 @@ impl<'a> UnitPlanner<'a> {
         if !(may_use_mocks || (is_reviewed && used.for_reviewers)) {
             return Ok(Rendered::default());
         }
-        match Rendered::of(&attempt.cx, spec.folder(), &upstream::outputs_of(spec, &attempt.upstream)).await {
-            Ok(Rendered { refusal: Some(error), .. }) if is_reviewed => Err(error),
+        match Rendered::of(
+            &attempt.cx,
+            spec.folder(),
+            &upstream::outputs_of(spec, &attempt.upstream),
+        )
+        .await
+        {
+            Ok(Rendered {
+                refusal: Some(error),
+                ..
+            }) if is_reviewed => Err(error),
             // Its preview fails too, and the report says so.
             Err(_) if attempt.task.is_deferred() => Ok(Rendered::default()),
             rendered => rendered,
@@ -196,7 +226,9 @@ impl<'a> UnitPlanner<'a> {
 
     /// A destroy and a drift check look at what exists, so no unit waits for another's new outputs.
     fn looks_ahead(&self, attempt: &Attempt<'_>) -> bool {
-        self.mode != PlanMode::Drift && !attempt.options.destroys() && attempt.task.spec.is_in_tree()
+        self.mode != PlanMode::Drift
+            && !attempt.options.destroys()
+            && attempt.task.spec.is_in_tree()
     }
 
     fn complete_notes(
@@ -222,13 +254,23 @@ impl<'a> UnitPlanner<'a> {
 
     /// Warns of the states that neither the code nor the plan names, since they are read only during the apply.
     fn unresolved(&self, unit: &UnitSpec, plan: &Plan) -> Option<Warning> {
-        let facts = self.found.roots.get(&unit.name).filter(|_| unit.settings.depends_on.is_none())?;
+        let facts = self
+            .found
+            .roots
+            .get(&unit.name)
+            .filter(|_| unit.settings.depends_on.is_none())?;
         let is_resolved = |address: &String| {
-            facts.reads.keys().any(|(known, _)| known == address) && facts.unresolved().all(|open| open != address)
+            facts.reads.keys().any(|(known, _)| known == address)
+                && facts.unresolved().all(|open| open != address)
         };
-        let late = plan.changes.iter().filter(|change| change.action == Action::Read && change.kind == DATA_SOURCE);
-        let open: BTreeSet<_> =
-            late.map(|change| config_address(&change.address)).filter(|it| !is_resolved(it)).collect();
+        let late = plan
+            .changes
+            .iter()
+            .filter(|change| change.action == Action::Read && change.kind == DATA_SOURCE);
+        let open: BTreeSet<_> = late
+            .map(|change| config_address(&change.address))
+            .filter(|it| !is_resolved(it))
+            .collect();
         (!open.is_empty()).then(|| {
             WarningCode::UnresolvedDependency.says(format!(
                 "Only the apply will tell which state {} reads, so nothing waits for it. Name its unit in depends_on, or give an empty list.",
@@ -239,7 +281,10 @@ impl<'a> UnitPlanner<'a> {
 
     fn with_hint(&self, unit: &UnitSpec, mut error: Error) -> Error {
         let facts = self.found.roots.get(&unit.name);
-        let open: Vec<_> = facts.into_iter().flat_map(|facts| facts.unresolved()).collect();
+        let open: Vec<_> = facts
+            .into_iter()
+            .flat_map(|facts| facts.unresolved())
+            .collect();
         if error.code == Code::PlanFailed && unit.is_in_tree() && !open.is_empty() {
             error.fix += &format!(
                 " tfrelay cannot tell which state {} reads. If a unit of this run writes it, name that in depends_on, under [units.{:?}] of tfrelay.toml.",
@@ -260,8 +305,17 @@ impl Attempt<'_> {
         let task = self.task;
         let name = &task.spec.name;
         let tool = task.spec.tool;
-        let target = Target { folder: task.spec.folder(), tool, version: None, upstream: given_outputs };
-        let kind = if task.is_deferred() { SessionKind::Preview } else { SessionKind::Plan };
+        let target = Target {
+            folder: task.spec.folder(),
+            tool,
+            version: None,
+            upstream: given_outputs,
+        };
+        let kind = if task.is_deferred() {
+            SessionKind::Preview
+        } else {
+            SessionKind::Plan
+        };
         let mut session = Session::open(&self.cx, &target, kind).await?;
 
         let backend = session.root.backend();
@@ -275,18 +329,28 @@ impl Attempt<'_> {
             ));
         }
         let undeclared_vars = session.root.undeclared_vars();
-        self.notes = Some(PlanNotes { state: backend.location(), undeclared_vars, ..PlanNotes::default() });
+        self.notes = Some(PlanNotes {
+            state: backend.location(),
+            undeclared_vars,
+            ..PlanNotes::default()
+        });
 
         let mut preview_code = None;
         if task.is_deferred() {
             let has_code_to_itself = self.rewrites_shared_code || task.spec.place.is_some();
-            let within = if has_code_to_itself { self.cx.tree.clone() } else { self.cx.tree.join(task.spec.folder()) };
+            let within = if has_code_to_itself {
+                self.cx.tree.clone()
+            } else {
+                self.cx.tree.join(task.spec.folder())
+            };
             preview_code = Some(session.root.preview_on(&self.awaited_states(), &within)?);
         }
         let mut state_after_failure = None;
         let planned = loop {
             let planned = plan_into_files(checkout, &session.root, name, &self.options).await;
-            let has_failed = planned.as_ref().is_err_and(|error| error.code == Code::PlanFailed);
+            let has_failed = planned
+                .as_ref()
+                .is_err_and(|error| error.code == Code::PlanFailed);
             // Only Terragrunt may retry a failure or ignore it.
             if tool == Tool::Engine || !has_failed {
                 break planned;
@@ -301,7 +365,9 @@ impl Attempt<'_> {
         let is_ignored = session.close(planned.is_ok()).await? == Closed::FailureIgnored;
         match (planned, state_after_failure) {
             (Ok(planned), _) => Ok(Ending::Planned(Box::new(planned))),
-            (Err(error), Some(state)) if is_ignored && !task.is_deferred() => Ok(Ending::Ignored(error, state)),
+            (Err(error), Some(state)) if is_ignored && !task.is_deferred() => {
+                Ok(Ending::Ignored(error, state))
+            }
             (Err(error), _) => Err(error),
         }
     }
@@ -309,14 +375,22 @@ impl Attempt<'_> {
     /// Returns each state that the unit waits for, with the outputs that it will have.
     fn awaited_states(&self) -> Vec<(&str, &Outputs)> {
         let awaited = self.task.planned_on.awaited.iter();
-        awaited.filter_map(|(name, it)| Some((it.state.as_deref()?, &self.upstream[name].outputs))).collect()
+        awaited
+            .filter_map(|(name, it)| Some((it.state.as_deref()?, &self.upstream[name].outputs)))
+            .collect()
     }
 }
 
 fn states_read(unit: &PlannedUnit) -> BTreeMap<StateId, UsedOutputs> {
     let mut all = BTreeMap::new();
-    for read in unit.notes.iter().flat_map(|notes| notes.remote_states.values()) {
-        all.entry(read.state.clone()).or_insert(UsedOutputs::NONE).add(&read.used);
+    for read in unit
+        .notes
+        .iter()
+        .flat_map(|notes| notes.remote_states.values())
+    {
+        all.entry(read.state.clone())
+            .or_insert(UsedOutputs::NONE)
+            .add(&read.used);
     }
     all
 }

@@ -26,10 +26,21 @@ pub async fn of(
     if manifest.options.protect.is_none() && manifest.options.max_destroy.is_none() {
         return Ok(Vec::new());
     }
-    let known = record.map(|record| record.known_units.clone()).unwrap_or_default();
+    let known = record
+        .map(|record| record.known_units.clone())
+        .unwrap_or_default();
     let mut plans = Vec::new();
-    for name in manifest.left_out.iter().filter(|unit| unit.why == LeftOut::ToDestroy).map(|unit| &unit.name) {
-        let location = known.0.get(name).and_then(|unit| unit.state.as_deref()).unwrap_or_default();
+    for name in manifest
+        .left_out
+        .iter()
+        .filter(|unit| unit.why == LeftOut::ToDestroy)
+        .map(|unit| &unit.name)
+    {
+        let location = known
+            .0
+            .get(name)
+            .and_then(|unit| unit.state.as_deref())
+            .unwrap_or_default();
         let unit = UnitSpec::named(name, known.0.get(name).is_some_and(|unit| unit.is_in_fleet));
         let state = read_state(checkout, &unit, location).await.map_err(|error| {
             Code::GuardViolated.error(
@@ -39,7 +50,13 @@ pub async fn of(
         })?;
         let deleting = |address| ResourceChange::new(address, String::new(), Action::Delete);
         let changes = state.ids.into_keys().map(deleting).collect();
-        plans.push((name.clone(), Plan { changes, ..Plan::default() }));
+        plans.push((
+            name.clone(),
+            Plan {
+                changes,
+                ..Plan::default()
+            },
+        ));
     }
     Ok(plans)
 }

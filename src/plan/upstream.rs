@@ -45,13 +45,22 @@ pub struct UpstreamOutputs {
 
 impl UpstreamOutputs {
     pub fn current(outputs: Outputs) -> Self {
-        Self { outputs, ..Self::default() }
+        Self {
+            outputs,
+            ..Self::default()
+        }
     }
 
     /// Returns the outputs of `state`, with the forecast that they stay as they are.
     pub fn unchanged(state: State) -> (Self, OutputForecast) {
         let digests = outputs::digests(&state.outputs, &state.revision);
-        (Self::current(state.outputs), OutputForecast { digests, ..OutputForecast::default() })
+        (
+            Self::current(state.outputs),
+            OutputForecast {
+                digests,
+                ..OutputForecast::default()
+            },
+        )
     }
 
     /// Returns the outputs as `plan` will leave them.
@@ -84,19 +93,35 @@ impl UpstreamOutputs {
 
     /// This is for a unit that could not be planned, so that only its outputs' names are known.
     pub fn names_only(names: &[String]) -> Result<(Self, OutputForecast)> {
-        let mut all = Self { unknown: names.to_vec(), ..Self::default() };
+        let mut all = Self {
+            unknown: names.to_vec(),
+            ..Self::default()
+        };
         for name in names {
             all.outputs.insert(name.clone(), output(&STAND_IN.into())?);
         }
         let digests = outputs::digests(&all.outputs, &Revision::default());
-        Ok((all, OutputForecast { digests, is_unsettled: true, is_new: true, ..OutputForecast::default() }))
+        Ok((
+            all,
+            OutputForecast {
+                digests,
+                is_unsettled: true,
+                is_new: true,
+                ..OutputForecast::default()
+            },
+        ))
     }
 
     /// Before they are stored for an invocation that has not seen where they came from.
     pub fn noting_secrets(self, secrets: &Secrets) -> Self {
-        let values = || self.outputs.values().map(|output| parse_bounded(&output.value));
-        let ((), masked) =
-            secrets.redactor().recording(|redactor| values().for_each(|value| drop(redactor.json(&value))));
+        let values = || {
+            self.outputs
+                .values()
+                .map(|output| parse_bounded(&output.value))
+        };
+        let ((), masked) = secrets
+            .redactor()
+            .recording(|redactor| values().for_each(|value| drop(redactor.json(&value))));
         Self { masked, ..self }
     }
 
@@ -119,14 +144,18 @@ impl UpstreamOutputs {
     async fn of_state(checkout: &Checkout, unit: &str) -> Result<Self> {
         let _turn = checkout.saving_outputs.lock().await;
         if !checkout.unit_file(unit, STATE_FILE).exists() {
-            Self::current(read_from_state(checkout, unit).await?).save_as(checkout, unit, STATE_FILE)?;
+            Self::current(read_from_state(checkout, unit).await?)
+                .save_as(checkout, unit, STATE_FILE)?;
         }
         Self::load_from(checkout, unit, STATE_FILE)
     }
 
     fn save_as(self, checkout: &Checkout, unit: &str, file: &str) -> Result<()> {
         let bytes = stored::encode(&self.noting_secrets(checkout.cx.log.secrets()))?;
-        Ok(files::write_atomic(&checkout.unit_file(unit, file), &bytes)?)
+        Ok(files::write_atomic(
+            &checkout.unit_file(unit, file),
+            &bytes,
+        )?)
     }
 
     fn load_from(checkout: &Checkout, unit: &str, file: &str) -> Result<Self> {
@@ -136,14 +165,20 @@ impl UpstreamOutputs {
 }
 
 /// Returns the outputs that the task's unit is planned on.
-pub async fn of_task(checkout: &Checkout, task: &UnitTask) -> Result<BTreeMap<UnitName, UpstreamOutputs>> {
+pub async fn of_task(
+    checkout: &Checkout,
+    task: &UnitTask,
+) -> Result<BTreeMap<UnitName, UpstreamOutputs>> {
     let mut all = BTreeMap::new();
     for name in &task.planned_upstream {
         all.insert(name.clone(), UpstreamOutputs::load(checkout, name)?);
     }
     for name in task.spec.terragrunt_dependencies() {
         if !task.planned_upstream.contains(name) {
-            all.insert(name.clone(), UpstreamOutputs::of_state(checkout, name).await?);
+            all.insert(
+                name.clone(),
+                UpstreamOutputs::of_state(checkout, name).await?,
+            );
         }
     }
     Ok(all)
@@ -152,17 +187,29 @@ pub async fn of_task(checkout: &Checkout, task: &UnitTask) -> Result<BTreeMap<Un
 /// Puts the outputs of the dependencies that the run has not planned where an apply looks for them.
 pub async fn keep_state_outputs(checkout: &Checkout, manifest: &Manifest) -> Result<()> {
     let planned: BTreeSet<_> = manifest.unit_names().collect();
-    let dependencies: BTreeSet<_> =
-        manifest.units.iter().flat_map(|unit| unit.spec.terragrunt_dependencies()).collect();
+    let dependencies: BTreeSet<_> = manifest
+        .units
+        .iter()
+        .flat_map(|unit| unit.spec.terragrunt_dependencies())
+        .collect();
     for name in dependencies.difference(&planned) {
-        UpstreamOutputs::of_state(checkout, name).await?.save(checkout, name)?;
+        UpstreamOutputs::of_state(checkout, name)
+            .await?
+            .save(checkout, name)?;
     }
     Ok(())
 }
 
 /// Returns them by folder, as Terragrunt is given them.
-pub fn outputs_of(unit: &UnitSpec, upstream: &BTreeMap<UnitName, UpstreamOutputs>) -> BTreeMap<UnitName, Outputs> {
-    unit.by_folder(upstream.iter().map(|(name, planned)| (name, planned.outputs.clone())))
+pub fn outputs_of(
+    unit: &UnitSpec,
+    upstream: &BTreeMap<UnitName, UpstreamOutputs>,
+) -> BTreeMap<UnitName, Outputs> {
+    unit.by_folder(
+        upstream
+            .iter()
+            .map(|(name, planned)| (name, planned.outputs.clone())),
+    )
 }
 
 /// The outputs for a preview, and the texts that stand in for unknown ones. A user's mock stands
@@ -172,10 +219,17 @@ pub fn with_stand_ins(
     upstream_outputs: &BTreeMap<UnitName, UpstreamOutputs>,
     mocks: &Mocks,
 ) -> Result<(BTreeMap<UnitName, Outputs>, Vec<String>)> {
-    let (mut upstream, mut stand_ins) = (outputs_of(reader, upstream_outputs), vec![STAND_IN.to_owned()]);
+    let (mut upstream, mut stand_ins) = (
+        outputs_of(reader, upstream_outputs),
+        vec![STAND_IN.to_owned()],
+    );
     let by_folder = reader.by_folder(upstream_outputs);
     for (unit, outputs) in &mut upstream {
-        for (name, mock) in by_folder[unit].unknown.iter().filter_map(|name| Some((name, mocks.value(unit, name)?))) {
+        for (name, mock) in by_folder[unit]
+            .unknown
+            .iter()
+            .filter_map(|name| Some((name, mocks.value(unit, name)?)))
+        {
             outputs.insert(name.clone(), output(mock)?);
             texts_in(mock, &mut stand_ins);
         }
@@ -201,7 +255,12 @@ fn output(value: &Value) -> Result<Output> {
             Value::Number(_) => json!("number"),
             Value::Array(items) => json!(["tuple", items.iter().map(type_of).collect::<Value>()]),
             Value::Object(map) => {
-                json!(["object", map.iter().map(|(key, item)| (key.clone(), type_of(item))).collect::<Value>()])
+                json!([
+                    "object",
+                    map.iter()
+                        .map(|(key, item)| (key.clone(), type_of(item)))
+                        .collect::<Value>()
+                ])
             }
         }
     }
@@ -220,16 +279,27 @@ pub async fn read_from_state(checkout: &Checkout, unit: &str) -> Result<Outputs>
             format!("Apply {unit} first, or widen dir or units to include it."),
         )
     };
-    let folder = UnitSpec::named(unit, checkout.cx.options.fleet.is_some()).folder().to_owned();
+    let folder = UnitSpec::named(unit, checkout.cx.options.fleet.is_some())
+        .folder()
+        .to_owned();
     if !checkout.cx.tree.join(&folder).is_dir() {
         return Err(not_applied("is not in the source"));
     }
     let _alone = checkout.reading_outputs.lock().await;
     let spec = discover::unit_named(&checkout.cx, &checkout.tables, unit)?;
     let cx = checkout.context_of(&spec).await?;
-    let target = Target { folder: &folder, tool: spec.tool, version: None, upstream: &BTreeMap::new() };
+    let target = Target {
+        folder: &folder,
+        tool: spec.tool,
+        version: None,
+        upstream: &BTreeMap::new(),
+    };
     let session = Session::open(&cx, &target, SessionKind::ReadOutputs).await?;
     let state = session.root.pull_state(&checkout.cx.shutdown).await?;
     session.close(true).await?;
-    if state.revision == Default::default() { Err(not_applied("has no state")) } else { Ok(state.outputs) }
+    if state.revision == Default::default() {
+        Err(not_applied("has no state"))
+    } else {
+        Ok(state.outputs)
+    }
 }

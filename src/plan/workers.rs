@@ -91,11 +91,23 @@ impl PlanRun<'_> {
                 tasks: tasks.clone(),
             };
             let units = tasks.iter().map(|task| &task.spec).collect();
-            parts.push(BatchPart { units, manifest: stored::encode(&manifest)? });
+            parts.push(BatchPart {
+                units,
+                manifest: stored::encode(&manifest)?,
+            });
         }
-        fan_out::store_parts(self.context, zip, &execution.name, schedule.specs().collect(), parts).await?;
+        fan_out::store_parts(
+            self.context,
+            zip,
+            &execution.name,
+            schedule.specs().collect(),
+            parts,
+        )
+        .await?;
         job.store.write(&keys.execution, &execution).await?;
-        if let Err(error) = fan_out::start(job, &execution.name, batches.len(), self.scheduled).await {
+        if let Err(error) =
+            fan_out::start(job, &execution.name, batches.len(), self.scheduled).await
+        {
             job.store.delete(&keys.execution).await?;
             return Err(error);
         }
@@ -112,14 +124,21 @@ pub async fn watch(job: &Job, key: &str) -> Result<Watched> {
         let status = fan_out::status(job, &execution.name).await?;
         let claims = execution.claims(job).await?;
         let is_unanswered = |claim: &Option<Phase>| matches!(claim, None | Some(Phase::Running(_)));
-        if !claims.iter().any(is_unanswered) || !status.may_start_workers(Some(execution.started), Timestamp::now()) {
+        if !claims.iter().any(is_unanswered)
+            || !status.may_start_workers(Some(execution.started), Timestamp::now())
+        {
             let error_of = |claim| match claim {
                 Some(Phase::Failed(error)) => Some(Error::clone(&error)),
                 _ => None,
             };
             let errors = claims.into_iter().filter_map(error_of).collect();
             let stop = status.failure(&execution.name);
-            return Ok(Watched::Ended(Returned { execution, results: Vec::new(), errors, stop }));
+            return Ok(Watched::Ended(Returned {
+                execution,
+                results: Vec::new(),
+                errors,
+                stop,
+            }));
         }
         looks += 1;
         if looks > MOST_LOOKS || !job.budget.pause(BETWEEN_LOOKS).await {
@@ -134,11 +153,18 @@ pub async fn status(job: &Job, run_id: &RunId) -> Result<Option<Outcome>> {
         return Ok(None);
     }
     // A reviewer may not read it, and is better told that there is no such run.
-    let Ok(Some(execution)) = job.store.read::<PlanExecution>(&FunctionKind::Plan.plan_execution(run_id)).await else {
+    let Ok(Some(execution)) = job
+        .store
+        .read::<PlanExecution>(&FunctionKind::Plan.plan_execution(run_id))
+        .await
+    else {
         return Ok(None);
     };
     let claims = execution.claims(job).await?;
-    Ok(Some(Outcome::in_progress(run_id, &execution.in_words(&claims))))
+    Ok(Some(Outcome::in_progress(
+        run_id,
+        &execution.in_words(&claims),
+    )))
 }
 
 impl PlanExecution {
@@ -152,10 +178,17 @@ impl PlanExecution {
     }
 
     fn in_words(&self, claims: &[Option<Phase>]) -> String {
-        let finished = self.sizes.iter().zip(claims).filter(|(_, claim)| matches!(claim, Some(Phase::Succeeded(_))));
+        let finished = self
+            .sizes
+            .iter()
+            .zip(claims)
+            .filter(|(_, claim)| matches!(claim, Some(Phase::Succeeded(_))));
         let planned: usize = finished.map(|(size, _)| size).sum();
         let so_far = progress::in_words(self.done + planned, self.done + self.left);
-        format!("{so_far} Workers are planning, in the execution {}.", self.name)
+        format!(
+            "{so_far} Workers are planning, in the execution {}.",
+            self.name
+        )
     }
 }
 
@@ -164,14 +197,21 @@ impl Returned {
     pub async fn fetch(&mut self, context: &JobContext<'_>) -> Result<Vec<PathBuf>> {
         let download = async |number| {
             let zip = context.scratch.path(&format!("planned-{number}.zip"));
-            let is_there = context.job.store.download(&batch::result_key(&self.execution.name, number), &zip).await?;
+            let is_there = context
+                .job
+                .store
+                .download(&batch::result_key(&self.execution.name, number), &zip)
+                .await?;
             Ok(is_there.then_some(zip))
         };
         let zips = fan_out::for_each_number(self.execution.sizes.len(), download).await?;
         let mut readable = Vec::new();
         for zip in zips.into_iter().flatten() {
             // A batch that cannot be read counts as lost.
-            let bytes = read_entry(&zip, PROGRESS_FILE).ok().flatten().unwrap_or_default();
+            let bytes = read_entry(&zip, PROGRESS_FILE)
+                .ok()
+                .flatten()
+                .unwrap_or_default();
             if let Ok(BatchResults { results }) = stored::decode(PROGRESS_FILE, &bytes) {
                 self.results.extend(results);
                 readable.push(zip);
@@ -181,7 +221,10 @@ impl Returned {
     }
 
     pub fn last_active(&self) -> Timestamp {
-        self.results.iter().map(|result| result.began).fold(self.execution.started, Timestamp::max)
+        self.results
+            .iter()
+            .map(|result| result.began)
+            .fold(self.execution.started, Timestamp::max)
     }
 
     pub fn record_in(self, schedule: &mut Schedule<'_>) {

@@ -76,7 +76,10 @@ pub fn is_policy(name: &str) -> bool {
 }
 
 pub fn is_policy_or_data(name: &str) -> bool {
-    is_policy(name) || [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending))
+    is_policy(name)
+        || [".json", ".yaml", ".yml"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
 }
 
 impl PolicySet {
@@ -84,7 +87,8 @@ impl PolicySet {
         let (copy, mut policies) = (tempfile::tempdir_in(&cx.tmp)?, Vec::new());
         for (at, folder) in folders.iter().enumerate() {
             for (name, text) in &folder.files {
-                let path = Path::new(&at.to_string()).join(name.trim_start_matches('/').replace("../", "__/"));
+                let path = Path::new(&at.to_string())
+                    .join(name.trim_start_matches('/').replace("../", "__/"));
                 files::write_atomic(&copy.path().join("policy").join(&path), text.as_bytes())?;
                 policies.extend(is_policy(name).then_some((path, text.as_str())));
             }
@@ -96,14 +100,20 @@ impl PolicySet {
         let mut set = Self {
             conftest: cx.tools.conftest().await?,
             // A test's fixtures need not be valid data, unless something may read them.
-            uses_data: texts()
-                .any(|text| ["data.", "data[", "data,", "data)"].iter().any(|mention| text.contains(mention))),
+            uses_data: texts().any(|text| {
+                ["data.", "data[", "data,", "data)"]
+                    .iter()
+                    .any(|mention| text.contains(mention))
+            }),
             folders: folders.iter().map(|folder| folder.name.clone()).collect(),
             v1_error: None,
             copy,
         };
         set.choose_syntax(cx, &policies).await?;
-        files::write_atomic(&set.path("own/check.rego"), rego::rule_check(texts()).as_bytes())?;
+        files::write_atomic(
+            &set.path("own/check.rego"),
+            rego::rule_check(texts()).as_bytes(),
+        )?;
         Ok(set)
     }
 
@@ -125,13 +135,19 @@ impl PolicySet {
         if all.status.success() {
             return Ok(());
         }
-        let each = policies.iter().filter(|(_, text)| rego::may_use_v1_keywords(text)).map(async |(path, text)| {
-            if parse_as_v1(path).await?.status.success() {
-                fs_err::write(self.path("policy").join(path), rego::readable_as_v0(text))?;
-            }
-            Ok::<_, Error>(())
-        });
-        stream::iter(each).buffer_unordered(CHECKED_AT_ONCE).try_collect::<()>().await?;
+        let each = policies
+            .iter()
+            .filter(|(_, text)| rego::may_use_v1_keywords(text))
+            .map(async |(path, text)| {
+                if parse_as_v1(path).await?.status.success() {
+                    fs_err::write(self.path("policy").join(path), rego::readable_as_v0(text))?;
+                }
+                Ok::<_, Error>(())
+            });
+        stream::iter(each)
+            .buffer_unordered(CHECKED_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
         self.v1_error = Some(self.complaint(&all));
         Ok(())
     }
@@ -143,13 +159,20 @@ impl PolicySet {
         }
         let namespaces: Option<Vec<Namespace>> = serde_json::from_slice(&finished.stdout).ok();
         let Some(namespaces) = namespaces.filter(|_| finished.status.success()) else {
-            let as_v1 =
-                self.v1_error.as_ref().map(|error| format!("That is as Rego v0, since it is not all v1: {error}"));
+            let as_v1 = self
+                .v1_error
+                .as_ref()
+                .map(|error| format!("That is as Rego v0, since it is not all v1: {error}"));
             return Err(failed(self.complaint(&finished)).noting(as_v1));
         };
-        let (own, namespaces): (Vec<_>, Vec<_>) =
-            namespaces.into_iter().partition(|it| it.namespace == rego::RULE_CHECK_PACKAGE);
-        let ignored: Vec<_> = own.iter().flat_map(|it| &it.failures).map(|finding| &finding.msg).collect();
+        let (own, namespaces): (Vec<_>, Vec<_>) = namespaces
+            .into_iter()
+            .partition(|it| it.namespace == rego::RULE_CHECK_PACKAGE);
+        let ignored: Vec<_> = own
+            .iter()
+            .flat_map(|it| &it.failures)
+            .map(|finding| &finding.msg)
+            .collect();
         if !ignored.is_empty() {
             return Err(Code::PolicyFailed.error(
                 format!("conftest would ignore {}, which is not a set of messages", text::list(ignored, 10)),
@@ -163,9 +186,20 @@ impl PolicySet {
             ));
         }
         let mut found = Vec::new();
-        for Namespace { failures, warnings, .. } in namespaces {
-            found.extend(failures.into_iter().map(|finding| WarningCode::PolicyDenied.says(finding.msg)));
-            found.extend(warnings.into_iter().map(|finding| WarningCode::PolicyWarning.says(finding.msg)));
+        for Namespace {
+            failures, warnings, ..
+        } in namespaces
+        {
+            found.extend(
+                failures
+                    .into_iter()
+                    .map(|finding| WarningCode::PolicyDenied.says(finding.msg)),
+            );
+            found.extend(
+                warnings
+                    .into_iter()
+                    .map(|finding| WarningCode::PolicyWarning.says(finding.msg)),
+            );
         }
         found.sort_by(|a, b| a.message.cmp(&b.message));
         Ok(found)
@@ -174,9 +208,12 @@ impl PolicySet {
     /// It has failed either way. The text only tells which rule to name.
     fn builtin_error(&self, finished: &Finished) -> Option<Error> {
         static PLACE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"built-in error: .*? Location:(?<file>.+?):(?<line>\d+) ").expect("a valid pattern")
+            Regex::new(r"built-in error: .*? Location:(?<file>.+?):(?<line>\d+) ")
+                .expect("a valid pattern")
         });
-        let place = PLACE.captures(&finished.stderr).filter(|_| !finished.status.success())?;
+        let place = PLACE
+            .captures(&finished.stderr)
+            .filter(|_| !finished.status.success())?;
         let policy = files::read_text(Path::new(&place["file"])).ok()?;
         let rule = rego::head_of_rule(&policy, place["line"].parse().ok()?)?;
         Some(Code::PolicyFailed.error(
@@ -187,9 +224,18 @@ impl PolicySet {
 
     fn test(&self, cx: &Context, plan_json: &Path) -> Command {
         let mut command = self.command(cx, "test");
-        command.args(["--all-namespaces", "--no-fail", "--output=json", "--rego-version"]);
+        command.args([
+            "--all-namespaces",
+            "--no-fail",
+            "--output=json",
+            "--rego-version",
+        ]);
         command.arg(if self.v1_error.is_some() { "v0" } else { "v1" });
-        command.arg("--capabilities").arg(self.path("capabilities.json")).arg("--policy").arg(self.path("own"));
+        command
+            .arg("--capabilities")
+            .arg(self.path("capabilities.json"))
+            .arg("--policy")
+            .arg(self.path("own"));
         for folder in (0..self.folders.len()).map(|at| self.path(format!("policy/{at}"))) {
             command.arg("--policy").arg(&folder);
             if self.uses_data {
@@ -204,20 +250,34 @@ impl PolicySet {
     /// A policy can read its environment, so there is none.
     fn command(&self, cx: &Context, name: &str) -> Command {
         let mut command = Command::new(&self.conftest);
-        command.env_clear().env("HOME", self.copy.path()).current_dir(cx.tree.join(cx.options.dir()));
-        command.arg(name).arg("--config-file").arg(self.path("conftest.toml"));
+        command
+            .env_clear()
+            .env("HOME", self.copy.path())
+            .current_dir(cx.tree.join(cx.options.dir()));
+        command
+            .arg(name)
+            .arg("--config-file")
+            .arg(self.path("conftest.toml"));
         command
     }
 
     /// With the files' own names in place of the copies'.
     fn complaint(&self, finished: &Finished) -> String {
-        let mut said = finished.stderr.trim().trim_start_matches("Error: ").to_owned();
+        let mut said = finished
+            .stderr
+            .trim()
+            .trim_start_matches("Error: ")
+            .to_owned();
         for (at, name) in self.folders.iter().enumerate() {
             for copy in ["policy", "checked"] {
                 said = said.replace(&*self.path(format!("{copy}/{at}")).to_string_lossy(), name);
             }
         }
-        if said.is_empty() { format!("conftest ended with {} and no verdict", finished.status) } else { said }
+        if said.is_empty() {
+            format!("conftest ended with {} and no verdict", finished.status)
+        } else {
+            said
+        }
     }
 }
 
@@ -225,7 +285,10 @@ async fn run(cx: &Context, command: Command) -> Result<Finished> {
     match tokio::time::timeout(TIME_LIMIT, process::run(command, &cx.shutdown)).await {
         Ok(Ok(finished)) if finished.interrupted => Err(out_of_time("conftest")),
         Ok(finished) => finished,
-        Err(_) => Err(failed(format!("they ran for more than {} seconds", TIME_LIMIT.as_secs()))),
+        Err(_) => Err(failed(format!(
+            "they ran for more than {} seconds",
+            TIME_LIMIT.as_secs()
+        ))),
     }
 }
 

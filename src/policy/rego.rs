@@ -15,9 +15,14 @@ pub fn may_use_v1_keywords(policy: &str) -> bool {
 
 /// A file in Rego v1, so that it also reads as v0. Its lines keep their numbers.
 pub fn readable_as_v0(policy: &str) -> String {
-    match policy.lines().any(|line| line.split_whitespace().take(2).eq(["import", "rego.v1"])) {
+    match policy
+        .lines()
+        .any(|line| line.split_whitespace().take(2).eq(["import", "rego.v1"]))
+    {
         true => policy.to_owned(),
-        false => PACKAGE.replace(policy, "$0 import future.keywords").into_owned(),
+        false => PACKAGE
+            .replace(policy, "$0 import future.keywords")
+            .into_owned(),
     }
 }
 
@@ -37,11 +42,16 @@ is_messages(value) if {
 pub fn rule_check<'a>(policies: impl Iterator<Item = &'a str>) -> String {
     static HEAD: LazyLock<Regex> = LazyLock::new(|| {
         let name = r"(?<rule>(?:deny|violation|warn)(?<suffix>(?:_[a-zA-Z0-9]+)*))";
-        Regex::new(&format!(r"(?m)^(?<indent>[ \t]*)(?:default\s+)?{name}[\s\[{{:=.]")).expect("a valid pattern")
+        Regex::new(&format!(
+            r"(?m)^(?<indent>[ \t]*)(?:default\s+)?{name}[\s\[{{:=.]"
+        ))
+        .expect("a valid pattern")
     });
     let mut check = format!("package {RULE_CHECK_PACKAGE}\nimport rego.v1\n{IS_MESSAGES}");
     for policy in policies {
-        let Some(package) = PACKAGE.captures(policy) else { continue };
+        let Some(package) = PACKAGE.captures(policy) else {
+            continue;
+        };
         for head in HEAD.captures_iter(policy) {
             let rule = format!("data.{}.{}", &package[1], &head["rule"]);
             let mut conditions = vec![format!("count([1 | is_messages({rule})]) == 0")];
@@ -53,7 +63,11 @@ pub fn rule_check<'a>(policies: impl Iterator<Item = &'a str>) -> String {
             if !head["suffix"].is_empty() {
                 conditions.push(format!("count([1 | is_number({rule})]) == 0"));
             }
-            check += &format!("deny contains {} if {{\n{}\n}}\n", serde_json::json!(rule), conditions.join("\n"));
+            check += &format!(
+                "deny contains {} if {{\n{}\n}}\n",
+                serde_json::json!(rule),
+                conditions.join("\n")
+            );
         }
     }
     check
@@ -61,6 +75,9 @@ pub fn rule_check<'a>(policies: impl Iterator<Item = &'a str>) -> String {
 
 /// The first line of the rule that holds that line, counted from 1.
 pub fn head_of_rule(policy: &str, line: usize) -> Option<&str> {
-    let heads = policy.lines().take(line).filter(|line| line.starts_with(char::is_alphabetic));
+    let heads = policy
+        .lines()
+        .take(line)
+        .filter(|line| line.starts_with(char::is_alphabetic));
     heads.last().map(|head| head.trim_end_matches([' ', '{']))
 }

@@ -25,7 +25,10 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, in_use: Arc::default() }
+        Self {
+            root,
+            in_use: Arc::default(),
+        }
     }
 
     pub fn path(&self, part: &str) -> PathBuf {
@@ -44,7 +47,9 @@ impl Disk {
     pub fn find(&self, h1: &str) -> Result<Option<PathBuf>> {
         let dir = self.package_dir(h1);
         let Ok(handle) = File::open(&dir) else {
-            let elsewhere = fs_err::read_to_string(self.path("elsewhere").join(hash::name(h1))).ok().map(PathBuf::from);
+            let elsewhere = fs_err::read_to_string(self.path("elsewhere").join(hash::name(h1)))
+                .ok()
+                .map(PathBuf::from);
             return Ok(elsewhere.filter(|dir| self.h1(dir).is_ok_and(|found| found == h1)));
         };
         handle.lock_shared()?;
@@ -58,7 +63,11 @@ impl Disk {
     }
 
     /// Has `fill` write a package of about `size` bytes, and files it under the hash it turns out to have.
-    pub fn add(&self, size: u64, fill: impl FnOnce(&Path) -> Result<()>) -> Result<(String, PathBuf)> {
+    pub fn add(
+        &self,
+        size: u64,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<(String, PathBuf)> {
         self.add_hashed(size, |dir| fill(dir).map(|()| Vec::new()))
     }
 
@@ -71,7 +80,9 @@ impl Disk {
         let providers = self.path("providers");
         fs_err::create_dir_all(&providers)?;
         self.free_until(|| files::free_bytes(&providers) > size + HEADROOM);
-        let staged = tempfile::Builder::new().prefix(".new").tempdir_in(&providers)?;
+        let staged = tempfile::Builder::new()
+            .prefix(".new")
+            .tempdir_in(&providers)?;
         let filling = File::open(staged.path())?;
         filling.lock_shared()?;
         let hashed = fill(staged.path())?;
@@ -93,7 +104,10 @@ impl Disk {
     /// Remembers where a package lies that Terraform only linked to, such as in a mirror of its own.
     pub fn add_in_place(&self, link: &Path) -> Result<(String, PathBuf)> {
         let (h1, dir) = (self.h1(link)?, fs_err::canonicalize(link)?);
-        files::write_atomic(&self.path("elsewhere").join(hash::name(&h1)), dir.as_os_str().as_encoded_bytes())?;
+        files::write_atomic(
+            &self.path("elsewhere").join(hash::name(&h1)),
+            dir.as_os_str().as_encoded_bytes(),
+        )?;
         Ok((h1, dir))
     }
 
@@ -125,7 +139,10 @@ mod tests {
     use super::*;
 
     fn add(disk: &Disk, content: &str) -> (String, PathBuf) {
-        disk.add(0, |dir| Ok(fs_err::write(dir.join("terraform-provider-x"), content)?)).unwrap()
+        disk.add(0, |dir| {
+            Ok(fs_err::write(dir.join("terraform-provider-x"), content)?)
+        })
+        .unwrap()
     }
 
     #[test]
@@ -142,7 +159,10 @@ mod tests {
                 .unwrap();
         }
         job.free_until(|| !old.1.exists());
-        assert_eq!([held, old, recent].map(|(_, dir)| dir.exists()), [true, false, true]);
+        assert_eq!(
+            [held, old, recent].map(|(_, dir)| dir.exists()),
+            [true, false, true]
+        );
     }
 
     #[test]

@@ -28,7 +28,9 @@ pub fn frame(message: &[u8]) -> Bytes {
 }
 
 pub fn unframe(framed: &Bytes) -> Option<Bytes> {
-    let ([0, length @ ..], message) = framed.split_first_chunk::<5>()? else { return None };
+    let ([0, length @ ..], message) = framed.split_first_chunk::<5>()? else {
+        return None;
+    };
     (u32::from_be_bytes(*length) as usize == message.len()).then(|| framed.slice(5..))
 }
 
@@ -36,7 +38,13 @@ pub fn empty_call(method: &str) -> Result<Request<Payload>> {
     let request = Request::post(format!("http://provider/{method}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers");
-    request.body(Full::new(frame(&[])).map_err(|never| match never {}).boxed()).map_err(Error::internal)
+    request
+        .body(
+            Full::new(frame(&[]))
+                .map_err(|never| match never {})
+                .boxed(),
+        )
+        .map_err(Error::internal)
 }
 
 pub fn reply(message: &[u8]) -> Response<Payload> {
@@ -51,17 +59,23 @@ pub fn refusal(status: u16, message: &str) -> Response<Payload> {
     response.headers_mut().insert("grpc-status", status.into());
     // One line only: the whole text reaches the user with the crash report.
     const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
-    let message = utf8_percent_encode(message.lines().next().unwrap_or_default(), ESCAPED).to_string();
-    response.headers_mut().extend(
-        HeaderValue::try_from(message)
-            .ok()
-            .map(|value| (hyper::header::HeaderName::from_static("grpc-message"), value)),
-    );
+    let message =
+        utf8_percent_encode(message.lines().next().unwrap_or_default(), ESCAPED).to_string();
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(message).ok().map(|value| {
+            (
+                hyper::header::HeaderName::from_static("grpc-message"),
+                value,
+            )
+        }));
     response
 }
 
 fn response(body: Payload) -> Response<Payload> {
     let mut response = Response::new(body);
-    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
+    response
+        .headers_mut()
+        .insert("content-type", HeaderValue::from_static("application/grpc"));
     response
 }

@@ -15,7 +15,15 @@ pub fn h1(dir: &Path, memory: &Path) -> Result<String> {
     let dir = fs_err::canonicalize(dir)?;
     let mut files: Vec<_> = files::under(&dir)?
         .into_iter()
-        .map(|file| (file.strip_prefix(&dir).unwrap_or(&file).to_string_lossy().into_owned(), file))
+        .map(|file| {
+            (
+                file.strip_prefix(&dir)
+                    .unwrap_or(&file)
+                    .to_string_lossy()
+                    .into_owned(),
+                file,
+            )
+        })
         .collect();
     files.sort();
     let mut listing = String::new();
@@ -23,7 +31,10 @@ pub fn h1(dir: &Path, memory: &Path) -> Result<String> {
         let hash = digest::of_file_remembered(&file, memory)?;
         writeln!(listing, "{hash}  {name}").map_err(Error::internal)?;
     }
-    Ok(format!("h1:{}", STANDARD.encode(hex::decode(digest::of_bytes(listing)).map_err(Error::internal)?)))
+    Ok(format!(
+        "h1:{}",
+        STANDARD.encode(hex::decode(digest::of_bytes(listing)).map_err(Error::internal)?)
+    ))
 }
 
 /// `zh:`, the hash of the zip as the registry serves it.

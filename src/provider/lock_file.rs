@@ -45,11 +45,15 @@ impl LockFile {
             )
         };
 
-        let lock: Self = hcl::from_str(&files::read_text(&path)?).map_err(|error| invalid(error.to_string()))?;
+        let lock: Self =
+            hcl::from_str(&files::read_text(&path)?).map_err(|error| invalid(error.to_string()))?;
         // Both become parts of paths and keys.
-        let plain = |part: &str| part.starts_with(char::is_alphanumeric) && !part.contains(['/', '\\']);
+        let plain =
+            |part: &str| part.starts_with(char::is_alphanumeric) && !part.contains(['/', '\\']);
         match lock.pins.iter().find(|(address, pin)| {
-            address.split('/').count() != 3 || !address.split('/').all(plain) || !plain(&pin.version)
+            address.split('/').count() != 3
+                || !address.split('/').all(plain)
+                || !plain(&pin.version)
         }) {
             Some((address, _)) => Err(invalid(format!("{address:?} or its version is malformed"))),
             None => Ok(lock),
@@ -61,18 +65,30 @@ impl LockFile {
             let block = hcl::Block::builder("provider")
                 .add_label(address.as_str())
                 .add_attribute(("version", pin.version.as_str()));
-            let block =
-                block.add_attributes(pin.constraints.as_deref().map(|constraints| ("constraints", constraints)));
-            block.add_attribute(("hashes", pin.hashes.iter().cloned().collect::<Vec<_>>())).build()
+            let block = block.add_attributes(
+                pin.constraints
+                    .as_deref()
+                    .map(|constraints| ("constraints", constraints)),
+            );
+            block
+                .add_attribute(("hashes", pin.hashes.iter().cloned().collect::<Vec<_>>()))
+                .build()
         };
         let body: hcl::Body = self.pins.iter().map(block).collect();
         // By rename: the file may be a link to one that other root modules share.
-        Ok(files::write_atomic(&dir.join(NAME), hcl::to_string(&body).map_err(Error::internal)?.as_bytes())?)
+        Ok(files::write_atomic(
+            &dir.join(NAME),
+            hcl::to_string(&body).map_err(Error::internal)?.as_bytes(),
+        )?)
     }
 }
 
 pub fn lock_command(engine: EngineKind) -> String {
-    format!("`{} providers lock -platform={}`", engine.program(), super::platform())
+    format!(
+        "`{} providers lock -platform={}`",
+        engine.program(),
+        super::platform()
+    )
 }
 
 pub fn mismatch(address: &str, pin: &Pin, engine: EngineKind) -> Error {

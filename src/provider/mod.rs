@@ -17,8 +17,7 @@ use crate::{
     files,
 };
 
-pub const FAILURE_HINT: &str =
-    "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay.";
+pub const FAILURE_HINT: &str = "Check the function's memory and the provider's version. TFRELAY_PROVIDERS=direct rules out the relay.";
 
 /// A provider on local disk whose content has been hashed.
 #[derive(Debug, Clone)]
@@ -36,13 +35,24 @@ impl Package {
         let prefix = format!("terraform-provider-{}", type_name(&self.address));
 
         let named = |path: &PathBuf| {
-            let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&prefix));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
+            let rest = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_prefix(&prefix));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
+                && path.is_file()
         };
-        files::entries(&self.dir).into_iter().find(named).ok_or_else(|| {
-            Code::ProviderFailed
-                .error(format!("the package of {} has no program named {prefix}", self.address), "Check the mirror.")
-        })
+        files::entries(&self.dir)
+            .into_iter()
+            .find(named)
+            .ok_or_else(|| {
+                Code::ProviderFailed.error(
+                    format!(
+                        "the package of {} has no program named {prefix}",
+                        self.address
+                    ),
+                    "Check the mirror.",
+                )
+            })
     }
 
     /// Links the package into a folder laid out as `.terraform/providers` or a mirror is.
@@ -64,5 +74,10 @@ fn type_name(address: &str) -> &str {
 /// This machine as Terraform names it, such as `linux_amd64`.
 pub fn platform() -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
-    format!("{system}_{}", std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"))
+    format!(
+        "{system}_{}",
+        std::env::consts::ARCH
+            .replace("x86_64", "amd64")
+            .replace("aarch64", "arm64")
+    )
 }

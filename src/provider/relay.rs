@@ -102,14 +102,24 @@ impl Relay {
 
     /// Serves a package, with `ahead` processes started at once. `false` if its schemas cannot be cached.
     pub async fn serve(&mut self, package: &Package, ahead: usize) -> Result<bool> {
-        let launch = Launch { address: package.address.clone(), program: package.program()?, ..self.launch.clone() };
+        let launch = Launch {
+            address: package.address.clone(),
+            program: package.program()?,
+            ..self.launch.clone()
+        };
         let name = format!("{}-{}", hash::name(&package.h1), self.variant);
-        let cached = self.cache.get(&name).await.filter(|schemas| schemas.are_fixed(&package.address));
+        let cached = self
+            .cache
+            .get(&name)
+            .await
+            .filter(|schemas| schemas.are_fixed(&package.address));
         let (schemas, unconfigured) = match cached {
             Some(schemas) => (schemas, None),
             None => {
                 let process = Process::start(&launch).await?;
-                let Some(schemas) = Schemas::ask(&process).await? else { return Ok(false) };
+                let Some(schemas) = Schemas::ask(&process).await? else {
+                    return Ok(false);
+                };
                 if schemas.are_fixed(&package.address) {
                     self.cache.put(&name, &schemas).await?;
                 }
@@ -154,31 +164,48 @@ impl Relay {
     }
 
     pub fn needs_types(&self) -> bool {
-        self.providers.iter().any(|provider| !provider.schemas.are_small())
+        self.providers
+            .iter()
+            .any(|provider| !provider.schemas.are_small())
     }
 
     /// The words of each provider that has ended by itself or said anything, and whether any has ended.
     pub fn stderr_and_crashed(&self) -> (String, bool) {
-        let stderr_texts: Vec<_> =
-            self.launch.stderr_texts.lock().iter().map(|stderr_text| stderr_text.lock().clone()).collect();
+        let stderr_texts: Vec<_> = self
+            .launch
+            .stderr_texts
+            .lock()
+            .iter()
+            .map(|stderr_text| stderr_text.lock().clone())
+            .collect();
         let heard = stderr_texts
             .iter()
             .filter(|stderr_text| stderr_text.ending.is_some() || !stderr_text.said.is_empty())
             .map(|stderr_text| format!("\n{stderr_text}"));
         (
-            heard.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
-            stderr_texts.iter().any(|stderr_text| stderr_text.ending.is_some()),
+            heard
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            stderr_texts
+                .iter()
+                .any(|stderr_text| stderr_text.ending.is_some()),
         )
     }
 }
 
 impl Provider {
     fn start(&self) -> Starting {
-        let (launch, must_be_asked) = (self.launch.clone(), !schema::is_optional(&self.schemas.provider));
+        let (launch, must_be_asked) = (
+            self.launch.clone(),
+            !schema::is_optional(&self.schemas.provider),
+        );
         AbortOnDropHandle::new(tokio::spawn(async move {
             let process = Process::start(&launch).await?;
             if must_be_asked {
-                process.call(SchemaCall::Provider.method(process.protocol)).await?;
+                process
+                    .call(SchemaCall::Provider.method(process.protocol))
+                    .await?;
             }
             Ok(process)
         }))
@@ -186,7 +213,11 @@ impl Provider {
 
     async fn fresh_process(&self) -> Result<Arc<Process>> {
         let spare = self.spares.lock().pop();
-        spare.unwrap_or_else(|| self.start()).await.map_err(Error::internal)?.map(Arc::new)
+        spare
+            .unwrap_or_else(|| self.start())
+            .await
+            .map_err(Error::internal)?
+            .map(Arc::new)
     }
 
     async fn shared_process(&self) -> Result<Arc<Process>> {
@@ -199,7 +230,11 @@ impl Provider {
 
     /// Starting a large provider is most of a small plan. So the shared process is given away, if no call is using it.
     async fn process_to_configure(&self) -> Result<Arc<Process>> {
-        let unused = self.unconfigured.lock().await.take_if(|process| Arc::strong_count(process) == 1);
+        let unused = self
+            .unconfigured
+            .lock()
+            .await
+            .take_if(|process| Arc::strong_count(process) == 1);
         match unused {
             Some(process) => Ok(process),
             None => self.fresh_process().await,
@@ -207,29 +242,46 @@ impl Provider {
     }
 
     async fn schema(&self, call: SchemaCall) -> Result<Response<Payload>> {
-        let Some(whole) = self.schemas.reply(call) else { return Ok(refusal(UNIMPLEMENTED, "unknown method")) };
+        let Some(whole) = self.schemas.reply(call) else {
+            return Ok(refusal(UNIMPLEMENTED, "unknown method"));
+        };
         if self.schemas.are_small() {
             return Ok(reply(whole));
         }
-        let types =
-            self.types.clone().wait_for(Option::is_some).await.map_err(Error::internal)?.clone().unwrap_or_default();
+        let types = self
+            .types
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .map_err(Error::internal)?
+            .clone()
+            .unwrap_or_default();
         Ok(reply(call.cut(whole, &types).as_deref().unwrap_or(whole)))
     }
 }
 
 impl Connection {
     async fn serve(provider: Arc<Provider>, stream: UnixStream) {
-        let this = Arc::new(Self { provider, configured: OnceCell::new(), stop_asked: CancellationToken::new() });
+        let this = Arc::new(Self {
+            provider,
+            configured: OnceCell::new(),
+            stop_asked: CancellationToken::new(),
+        });
         let service = service_fn(|request| {
             let this = this.clone();
             async move {
                 Ok::<_, Infallible>(
-                    this.answer(request).await.unwrap_or_else(|error| refusal(UNAVAILABLE, &error.cause)),
+                    this.answer(request)
+                        .await
+                        .unwrap_or_else(|error| refusal(UNAVAILABLE, &error.cause)),
                 )
             }
         });
         let mut server = http2::Builder::new(TokioExecutor::new());
-        server.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW).max_concurrent_streams(None);
+        server
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(WINDOW)
+            .max_concurrent_streams(None);
         tokio::select! {
             // However it ends, Terraform has already seen it.
             _ = server.serve_connection(TokioIo::new(stream), service) => {}
@@ -253,12 +305,17 @@ impl Connection {
             }
             (_, Some(own)) => own.clone(),
             // A configured process is never shared or reused, since it holds one instance's region and credentials.
-            ("Configure" | "ConfigureProvider", None) => {
-                self.configured.get_or_try_init(|| self.provider.process_to_configure()).await?.clone()
-            }
+            ("Configure" | "ConfigureProvider", None) => self
+                .configured
+                .get_or_try_init(|| self.provider.process_to_configure())
+                .await?
+                .clone(),
             (_, None) => self.provider.shared_process().await?,
         };
-        Ok(process.send(request.map(BodyExt::boxed)).await?.map(BodyExt::boxed))
+        Ok(process
+            .send(request.map(BodyExt::boxed))
+            .await?
+            .map(BodyExt::boxed))
     }
 
     async fn pass_stop_when_released(&self) {
@@ -266,7 +323,13 @@ impl Connection {
         self.provider.release_stop.cancelled().await;
         if let Some(process) = self.configured.get() {
             // If it does not stop, the kill that follows ends it.
-            let _ = process.call(if process.protocol == 5 { "Stop" } else { "StopProvider" }).await;
+            let _ = process
+                .call(if process.protocol == 5 {
+                    "Stop"
+                } else {
+                    "StopProvider"
+                })
+                .await;
         }
         std::future::pending().await
     }

@@ -87,7 +87,10 @@ fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
 }
 
 fn value_of(message: &[u8], number: u32) -> Option<&[u8]> {
-    fields(message)?.into_iter().find(|field| field.number == number).map(|field| field.value)
+    fields(message)?
+        .into_iter()
+        .find(|field| field.number == number)
+        .map(|field| field.value)
 }
 
 #[cfg(test)]
@@ -105,12 +108,26 @@ mod tests {
 
     #[test]
     fn only_unused_types_are_cut() {
-        let entry = |number, name: &str| field(number, &[field(1, name.as_bytes()), field(2, b"schema")].concat());
+        let entry = |number, name: &str| {
+            field(
+                number,
+                &[field(1, name.as_bytes()), field(2, b"schema")].concat(),
+            )
+        };
         let (provider, function, future) = (field(1, b"p"), entry(7, "parse"), field(99, b"new"));
-        let reply =
-            [provider.clone(), entry(2, "used"), entry(2, "idle"), entry(3, "idle"), function.clone(), future.clone()];
+        let reply = [
+            provider.clone(),
+            entry(2, "used"),
+            entry(2, "idle"),
+            entry(3, "idle"),
+            function.clone(),
+            future.clone(),
+        ];
         let cut = SchemaCall::Provider.cut(&reply.concat(), &["used".to_owned()].into());
-        assert_eq!(cut.unwrap(), [provider, entry(2, "used"), function, future].concat());
+        assert_eq!(
+            cut.unwrap(),
+            [provider, entry(2, "used"), function, future].concat()
+        );
     }
 
     proptest! {

@@ -24,17 +24,27 @@ impl Schemas {
     /// `None` if the replies cannot stand in for the provider's own.
     pub async fn ask(process: &Process) -> Result<Option<Self>> {
         let ask = async |call: SchemaCall| process.call(call.method(process.protocol)).await;
-        let (provider, identities) = (ask(SchemaCall::Provider).await?, ask(SchemaCall::Identities).await?);
-        let reusable = identities.as_ref().is_none_or(|reply| SchemaCall::Identities.is_reusable(reply));
+        let (provider, identities) = (
+            ask(SchemaCall::Provider).await?,
+            ask(SchemaCall::Identities).await?,
+        );
+        let reusable = identities
+            .as_ref()
+            .is_none_or(|reply| SchemaCall::Identities.is_reusable(reply));
         let provider = provider.filter(|reply| reusable && SchemaCall::Provider.is_reusable(reply));
-        Ok(provider.map(|provider| Self { protocol: process.protocol, provider, identities }))
+        Ok(provider.map(|provider| Self {
+            protocol: process.protocol,
+            provider,
+            identities,
+        }))
     }
 
     /// A provider may build its schema from files in the root module. Those of HashiCorp and those that are
     /// generated from a large API do not, and any other is quick to ask each time.
     pub fn are_fixed(&self, address: &str) -> bool {
         const LARGE: usize = 1 << 20;
-        let is_hashicorps = address.split('/').nth(1) == Some("hashicorp") && !address.ends_with("/tfcoremock");
+        let is_hashicorps =
+            address.split('/').nth(1) == Some("hashicorp") && !address.ends_with("/tfcoremock");
         is_hashicorps || self.provider.len() > LARGE
     }
 
@@ -55,7 +65,13 @@ impl Schemas {
         let mut plain = vec![self.protocol];
         plain.put_u64(self.provider.len() as u64);
         plain.put_slice(&self.provider);
-        plain.put_slice(&self.identities.as_deref().map(grpc::frame).unwrap_or_default());
+        plain.put_slice(
+            &self
+                .identities
+                .as_deref()
+                .map(grpc::frame)
+                .unwrap_or_default(),
+        );
         let mut packed = zstd::Encoder::new(Vec::new(), 1)?;
         packed.include_checksum(true)?;
         packed.write_all(&plain)?;
@@ -65,8 +81,14 @@ impl Schemas {
     fn decode(packed: &[u8]) -> Option<Self> {
         let mut plain = Bytes::from(zstd::decode_all(packed).ok()?);
         let protocol = plain.try_get_u8().ok()?;
-        let length = usize::try_from(plain.try_get_u64().ok()?).ok().filter(|length| *length <= plain.len())?;
-        Some(Self { protocol, provider: plain.split_to(length), identities: grpc::unframe(&plain) })
+        let length = usize::try_from(plain.try_get_u64().ok()?)
+            .ok()
+            .filter(|length| *length <= plain.len())?;
+        Some(Self {
+            protocol,
+            provider: plain.split_to(length),
+            identities: grpc::unframe(&plain),
+        })
     }
 }
 
@@ -81,7 +103,13 @@ pub struct SchemaCache {
 
 impl SchemaCache {
     pub(super) fn new(dir: PathBuf, store: &Store, side: FunctionKind, log: &Log) -> Self {
-        Self { dir, store: store.clone(), side, log: log.clone(), used: Arc::default() }
+        Self {
+            dir,
+            store: store.clone(),
+            side,
+            log: log.clone(),
+            used: Arc::default(),
+        }
     }
 
     /// The names of the entries that this job has read or written.
@@ -98,13 +126,19 @@ impl SchemaCache {
 
     fn places(&self, name: &str) -> (PathBuf, String) {
         let file = format!("{name}.v1.zst");
-        (self.dir.join(&file), format!("{}/schemas/{file}", self.side.stored_cache()))
+        (
+            self.dir.join(&file),
+            format!("{}/schemas/{file}", self.side.stored_cache()),
+        )
     }
 
     /// A damaged entry counts as absent, and is replaced.
     pub(super) async fn get(&self, name: &str) -> Option<Schemas> {
         let path = self.places(name).0;
-        let read = || Schemas::decode(&fs_err::read(&path).ok()?).or_else(|| fs_err::remove_file(&path).ok().and(None));
+        let read = || {
+            Schemas::decode(&fs_err::read(&path).ok()?)
+                .or_else(|| fs_err::remove_file(&path).ok().and(None))
+        };
         let schemas = match read() {
             None if self.fetch(name).await => read(),
             on_disk => on_disk,
@@ -119,7 +153,10 @@ impl SchemaCache {
         if self.side.writes_stored_cache()
             && let Err(error) = self.store.put(&key, Body::Bytes(&packed)).await
         {
-            self.log.say(format!("a schema was not stored, and will be read again: {}", error.cause));
+            self.log.say(format!(
+                "a schema was not stored, and will be read again: {}",
+                error.cause
+            ));
         }
         Ok(())
     }

@@ -16,7 +16,9 @@ use crate::{
 
 /// Reads the journal of a run or of a batch, as its owner last stored it.
 pub async fn read_at(job: &Job, key: &str) -> Result<Versioned<Journal>> {
-    let Some((bytes, version)) = job.store.get(key).await? else { return Ok(None) };
+    let Some((bytes, version)) = job.store.get(key).await? else {
+        return Ok(None);
+    };
     let location = job.store.location(key);
     let journal = match stored::decode(&location, &bytes) {
         Ok(whole) => whole,
@@ -28,7 +30,9 @@ pub async fn read_at(job: &Job, key: &str) -> Result<Versioned<Journal>> {
 /// This is `None` also if the journal is damaged.
 pub async fn read_unless_damaged(job: &Job, run_id: &RunId) -> Result<Option<Journal>> {
     let key = layout::journal(run_id);
-    let Some((bytes, _)) = job.store.get(&key).await? else { return Ok(None) };
+    let Some((bytes, _)) = job.store.get(&key).await? else {
+        return Ok(None);
+    };
     let Ok(head) = stored::decode(&key, &bytes) else {
         return stored::decode_unless_damaged(&job.store.location(&key), &bytes);
     };
@@ -45,9 +49,15 @@ pub async fn read(job: &Job, run_id: &RunId) -> Result<Option<Journal>> {
 }
 
 pub async fn with_batches(job: &Job, journal: Option<Journal>) -> Result<Option<Journal>> {
-    let Some(execution) = journal.as_ref().and_then(|journal| journal.execution.as_ref()) else { return Ok(journal) };
+    let Some(execution) = journal
+        .as_ref()
+        .and_then(|journal| journal.execution.as_ref())
+    else {
+        return Ok(journal);
+    };
     let batches = read_batches(job, execution).await?;
-    Ok(journal.map(|journal| journal.with_batches(batches.iter().flatten().map(|(batch, _)| batch))))
+    Ok(journal
+        .map(|journal| journal.with_batches(batches.iter().flatten().map(|(batch, _)| batch))))
 }
 
 pub async fn read_batches(job: &Job, execution: &Execution) -> Result<Vec<Versioned<Journal>>> {
@@ -60,7 +70,10 @@ async fn join(job: &Job, head: JournalHead) -> Result<Journal> {
     let read = async |number| {
         let key = layout::journal_part(owner, number);
         job.store.read(&key).await?.ok_or_else(|| {
-            let cause = format!("{}, which is a part of a journal, is missing", job.store.location(&key));
+            let cause = format!(
+                "{}, which is a part of a journal, is missing",
+                job.store.location(&key)
+            );
             Code::UnsupportedFormat.error(cause, "Restore it, or plan again.")
         })
     };

@@ -18,7 +18,13 @@ pub async fn note_deployed(job: &Job) -> Result<Option<Timestamp>> {
     if let Some(noted) = job.store.modified(&key).await? {
         return Ok(Some(noted));
     }
-    job.store.try_put(&key, Body::Bytes(b"Only the time of this object counts.\n"), Condition::Absent).await?;
+    job.store
+        .try_put(
+            &key,
+            Body::Bytes(b"Only the time of this object counts.\n"),
+            Condition::Absent,
+        )
+        .await?;
     job.store.modified(&key).await
 }
 
@@ -27,6 +33,11 @@ pub async fn is_of_earlier_one(job: &Job, manifest: &Manifest) -> Result<bool> {
     if manifest.made_by.as_deref() == Some(RELEASE) {
         return Ok(false);
     }
-    let stored = job.store.modified(&layout::bundle(&manifest.run_id)).await?;
-    Ok(stored.zip(deployed?).is_some_and(|(stored, deployed)| stored <= deployed))
+    let stored = job
+        .store
+        .modified(&layout::bundle(&manifest.run_id))
+        .await?;
+    Ok(stored
+        .zip(deployed?)
+        .is_some_and(|(stored, deployed)| stored <= deployed))
 }

@@ -13,18 +13,31 @@ pub trait Editable: Document + Default {
 
 impl Store {
     pub async fn read_versioned<T: Document>(&self, key: &str) -> Result<Option<(T, String)>> {
-        let Some((bytes, version)) = self.get(key).await? else { return Ok(None) };
+        let Some((bytes, version)) = self.get(key).await? else {
+            return Ok(None);
+        };
         Ok(Some((decode(&self.location(key), &bytes)?, version)))
     }
 
     pub async fn read<T: Document>(&self, key: &str) -> Result<Option<T>> {
-        Ok(self.read_versioned(key).await?.map(|(document, _)| document))
+        Ok(self
+            .read_versioned(key)
+            .await?
+            .map(|(document, _)| document))
     }
 
     /// For a document that can be made anew. A version with no document means that it is damaged.
-    pub async fn read_unless_damaged<T: Document>(&self, key: &str) -> Result<(Option<T>, Option<String>)> {
-        let Some((bytes, version)) = self.get(key).await? else { return Ok((None, None)) };
-        Ok((decode_unless_damaged(&self.location(key), &bytes)?, Some(version)))
+    pub async fn read_unless_damaged<T: Document>(
+        &self,
+        key: &str,
+    ) -> Result<(Option<T>, Option<String>)> {
+        let Some((bytes, version)) = self.get(key).await? else {
+            return Ok((None, None));
+        };
+        Ok((
+            decode_unless_damaged(&self.location(key), &bytes)?,
+            Some(version),
+        ))
     }
 
     pub async fn write<T: Document>(&self, key: &str, document: &T) -> Result<()> {
@@ -32,8 +45,18 @@ impl Store {
     }
 
     /// Replaces `version`, or with `None` creates. `None` comes back if another writer was first.
-    pub async fn swap<T: Document>(&self, key: &str, document: &T, version: Option<&str>) -> Result<Option<String>> {
-        self.put_if(key, Body::Bytes(&encode(document)?), version.map_or(Condition::Absent, Condition::Version)).await
+    pub async fn swap<T: Document>(
+        &self,
+        key: &str,
+        document: &T,
+        version: Option<&str>,
+    ) -> Result<Option<String>> {
+        self.put_if(
+            key,
+            Body::Bytes(&encode(document)?),
+            version.map_or(Condition::Absent, Condition::Version),
+        )
+        .await
     }
 
     /// Edits a document that others edit too, and returns it as written. A damaged one is set aside.
@@ -46,7 +69,11 @@ impl Store {
                 None => T::default(),
             };
             edit(&mut document);
-            if self.swap(key, &document, version.as_deref()).await?.is_some() {
+            if self
+                .swap(key, &document, version.as_deref())
+                .await?
+                .is_some()
+            {
                 return Ok(document);
             }
         }
@@ -74,8 +101,18 @@ impl Store {
         let mut page = self.get(page_key).await?;
         let mut document = self.update(key, edit).await?;
         loop {
-            let condition = page.as_ref().map_or(Condition::Absent, |(_, version)| Condition::Version(version));
-            if self.put_if(page_key, Body::Bytes(render(&document)?.as_bytes()), condition).await?.is_some() {
+            let condition = page.as_ref().map_or(Condition::Absent, |(_, version)| {
+                Condition::Version(version)
+            });
+            if self
+                .put_if(
+                    page_key,
+                    Body::Bytes(render(&document)?.as_bytes()),
+                    condition,
+                )
+                .await?
+                .is_some()
+            {
                 return Ok(());
             }
             page = self.get(page_key).await?;
@@ -107,10 +144,22 @@ mod tests {
         let add = |row| {
             let store = store.clone();
             tokio::spawn(async move {
-                store.update("a/rows.json", |all: &mut Rows| _ = all.rows.insert(row)).await.map(drop)
+                store
+                    .update("a/rows.json", |all: &mut Rows| _ = all.rows.insert(row))
+                    .await
+                    .map(drop)
             })
         };
         futures_util::future::join_all((0..40).map(add)).await;
-        assert_eq!(store.read::<Rows>("a/rows.json").await.unwrap().unwrap().rows.len(), 40);
+        assert_eq!(
+            store
+                .read::<Rows>("a/rows.json")
+                .await
+                .unwrap()
+                .unwrap()
+                .rows
+                .len(),
+            40
+        );
     }
 }

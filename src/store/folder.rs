@@ -27,7 +27,10 @@ impl Folder {
 
     pub fn link(&self, key: &str) -> String {
         const PATH: &percent_encoding::AsciiSet = &URL_UNRESERVED.remove(b'/');
-        format!("file://{}", percent_encode(self.path(key).as_os_str().as_bytes(), PATH))
+        format!(
+            "file://{}",
+            percent_encode(self.path(key).as_os_str().as_bytes(), PATH)
+        )
     }
 
     pub fn get(&self, key: &str) -> Result<Option<(Bytes, String)>> {
@@ -42,15 +45,26 @@ impl Folder {
         Ok(time.and_then(|time| time.try_into().ok()))
     }
 
-    pub fn put(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+    pub fn put(
+        &self,
+        key: &str,
+        body: Body<'_>,
+        condition: Condition<'_>,
+    ) -> Result<Option<String>> {
         let path = self.path(key);
         let dir = path.parent().unwrap_or(&self.0);
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(dir)?;
         let mut staged = tempfile::NamedTempFile::new_in(dir)?;
         let version = match body {
-            Body::Bytes(bytes) => io::Write::write_all(&mut staged, bytes).map(|()| digest::of_bytes(bytes))?,
+            Body::Bytes(bytes) => {
+                io::Write::write_all(&mut staged, bytes).map(|()| digest::of_bytes(bytes))?
+            }
             Body::File(from) => {
-                io::copy(fs_err::File::open(from)?.file_mut(), staged.as_file_mut()).map(|_| String::new())?
+                io::copy(fs_err::File::open(from)?.file_mut(), staged.as_file_mut())
+                    .map(|_| String::new())?
             }
         };
         // Makes the check and the rename one step, among processes too.
@@ -59,7 +73,9 @@ impl Folder {
         let holds = match condition {
             Condition::Always => true,
             Condition::Absent => !path.exists(),
-            Condition::Version(expected) => self.get(key)?.is_some_and(|(_, found)| found == expected),
+            Condition::Version(expected) => {
+                self.get(key)?.is_some_and(|(_, found)| found == expected)
+            }
         };
         if holds {
             staged.persist(&path).map_err(io::Error::from)?;
@@ -77,7 +93,10 @@ impl Folder {
             return Ok(Vec::new());
         }
         let files = files::under(&self.path(prefix))?;
-        Ok(files.iter().filter_map(|file| file.strip_prefix(&self.0).ok()?.to_str().map(str::to_owned)).collect())
+        Ok(files
+            .iter()
+            .filter_map(|file| file.strip_prefix(&self.0).ok()?.to_str().map(str::to_owned))
+            .collect())
     }
 
     pub fn delete(&self, key: &str) -> Result<()> {

@@ -45,7 +45,11 @@ impl FunctionKind {
     }
 
     pub fn stored_cache(self) -> &'static str {
-        if self.writes_stored_cache() { self.cache() } else { Self::Plan.cache() }
+        if self.writes_stored_cache() {
+            self.cache()
+        } else {
+            Self::Plan.cache()
+        }
     }
 
     /// On local disk.
@@ -91,12 +95,23 @@ impl FunctionKind {
     /// What a worker is given, or what it gives back.
     pub fn batch_file(self, execution: &str, file: &str) -> String {
         // The plan role reads journals, and must not read the parts of a bundle.
-        let folder = if self == Self::Apply { "private" } else { self.private() };
+        let folder = if self == Self::Apply {
+            "private"
+        } else {
+            self.private()
+        };
         format!("{folder}/batches/{execution}/{file}")
     }
 
     pub fn uploaded_source(self, digest: &str) -> String {
-        format!("{}/{digest}.zip", if self == Self::Preview { "private/pull-requests" } else { "private/sources" })
+        format!(
+            "{}/{digest}.zip",
+            if self == Self::Preview {
+                "private/pull-requests"
+            } else {
+                "private/sources"
+            }
+        )
     }
 }
 

@@ -44,7 +44,12 @@ impl Store {
     }
 
     /// The new version, or `None` if the condition did not hold.
-    pub async fn try_put(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+    pub async fn try_put(
+        &self,
+        key: &str,
+        body: Body<'_>,
+        condition: Condition<'_>,
+    ) -> Result<Option<String>> {
         match self {
             Self::Bucket(bucket) => bucket.put(key, body, condition).await,
             Self::Folder(folder) => folder.put(key, body, condition),
@@ -52,12 +57,19 @@ impl Store {
     }
 
     /// As [`Self::try_put`], but finding the same bytes there counts as having written them.
-    pub async fn put_if(&self, key: &str, body: Body<'_>, condition: Condition<'_>) -> Result<Option<String>> {
+    pub async fn put_if(
+        &self,
+        key: &str,
+        body: Body<'_>,
+        condition: Condition<'_>,
+    ) -> Result<Option<String>> {
         match (self.try_put(key, body, condition).await?, body) {
             // When the reply to a write is lost, its retry is refused because of that very write.
-            (None, Body::Bytes(ours)) => {
-                Ok(self.get(key).await?.filter(|(found, _)| found == ours).map(|(_, version)| version))
-            }
+            (None, Body::Bytes(ours)) => Ok(self
+                .get(key)
+                .await?
+                .filter(|(found, _)| found == ours)
+                .map(|(_, version)| version)),
             (written, _) => Ok(written),
         }
     }
@@ -77,9 +89,9 @@ impl Store {
     /// A large object as it arrives. Read it off the async threads.
     pub fn reader(&self, key: &str, size: u64) -> Result<Box<dyn Read + Send>> {
         Ok(match self {
-            Self::Bucket(bucket) => {
-                Box::new(SyncIoBridge::new(StreamReader::new(bucket.stream(key, size).map_err(std::io::Error::other))))
-            }
+            Self::Bucket(bucket) => Box::new(SyncIoBridge::new(StreamReader::new(
+                bucket.stream(key, size).map_err(std::io::Error::other),
+            ))),
             Self::Folder(folder) => Box::new(fs_err::File::open(folder.path(key))?),
         })
     }
@@ -131,6 +143,9 @@ impl PrivateFiles {
     /// Returns where it is.
     pub async fn put(&self, name: &str, body: Body<'_>) -> Result<String> {
         let key = format!("{}{name}", self.prefix);
-        self.store.put(&key, body).await.map(|()| self.store.location(&key))
+        self.store
+            .put(&key, body)
+            .await
+            .map(|()| self.store.location(&key))
     }
 }

@@ -29,8 +29,14 @@ pub enum Contents {
 impl Contents {
     fn keeps(self, entry: &DirEntry, left_out: &BTreeSet<PathBuf>) -> bool {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy());
-        let working_file = || name == ".terraform" || name == ".terragrunt-cache" || path.join("CACHEDIR.TAG").exists();
-        let is_code = [".tf", ".tofu"].iter().any(|ending| name.trim_end_matches(".json").ends_with(ending));
+        let working_file = || {
+            name == ".terraform"
+                || name == ".terragrunt-cache"
+                || path.join("CACHEDIR.TAG").exists()
+        };
+        let is_code = [".tf", ".tofu"]
+            .iter()
+            .any(|ending| name.trim_end_matches(".json").ends_with(ending));
         let private = || {
             (name.contains(".tfstate") && !is_code)
                 || name.starts_with("terraform.tfvars")
@@ -39,13 +45,20 @@ impl Contents {
         let dropped = match self {
             Self::Source => working_file(),
             Self::Module => working_file() || private(),
-            Self::Bundle => path.ends_with(".terraform/providers") || path.ends_with(".terraform/plugin_path"),
+            Self::Bundle => {
+                path.ends_with(".terraform/providers") || path.ends_with(".terraform/plugin_path")
+            }
         };
         !dropped && name != ".git" && !left_out.contains(path)
     }
 }
 
-pub fn pack(root: &Path, contents: Contents, left_out: &BTreeSet<PathBuf>, to: &Path) -> Result<()> {
+pub fn pack(
+    root: &Path,
+    contents: Contents,
+    left_out: &BTreeSet<PathBuf>,
+    to: &Path,
+) -> Result<()> {
     let mut walk = files::walk(root);
     if contents != Contents::Bundle {
         walk.add_custom_ignore_filename(".terraformignore");
@@ -59,8 +72,14 @@ pub fn pack(root: &Path, contents: Contents, left_out: &BTreeSet<PathBuf>, to: &
     for entry in walk.build() {
         let entry = entry.map_err(files::walk_error)?;
         let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
-        let loaded = (is_dir && contents == Contents::Source).then(|| loaded_by_terraform(entry.path()));
-        paths.extend(loaded.into_iter().flatten().chain(Some(entry.into_path()).filter(|path| path != root)));
+        let loaded =
+            (is_dir && contents == Contents::Source).then(|| loaded_by_terraform(entry.path()));
+        paths.extend(
+            loaded
+                .into_iter()
+                .flatten()
+                .chain(Some(entry.into_path()).filter(|path| path != root)),
+        );
         if contents != Contents::Bundle && paths.len() > MOST_ENTRIES {
             break;
         }
@@ -68,7 +87,12 @@ pub fn pack(root: &Path, contents: Contents, left_out: &BTreeSet<PathBuf>, to: &
     for path in paths {
         let found = fs_err::symlink_metadata(&path)?;
         bytes += found.len();
-        entries.push((path, found.file_type(), found.permissions().mode(), found.len()));
+        entries.push((
+            path,
+            found.file_type(),
+            found.permissions().mode(),
+            found.len(),
+        ));
         if contents != Contents::Bundle && (entries.len() > MOST_ENTRIES || bytes > MOST_BYTES) {
             return Err(too_large(&format!(
                 "{} holds at least {} entries and {} MiB",
@@ -81,17 +105,33 @@ pub fn pack(root: &Path, contents: Contents, left_out: &BTreeSet<PathBuf>, to: &
 
     let mut zip = ZipWriter::new(BufWriter::with_capacity(1 << 18, fs_err::File::create(to)?));
     for (path, kind, mode, size) in entries {
-        let name = path.strip_prefix(root).ok().and_then(Path::to_str).ok_or_else(|| not_utf8(&path))?;
+        let name = path
+            .strip_prefix(root)
+            .ok()
+            .and_then(Path::to_str)
+            .ok_or_else(|| not_utf8(&path))?;
         let options = options(name).large_file(size >= u64::from(u32::MAX / 2));
         if kind.is_symlink() {
             let target = fs_err::read_link(&path)?;
-            zip.add_symlink(name, target.to_str().ok_or_else(|| not_utf8(&path))?, options).map_err(zip_error)?;
+            zip.add_symlink(
+                name,
+                target.to_str().ok_or_else(|| not_utf8(&path))?,
+                options,
+            )
+            .map_err(zip_error)?;
         } else if kind.is_dir() {
-            zip.add_directory(name, options.unix_permissions(0o755)).map_err(zip_error)?;
-        } else if kind.is_file() {
-            zip.start_file(name, options.unix_permissions(if mode & 0o100 == 0 { 0o644 } else { 0o755 }))
+            zip.add_directory(name, options.unix_permissions(0o755))
                 .map_err(zip_error)?;
-            io::copy(&mut io::BufReader::with_capacity(1 << 16, fs_err::File::open(&path)?), &mut zip)?;
+        } else if kind.is_file() {
+            zip.start_file(
+                name,
+                options.unix_permissions(if mode & 0o100 == 0 { 0o644 } else { 0o755 }),
+            )
+            .map_err(zip_error)?;
+            io::copy(
+                &mut io::BufReader::with_capacity(1 << 16, fs_err::File::open(&path)?),
+                &mut zip,
+            )?;
         }
     }
     Ok(zip.finish().map_err(zip_error)?.flush()?)
@@ -99,18 +139,33 @@ pub fn pack(root: &Path, contents: Contents, left_out: &BTreeSet<PathBuf>, to: &
 
 /// Terraform reads these whatever `.terraformignore` says, and a plan without one could destroy.
 fn loaded_by_terraform(dir: &Path) -> Vec<PathBuf> {
-    const ENDINGS: &[&str] =
-        &[".tf", ".tofu", ".auto.tfvars", "terraform.tfvars", ".terraform.lock.hcl", "terragrunt.hcl"];
-    let is_loaded =
-        |file: &PathBuf| ENDINGS.iter().any(|ending| files::name(file).trim_end_matches(".json").ends_with(ending));
-    files::entries(dir).into_iter().filter(|file| is_loaded(file) && file.is_file()).collect()
+    const ENDINGS: &[&str] = &[
+        ".tf",
+        ".tofu",
+        ".auto.tfvars",
+        "terraform.tfvars",
+        ".terraform.lock.hcl",
+        "terragrunt.hcl",
+    ];
+    let is_loaded = |file: &PathBuf| {
+        ENDINGS.iter().any(|ending| {
+            files::name(file)
+                .trim_end_matches(".json")
+                .ends_with(ending)
+        })
+    };
+    files::entries(dir)
+        .into_iter()
+        .filter(|file| is_loaded(file) && file.is_file())
+        .collect()
 }
 
 /// A small zip of the given files.
 pub fn zip_of(files: &[(&str, Vec<u8>)]) -> Result<Vec<u8>> {
     let mut zip = ZipWriter::new(io::Cursor::new(Vec::new()));
     for (name, bytes) in files {
-        zip.start_file(*name, options(name).unix_permissions(0o644)).map_err(zip_error)?;
+        zip.start_file(*name, options(name).unix_permissions(0o644))
+            .map_err(zip_error)?;
         zip.write_all(bytes)?;
     }
     Ok(zip.finish().map_err(zip_error)?.into_inner())
@@ -130,16 +185,23 @@ pub fn write_tar(root: &Path, to: impl Write) -> Result<u64> {
 
 pub(super) fn options(name: &str) -> SimpleFileOptions {
     let options = SimpleFileOptions::default().last_modified_time(DateTime::default());
-    if [".zip", ".gz", ".jar", ".zst", ".tfplan"].iter().any(|packed| name.ends_with(packed)) {
+    if [".zip", ".gz", ".jar", ".zst", ".tfplan"]
+        .iter()
+        .any(|packed| name.ends_with(packed))
+    {
         options.compression_method(CompressionMethod::Stored)
     } else {
-        options.compression_method(CompressionMethod::Deflated).compression_level(Some(1))
+        options
+            .compression_method(CompressionMethod::Deflated)
+            .compression_level(Some(1))
     }
 }
 
 fn not_utf8(path: &Path) -> Error {
-    Code::InvalidSource
-        .error(format!("the name {} is not UTF-8", path.display()), "Rename it, or list it in .terraformignore.")
+    Code::InvalidSource.error(
+        format!("the name {} is not UTF-8", path.display()),
+        "Rename it, or list it in .terraformignore.",
+    )
 }
 
 pub(super) fn zip_error(error: ZipError) -> Error {

@@ -31,10 +31,15 @@ pub enum Origin {
 pub fn unpack(zip: &Path, into: &Path, origin: Origin) -> Result<()> {
     let mut archive = open(zip)?;
     fs_err::create_dir_all(into)?;
-    let expanded = archive.decompressed_size().map_or(0, |size| u64::try_from(size).unwrap_or(u64::MAX));
+    let expanded = archive
+        .decompressed_size()
+        .map_or(0, |size| u64::try_from(size).unwrap_or(u64::MAX));
     if origin == Origin::Source {
         let packed = fs_err::metadata(zip)?.len();
-        if archive.len() > MOST_ENTRIES || expanded > MOST_BYTES || expanded > (packed * MOST_EXPANSION).max(1 << 30) {
+        if archive.len() > MOST_ENTRIES
+            || expanded > MOST_BYTES
+            || expanded > (packed * MOST_EXPANSION).max(1 << 30)
+        {
             return Err(too_large(&format!(
                 "the zip has {} entries and expands to {} MiB",
                 archive.len(),
@@ -52,7 +57,8 @@ pub fn unpack(zip: &Path, into: &Path, origin: Origin) -> Result<()> {
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(damaged)?;
         let given = entry.name().map_err(damaged)?.into_owned();
-        let name = relative_path(".", &given).ok_or_else(|| leaves(&format!("the entry {given:?}")))?;
+        let name =
+            relative_path(".", &given).ok_or_else(|| leaves(&format!("the entry {given:?}")))?;
         if name.split('/').next() == Some("__MACOSX") {
             continue;
         }
@@ -61,20 +67,36 @@ pub fn unpack(zip: &Path, into: &Path, origin: Origin) -> Result<()> {
             fs_err::create_dir_all(&path).map_err(|error| write_error(&name, error))?;
             continue;
         }
-        fs_err::create_dir_all(path.parent().unwrap_or(into)).map_err(|error| write_error(&name, error))?;
+        fs_err::create_dir_all(path.parent().unwrap_or(into))
+            .map_err(|error| write_error(&name, error))?;
         if entry.is_symlink() {
             let mut target = String::new();
-            entry.take(4096).read_to_string(&mut target).map_err(damaged)?;
+            entry
+                .take(4096)
+                .read_to_string(&mut target)
+                .map_err(damaged)?;
             links.push((name, target));
             continue;
         }
-        let (size, mode) = (entry.size(), entry.unix_mode().filter(|_| entry.system() == zip::System::Unix));
-        room = room.checked_sub(size).ok_or_else(|| too_large("the zip expands past the limit"))?;
+        let (size, mode) = (
+            entry.size(),
+            entry
+                .unix_mode()
+                .filter(|_| entry.system() == zip::System::Unix),
+        );
+        room = room
+            .checked_sub(size)
+            .ok_or_else(|| too_large("the zip expands past the limit"))?;
         write_file(&mut entry, size, mode, &path).map_err(|error| write_error(&name, error))?;
     }
     for (name, target) in links {
-        let target = if origin == Origin::Source { contained_target(&name, &target)? } else { target };
-        fs_err::os::unix::fs::symlink(target, into.join(&name)).map_err(|error| write_error(&name, error))?;
+        let target = if origin == Origin::Source {
+            contained_target(&name, &target)?
+        } else {
+            target
+        };
+        fs_err::os::unix::fs::symlink(target, into.join(&name))
+            .map_err(|error| write_error(&name, error))?;
     }
     Ok(())
 }
@@ -82,9 +104,16 @@ pub fn unpack(zip: &Path, into: &Path, origin: Origin) -> Result<()> {
 /// One small file out of a zip, or `None` if it has none of that name.
 pub fn read_entry(zip: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     let mut archive = open(zip)?;
-    let Some(index) = archive.index_for_name(name) else { return Ok(None) };
+    let Some(index) = archive.index_for_name(name) else {
+        return Ok(None);
+    };
     let mut bytes = Vec::new();
-    archive.by_index(index).map_err(damaged)?.take(64 << 20).read_to_end(&mut bytes).map_err(damaged)?;
+    archive
+        .by_index(index)
+        .map_err(damaged)?
+        .take(64 << 20)
+        .read_to_end(&mut bytes)
+        .map_err(damaged)?;
     Ok(Some(bytes))
 }
 
@@ -107,21 +136,37 @@ fn write_file(entry: &mut impl Read, size: u64, mode: Option<u32>, path: &Path) 
     entry.take(2).read_to_end(&mut start)?;
     file.write_all(&start)?;
     // One byte more than declared shows a lie, and reaching the end checks the CRC.
-    let rest = io::copy(&mut BufReader::with_capacity(1 << 16, entry.take(size + 1)), &mut file)?;
+    let rest = io::copy(
+        &mut BufReader::with_capacity(1 << 16, entry.take(size + 1)),
+        &mut file,
+    )?;
     if start.len() as u64 + rest != size {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "its size is not the declared one"));
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "its size is not the declared one",
+        ));
     }
     // Many a zip has lost its modes, so a script is known by its first line too.
     let executable = start == b"#!" || mode.is_some_and(|mode| mode & 0o111 != 0);
-    file.set_permissions(std::fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
+    file.set_permissions(std::fs::Permissions::from_mode(if executable {
+        0o755
+    } else {
+        0o644
+    }))
 }
 
 /// Rewrites the target so that it climbs first and then only descends. Otherwise `a/..` could
 /// leave the tree by way of another link `a`.
 fn contained_target(name: &str, target: &str) -> Result<String> {
     let parent = name.rsplit_once('/').map_or("", |(parent, _)| parent);
-    let resolved = relative_path(parent, target).ok_or_else(|| leaves(&format!("the link {name:?} to {target:?}")))?;
-    if target.split('/').skip_while(|part| *part == "..").all(|part| part != "..") && !target.contains('\\') {
+    let resolved = relative_path(parent, target)
+        .ok_or_else(|| leaves(&format!("the link {name:?} to {target:?}")))?;
+    if target
+        .split('/')
+        .skip_while(|part| *part == "..")
+        .all(|part| part != "..")
+        && !target.contains('\\')
+    {
         return Ok(target.to_owned());
     }
     Ok("../".repeat(name.matches('/').count()) + &resolved)
@@ -130,7 +175,11 @@ fn contained_target(name: &str, target: &str) -> Result<String> {
 fn check_room(dir: &Path, needed: u64) -> Result<()> {
     let free = files::free_bytes(dir);
     if needed > free {
-        return Err(disk_full(format!("unpacking needs {} MiB and {} MiB are free", needed >> 20, free >> 20)));
+        return Err(disk_full(format!(
+            "unpacking needs {} MiB and {} MiB are free",
+            needed >> 20,
+            free >> 20
+        )));
     }
     Ok(())
 }
@@ -147,9 +196,13 @@ pub fn too_large(what: &str) -> Error {
 }
 
 fn write_error(name: &str, error: io::Error) -> Error {
-    use io::ErrorKind::{AlreadyExists, InvalidData, InvalidFilename, InvalidInput, NotADirectory, UnexpectedEof};
+    use io::ErrorKind::{
+        AlreadyExists, InvalidData, InvalidFilename, InvalidInput, NotADirectory, UnexpectedEof,
+    };
     match error.kind() {
-        AlreadyExists | NotADirectory => invalid(&format!("the zip's entry {name:?} clashes with another entry")),
+        AlreadyExists | NotADirectory => invalid(&format!(
+            "the zip's entry {name:?} clashes with another entry"
+        )),
         InvalidData | InvalidInput | InvalidFilename | UnexpectedEof => {
             invalid(&format!("the zip's entry {name:?} is damaged: {error}"))
         }
@@ -169,8 +222,10 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 fn invalid(cause: &str) -> Error {
-    Code::InvalidSource
-        .error(cause, "Give a plain zip of the Terraform files, such as `git archive --format=zip HEAD` makes.")
+    Code::InvalidSource.error(
+        cause,
+        "Give a plain zip of the Terraform files, such as `git archive --format=zip HEAD` makes.",
+    )
 }
 
 #[cfg(test)]
@@ -186,7 +241,9 @@ mod tests {
         let mut zip = ZipWriter::new(io::Cursor::new(Vec::new()));
         for (name, content) in entries {
             match content.strip_prefix("->") {
-                Some(target) => zip.add_symlink(*name, target, SimpleFileOptions::default()).unwrap(),
+                Some(target) => zip
+                    .add_symlink(*name, target, SimpleFileOptions::default())
+                    .unwrap(),
                 None => {
                     zip.start_file(*name, SimpleFileOptions::default()).unwrap();
                     zip.write_all(content.as_bytes()).unwrap();
@@ -199,12 +256,23 @@ mod tests {
     fn unpacked(zip: &[u8]) -> Result<tempfile::TempDir> {
         let dir = tempfile::tempdir()?;
         fs_err::write(dir.path().join("zip"), zip)?;
-        unpack(&dir.path().join("zip"), &dir.path().join("tree"), Origin::Source).map(|()| dir)
+        unpack(
+            &dir.path().join("zip"),
+            &dir.path().join("tree"),
+            Origin::Source,
+        )
+        .map(|()| dir)
     }
 
     fn with_declared_size(size: u32) -> Vec<u8> {
         let mut zip = zipped(&[("a.tf", "0123456789")]);
-        let (local, central) = (22, zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap() + 24);
+        let (local, central) = (
+            22,
+            zip.windows(4)
+                .position(|bytes| bytes == b"PK\x01\x02")
+                .unwrap()
+                + 24,
+        );
         for at in [local, central] {
             zip[at..at + 4].copy_from_slice(&size.to_le_bytes());
         }
@@ -221,7 +289,10 @@ mod tests {
         ]))
         .unwrap();
         let tree = dir.path().join("tree");
-        assert_eq!(files::under(&tree).unwrap(), [tree.join("b.tf"), tree.join("env/a.tf")]);
+        assert_eq!(
+            files::under(&tree).unwrap(),
+            [tree.join("b.tf"), tree.join("env/a.tf")]
+        );
         assert_eq!(fs_err::read_to_string(tree.join("b.tf")).unwrap(), "x");
     }
 
@@ -242,7 +313,12 @@ mod tests {
         ] {
             assert_eq!(unpacked(&zip).unwrap_err().code, code);
         }
-        assert!(unpacked(br#"{"Type":"CODEBUILD_CLONE_REF"}"#).unwrap_err().fix.contains("CODE_ZIP"));
+        assert!(
+            unpacked(br#"{"Type":"CODEBUILD_CLONE_REF"}"#)
+                .unwrap_err()
+                .fix
+                .contains("CODE_ZIP")
+        );
     }
 
     #[test]
@@ -254,7 +330,10 @@ mod tests {
 
     #[test]
     fn what_cannot_fit_is_refused_before_it_is_written() {
-        assert_eq!(check_room(Path::new("."), u64::MAX - 1).unwrap_err().code, Code::DiskFull);
+        assert_eq!(
+            check_room(Path::new("."), u64::MAX - 1).unwrap_err().code,
+            Code::DiskFull
+        );
     }
 
     proptest! {

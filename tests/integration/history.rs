@@ -14,12 +14,23 @@ const STACK: &str = "shop-production";
 fn a_run_that_only_moves_is_counted() {
     let world = World::new();
     let (sandbox, request) = (world.sandbox(&[]), json!({"stack": "s"}));
-    world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"a\" {}"), request.clone());
+    world.deploy(
+        &sandbox,
+        &world.root("resource \"terraform_data\" \"a\" {}"),
+        request.clone(),
+    );
     let moved = "resource \"terraform_data\" \"b\" {}\nmoved {\n from = terraform_data.a\n to = terraform_data.b\n}";
     world.deploy(&sandbox, &world.root(moved), request);
-    let history = sandbox.invoke(&json!({"command": "history", "stack": "s"})).ok();
+    let history = sandbox
+        .invoke(&json!({"command": "history", "stack": "s"}))
+        .ok();
     assert_eq!(history["runs"][0]["state_only"]["moved"], 1);
-    assert_has(world.aws.read(&format!("{}/reports/stacks/s/history.html", world.store)), &["0 destroyed, 1 moved"]);
+    assert_has(
+        world
+            .aws
+            .read(&format!("{}/reports/stacks/s/history.html", world.store)),
+        &["0 destroyed, 1 moved"],
+    );
 }
 
 #[test]
@@ -27,10 +38,18 @@ fn the_index_leads_to_a_failed_apply_its_history_and_a_failed_check() {
     let world = World::new();
     let cli = |args: &[&str]| world.cli("project", &[args, &["--json"]].concat());
     let plan = |tag: &str, main: &str| {
-        Files::default().with_folder("env", world.root(main)).write_to(&world.path("project"));
+        Files::default()
+            .with_folder("env", world.root(main))
+            .write_to(&world.path("project"));
         world.commit_and_tag("project", tag);
         let plan = http::json_of(succeed(&mut cli(&["plan", "env", "--stack", STACK])).as_bytes());
-        cli(&["apply", "--run-id", text(&plan["run_id"]), "--digest", text(&plan["digest"])])
+        cli(&[
+            "apply",
+            "--run-id",
+            text(&plan["run_id"]),
+            "--digest",
+            text(&plan["digest"]),
+        ])
     };
     let sound = "resource \"terraform_data\" \"a\" { count = 2 }\n";
     let mut first = plan("first", sound);
@@ -40,25 +59,53 @@ fn the_index_leads_to_a_failed_apply_its_history_and_a_failed_check() {
     succeed(&mut first);
 
     let history = http::json_of(succeed(&mut cli(&["history", "--stack", STACK])).as_bytes());
-    let [failed, applied] = &history["runs"].as_array().unwrap()[..] else { panic!("{history:#}") };
-    let commit = succeed(world.command("git").current_dir(world.path("project")).args(["rev-parse", "first"]));
+    let [failed, applied] = &history["runs"].as_array().unwrap()[..] else {
+        panic!("{history:#}")
+    };
+    let commit = succeed(
+        world
+            .command("git")
+            .current_dir(world.path("project"))
+            .args(["rev-parse", "first"]),
+    );
     assert_eq!(
         json!([failed["status"], applied["status"], applied["commit"]]),
         json!(["apply_failed", "applied", commit.trim()])
     );
     assert!(
-        text(&failed["finished"]).parse::<jiff::Timestamp>().unwrap() > text(&applied["finished"]).parse().unwrap()
+        text(&failed["finished"])
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            > text(&applied["finished"]).parse().unwrap()
     );
-    assert_has(fail(&mut cli(&["history", "--stack", "shop"])), &["unknown_stack", STACK]);
+    assert_has(
+        fail(&mut cli(&["history", "--stack", "shop"])),
+        &["unknown_stack", STACK],
+    );
 
     let mut shell = world.command("sh");
-    shell.current_dir(world.path("project")).env("HOME", world.path("home"));
-    shell.env("PATH", world.path_with(&["tfrelay", "terraform", "git", "sh"]));
-    assert_has(succeed(shell.args(["-ec", text(&applied["release_command"])])), &["delete terraform_data.broken"]);
+    shell
+        .current_dir(world.path("project"))
+        .env("HOME", world.path("home"));
+    shell.env(
+        "PATH",
+        world.path_with(&["tfrelay", "terraform", "git", "sh"]),
+    );
+    assert_has(
+        succeed(shell.args(["-ec", text(&applied["release_command"])])),
+        &["delete terraform_data.broken"],
+    );
 
-    std::fs::write(world.path("project/env/main.tf"), "data \"external\" \"e\" { program = [\"no-such-program\"] }")
-        .unwrap();
+    std::fs::write(
+        world.path("project/env/main.tf"),
+        "data \"external\" \"e\" { program = [\"no-such-program\"] }",
+    )
+    .unwrap();
     fail(&mut cli(&["drift", "env", "--stack", STACK]));
     let index = world.path("home/.local/share/tfrelay/reports/index.html");
-    in_browser(&world, "from_the_index", &format!("file://{}", index.display()));
+    in_browser(
+        &world,
+        "from_the_index",
+        &format!("file://{}", index.display()),
+    );
 }

@@ -6,9 +6,15 @@ use crate::support::*;
 fn kill_an_apply(world: &World) -> Value {
     let sandbox = world.sandbox(&[]);
     let files = world.root(&(thing("t0", 0, None) + &thing("t1", 600_000, Some("t0"))));
-    let plan = world.action(&sandbox, json!({"command": "plan", "stack": "s"}), &world.artifact(files.zip()));
+    let plan = world.action(
+        &sandbox,
+        json!({"command": "plan", "stack": "s"}),
+        &world.artifact(files.zip()),
+    );
     let result = plan.variables().clone();
-    sandbox.invoke(&World::apply_of(&result)).failure("not_appliable");
+    sandbox
+        .invoke(&World::apply_of(&result))
+        .failure("not_appliable");
     let job = world.open_job(&world.lambda_action(&json!("apply"), &plan.output));
     let is_under_way = || {
         let log = &world.journal(&result)["units"]["."];
@@ -21,10 +27,21 @@ fn kill_an_apply(world: &World) -> Value {
 #[track_caller]
 fn assert_settled(world: &World, sandbox: &Sandbox, killed: &Value) {
     assert_eq!(world.lock(), Value::Null);
-    let files = world.aws.list(&world.store, &format!("private/journal/{}/imports", text(&killed["run_id"])));
+    let files = world.aws.list(
+        &world.store,
+        &format!("private/journal/{}/imports", text(&killed["run_id"])),
+    );
     assert_has(world.aws.read(&files[0]), &["to = restapi_object.t0"]);
-    let runs = sandbox.invoke(&json!({"command": "history", "stack": "s"})).ok()["runs"].take();
-    let listed = runs.as_array().unwrap().iter().find(|run| run["run_id"] == killed["run_id"]).unwrap();
+    let runs = sandbox
+        .invoke(&json!({"command": "history", "stack": "s"}))
+        .ok()["runs"]
+        .take();
+    let listed = runs
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|run| run["run_id"] == killed["run_id"])
+        .unwrap();
     assert_eq!(listed["status"], "interrupted");
 }
 
@@ -40,8 +57,12 @@ fn the_stacks_next_release_settles_it_and_makes_nothing_twice() {
 
     let next = plan(&chain(2, 0));
     assert_eq!(next.variables()["risky"], "true");
-    let parts =
-        ["interrupted_run", text(&killed["run_id"]), "Finished: restapi_object.t0", "In flight: restapi_object.t1"];
+    let parts = [
+        "interrupted_run",
+        text(&killed["run_id"]),
+        "Finished: restapi_object.t0",
+        "In flight: restapi_object.t1",
+    ];
     assert_has(world.report(next.variables(), "summary.json"), &parts);
 
     let mut waits = 0;
@@ -53,16 +74,32 @@ fn the_stacks_next_release_settles_it_and_makes_nothing_twice() {
         sandbox.invoke(job).ok();
     });
     assert_eq!(apply.jobs, 2, "it waits for the dead function's deadline");
-    assert_has(apply.failure("stale_plan"), &["would repeat restapi_object.t0", "to = restapi_object.t0"]);
+    assert_has(
+        apply.failure("stale_plan"),
+        &["would repeat restapi_object.t0", "to = restapi_object.t0"],
+    );
     assert_settled(&world, &sandbox, &killed);
-    world.action(&sandbox, json!("apply"), &next.output).failure("stale_plan");
+    world
+        .action(&sandbox, json!("apply"), &next.output)
+        .failure("stale_plan");
     assert_eq!(world.history(), created(2));
 
     // This reviewer knows all that there is to know.
     let last = plan("resource \"terraform_data\" \"other\" {}");
-    assert_has(world.report(last.variables(), "summary.json"), &["interrupted_run", "to = restapi_object.t0"]);
-    assert_eq!(world.action(&sandbox, json!("apply"), &last.output).variables()["status"], "applied");
-    assert_eq!(world.warning_codes(plan("resource \"terraform_data\" \"other\" {}").variables()), [""; 0]);
+    assert_has(
+        world.report(last.variables(), "summary.json"),
+        &["interrupted_run", "to = restapi_object.t0"],
+    );
+    assert_eq!(
+        world
+            .action(&sandbox, json!("apply"), &last.output)
+            .variables()["status"],
+        "applied"
+    );
+    assert_eq!(
+        world.warning_codes(plan("resource \"terraform_data\" \"other\" {}").variables()),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -71,7 +108,12 @@ fn an_invoke_settles_it() {
     let killed = kill_an_apply(&world);
     world.expire_lease(&killed);
     let sandbox = world.sandbox(&[]);
-    assert_has(sandbox.invoke(&World::apply_of(&killed)).failure("interrupted"), &["to = restapi_object.t0"]);
+    assert_has(
+        sandbox
+            .invoke(&World::apply_of(&killed))
+            .failure("interrupted"),
+        &["to = restapi_object.t0"],
+    );
     assert_settled(&world, &sandbox, &killed);
     assert_eq!(world.history(), created(2));
 }
@@ -82,6 +124,10 @@ fn a_next_run_that_repeats_nothing_applies_after_it_has_settled() {
     let killed = kill_an_apply(&world);
     world.expire_lease(&killed);
     let sandbox = world.sandbox(&[]);
-    world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"other\" {}"), json!({"stack": "s"}));
+    world.deploy(
+        &sandbox,
+        &world.root("resource \"terraform_data\" \"other\" {}"),
+        json!({"stack": "s"}),
+    );
     assert_settled(&world, &sandbox, &killed);
 }

@@ -15,7 +15,10 @@ use crate::support::{
 /// Cargo needs the user's own environment, and asks nobody for anything offline.
 fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO"));
-    command.current_dir(repository()).args(args).args(["--locked", "--offline", "--quiet"]);
+    command
+        .current_dir(repository())
+        .args(args)
+        .args(["--locked", "--offline", "--quiet"]);
     command
 }
 
@@ -26,28 +29,51 @@ fn the_package_is_reproducible_and_fits_lambda() {
     assert!(files.0.values().map(Vec::len).sum::<usize>() < 250 << 20);
     assert_has(
         files.0.keys().cloned().collect::<Vec<_>>().join("\n"),
-        &["licenses/terraform-1.15.5/LICENSE", "licenses/git-", "licenses/tfrelay-and"],
+        &[
+            "licenses/terraform-1.15.5/LICENSE",
+            "licenses/git-",
+            "licenses/tfrelay-and",
+        ],
     );
     files.write_to(&world.path("task"));
-    let programs: Vec<_> =
-        files.0.iter().filter(|(_, content)| content.starts_with(b"\x7fELF")).map(|(name, _)| name).collect();
-    let symbols =
-        world.command("objdump").current_dir(world.path("task")).arg("-T").args(programs).output().unwrap().stdout;
+    let programs: Vec<_> = files
+        .0
+        .iter()
+        .filter(|(_, content)| content.starts_with(b"\x7fELF"))
+        .map(|(name, _)| name)
+        .collect();
+    let symbols = world
+        .command("objdump")
+        .current_dir(world.path("task"))
+        .arg("-T")
+        .args(programs)
+        .output()
+        .unwrap()
+        .stdout;
     let needed = String::from_utf8_lossy(&symbols)
         .split("GLIBC_2.")
         .skip(1)
-        .map(|rest| rest.split(['.', ')', ' ']).next().unwrap().parse::<u32>().unwrap())
+        .map(|rest| {
+            rest.split(['.', ')', ' '])
+                .next()
+                .unwrap()
+                .parse::<u32>()
+                .unwrap()
+        })
         .max();
     assert!(needed.unwrap() <= 34);
 
     let mut again = Command::new(tool("venv/bin/python"));
-    again.current_dir(repository()).arg("scripts/package.py").args([
-        world.path("task/bootstrap"),
-        tool("conda/bin/terraform"),
-        tool("conda"),
-        tool("git"),
-        world.path("again.zip"),
-    ]);
+    again
+        .current_dir(repository())
+        .arg("scripts/package.py")
+        .args([
+            world.path("task/bootstrap"),
+            tool("conda/bin/terraform"),
+            tool("conda"),
+            tool("git"),
+            world.path("again.zip"),
+        ]);
     succeed(again.env("CARGO_NET_OFFLINE", "true"));
     assert!(std::fs::read(world.path("again.zip")).unwrap() == shipped);
 }
@@ -57,15 +83,31 @@ fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     const TOKEN: &str = "a-token-for-git";
     let world = World::new();
     std::fs::set_permissions(world.path(""), std::fs::Permissions::from_mode(0o755)).unwrap();
-    succeed(world.command("unzip").arg("-q").arg(package()).args(["-d", "task"]));
-    succeed(world.command("cp").arg("-r").arg(tool("mirror/registry.terraform.io/hashicorp/random")).arg("random"));
+    succeed(
+        world
+            .command("unzip")
+            .arg("-q")
+            .arg(package())
+            .args(["-d", "task"]),
+    );
+    succeed(
+        world
+            .command("cp")
+            .arg("-r")
+            .arg(tool("mirror/registry.terraform.io/hashicorp/random"))
+            .arg("random"),
+    );
     succeed(world.command("sh").args(["-c", "mkdir -p mirror/registry.terraform.io/hashicorp tmp && mv random mirror/*/hashicorp && touch rc && chmod -R a+rX,a-w task mirror && chmod 1777 tmp"]));
     Files::default()
         .with("token", TOKEN)
-        .with("git/team/module.git/main.tf", "resource \"random_pet\" \"a\" {}")
+        .with(
+            "git/team/module.git/main.tf",
+            "resource \"random_pet\" \"a\" {}",
+        )
         .write_to(&world.path("served"));
     world.commit_and_tag("served/git/team/module.git", "v1");
-    let (_server, port) = python_server("https_server.py", &[world.path("served").to_str().unwrap()]);
+    let (_server, port) =
+        python_server("https_server.py", &[world.path("served").to_str().unwrap()]);
 
     let mut function = world.function(&world.path("task/bootstrap"), &[]);
     let places = [
@@ -84,8 +126,13 @@ fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     }
     // SAFETY: setrlimit is a bare system call.
     unsafe {
-        function
-            .pre_exec(|| Ok(nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, 1024, 1024)?))
+        function.pre_exec(|| {
+            Ok(nix::sys::resource::setrlimit(
+                nix::sys::resource::Resource::RLIMIT_NOFILE,
+                1024,
+                1024,
+            )?)
+        })
     };
     let sandbox = world.start(function);
 
@@ -93,25 +140,44 @@ fn the_package_runs_as_lambda_runs_it_and_fetches_private_modules() {
     let module = |name: &str, url: String| {
         format!("module \"{name}\" {{ source = \"git::{url}/git/team/module.git?ref=v1\" }}\n")
     };
-    let files = world
-        .root(&(module("over_ssh", format!("ssh://git@{host}")) + &module("over_https", format!("https://{host}"))));
+    let files = world.root(
+        &(module("over_ssh", format!("ssh://git@{host}"))
+            + &module("over_https", format!("https://{host}"))),
+    );
     let name = format!("GIT_TOKEN_127_0_0_1:{port}");
-    assert_has(world.plan(&sandbox, &files, json!({})).failure("init_failed"), &[&name]);
+    assert_has(
+        world
+            .plan(&sandbox, &files, json!({}))
+            .failure("init_failed"),
+        &[&name],
+    );
     world.aws.set_parameter("/git", TOKEN);
     // No conftest is on this PATH, so the packaged one judges.
-    let files = files.with("policy/p.rego", "package main\nwarn contains \"judged\" if input");
+    let files = files.with(
+        "policy/p.rego",
+        "package main\nwarn contains \"judged\" if input",
+    );
     let applied = world.deploy(&sandbox, &files, json!({"secrets": {name: "ssm:/git"}}));
     assert_eq!(world.warning_codes(&applied), ["policy_warning"]);
     assert_eq!(world.names_in_state(), ["a", "a"]);
     let bundle = world.bundle(&applied);
-    assert!(bundle.0.keys().all(|name| !bundle.text(name).contains(TOKEN) && !name.contains("/.git/")));
+    assert!(
+        bundle
+            .0
+            .keys()
+            .all(|name| !bundle.text(name).contains(TOKEN) && !name.contains("/.git/"))
+    );
     succeed(world.command("chmod").args(["-R", "u+w", "task", "mirror"]));
 }
 
 #[test]
 fn the_aws_cli_invokes_the_packaged_function_in_ministack() {
     let world = World::new();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let endpoint = format!("http://127.0.0.1:{port}");
     let mut ministack = guards::guarded(tool("venv/bin/python"), &endpoint);
     let mark = uuid::Uuid::new_v4().to_string();
@@ -140,11 +206,16 @@ fn the_aws_cli_invokes_the_packaged_function_in_ministack() {
                     .args(last),
             )
         };
-        let files = world.root("resource \"terraform_data\" \"a\" {}").replacing("settings.tf", &world.states, "store");
+        let files = world
+            .root("resource \"terraform_data\" \"a\" {}")
+            .replacing("settings.tf", &world.states, "store");
         std::fs::write(world.path("source.zip"), files.zip()).unwrap();
         aws("s3 mb s3://store", &[]);
         aws("s3 cp source.zip s3://store/sources/a.zip", &[]);
-        aws("s3 cp", &[package().to_str().unwrap(), "s3://store/package.zip"]);
+        aws(
+            "s3 cp",
+            &[package().to_str().unwrap(), "s3://store/package.zip"],
+        );
         let variables = json!({"Variables": {"TFRELAY_BUCKET": "store", "TFRELAY_ALLOW": "plan,apply", "TFRELAY_WORK_DIR": world.path("work"), "AWS_ENDPOINT_URL": endpoint}});
         let create = "lambda create-function --function-name f --runtime provided.al2023 --handler bootstrap --timeout 300 --role arn:aws:iam::000000000000:role/r --code S3Bucket=store,S3Key=package.zip --environment";
         aws(create, &[&variables.to_string()]);
@@ -156,16 +227,29 @@ fn the_aws_cli_invokes_the_packaged_function_in_ministack() {
             );
             (
                 reply.contains("FunctionError"),
-                serde_json::from_slice::<Value>(&std::fs::read(world.path("result.json")).unwrap()).unwrap(),
+                serde_json::from_slice::<Value>(&std::fs::read(world.path("result.json")).unwrap())
+                    .unwrap(),
             )
         };
         let (_, plan) = invoke(json!({"command": "plan", "source": "s3://store/sources/a.zip"}));
-        assert_eq!(invoke(World::apply_of(&plan)).1["status"], "applied", "{plan}");
-        assert_has(aws("s3 cp s3://store/main.tfstate -", &[]), &["terraform_data"]);
+        assert_eq!(
+            invoke(World::apply_of(&plan)).1["status"],
+            "applied",
+            "{plan}"
+        );
+        assert_has(
+            aws("s3 cp s3://store/main.tfstate -", &[]),
+            &["terraform_data"],
+        );
         let (failed, error) = invoke(json!({"command": "drift"}));
-        assert!(failed && error.to_string().contains("does not accept drift"), "{error}");
+        assert!(
+            failed && error.to_string().contains("does not accept drift"),
+            "{error}"
+        );
     }));
-    guards::processes_with(&mark).into_iter().for_each(|id| guards::signal(id, nix::sys::signal::Signal::SIGKILL));
+    guards::processes_with(&mark)
+        .into_iter()
+        .for_each(|id| guards::signal(id, nix::sys::signal::Signal::SIGKILL));
     server.wait().unwrap();
     checks.unwrap();
 }
@@ -180,9 +264,10 @@ fn the_crate_installs_from_its_package_and_from_git() {
     let triple = built.parent().unwrap().file_name().unwrap();
     if !target.exists() {
         // Starts from the dependencies and the macros that are already built.
-        for (from, to) in
-            [(built.clone(), target.join(triple).join("debug")), (built.join("../../debug"), target.join("debug"))]
-        {
+        for (from, to) in [
+            (built.clone(), target.join(triple).join("debug")),
+            (built.join("../../debug"), target.join("debug")),
+        ] {
             std::fs::create_dir_all(&to).unwrap();
             succeed(
                 world
@@ -193,18 +278,39 @@ fn the_crate_installs_from_its_package_and_from_git() {
             );
         }
     }
-    succeed(cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"]).env("CARGO_TARGET_DIR", &target));
-    let [name, config, core] =
-        ["tfrelay", "tfrelay-config", "tfrelay-core"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    succeed(
+        cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"])
+            .env("CARGO_TARGET_DIR", &target),
+    );
+    let [name, config, core] = ["tfrelay", "tfrelay-config", "tfrelay-core"]
+        .map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
     for name in [&name, &config, &core] {
-        succeed(world.command("tar").arg("xf").arg(target.join(format!("package/{name}.crate"))));
+        succeed(
+            world
+                .command("tar")
+                .arg("xf")
+                .arg(target.join(format!("package/{name}.crate"))),
+        );
     }
     // In place of the registry, which gets the other crates first.
-    let patch =
-        format!("[patch.crates-io]\ntfrelay-config.path = \"../{config}\"\ntfrelay-core.path = \"../{core}\"\n");
-    Files::default().with(".cargo/config.toml", patch).write_to(&world.path(&name));
-    let update = ["update", "--offline", "--quiet", "tfrelay-config", "tfrelay-core"];
-    succeed(Command::new(env!("CARGO")).current_dir(world.path(&name)).args(update));
+    let patch = format!(
+        "[patch.crates-io]\ntfrelay-config.path = \"../{config}\"\ntfrelay-core.path = \"../{core}\"\n"
+    );
+    Files::default()
+        .with(".cargo/config.toml", patch)
+        .write_to(&world.path(&name));
+    let update = [
+        "update",
+        "--offline",
+        "--quiet",
+        "tfrelay-config",
+        "tfrelay-core",
+    ];
+    succeed(
+        Command::new(env!("CARGO"))
+            .current_dir(world.path(&name))
+            .args(update),
+    );
     let tracked = succeed(Command::new("git").current_dir(repository()).args([
         "ls-files",
         "--cached",
@@ -212,14 +318,23 @@ fn the_crate_installs_from_its_package_and_from_git() {
         "--exclude-standard",
     ]));
     let copy = |files: Files, name: &str| {
-        std::fs::read(repository().join(name)).into_iter().fold(files, |files, content| files.with(name, content))
+        std::fs::read(repository().join(name))
+            .into_iter()
+            .fold(files, |files, content| files.with(name, content))
     };
-    tracked.lines().fold(Files::default(), copy).write_to(&world.path("clone"));
+    tracked
+        .lines()
+        .fold(Files::default(), copy)
+        .write_to(&world.path("clone"));
     world.commit_and_tag("clone", "v0");
 
     let url = format!("file://{}", world.path("clone").display());
-    for (at, origin) in
-        [&["--path", world.path(&name).to_str().unwrap()][..], &["--git", &url, "tfrelay"]].iter().enumerate()
+    for (at, origin) in [
+        &["--path", world.path(&name).to_str().unwrap()][..],
+        &["--git", &url, "tfrelay"],
+    ]
+    .iter()
+    .enumerate()
     {
         let root = world.path(&format!("root{at}"));
         let mut install = Command::new(env!("CARGO"));
@@ -233,14 +348,28 @@ fn the_crate_installs_from_its_package_and_from_git() {
                 .arg(&root)
                 .env("CARGO_TARGET_DIR", &target),
         );
-        Files::default().with("project/main.tf", "resource \"terraform_data\" \"a\" {}").write_to(&root);
+        Files::default()
+            .with("project/main.tf", "resource \"terraform_data\" \"a\" {}")
+            .write_to(&root);
         let run = |args: &[&str]| {
             succeed(
-                world.command(root.join("bin/tfrelay")).current_dir(root.join("project")).env("HOME", &root).args(args),
+                world
+                    .command(root.join("bin/tfrelay"))
+                    .current_dir(root.join("project"))
+                    .env("HOME", &root)
+                    .args(args),
             )
         };
         let plan: Value = serde_json::from_str(&run(&["plan", "--json"])).unwrap();
-        run(&["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])]);
-        assert_has(std::fs::read_to_string(root.join("project/terraform.tfstate")).unwrap(), &["terraform_data"]);
+        run(&[
+            "apply",
+            text(&plan["run_id"]),
+            "--digest",
+            text(&plan["digest"]),
+        ]);
+        assert_has(
+            std::fs::read_to_string(root.join("project/terraform.tfstate")).unwrap(),
+            &["terraform_data"],
+        );
     }
 }

@@ -63,7 +63,13 @@ resource "terraform_data" "page" {
 
 fn every_kind_of_change(world: &World, sandbox: &Sandbox, engine: &str) -> Value {
     world.deploy(sandbox, &world.root(BEFORE), json!({"engine": engine}));
-    world.plan(sandbox, &world.root(AFTER).with("web/main.tf", WEB), json!({"engine": engine, "stack": "shop"})).ok()
+    world
+        .plan(
+            sandbox,
+            &world.root(AFTER).with("web/main.tf", WEB),
+            json!({"engine": engine, "stack": "shop"}),
+        )
+        .ok()
 }
 
 #[test]
@@ -74,7 +80,13 @@ fn every_kind_of_change_reads_the_same_from_release_to_release() {
         let sandbox = world.sandbox(&[]);
         let plan = every_kind_of_change(&world, &sandbox, engine);
         let page = world.report(&plan, "report.html");
-        let body = page.split_once("<body>").unwrap().1.split_once("<script>").unwrap().0;
+        let body = page
+            .split_once("<body>")
+            .unwrap()
+            .1
+            .split_once("<script>")
+            .unwrap()
+            .0;
         let read = [
             world.report(&plan, "summary.json"),
             world.report(&plan, "summary.md"),
@@ -101,12 +113,19 @@ fn every_kind_of_change_reads_the_same_from_release_to_release() {
 fn a_move_alone_is_a_change_and_is_applied() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
-    world.deploy(&sandbox, &world.root("resource \"terraform_data\" \"a\" {}"), json!({}));
+    world.deploy(
+        &sandbox,
+        &world.root("resource \"terraform_data\" \"a\" {}"),
+        json!({}),
+    );
     let moved = world
         .root("resource \"terraform_data\" \"b\" {}\nmoved {\n from = terraform_data.a\n to = terraform_data.b\n}");
     let applied = world.deploy(&sandbox, &moved, json!({}));
     assert_eq!(world.summary(&applied)["summary"], "1 to move.");
-    assert_eq!(applied["summary"], "Applied: 0 destroyed, 0 added, 0 changed, 1 moved.");
+    assert_eq!(
+        applied["summary"],
+        "Applied: 0 destroyed, 0 added, 0 changed, 1 moved."
+    );
     assert_eq!(world.names_in_state(), ["b"]);
 }
 
@@ -119,7 +138,9 @@ fn a_deposed_object_is_a_change_of_its_own() {
     };
     world.deploy(&sandbox, &version(1, "true"), json!({}));
     sandbox
-        .invoke(&World::apply_of(&world.plan(&sandbox, &version(2, "false"), json!({})).ok()))
+        .invoke(&World::apply_of(
+            &world.plan(&sandbox, &version(2, "false"), json!({})).ok(),
+        ))
         .failure("apply_failed");
     let applied = world.deploy(&sandbox, &version(2, "true"), json!({}));
     assert_eq!(
@@ -136,8 +157,12 @@ fn a_deposed_object_is_a_change_of_its_own() {
 
 #[test]
 fn no_known_secret_reaches_anything_that_people_read() {
-    const SECRETS: [&str; 4] =
-        ["old-\"pass\"<word>_0001", "new-\"pass\"<word>_0002", "token-from-ssm_0003", "unreadable_0004"];
+    const SECRETS: [&str; 4] = [
+        "old-\"pass\"<word>_0001",
+        "new-\"pass\"<word>_0002",
+        "token-from-ssm_0003",
+        "unreadable_0004",
+    ];
     let main = r#"variable "password" { sensitive = true }
     variable "token" {}
     variable "fail" { default = false }
@@ -159,31 +184,53 @@ fn no_known_secret_reaches_anything_that_people_read() {
         world.aws.set_parameter("/token", SECRETS[2]);
         let mut read = String::new();
         let mut run = |files: Files, vars: Value| {
-            let request =
-                json!({"command": "plan", "engine": engine, "vars": vars, "secrets": {"TF_VAR_token": "ssm:/token"}});
+            let request = json!({"command": "plan", "engine": engine, "vars": vars, "secrets": {"TF_VAR_token": "ssm:/token"}});
             let plan = world.action(&sandbox, request, &world.artifact(files.zip()));
             read += &plan.answer.to_string();
             if plan.answer.get("outputVariables").is_some() {
                 let apply = world.action(&sandbox, json!("apply"), &plan.output);
-                read += &(apply.variables().to_string() + &world.output_of(&apply).text("outputs.json"));
+                read += &(apply.variables().to_string()
+                    + &world.output_of(&apply).text("outputs.json"));
             }
             plan
         };
         run(world.root(main), json!({"password": SECRETS[0]}));
         run(world.root(main), json!({"password": SECRETS[1]}));
         assert_has(
-            run(world.root(main), json!({"password": "another-one", "fail": true})).failure("plan_failed"),
+            run(
+                world.root(main),
+                json!({"password": "another-one", "fail": true}),
+            )
+            .failure("plan_failed"),
             &["refused (sensitive) and (sensitive)"],
         );
-        let broken = run(world.root(main).with("terraform.tfvars", format!("password = \"{}", SECRETS[3])), json!({}));
-        assert_has(text(&broken.answer["failureDetails"]["message"]), &["terraform.tfvars line 1"]);
+        let broken = run(
+            world
+                .root(main)
+                .with("terraform.tfvars", format!("password = \"{}", SECRETS[3])),
+            json!({}),
+        );
+        assert_has(
+            text(&broken.answer["failureDetails"]["message"]),
+            &["terraform.tfvars line 1"],
+        );
 
         read.extend(
-            world.aws.list(&world.store, "reports/").iter().map(|key| world.aws.read(key)).chain([sandbox.log()]),
+            world
+                .aws
+                .list(&world.store, "reports/")
+                .iter()
+                .map(|key| world.aws.read(key))
+                .chain([sandbox.log()]),
         );
-        let encoded = SECRETS.map(|secret| STANDARD.encode(format!("user:{secret}"))[8..24].to_owned());
+        let encoded =
+            SECRETS.map(|secret| STANDARD.encode(format!("user:{secret}"))[8..24].to_owned());
         for trace in ["_0001", "_0002", "_0003", "_0004", &encoded[0], &encoded[1]] {
-            assert_eq!(read.lines().find(|line| line.contains(trace)), None, "{engine}: {trace}");
+            assert_eq!(
+                read.lines().find(|line| line.contains(trace)),
+                None,
+                "{engine}: {trace}"
+            );
         }
     }
 }
@@ -191,31 +238,56 @@ fn no_known_secret_reaches_anything_that_people_read() {
 /// Runs one function of `pages_in_browser.py`.
 pub fn in_browser(world: &World, function: &str, url: &str) {
     let mut browser = world.command(guards::tool("venv/bin/python"));
-    browser.env("HOME", world.path("")).env("SE_OFFLINE", "true").env("SE_AVOID_STATS", "true");
+    browser
+        .env("HOME", world.path(""))
+        .env("SE_OFFLINE", "true")
+        .env("SE_AVOID_STATS", "true");
     guards::succeed(
-        browser.arg(guards::repository().join("tests/integration/pages_in_browser.py")).args([function, url]),
+        browser
+            .arg(guards::repository().join("tests/integration/pages_in_browser.py"))
+            .args([function, url]),
     );
 }
 
 /// The same on a run's report, which must load nothing else.
 pub fn report_in_browser(world: &World, function: &str, run: &Value) {
-    let (page, (requested, requests)) = (world.report(run, "report.html"), std::sync::mpsc::channel());
+    let (page, (requested, requests)) =
+        (world.report(run, "report.html"), std::sync::mpsc::channel());
     let server = http::Server::start(move |request| {
         requested.send(request.uri().path().to_owned()).unwrap();
-        hyper::Response::builder().header("content-type", "text/html").body(page.clone().into()).unwrap()
+        hyper::Response::builder()
+            .header("content-type", "text/html")
+            .body(page.clone().into())
+            .unwrap()
     });
     in_browser(world, function, &(server.url() + "/report"));
-    assert_eq!(requests.try_iter().filter(|path| path != "/report").collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        requests
+            .try_iter()
+            .filter(|path| path != "/report")
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 #[test]
 fn the_report_works_in_a_browser_and_loads_nothing() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
-    report_in_browser(&world, "every_kind_of_change", &every_kind_of_change(&world, &sandbox, "terraform"));
+    report_in_browser(
+        &world,
+        "every_kind_of_change",
+        &every_kind_of_change(&world, &sandbox, "terraform"),
+    );
     report_in_browser(
         &world,
         "units",
-        &world.plan(&sandbox, &crate::terragrunt::tree(&world, ""), json!({"dir": "envs"})).ok(),
+        &world
+            .plan(
+                &sandbox,
+                &crate::terragrunt::tree(&world, ""),
+                json!({"dir": "envs"}),
+            )
+            .ok(),
     );
 }

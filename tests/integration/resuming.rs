@@ -11,8 +11,13 @@ fn a_later_change_is_not_undone() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
     let x = |value: &str| format!("resource \"terraform_data\" \"x\" {{\n input = \"{value}\"\n");
-    let behind_slow =
-        |value| world.root(&format!("{}{} depends_on = [restapi_object.t0]\n}}", chain(1, 3000), x(value)));
+    let behind_slow = |value| {
+        world.root(&format!(
+            "{}{} depends_on = [restapi_object.t0]\n}}",
+            chain(1, 3000),
+            x(value)
+        ))
+    };
     world.deploy(&sandbox, &world.root(&(x("v0") + "}")), json!({}));
     let plan = world.plan(&sandbox, &behind_slow("v1"), json!({})).ok();
     world.pause_apply(&plan);
@@ -20,7 +25,10 @@ fn a_later_change_is_not_undone() {
 
     let resumed = sandbox.invoke(&World::apply_of(&plan)).ok();
     assert_eq!(resumed["status"], "needs_approval");
-    assert_has(text(&resumed["summary"]), &["terraform_data.x no longer has the input"]);
+    assert_has(
+        text(&resumed["summary"]),
+        &["terraform_data.x no longer has the input"],
+    );
     assert_has(world.state("main.tfstate").to_string(), &["hotfix"]);
 }
 
@@ -28,15 +36,28 @@ fn a_later_change_is_not_undone() {
 fn somebody_elses_lock_is_no_final_failure_and_a_short_one_is_waited_for() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
-    let plan = world.plan(&sandbox, &world.root(&chain(2, 3000)), json!({})).ok();
+    let plan = world
+        .plan(&sandbox, &world.root(&chain(2, 3000)), json!({}))
+        .ok();
     world.pause_apply(&plan);
     let lock = format!("{}/main.tfstate.tflock", world.states);
-    world.aws.put(&lock, json!({"ID": "theirs", "Created": jiff::Timestamp::now()}).to_string());
+    world.aws.put(
+        &lock,
+        json!({"ID": "theirs", "Created": jiff::Timestamp::now()}).to_string(),
+    );
 
-    let message = sandbox.invoke(&World::apply_of(&plan)).failure("state_locked");
-    assert_has(&message, &["Finished: restapi_object.t0", "repeat the apply"]);
+    let message = sandbox
+        .invoke(&World::apply_of(&plan))
+        .failure("state_locked");
+    assert_has(
+        &message,
+        &["Finished: restapi_object.t0", "repeat the apply"],
+    );
     assert!(!message.contains("Nothing was applied"));
-    assert_eq!(sandbox.invoke(&status_of(&plan)).failure("state_locked"), message);
+    assert_eq!(
+        sandbox.invoke(&status_of(&plan)).failure("state_locked"),
+        message
+    );
 
     let (aws, mut looks) = (world.aws.clone(), 0);
     world.inject(move |call| {
@@ -46,7 +67,10 @@ fn somebody_elses_lock_is_no_final_failure_and_a_short_one_is_waited_for() {
         }
         None
     });
-    assert_eq!(sandbox.invoke(&World::apply_of(&plan)).ok()["status"], "applied");
+    assert_eq!(
+        sandbox.invoke(&World::apply_of(&plan)).ok()["status"],
+        "applied"
+    );
     assert_eq!(world.history(), created(2));
 }
 
@@ -54,8 +78,15 @@ fn somebody_elses_lock_is_no_final_failure_and_a_short_one_is_waited_for() {
 fn resume_with(world: &World, main: &str, providers: &[&str]) -> Value {
     let sandbox = world.sandbox(&[]);
     let main = chain(1, 3000) + &main.replace("FLAG", world.path("flag").to_str().unwrap());
-    let plan =
-        world.plan(&sandbox, &world.root(&main).with(LOCK_FILE, lock_file(providers, "terraform")), json!({})).ok();
+    let plan = world
+        .plan(
+            &sandbox,
+            &world
+                .root(&main)
+                .with(LOCK_FILE, lock_file(providers, "terraform")),
+            json!({}),
+        )
+        .ok();
     world.pause_apply(&plan);
     std::fs::write(world.path("flag"), "").unwrap();
     sandbox.invoke(&World::apply_of(&plan)).ok()
@@ -85,5 +116,8 @@ fn a_set_changes_its_order_as_it_becomes_known() {
         filename = "b"
       }
     }"#;
-    assert_eq!(resume_with(&World::new(), main, &["restapi", "archive"])["status"], "applied");
+    assert_eq!(
+        resume_with(&World::new(), main, &["restapi", "archive"])["status"],
+        "applied"
+    );
 }

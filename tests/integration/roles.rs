@@ -19,11 +19,16 @@ fn outlives_its_first_keys(world: &World, then: &str, apply: impl FnOnce(&Value,
         started.display(),
         go_on.display()
     );
-    let plan = world.plan(&world.sandbox(&[]), &world.root(&main), json!({})).ok();
+    let plan = world
+        .plan(&world.sandbox(&[]), &world.root(&main), json!({}))
+        .ok();
     world.take_calls();
-    world.inject(|call| (call.operation == "AssumeRole").then_some(Fault::ShortSession(SESSION_SECONDS)));
+    world.inject(|call| {
+        (call.operation == "AssumeRole").then_some(Fault::ShortSession(SESSION_SECONDS))
+    });
     let early = std::thread::scope(|scope| {
-        let applying = scope.spawn(|| apply(&plan, &format!("arn:aws:iam::{}:role/apply", world.aws.id)));
+        let applying =
+            scope.spawn(|| apply(&plan, &format!("arn:aws:iam::{}:role/apply", world.aws.id)));
         wait_until(|| started.exists() || applying.is_finished());
         let (early, since) = (world.take_calls(), Instant::now());
         world.heal();
@@ -31,9 +36,22 @@ fn outlives_its_first_keys(world: &World, then: &str, apply: impl FnOnce(&Value,
         std::fs::write(go_on, "").unwrap();
         early
     });
-    let writer = world.take_calls().into_iter().rfind(|call| call.is_state_write()).unwrap().access_key;
-    assert!(writer.starts_with("ASIA") && early.iter().all(|call| call.access_key != writer), "{writer}");
-    assert!(early.iter().filter(|call| call.from_terraform).all(|call| call.access_key.starts_with("ASIA")));
+    let writer = world
+        .take_calls()
+        .into_iter()
+        .rfind(|call| call.is_state_write())
+        .unwrap()
+        .access_key;
+    assert!(
+        writer.starts_with("ASIA") && early.iter().all(|call| call.access_key != writer),
+        "{writer}"
+    );
+    assert!(
+        early
+            .iter()
+            .filter(|call| call.from_terraform)
+            .all(|call| call.access_key.starts_with("ASIA"))
+    );
 }
 
 #[test]
@@ -41,14 +59,25 @@ fn the_command_line_renews_the_role_whatever_the_users_own_profiles_hold() {
     let world = World::new();
     let profiles = Files::default()
         .with("config", "[default]\nregion = eu-west-1\n")
-        .with("credentials", "[default]\naws_access_key_id = the-users-own\naws_secret_access_key = dummy\n");
+        .with(
+            "credentials",
+            "[default]\naws_access_key_id = the-users-own\naws_secret_access_key = dummy\n",
+        );
     profiles.write_to(&world.path("aws"));
     // The AWS CLI finds the role as Terraform does, and the default profile's settings with it.
     let aws = guards::tool("venv/bin/aws").display().to_string();
-    let then =
-        format!("{aws} configure get region | grep eu-west-1 && {aws} sts get-caller-identity | grep role/apply");
+    let then = format!(
+        "{aws} configure get region | grep eu-west-1 && {aws} sts get-caller-identity | grep role/apply"
+    );
     outlives_its_first_keys(&world, &then, |plan, role| {
-        let args = ["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"]), "--role-arn", role];
+        let args = [
+            "apply",
+            text(&plan["run_id"]),
+            "--digest",
+            text(&plan["digest"]),
+            "--role-arn",
+            role,
+        ];
         let mut apply = world.cli("", &args);
         apply.env("TFRELAY_BUCKET", &world.store);
         apply
@@ -65,6 +94,12 @@ fn codebuild_renews_the_role() {
     outlives_its_first_keys(&world, "true", |plan, role| {
         let mut apply = World::apply_of(plan);
         (apply["runner"], apply["role_arn"]) = (json!("codebuild"), json!(role));
-        assert_eq!(world.sandbox(&[("TFRELAY_CODEBUILD_PROJECT", "project")]).finish(&apply).ok()["status"], "applied");
+        assert_eq!(
+            world
+                .sandbox(&[("TFRELAY_CODEBUILD_PROJECT", "project")])
+                .finish(&apply)
+                .ok()["status"],
+            "applied"
+        );
     });
 }

@@ -18,15 +18,34 @@ pub struct Background {
 impl World {
     /// `tfrelay`, with the functions' store.
     pub fn in_background(&self, args: &[&str], set_up: impl FnOnce(&mut Command)) -> Background {
-        let (mut command, log) = (self.function(&guards::binary(), &[]), self.path(&format!("log-{}", unique())));
-        set_up(command.args(args).stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap()));
-        Background { child: command.spawn().unwrap(), log }
+        let (mut command, log) = (
+            self.function(&guards::binary(), &[]),
+            self.path(&format!("log-{}", unique())),
+        );
+        set_up(
+            command
+                .args(args)
+                .stdout(Stdio::null())
+                .stderr(std::fs::File::create(&log).unwrap()),
+        );
+        Background {
+            child: command.spawn().unwrap(),
+            log,
+        }
     }
 
     /// Returns once the apply has begun its first change.
     pub fn begin_apply(&self, plan: &Value) -> Background {
         let before = self.history().len();
-        let apply = self.in_background(&["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])], |_| {});
+        let apply = self.in_background(
+            &[
+                "apply",
+                text(&plan["run_id"]),
+                "--digest",
+                text(&plan["digest"]),
+            ],
+            |_| {},
+        );
         wait_until(|| self.history().len() > before);
         apply
     }

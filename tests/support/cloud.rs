@@ -45,11 +45,14 @@ pub struct Call {
 impl Call {
     pub fn of(request: &Request) -> Self {
         let target = header(request, "x-amz-target");
-        let form = String::from_utf8_lossy(&request.body()[..request.body().len().min(100)]).into_owned();
+        let form =
+            String::from_utf8_lossy(&request.body()[..request.body().len().min(100)]).into_owned();
         let named = target
             .rsplit_once('.')
             .map(|(_, operation)| operation)
-            .or(form.strip_prefix("Action=").and_then(|rest| rest.split('&').next()));
+            .or(form
+                .strip_prefix("Action=")
+                .and_then(|rest| rest.split('&').next()));
         let scope: Vec<_> = header(request, "authorization")
             .split_once("Credential=")
             .map_or("", |(_, rest)| rest)
@@ -118,12 +121,16 @@ pub struct Cloud {
 }
 
 pub fn s3_error(status: u16, code: &str) -> Response {
-    respond(status, format!("<Error><Code>{code}</Code><Message>{code}</Message></Error>"))
+    respond(
+        status,
+        format!("<Error><Code>{code}</Code><Message>{code}</Message></Error>"),
+    )
 }
 
 impl Cloud {
     pub fn new(account: Account, shares_cache: bool) -> Arc<Self> {
-        let (jobs, things, trail, calls, faults, project, builds, conditional_writes) = Default::default();
+        let (jobs, things, trail, calls, faults, project, builds, conditional_writes) =
+            Default::default();
         Arc::new(Self {
             account,
             jobs,
@@ -142,9 +149,17 @@ impl Cloud {
         if request.uri().path().starts_with("/things") {
             return self.things.call(&request);
         }
-        let (call, target) = (Call::of(&request), header(&request, "x-amz-target").to_owned());
+        let (call, target) = (
+            Call::of(&request),
+            header(&request, "x-amz-target").to_owned(),
+        );
         self.calls.lock().unwrap().push(call.clone());
-        let fault = self.faults.lock().unwrap().as_mut().and_then(|faults| faults(&call));
+        let fault = self
+            .faults
+            .lock()
+            .unwrap()
+            .as_mut()
+            .and_then(|faults| faults(&call));
         let failure = |status, code: &str| {
             if target.is_empty() {
                 s3_error(status, code)
@@ -173,8 +188,11 @@ impl Cloud {
                 response
             }
             Some(Fault::ShortSession(seconds)) => {
-                let mut request =
-                    request.map(|form| [&form[..], format!("&DurationSeconds={seconds}").as_bytes()].concat().into());
+                let mut request = request.map(|form| {
+                    [&form[..], format!("&DurationSeconds={seconds}").as_bytes()]
+                        .concat()
+                        .into()
+                });
                 request.headers_mut().remove("content-length");
                 self.serve(&call, &target, request)
             }
@@ -193,15 +211,30 @@ impl Cloud {
         }
         if access_key.starts_with(KEY_PREFIX) {
             let (jobs, writes) = (self.jobs.lock().unwrap(), call.operation == "PUT");
-            let Some(job) = jobs.allows(access_key, bucket, key, writes) else { return s3_error(403, "AccessDenied") };
-            let encryption = ["x-amz-server-side-encryption", "x-amz-server-side-encryption-aws-kms-key-id"]
-                .map(|name| header(&request, name));
-            if writes && encryption != ["aws:kms", job.data["encryptionKey"]["id"].as_str().unwrap_or_default()] {
+            let Some(job) = jobs.allows(access_key, bucket, key, writes) else {
+                return s3_error(403, "AccessDenied");
+            };
+            let encryption = [
+                "x-amz-server-side-encryption",
+                "x-amz-server-side-encryption-aws-kms-key-id",
+            ]
+            .map(|name| header(&request, name));
+            if writes
+                && encryption
+                    != [
+                        "aws:kms",
+                        job.data["encryptionKey"]["id"].as_str().unwrap_or_default(),
+                    ]
+            {
                 return s3_error(403, "AccessDenied");
             }
         }
         if target.starts_with("CodePipeline_") && call.operation.contains("Job") {
-            return self.jobs.lock().unwrap().call(&call.operation, &json_of(request.body()));
+            return self
+                .jobs
+                .lock()
+                .unwrap()
+                .call(&call.operation, &json_of(request.body()));
         }
         if call.operation == "LookupEvents" {
             return self.trail.lock().unwrap().look_up(&json_of(request.body()));
@@ -212,7 +245,9 @@ impl Cloud {
         if self.shares_cache && key.starts_with("cache/") {
             *request.uri_mut() = format!("/{SHARED_CACHE}/{key}").parse().unwrap();
         }
-        let _turn = call.is_conditional.then(|| self.conditional_writes.lock().unwrap());
+        let _turn = call
+            .is_conditional
+            .then(|| self.conditional_writes.lock().unwrap());
         self.account.forward(request)
     }
 
@@ -222,20 +257,47 @@ impl Cloud {
         if operation == "BatchGetBuilds" {
             let id = body["ids"][0].as_str().unwrap();
             let ended = builds.get_mut(id).unwrap().try_wait().unwrap();
-            let status = ended.map_or("IN_PROGRESS", |status| if status.success() { "SUCCEEDED" } else { "FAILED" });
+            let status = ended.map_or("IN_PROGRESS", |status| {
+                if status.success() {
+                    "SUCCEEDED"
+                } else {
+                    "FAILED"
+                }
+            });
             return respond_json(200, &json!({"builds": [{"id": id, "buildStatus": status}]}));
         }
         let project = self.project.lock().unwrap();
-        let Some(command) = project.as_ref().filter(|_| body.get("buildspecOverride").is_none()) else {
+        let Some(command) = project
+            .as_ref()
+            .filter(|_| body.get("buildspecOverride").is_none())
+        else {
             return refuse("ResourceNotFoundException");
         };
-        let id = format!("{}:{}", text(&body["projectName"]), text(&body["idempotencyToken"]));
-        let variables = body["environmentVariablesOverride"].as_array().unwrap().iter();
-        let variables =
-            variables.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap()));
-        builds
-            .entry(id.clone())
-            .or_insert_with(|| command().envs(variables).env("CODEBUILD_BUILD_ID", &id).spawn().unwrap());
-        respond_json(200, &json!({"build": {"id": id, "timeoutInMinutes": NEW_ACCOUNTS_BUILD_MINUTES}}))
+        let id = format!(
+            "{}:{}",
+            text(&body["projectName"]),
+            text(&body["idempotencyToken"])
+        );
+        let variables = body["environmentVariablesOverride"]
+            .as_array()
+            .unwrap()
+            .iter();
+        let variables = variables.map(|variable| {
+            (
+                variable["name"].as_str().unwrap(),
+                variable["value"].as_str().unwrap(),
+            )
+        });
+        builds.entry(id.clone()).or_insert_with(|| {
+            command()
+                .envs(variables)
+                .env("CODEBUILD_BUILD_ID", &id)
+                .spawn()
+                .unwrap()
+        });
+        respond_json(
+            200,
+            &json!({"build": {"id": id, "timeoutInMinutes": NEW_ACCOUNTS_BUILD_MINUTES}}),
+        )
     }
 }

@@ -22,11 +22,20 @@ impl Files {
             .standard_filters(false)
             .filter_entry(|entry| entry.file_name() != ".terraform")
             .build();
-        let files = walk.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file());
+        let files = walk
+            .map(|entry| entry.unwrap().into_path())
+            .filter(|path| path.is_file());
         Self(
             files
                 .map(|path| {
-                    (path.strip_prefix(root).unwrap().to_str().unwrap().to_owned(), std::fs::read(&path).unwrap())
+                    (
+                        path.strip_prefix(root)
+                            .unwrap()
+                            .to_str()
+                            .unwrap()
+                            .to_owned(),
+                        std::fs::read(&path).unwrap(),
+                    )
                 })
                 .collect(),
         )
@@ -38,11 +47,18 @@ impl Files {
 
     /// Each link under `root` as a file that holds its target, as a source action zips it.
     pub fn with_flattened_links(self, root: &Path) -> Self {
-        let paths =
-            ignore::WalkBuilder::new(root).standard_filters(false).build().map(|entry| entry.unwrap().into_path());
-        paths.filter(|path| path.is_symlink()).fold(self, |files, link| {
-            files.with(link.strip_prefix(root).unwrap().to_str().unwrap(), link.read_link().unwrap().to_str().unwrap())
-        })
+        let paths = ignore::WalkBuilder::new(root)
+            .standard_filters(false)
+            .build()
+            .map(|entry| entry.unwrap().into_path());
+        paths
+            .filter(|path| path.is_symlink())
+            .fold(self, |files, link| {
+                files.with(
+                    link.strip_prefix(root).unwrap().to_str().unwrap(),
+                    link.read_link().unwrap().to_str().unwrap(),
+                )
+            })
     }
 
     pub fn of_zip(zip: &[u8]) -> Self {
@@ -67,7 +83,9 @@ impl Files {
 
     /// Adds `others` in the folder `dir`.
     pub fn with_folder(self, dir: &str, others: Self) -> Self {
-        others.0.into_iter().fold(self, |files, (name, content)| files.with(&format!("{dir}/{name}"), content))
+        others.0.into_iter().fold(self, |files, (name, content)| {
+            files.with(&format!("{dir}/{name}"), content)
+        })
     }
 
     #[track_caller]
@@ -111,21 +129,36 @@ impl Files {
 }
 
 fn mode(content: &[u8]) -> u32 {
-    if content.starts_with(b"#!") { 0o755 } else { 0o644 }
+    if content.starts_with(b"#!") {
+        0o755
+    } else {
+        0o644
+    }
 }
 
 /// A lock file for these providers of the mirror, valid for both engines.
 pub fn lock_file(providers: &[&str], engine: &str) -> String {
     let all = std::fs::read_to_string(tool("lock").join(LOCK_FILE)).unwrap();
-    let blocks =
-        all.split("\n\n").filter(|block| providers.iter().any(|name| block.contains(&format!("/hashicorp/{name}\""))));
-    let registry = if engine == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
-    blocks.map(|block| block.replace("registry.terraform.io", registry) + "\n").collect()
+    let blocks = all.split("\n\n").filter(|block| {
+        providers
+            .iter()
+            .any(|name| block.contains(&format!("/hashicorp/{name}\"")))
+    });
+    let registry = if engine == "tofu" {
+        "registry.opentofu.org"
+    } else {
+        "registry.terraform.io"
+    };
+    blocks
+        .map(|block| block.replace("registry.terraform.io", registry) + "\n")
+        .collect()
 }
 
 /// `restapi_object.NAME`, which takes `millis` to create and waits for `after`.
 pub fn thing(name: &str, millis: u64, after: Option<&str>) -> String {
-    let waits = after.map(|other| format!("restapi_object.{other}")).unwrap_or_default();
+    let waits = after
+        .map(|other| format!("restapi_object.{other}"))
+        .unwrap_or_default();
     format!(
         "resource \"restapi_object\" \"{name}\" {{\n  path = \"/things\"\n  data = jsonencode({{ name = \"{name}\", millis = {millis} }})\n  ignore_all_server_changes = true\n  depends_on = [{waits}]\n}}\n"
     )
@@ -134,7 +167,15 @@ pub fn thing(name: &str, millis: u64, after: Option<&str>) -> String {
 /// Things `t0`, `t1` and so on, each after the last.
 pub fn chain(length: usize, millis: u64) -> String {
     (0..length)
-        .map(|at| thing(&format!("t{at}"), millis, at.checked_sub(1).map(|before| format!("t{before}")).as_deref()))
+        .map(|at| {
+            thing(
+                &format!("t{at}"),
+                millis,
+                at.checked_sub(1)
+                    .map(|before| format!("t{before}"))
+                    .as_deref(),
+            )
+        })
         .collect()
 }
 

@@ -59,13 +59,18 @@ impl State {
 
 impl Forge {
     pub fn start(kind: Kind, head: &str) -> Self {
-        let state = Arc::new(Mutex::new(State { head: head.to_owned(), ..State::default() }));
+        let state = Arc::new(Mutex::new(State {
+            head: head.to_owned(),
+            ..State::default()
+        }));
         let held = state.clone();
         let server = Server::start(move |request| {
             let state = &mut *held.lock().unwrap();
             let mut hook = state.hook.take();
-            let reply =
-                hook.as_mut().and_then(|hook| hook(state, &request)).unwrap_or_else(|| answer(kind, state, &request));
+            let reply = hook
+                .as_mut()
+                .and_then(|hook| hook(state, &request))
+                .unwrap_or_else(|| answer(kind, state, &request));
             state.hook = hook;
             let path = request.uri().to_string().replace("/api/v3", "");
             state
@@ -74,11 +79,23 @@ impl Forge {
                 "status": reply.status().as_u16(), "reply": json_of(reply.body())}));
             reply
         });
-        Self { kind, state, server }
+        Self {
+            kind,
+            state,
+            server,
+        }
     }
 
     pub fn api(&self) -> String {
-        format!("{}/api/{}", self.server.url(), if self.kind == Kind::Github { "v3" } else { "v4" })
+        format!(
+            "{}/api/{}",
+            self.server.url(),
+            if self.kind == Kind::Github {
+                "v3"
+            } else {
+                "v4"
+            }
+        )
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -86,12 +103,22 @@ impl Forge {
     }
 
     pub fn own_comments(&self) -> Vec<String> {
-        self.state().comments.values().filter(|(author, _)| *author == OWN_USER).map(|(_, body)| body.clone()).collect()
+        self.state()
+            .comments
+            .values()
+            .filter(|(author, _)| *author == OWN_USER)
+            .map(|(_, body)| body.clone())
+            .collect()
     }
 
     /// The states that a commit's status has had, in order.
     pub fn states(&self, commit: &str, name: &str) -> Vec<String> {
-        self.state().statuses.iter().filter(|it| it[..2] == [commit, name]).map(|it| it[2].clone()).collect()
+        self.state()
+            .statuses
+            .iter()
+            .filter(|it| it[..2] == [commit, name])
+            .map(|it| it[2].clone())
+            .collect()
     }
 
     /// A line for each way in which the exchanges so far depart from GitHub's description.
@@ -99,7 +126,11 @@ impl Forge {
         let exchanges = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&exchanges, json!(self.state().exchanges).to_string()).unwrap();
         let mut check = guarded(tool("venv/bin/python"), "http://127.0.0.1:1");
-        succeed(check.arg(repository().join("tests/support/github_rules.py")).stdin(exchanges.reopen().unwrap()))
+        succeed(
+            check
+                .arg(repository().join("tests/support/github_rules.py"))
+                .stdin(exchanges.reopen().unwrap()),
+        )
     }
 }
 
@@ -110,8 +141,14 @@ fn refuse(status: u16, message: &str) -> Response {
 fn answer(kind: Kind, state: &mut State, request: &Request) -> Response {
     let (is_github, body) = (kind == Kind::Github, json_of(request.body()));
     let (prefix, is_known) = match kind {
-        Kind::Github => ("/api/v3/repos/acme/infra", header(request, "authorization") == format!("Bearer {TOKEN}")),
-        Kind::Gitlab => ("/api/v4/projects/acme%2Finfra", header(request, "private-token") == TOKEN),
+        Kind::Github => (
+            "/api/v3/repos/acme/infra",
+            header(request, "authorization") == format!("Bearer {TOKEN}"),
+        ),
+        Kind::Gitlab => (
+            "/api/v4/projects/acme%2Finfra",
+            header(request, "private-token") == TOKEN,
+        ),
     };
     if !is_known {
         return refuse(401, "Bad credentials");
@@ -128,25 +165,34 @@ fn answer(kind: Kind, state: &mut State, request: &Request) -> Response {
     let shown = |id: u64, (author, body): &(u64, String)| json!({"id": id, "body": body, if is_github { "user" } else { "author" }: {"id": author}});
     let repository = |id: u8| json!({"id": id, "private": !state.is_public});
     let longest = if is_github { 65_536 } else { 1_000_000 };
-    if body["body"].as_str().is_some_and(|text| text.chars().count() > longest) {
+    if body["body"]
+        .as_str()
+        .is_some_and(|text| text.chars().count() > longest)
+    {
         return refuse(422, "the body is too long");
     }
-    match (kind, request.method().as_str(), &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
+    match (
+        kind,
+        request.method().as_str(),
+        &path.split('/').skip(1).collect::<Vec<_>>()[..],
+    ) {
         (Kind::Github, "GET", []) => respond_json(200, &repository(1)),
-        (Kind::Gitlab, "GET", []) => {
-            respond_json(200, &json!({"id": 1, "visibility": if state.is_public { "public" } else { "private" }}))
-        }
+        (Kind::Gitlab, "GET", []) => respond_json(
+            200,
+            &json!({"id": 1, "visibility": if state.is_public { "public" } else { "private" }}),
+        ),
         (Kind::Github, "GET", ["pulls", "7"]) => {
-            let head =
-                json!({"sha": state.head, "repo": repository(1 + u8::from(state.is_from_fork)), "user": {"id": 2}});
+            let head = json!({"sha": state.head, "repo": repository(1 + u8::from(state.is_from_fork)), "user": {"id": 2}});
             respond_json(
                 200,
                 &json!({"id": 70, "body": null, "user": {"id": 2}, "head": head, "base": {"sha": "0", "repo": repository(1), "user": {"id": 2}}}),
             )
         }
         (Kind::Gitlab, "GET", ["merge_requests", "7"]) => {
-            let pipeline =
-                state.head_pipeline.as_ref().map(|(id, sha, _)| json!({"id": id, "sha": sha, "project_id": 1}));
+            let pipeline = state
+                .head_pipeline
+                .as_ref()
+                .map(|(id, sha, _)| json!({"id": id, "sha": sha, "project_id": 1}));
             let request = json!({"sha": state.head, "source_project_id": 1 + u8::from(state.is_from_fork),
                 "target_project_id": 1, "head_pipeline": pipeline});
             respond_json(200, &request)
@@ -158,14 +204,29 @@ fn answer(kind: Kind, state: &mut State, request: &Request) -> Response {
         (_, "POST", ["statuses", commit]) => set_status(kind, state, commit, &body),
         (Kind::Github, "GET", ["issues", "7", "comments"])
         | (Kind::Gitlab, "GET", ["merge_requests", "7", "notes"]) => {
-            let query: BTreeMap<_, _> =
-                request.uri().query().unwrap_or_default().split('&').filter_map(|it| it.split_once('=')).collect();
-            let number = |name, default| query.get(name).map_or(default, |value| value.parse::<usize>().unwrap());
-            let mut all: Vec<_> = state.comments.iter().map(|(id, comment)| shown(*id, comment)).collect();
+            let query: BTreeMap<_, _> = request
+                .uri()
+                .query()
+                .unwrap_or_default()
+                .split('&')
+                .filter_map(|it| it.split_once('='))
+                .collect();
+            let number = |name, default| {
+                query
+                    .get(name)
+                    .map_or(default, |value| value.parse::<usize>().unwrap())
+            };
+            let mut all: Vec<_> = state
+                .comments
+                .iter()
+                .map(|(id, comment)| shown(*id, comment))
+                .collect();
             if !is_github && query.get("sort") != Some(&"asc") {
                 all.reverse();
             }
-            let page = all.chunks(number("per_page", 20).min(100)).nth(number("page", 1) - 1);
+            let page = all
+                .chunks(number("per_page", 20).min(100))
+                .nth(number("page", 1) - 1);
             respond_json(200, &json!(page.unwrap_or_default()))
         }
         (Kind::Github, "POST", ["issues", "7", "comments"])
@@ -191,20 +252,56 @@ fn answer(kind: Kind, state: &mut State, request: &Request) -> Response {
 
 fn set_status(kind: Kind, state: &mut State, commit: &str, body: &Value) -> Response {
     let length = |key: &str| body[key].as_str().unwrap_or_default().chars().count();
-    let status = [commit, text(&body[if kind == Kind::Github { "context" } else { "name" }]), text(&body["state"])]
-        .map(str::to_owned);
-    let is_parameter =
-        |key: &String| ["state", "ref", "name", "target_url", "description", "pipeline_id"].contains(&key.as_str());
-    let is_in_head_pipeline =
-        state.head_pipeline.as_ref().is_some_and(|(id, sha, _)| body["pipeline_id"] == *id && sha == commit);
-    let was = state.statuses.iter().rfind(|earlier| earlier[..2] == status[..2]).map(|earlier| earlier[2].as_str());
+    let status = [
+        commit,
+        text(
+            &body[if kind == Kind::Github {
+                "context"
+            } else {
+                "name"
+            }],
+        ),
+        text(&body["state"]),
+    ]
+    .map(str::to_owned);
+    let is_parameter = |key: &String| {
+        [
+            "state",
+            "ref",
+            "name",
+            "target_url",
+            "description",
+            "pipeline_id",
+        ]
+        .contains(&key.as_str())
+    };
+    let is_in_head_pipeline = state
+        .head_pipeline
+        .as_ref()
+        .is_some_and(|(id, sha, _)| body["pipeline_id"] == *id && sha == commit);
+    let was = state
+        .statuses
+        .iter()
+        .rfind(|earlier| earlier[..2] == status[..2])
+        .map(|earlier| earlier[2].as_str());
     let breach = match kind {
         Kind::Github => (length("description") > 140).then_some((422, "description is too long")),
-        Kind::Gitlab if !body.as_object().unwrap().keys().all(is_parameter) => Some((400, "an unknown parameter")),
-        Kind::Gitlab if !["pending", "running", "success", "failed", "canceled", "skipped"].contains(&&*status[2]) => {
+        Kind::Gitlab if !body.as_object().unwrap().keys().all(is_parameter) => {
+            Some((400, "an unknown parameter"))
+        }
+        Kind::Gitlab
+            if ![
+                "pending", "running", "success", "failed", "canceled", "skipped",
+            ]
+            .contains(&&*status[2]) =>
+        {
             Some((400, "state does not have a valid value"))
         }
-        Kind::Gitlab if ["ref", "target_url", "description"].iter().any(|key| length(key) > 255) => {
+        Kind::Gitlab
+            if ["ref", "target_url", "description"]
+                .iter()
+                .any(|key| length(key) > 255) =>
+        {
             Some((400, "too long"))
         }
         Kind::Gitlab if body.get("pipeline_id").is_some() && !is_in_head_pipeline => {
@@ -213,7 +310,8 @@ fn set_status(kind: Kind, state: &mut State, commit: &str, body: &Value) -> Resp
         Kind::Gitlab if state.is_from_fork && !is_in_head_pipeline && length("ref") == 0 => {
             Some((404, "404 References for commit Not Found"))
         }
-        Kind::Gitlab => (was == Some("pending") && status[2] == "pending").then_some((400, "Cannot transition status")),
+        Kind::Gitlab => (was == Some("pending") && status[2] == "pending")
+            .then_some((400, "Cannot transition status")),
     };
     if let Some((code, message)) = breach {
         return refuse(code, message);
@@ -223,5 +321,8 @@ fn set_status(kind: Kind, state: &mut State, commit: &str, body: &Value) -> Resp
         state.head_pipeline = None;
     }
     state.statuses.push(status);
-    respond_json(201, &json!({"id": 1, if kind == Kind::Github { "creator" } else { "author" }: {"id": OWN_USER}}))
+    respond_json(
+        201,
+        &json!({"id": 1, if kind == Kind::Github { "creator" } else { "author" }: {"id": OWN_USER}}),
+    )
 }

@@ -19,7 +19,11 @@ pub struct Gitea<'a> {
 
 impl<'a> Gitea<'a> {
     pub fn start(world: &'a World) -> Self {
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
         let settings = format!(
             "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = {}\n\
              [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\nDISABLE_SSH = true\nOFFLINE_MODE = true\n\
@@ -27,18 +31,38 @@ impl<'a> Gitea<'a> {
              [cron.update_checker]\nENABLED = false\n[actions]\nENABLED = false\n[indexer]\nISSUE_INDEXER_TYPE = db\n",
             nix::unistd::geteuid().is_root()
         );
-        super::Files::default().with("custom/conf/app.ini", settings).write_to(&world.path("gitea"));
-        let mut gitea = Self { world, port, server: None };
+        super::Files::default()
+            .with("custom/conf/app.ini", settings)
+            .write_to(&world.path("gitea"));
+        let mut gitea = Self {
+            world,
+            port,
+            server: None,
+        };
         succeed(gitea.command().arg("migrate"));
-        gitea.server = Some(gitea.command().arg("web").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        gitea.server = Some(
+            gitea
+                .command()
+                .arg("web")
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
         wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
         gitea
     }
 
     fn command(&self) -> Command {
-        let (mut command, home) = (self.world.command(tool("gitea/bin/gitea")), self.world.path("gitea"));
+        let (mut command, home) = (
+            self.world.command(tool("gitea/bin/gitea")),
+            self.world.path("gitea"),
+        );
         let path = format!("{}:{}", tool("gitea/bin").display(), search_path());
-        command.env("GITEA_WORK_DIR", &home).env("HOME", &home).env("PATH", path);
+        command
+            .env("GITEA_WORK_DIR", &home)
+            .env("HOME", &home)
+            .env("PATH", path);
         command
     }
 
@@ -47,14 +71,38 @@ impl<'a> Gitea<'a> {
     }
 
     pub fn add_user(&self, name: &str) {
-        let create =
-            ["admin", "user", "create", "--random-password", "--must-change-password=false", "--username", name];
-        succeed(self.command().args(create).args(["--email", &format!("{name}@example.invalid")]));
+        let create = [
+            "admin",
+            "user",
+            "create",
+            "--random-password",
+            "--must-change-password=false",
+            "--username",
+            name,
+        ];
+        succeed(
+            self.command()
+                .args(create)
+                .args(["--email", &format!("{name}@example.invalid")]),
+        );
     }
 
     pub fn token(&self, user: &str, scopes: &str) -> String {
-        let make = ["admin", "user", "generate-access-token", "--raw", "--username", user, "--scopes", scopes];
-        succeed(self.command().args(make).args(["--token-name", scopes])).lines().last().unwrap().to_owned()
+        let make = [
+            "admin",
+            "user",
+            "generate-access-token",
+            "--raw",
+            "--username",
+            user,
+            "--scopes",
+            scopes,
+        ];
+        succeed(self.command().args(make).args(["--token-name", scopes]))
+            .lines()
+            .last()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
@@ -62,10 +110,18 @@ impl<'a> Gitea<'a> {
         let mut request = http::request(
             method,
             &format!("/api/v1{path}"),
-            if body.is_null() { String::new() } else { body.to_string() },
+            if body.is_null() {
+                String::new()
+            } else {
+                body.to_string()
+            },
         );
-        request.headers_mut().insert("authorization", format!("token {token}").parse().unwrap());
-        request.headers_mut().insert("content-type", "application/json".parse().unwrap());
+        request
+            .headers_mut()
+            .insert("authorization", format!("token {token}").parse().unwrap());
+        request
+            .headers_mut()
+            .insert("content-type", "application/json".parse().unwrap());
         let reply = http::send(self.port, request);
         assert!(reply.status().is_success(), "{method} {path}: {reply:?}");
         Some(json_of(reply.body()))

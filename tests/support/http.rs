@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{Router, body::Body, extract::DefaultBodyLimit, http::request::Parts, serve::ListenerExt};
+use axum::{
+    Router, body::Body, extract::DefaultBodyLimit, http::request::Parts, serve::ListenerExt,
+};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
@@ -35,10 +37,15 @@ pub struct Server {
 
 impl Server {
     pub fn start(handle: impl Fn(Request) -> Response + Send + Sync + 'static) -> Self {
-        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = RUNTIME
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let (port, handle) = (listener.local_addr().unwrap().port(), Arc::new(handle));
         let answer = async move |head: Parts, body: Bytes| {
-            let response = tokio::task::spawn_blocking(move || handle(Request::from_parts(head, body))).await.unwrap();
+            let response =
+                tokio::task::spawn_blocking(move || handle(Request::from_parts(head, body)))
+                    .await
+                    .unwrap();
             if response.extensions().get::<CutShort>().is_some() {
                 response.map(half)
             } else if let Some(link) = response.extensions().get::<Link>().cloned() {
@@ -47,9 +54,17 @@ impl Server {
                 response.map(Body::from)
             }
         };
-        let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
-        let serve = axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), router);
-        Self { port, _task: AbortOnDropHandle::new(RUNTIME.spawn(serve.into_future())) }
+        let router = Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable());
+        let serve = axum::serve(
+            listener.tap_io(|stream| stream.set_nodelay(true).unwrap()),
+            router,
+        );
+        Self {
+            port,
+            _task: AbortOnDropHandle::new(RUNTIME.spawn(serve.into_future())),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -63,8 +78,12 @@ fn paced(body: Bytes, link: Link) -> Body {
     const SLACK: Duration = Duration::from_millis(3);
     let length = body.len();
     let send = move |start: usize| {
-        let (chunk, mut free_at) = (body.slice(start..body.len().min(start + CHUNK)), link.free_at.lock().unwrap());
-        *free_at = (*free_at).max(Instant::now() - SLACK) + Duration::from_secs_f64(chunk.len() as f64 / link.rate);
+        let (chunk, mut free_at) = (
+            body.slice(start..body.len().min(start + CHUNK)),
+            link.free_at.lock().unwrap(),
+        );
+        *free_at = (*free_at).max(Instant::now() - SLACK)
+            + Duration::from_secs_f64(chunk.len() as f64 / link.rate);
         tokio::time::sleep_until((*free_at).into()).map(|()| Ok::<_, std::io::Error>(chunk))
     };
     Body::from_stream(stream::iter((0..length).step_by(CHUNK)).then(send))
@@ -76,27 +95,47 @@ fn half(body: Bytes) -> Body {
         tokio::task::yield_now().await;
         Err(std::io::Error::other("cut short"))
     };
-    Body::from_stream(stream::iter([Ok(body.slice(..body.len() / 2))]).chain(stream::once(break_off)))
+    Body::from_stream(
+        stream::iter([Ok(body.slice(..body.len() / 2))]).chain(stream::once(break_off)),
+    )
 }
 
 pub fn send(port: u16, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
-    head.uri = format!("http://127.0.0.1:{port}{}", head.uri.path_and_query().unwrap()).parse().unwrap();
+    head.uri = format!(
+        "http://127.0.0.1:{port}{}",
+        head.uri.path_and_query().unwrap()
+    )
+    .parse()
+    .unwrap();
     for name in ["host", "expect", "content-length", "transfer-encoding"] {
         head.headers.remove(name);
     }
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let config = ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .max_redirects(0);
     let agent = config.allow_non_standard_methods(true).build().new_agent();
-    let (head, mut body) = agent.run(hyper::Request::from_parts(head, &body[..])).unwrap().into_parts();
+    let (head, mut body) = agent
+        .run(hyper::Request::from_parts(head, &body[..]))
+        .unwrap()
+        .into_parts();
     Response::from_parts(head, body.with_config().read_to_vec().unwrap().into())
 }
 
 pub fn request(method: &str, path: &str, body: impl Into<Bytes>) -> Request {
-    hyper::Request::builder().method(method).uri(path).body(body.into()).unwrap()
+    hyper::Request::builder()
+        .method(method)
+        .uri(path)
+        .body(body.into())
+        .unwrap()
 }
 
 pub fn respond(status: u16, body: impl Into<Bytes>) -> Response {
-    hyper::Response::builder().status(status).body(body.into()).unwrap()
+    hyper::Response::builder()
+        .status(status)
+        .body(body.into())
+        .unwrap()
 }
 
 pub fn respond_json(status: u16, body: &Value) -> Response {
@@ -104,7 +143,10 @@ pub fn respond_json(status: u16, body: &Value) -> Response {
 }
 
 pub fn header<'a>(request: &'a Request, name: &str) -> &'a str {
-    request.headers().get(name).map_or("", |value| value.to_str().unwrap())
+    request
+        .headers()
+        .get(name)
+        .map_or("", |value| value.to_str().unwrap())
 }
 
 pub fn json_of(body: &[u8]) -> Value {

@@ -52,17 +52,19 @@ impl Jobs {
         if operation == "PollForJobs" {
             let is_wanted = |job: &Job| {
                 job.offered
-                    && job.data["actionConfiguration"]["configuration"]["Command"] == body["queryParam"]["Command"]
+                    && job.data["actionConfiguration"]["configuration"]["Command"]
+                        == body["queryParam"]["Command"]
             };
-            let offers = self
-                .all
-                .iter_mut()
-                .filter(|(_, job)| is_wanted(job))
-                .map(|(id, job)| json!({"id": id, "nonce": "1", "data": job.with_credentials(id)}));
+            let offers =
+                self.all.iter_mut().filter(|(_, job)| is_wanted(job)).map(
+                    |(id, job)| json!({"id": id, "nonce": "1", "data": job.with_credentials(id)}),
+                );
             return respond_json(200, &json!({"jobs": offers.collect::<Value>()}));
         }
         let id = body["jobId"].as_str().unwrap_or_default();
-        let Some(job) = self.all.get_mut(id) else { return refuse("JobNotFoundException") };
+        let Some(job) = self.all.get_mut(id) else {
+            return refuse("JobNotFoundException");
+        };
         match operation {
             "GetJobDetails" => {
                 let mut data = job.with_credentials(id);
@@ -82,12 +84,31 @@ impl Jobs {
     }
 
     /// Whether an artifact access key may touch the object now.
-    pub fn allows(&self, access_key: &str, bucket: &str, object_key: &str, writes: bool) -> Option<&Job> {
-        let [_, id, issue] = access_key.split('_').collect::<Vec<_>>()[..] else { return None };
-        let job = self.all.get(id).filter(|job| !job.expired || issue != "1")?;
-        let artifacts = job.data[if writes { "outputArtifacts" } else { "inputArtifacts" }].as_array()?;
+    pub fn allows(
+        &self,
+        access_key: &str,
+        bucket: &str,
+        object_key: &str,
+        writes: bool,
+    ) -> Option<&Job> {
+        let [_, id, issue] = access_key.split('_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let job = self
+            .all
+            .get(id)
+            .filter(|job| !job.expired || issue != "1")?;
+        let artifacts = job.data[if writes {
+            "outputArtifacts"
+        } else {
+            "inputArtifacts"
+        }]
+        .as_array()?;
         let place = json!({"bucketName": bucket, "objectKey": object_key});
-        artifacts.iter().any(|artifact| artifact["location"]["s3Location"] == place).then_some(job)
+        artifacts
+            .iter()
+            .any(|artifact| artifact["location"]["s3Location"] == place)
+            .then_some(job)
     }
 }
 
@@ -107,27 +128,46 @@ fn breach(operation: &str, body: &Value) -> Option<String> {
         ("/failureDetails/message", 5000),
     ];
     for (path, most) in lengths {
-        if body.pointer(path).and_then(Value::as_str).is_some_and(|text| text.is_empty() || text.chars().count() > most)
+        if body
+            .pointer(path)
+            .and_then(Value::as_str)
+            .is_some_and(|text| text.is_empty() || text.chars().count() > most)
         {
             return Some(format!("{path} must have 1 to {most} characters"));
         }
     }
     let variables = body["outputVariables"].as_object();
-    let is_name = |name: &String| name.chars().all(|letter| letter.is_ascii_alphanumeric() || "@_-".contains(letter));
+    let is_name = |name: &String| {
+        name.chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "@_-".contains(letter))
+    };
     let rules = [
-        (variables.is_some() && body.get("continuationToken").is_some(), "variables are forbidden with a token"),
+        (
+            variables.is_some() && body.get("continuationToken").is_some(),
+            "variables are forbidden with a token",
+        ),
         (
             variables.is_some_and(|all| {
-                all.iter().any(|(name, value)| !is_name(name) || value.as_str().is_none_or(str::is_empty))
+                all.iter()
+                    .any(|(name, value)| !is_name(name) || value.as_str().is_none_or(str::is_empty))
             }),
             "a variable is malformed",
         ),
-        (body["outputVariables"].to_string().len() > 122_880, "the variables are too large"),
         (
-            operation == "PutJobFailureResult" && !TYPES.iter().any(|kind| body["failureDetails"]["type"] == *kind),
+            body["outputVariables"].to_string().len() > 122_880,
+            "the variables are too large",
+        ),
+        (
+            operation == "PutJobFailureResult"
+                && !TYPES
+                    .iter()
+                    .any(|kind| body["failureDetails"]["type"] == *kind),
             "the failure has no valid type",
         ),
-        (operation == "PollForJobs" && body["queryParam"]["Command"].is_null(), "the queryable property is missing"),
+        (
+            operation == "PollForJobs" && body["queryParam"]["Command"].is_null(),
+            "the queryable property is missing",
+        ),
         (
             operation == "PollForJobs"
                 && body["actionTypeId"]
@@ -135,5 +175,8 @@ fn breach(operation: &str, body: &Value) -> Option<String> {
             "no such action type",
         ),
     ];
-    rules.iter().find(|(broken, _)| *broken).map(|(_, rule)| (*rule).to_owned())
+    rules
+        .iter()
+        .find(|(broken, _)| *broken)
+        .map(|(_, rule)| (*rule).to_owned())
 }

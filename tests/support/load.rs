@@ -16,8 +16,11 @@ pub struct Turn;
 
 impl Load {
     pub fn turn(self) -> Turn {
-        let mut running =
-            CHANGED.wait_while(RUNNING.lock().unwrap(), |(kind, count)| *kind != self && *count > 0).unwrap();
+        let mut running = CHANGED
+            .wait_while(RUNNING.lock().unwrap(), |(kind, count)| {
+                *kind != self && *count > 0
+            })
+            .unwrap();
         *running = (self, running.1 + 1);
         Turn
     }

@@ -44,10 +44,16 @@ pub fn wait_until(mut ready: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
     for part in parts {
-        assert!(text.as_ref().contains(part), "{part:?} is missing from:\n{}", text.as_ref());
+        assert!(
+            text.as_ref().contains(part),
+            "{part:?} is missing from:\n{}",
+            text.as_ref()
+        );
     }
 }
 
 pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is no string"))
 }

@@ -24,7 +24,9 @@ pub fn python_server(script: &str, args: &[&str]) -> (Child, u16) {
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let (mut child, mut port) = (command.spawn().unwrap(), String::new());
-    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut port).unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut port)
+        .unwrap();
     (child, port.trim().parse().unwrap())
 }
 
@@ -44,13 +46,24 @@ impl Account {
     }
 
     pub fn with_id(id: &str) -> Self {
-        Self { id: id.to_owned(), access_key: "dummy".into(), port: MOTO.1 }
+        Self {
+            id: id.to_owned(),
+            access_key: "dummy".into(),
+            port: MOTO.1,
+        }
     }
 
     /// The same account as a session of a role, through the endpoint at `port`.
     pub fn acting_as(&self, role_arn: &str, port: u16) -> Self {
-        let session = self.query("sts", &format!("Action=AssumeRole&RoleSessionName=session&RoleArn={role_arn}"));
-        Self { id: self.id.clone(), access_key: between(&session, "AccessKeyId").remove(0), port }
+        let session = self.query(
+            "sts",
+            &format!("Action=AssumeRole&RoleSessionName=session&RoleArn={role_arn}"),
+        );
+        Self {
+            id: self.id.clone(),
+            access_key: between(&session, "AccessKeyId").remove(0),
+            port,
+        }
     }
 
     pub fn access_key(&self) -> &str {
@@ -58,11 +71,18 @@ impl Account {
     }
 
     pub fn forward(&self, mut request: Request) -> Response {
-        request.headers_mut().insert("x-moto-account-id", self.id.parse().unwrap());
+        request
+            .headers_mut()
+            .insert("x-moto-account-id", self.id.parse().unwrap());
         http::send(self.port, request)
     }
 
-    pub fn call(&self, service: &str, mut request: Request, headers: &[(&'static str, &str)]) -> Response {
+    pub fn call(
+        &self,
+        service: &str,
+        mut request: Request,
+        headers: &[(&'static str, &str)],
+    ) -> Response {
         let scope = format!(
             "AWS4-HMAC-SHA256 Credential={}/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0",
             self.access_key
@@ -71,14 +91,24 @@ impl Account {
             headers
                 .iter()
                 .chain([&("authorization", scope.as_str())])
-                .map(|(name, value)| (name.parse::<hyper::header::HeaderName>().unwrap(), value.parse().unwrap())),
+                .map(|(name, value)| {
+                    (
+                        name.parse::<hyper::header::HeaderName>().unwrap(),
+                        value.parse().unwrap(),
+                    )
+                }),
         );
         self.forward(request)
     }
 
     /// `path` is `bucket/key`.
     pub fn put(&self, path: &str, body: impl Into<Bytes>) {
-        assert!(self.call("s3", http::request("PUT", &format!("/{path}"), body), &[]).status().is_success(), "{path}");
+        assert!(
+            self.call("s3", http::request("PUT", &format!("/{path}"), body), &[])
+                .status()
+                .is_success(),
+            "{path}"
+        );
     }
 
     pub fn get(&self, path: &str) -> Option<Bytes> {
@@ -89,7 +119,12 @@ impl Account {
 
     #[track_caller]
     pub fn read(&self, path: &str) -> String {
-        String::from_utf8_lossy(&self.get(path).unwrap_or_else(|| panic!("there is no {path}"))).into_owned()
+        String::from_utf8_lossy(
+            &self
+                .get(path)
+                .unwrap_or_else(|| panic!("there is no {path}")),
+        )
+        .into_owned()
     }
 
     pub fn delete(&self, path: &str) {
@@ -98,10 +133,13 @@ impl Account {
 
     /// Each as `bucket/key`.
     pub fn list(&self, bucket: &str, prefix: &str) -> Vec<String> {
-        between(&self.read(&format!("{bucket}?list-type=2&prefix={prefix}")), "Key")
-            .into_iter()
-            .map(|key| format!("{bucket}/{key}"))
-            .collect()
+        between(
+            &self.read(&format!("{bucket}?list-type=2&prefix={prefix}")),
+            "Key",
+        )
+        .into_iter()
+        .map(|key| format!("{bucket}/{key}"))
+        .collect()
     }
 
     /// A call to a JSON service, such as `AmazonSSM.GetParameter`.
@@ -110,10 +148,21 @@ impl Account {
             ("x-amz-target", target),
             (
                 "content-type",
-                if service == "sqs" { "application/x-amz-json-1.0" } else { "application/x-amz-json-1.1" },
+                if service == "sqs" {
+                    "application/x-amz-json-1.0"
+                } else {
+                    "application/x-amz-json-1.1"
+                },
             ),
         ];
-        http::json_of(self.call(service, http::request("POST", "/", body.to_string()), &headers).body())
+        http::json_of(
+            self.call(
+                service,
+                http::request("POST", "/", body.to_string()),
+                &headers,
+            )
+            .body(),
+        )
     }
 
     pub fn query(&self, service: &str, form: &str) -> String {
@@ -127,11 +176,19 @@ impl Account {
 
     /// A `GET` from a REST service, such as Lambda.
     pub fn describe(&self, service: &str, path: &str) -> Value {
-        http::json_of(self.call(service, http::request("GET", path, ""), &[]).body())
+        http::json_of(
+            self.call(service, http::request("GET", path, ""), &[])
+                .body(),
+        )
     }
 
     pub fn parameter(&self, name: &str) -> Value {
-        self.json("ssm", "AmazonSSM.GetParameter", serde_json::json!({"Name": name}))["Parameter"]["Value"].clone()
+        self.json(
+            "ssm",
+            "AmazonSSM.GetParameter",
+            serde_json::json!({"Name": name}),
+        )["Parameter"]["Value"]
+            .clone()
     }
 
     pub fn set_parameter(&self, name: &str, value: &str) {
@@ -148,9 +205,13 @@ impl Account {
 }
 
 pub fn encoded(text: impl ToString) -> String {
-    percent_encoding::utf8_percent_encode(&text.to_string(), percent_encoding::NON_ALPHANUMERIC).to_string()
+    percent_encoding::utf8_percent_encode(&text.to_string(), percent_encoding::NON_ALPHANUMERIC)
+        .to_string()
 }
 
 pub fn between(xml: &str, tag: &str) -> Vec<String> {
-    xml.split(&format!("<{tag}>")).skip(1).map(|rest| rest.split('<').next().unwrap().to_owned()).collect()
+    xml.split(&format!("<{tag}>"))
+        .skip(1)
+        .map(|rest| rest.split('<').next().unwrap().to_owned())
+        .collect()
 }

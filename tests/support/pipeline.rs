@@ -16,15 +16,26 @@ pub struct Action {
 impl Action {
     #[track_caller]
     pub fn variables(&self) -> &Value {
-        self.answer
-            .get("outputVariables")
-            .unwrap_or_else(|| panic!("{}", self.answer["failureDetails"]["message"].as_str().unwrap_or("no answer")))
+        self.answer.get("outputVariables").unwrap_or_else(|| {
+            panic!(
+                "{}",
+                self.answer["failureDetails"]["message"]
+                    .as_str()
+                    .unwrap_or("no answer")
+            )
+        })
     }
 
     #[track_caller]
     pub fn failure(&self, code: &str) -> &str {
-        let message = self.answer["failureDetails"]["message"].as_str().unwrap_or_default();
-        assert!(message.starts_with(&format!("{code}: ")), "expected {code}, got {:#}", self.answer);
+        let message = self.answer["failureDetails"]["message"]
+            .as_str()
+            .unwrap_or_default();
+        assert!(
+            message.starts_with(&format!("{code}: ")),
+            "expected {code}, got {:#}",
+            self.answer
+        );
         message
     }
 }
@@ -38,7 +49,12 @@ impl World {
     }
 
     pub fn output_of(&self, action: &Action) -> Files {
-        Files::of_zip(&self.aws.get(&format!("{}/{}", self.artifacts, action.output)).unwrap())
+        Files::of_zip(
+            &self
+                .aws
+                .get(&format!("{}/{}", self.artifacts, action.output))
+                .unwrap(),
+        )
     }
 
     /// A job's data, with one input artifact and one output artifact.
@@ -49,11 +65,18 @@ impl World {
 
     /// Makes a job, and returns the Lambda action's event for it.
     pub fn open_job(&self, data: &Value) -> Value {
-        let (id, offered) =
-            (uuid::Uuid::new_v4().to_string(), data["actionConfiguration"]["configuration"].get("Command").is_some());
-        let mut job = Job { data: data.clone(), offered, ..Job::default() };
-        let event =
-            json!({"CodePipeline.job": {"id": id, "accountId": self.aws.id, "data": job.with_credentials(&id)}});
+        let (id, offered) = (
+            uuid::Uuid::new_v4().to_string(),
+            data["actionConfiguration"]["configuration"]
+                .get("Command")
+                .is_some(),
+        );
+        let mut job = Job {
+            data: data.clone(),
+            offered,
+            ..Job::default()
+        };
+        let event = json!({"CodePipeline.job": {"id": id, "accountId": self.aws.id, "data": job.with_credentials(&id)}});
         self.cloud.jobs.lock().unwrap().all.insert(id, job);
         event
     }
@@ -65,7 +88,14 @@ impl World {
             .as_str()
             .unwrap_or_default()
             .to_owned();
-        Action { answer: jobs.all[text(&job["id"])].answer.clone().unwrap_or_default(), output, jobs: 1 }
+        Action {
+            answer: jobs.all[text(&job["id"])]
+                .answer
+                .clone()
+                .unwrap_or_default(),
+            output,
+            jobs: 1,
+        }
     }
 
     /// Runs an action to its end, with a new job for each continuation. `deliver` gets each job's event.
@@ -83,12 +113,19 @@ impl World {
     }
 
     pub fn lambda_action(&self, parameters: &Value, input: &str) -> Value {
-        let parameters = parameters.as_str().map_or_else(|| parameters.to_string(), str::to_owned);
-        self.job_data(json!({"FunctionName": "tfrelay", "UserParameters": parameters}), input)
+        let parameters = parameters
+            .as_str()
+            .map_or_else(|| parameters.to_string(), str::to_owned);
+        self.job_data(
+            json!({"FunctionName": "tfrelay", "UserParameters": parameters}),
+            input,
+        )
     }
 
     pub fn action(&self, sandbox: &Sandbox, parameters: Value, input: &str) -> Action {
-        self.follow(self.lambda_action(&parameters, input), |event| drop(sandbox.invoke(event).ok()))
+        self.follow(self.lambda_action(&parameters, input), |event| {
+            drop(sandbox.invoke(event).ok())
+        })
     }
 
     /// What Lambda sends to the on-failure destination after a kill.

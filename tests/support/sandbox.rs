@@ -26,7 +26,9 @@ pub enum Ending {
 impl Ending {
     #[track_caller]
     pub fn ok(self) -> Value {
-        let Self::Returned(value) = self else { panic!("{self:#?}") };
+        let Self::Returned(value) = self else {
+            panic!("{self:#?}")
+        };
         value
     }
 
@@ -53,18 +55,27 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn start(mut command: Command, log: PathBuf) -> Self {
-        let ((events, next), (ended, endings)) = (mpsc::channel::<(String, String, SystemTime)>(), mpsc::channel());
+        let ((events, next), (ended, endings)) = (
+            mpsc::channel::<(String, String, SystemTime)>(),
+            mpsc::channel(),
+        );
         let next = Mutex::new(next);
         let api = Server::start(move |request| {
             let body = json_of(request.body());
             match request.uri().path().rsplit('/').next().unwrap() {
                 "next" => {
-                    let Ok((id, event, deadline)) = next.lock().unwrap().recv() else { return respond(500, "") };
+                    let Ok((id, event, deadline)) = next.lock().unwrap().recv() else {
+                        return respond(500, "");
+                    };
                     return hyper::Response::builder()
                         .header("lambda-runtime-aws-request-id", id)
                         .header(
                             "lambda-runtime-deadline-ms",
-                            deadline.duration_since(UNIX_EPOCH).unwrap().as_millis().to_string(),
+                            deadline
+                                .duration_since(UNIX_EPOCH)
+                                .unwrap()
+                                .as_millis()
+                                .to_string(),
                         )
                         .header(
                             "lambda-runtime-invoked-function-arn",
@@ -82,9 +93,17 @@ impl Sandbox {
             }
             respond(202, "")
         });
-        let (mark, output) =
-            (uuid::Uuid::new_v4().to_string(), std::fs::File::options().create(true).append(true).open(&log).unwrap());
-        command.env("AWS_LAMBDA_RUNTIME_API", format!("127.0.0.1:{}", api.port)).env("SANDBOX_MARK", &mark);
+        let (mark, output) = (
+            uuid::Uuid::new_v4().to_string(),
+            std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(&log)
+                .unwrap(),
+        );
+        command
+            .env("AWS_LAMBDA_RUNTIME_API", format!("127.0.0.1:{}", api.port))
+            .env("SANDBOX_MARK", &mark);
         for (name, default) in [
             ("AWS_LAMBDA_FUNCTION_NAME", "tfrelay"),
             ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "4096"),
@@ -94,7 +113,12 @@ impl Sandbox {
                 command.env(name, default);
             }
         }
-        let process = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap().into();
+        let process = command
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn()
+            .unwrap()
+            .into();
         Self {
             timeout: Duration::from_secs(900),
             last_request_id: Mutex::default(),
@@ -118,9 +142,11 @@ impl Sandbox {
 
     /// Repeats the request for as long as it is `in_progress`, as a caller does.
     pub fn finish(&self, request: &Value) -> Ending {
-        let is_final =
-            |ending: &Ending| !matches!(ending, Ending::Returned(result) if result["status"] == "in_progress");
-        std::iter::repeat_with(|| self.invoke(request)).take(60).find(is_final).unwrap()
+        let is_final = |ending: &Ending| !matches!(ending, Ending::Returned(result) if result["status"] == "in_progress");
+        std::iter::repeat_with(|| self.invoke(request))
+            .take(60)
+            .find(is_final)
+            .unwrap()
     }
 
     /// Has the function's time run short as soon as `is_late`, so that no test waits for a real deadline.
@@ -150,9 +176,16 @@ impl Sandbox {
     pub fn invoke_until(&self, event: &Value, mut kill_now: impl FnMut() -> bool) -> Ending {
         let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());
         self.last_request_id.lock().unwrap().clone_from(&id);
-        self.events.send((id, event.to_string(), SystemTime::now() + self.timeout)).unwrap();
+        self.events
+            .send((id, event.to_string(), SystemTime::now() + self.timeout))
+            .unwrap();
         loop {
-            if let Ok(ending) = self.endings.lock().unwrap().recv_timeout(Duration::from_millis(20)) {
+            if let Ok(ending) = self
+                .endings
+                .lock()
+                .unwrap()
+                .recv_timeout(Duration::from_millis(20))
+            {
                 return ending;
             }
             if started.elapsed() > self.timeout || kill_now() || !self.is_alive() {
@@ -172,7 +205,10 @@ impl Sandbox {
 
     /// Every process in the sandbox but the function's own.
     pub fn children(&self) -> Vec<i32> {
-        processes_with(&self.mark).into_iter().filter(|id| id.cast_unsigned() != self.id()).collect()
+        processes_with(&self.mark)
+            .into_iter()
+            .filter(|id| id.cast_unsigned() != self.id())
+            .collect()
     }
 
     pub fn log(&self) -> String {
@@ -182,7 +218,9 @@ impl Sandbox {
     fn kill(&self) {
         let mut process = self.process.lock().unwrap();
         let _ = process.kill();
-        processes_with(&self.mark).into_iter().for_each(|id| signal(id, Signal::SIGKILL));
+        processes_with(&self.mark)
+            .into_iter()
+            .for_each(|id| signal(id, Signal::SIGKILL));
         process.wait().unwrap();
     }
 }

@@ -37,7 +37,9 @@ impl Things {
             .strip_prefix("/things/")
             .map_or_else(|| format!("id{}", ledger.history.len()), str::to_owned);
         let action = match request.method().as_str() {
-            "POST" if ledger.refused.iter().any(|name| thing["name"] == **name) => return respond(400, "{}"),
+            "POST" if ledger.refused.iter().any(|name| thing["name"] == **name) => {
+                return respond(400, "{}");
+            }
             "POST" => "create",
             _ if !ledger.existing.contains_key(&id) => return respond(404, "{}"),
             "GET" => return respond_json(200, &ledger.existing[&id]),
@@ -50,7 +52,9 @@ impl Things {
             thing["id"] = json!(id);
             ledger.existing.insert(id, thing.clone());
         }
-        ledger.history.push(format!("{action} {}", thing["name"].as_str().unwrap()));
+        ledger
+            .history
+            .push(format!("{action} {}", thing["name"].as_str().unwrap()));
         drop(ledger);
         std::thread::sleep(Duration::from_millis(thing["millis"].as_u64().unwrap_or(0)));
         respond_json(200, &thing)

@@ -64,8 +64,11 @@ impl World {
     fn build(shares_cache: bool, load: Load, account: Option<u64>) -> Self {
         let number = unique();
         let aws = Account::new(account.unwrap_or(100_000_000_000 + number));
-        let [store, states, artifacts] = ["store", "states", "artifacts"].map(|name| format!("{name}-{number}"));
-        [&store, &states, &artifacts].into_iter().for_each(|bucket| aws.put(bucket, ""));
+        let [store, states, artifacts] =
+            ["store", "states", "artifacts"].map(|name| format!("{name}-{number}"));
+        [&store, &states, &artifacts]
+            .into_iter()
+            .for_each(|bucket| aws.put(bucket, ""));
         let cloud = Cloud::new(aws.clone(), shares_cache);
         let serving = cloud.clone();
         let server = Server::start(move |request| serving.handle(request));
@@ -101,24 +104,50 @@ impl World {
         std::fs::create_dir(&dir).unwrap();
         for name in programs {
             // The first Python on a PATH may be a script that needs more programs.
-            let path = if *name == "python3" { tool("venv/bin").display().to_string() } else { search_path() };
+            let path = if *name == "python3" {
+                tool("venv/bin").display().to_string()
+            } else {
+                search_path()
+            };
             let find = || which::which_in(name, Some(path), "/").unwrap();
-            std::os::unix::fs::symlink(if *name == "tfrelay" { binary() } else { find() }, dir.join(name)).unwrap();
+            std::os::unix::fs::symlink(
+                if *name == "tfrelay" { binary() } else { find() },
+                dir.join(name),
+            )
+            .unwrap();
         }
         dir.display().to_string()
     }
 
     pub fn commit_and_tag(&self, dir: &str, tag: &str) {
-        let author = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid"];
-        for args in [&["init", "--quiet"][..], &["add", "."], &["commit", "--quiet", "--message", tag], &["tag", tag]] {
-            super::guards::succeed(self.command("git").current_dir(self.path(dir)).args(author).args(args));
+        let author = [
+            "-c",
+            "user.name=tests",
+            "-c",
+            "user.email=tests@example.invalid",
+        ];
+        for args in [
+            &["init", "--quiet"][..],
+            &["add", "."],
+            &["commit", "--quiet", "--message", tag],
+            &["tag", tag],
+        ] {
+            super::guards::succeed(
+                self.command("git")
+                    .current_dir(self.path(dir))
+                    .args(author)
+                    .args(args),
+            );
         }
     }
 
     /// `tfrelay` in a folder of this world, with a local store.
     pub fn cli(&self, dir: &str, args: &[&str]) -> Command {
         let mut command = self.command(binary());
-        command.current_dir(self.path(dir)).env("HOME", self.path("home")).args(args);
+        command
+            .current_dir(self.path(dir))
+            .env("HOME", self.path("home"))
+            .args(args);
         command
     }
 
@@ -126,7 +155,10 @@ impl World {
         let mut command = self.command(program);
         command
             .env("TFRELAY_BUCKET", &self.store)
-            .env("TFRELAY_ALLOW", "plan,apply,drift,validate,status,outputs,history,unlock,preview")
+            .env(
+                "TFRELAY_ALLOW",
+                "plan,apply,drift,validate,status,outputs,history,unlock,preview",
+            )
             .envs(settings.iter().copied());
         command
     }
@@ -141,9 +173,12 @@ impl World {
 
     /// Of every sandbox so far.
     pub fn logs(&self) -> String {
-        let files = std::fs::read_dir(self.dir.path()).unwrap().map(Result::unwrap);
+        let files = std::fs::read_dir(self.dir.path())
+            .unwrap()
+            .map(Result::unwrap);
         let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with("log-"));
-        logs.map(|log| String::from_utf8_lossy(&std::fs::read(log.path()).unwrap()).into_owned()).collect()
+        logs.map(|log| String::from_utf8_lossy(&std::fs::read(log.path()).unwrap()).into_owned())
+            .collect()
     }
 
     /// A new sandbox with an empty disk.
@@ -159,12 +194,26 @@ impl World {
     /// The same program with a disk of its own, at the same path as every other's, as Lambda gives them.
     pub fn on_own_disk(&self, function: &Command) -> Command {
         let (disk, work) = (self.path(&format!("disk-{}", unique())), self.path("work"));
-        [&disk, &work].into_iter().for_each(|dir| std::fs::create_dir_all(dir).unwrap());
+        [&disk, &work]
+            .into_iter()
+            .for_each(|dir| std::fs::create_dir_all(dir).unwrap());
         let [unshare, mount] = ["unshare", "mount"].map(|name| which::which(name).unwrap());
         let mut command = self.command(unshare);
-        command.env_clear().envs(function.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.args(["--map-root-user", "--mount", "sh", "-c", r#""$0" --bind "$1" "$2" && exec "$3""#]);
-        command.args([mount, disk, work]).arg(function.get_program());
+        command.env_clear().envs(
+            function
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        command.args([
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            r#""$0" --bind "$1" "$2" && exec "$3""#,
+        ]);
+        command
+            .args([mount, disk, work])
+            .arg(function.get_program());
         command
     }
 
@@ -187,15 +236,20 @@ impl World {
             self.states
         );
         if main.contains("restapi_object") {
-            settings +=
-                &format!("provider \"restapi\" {{\n  uri = \"{}\"\n  write_returns_object = true\n}}\n", self.endpoint);
+            settings += &format!(
+                "provider \"restapi\" {{\n  uri = \"{}\"\n  write_returns_object = true\n}}\n",
+                self.endpoint
+            );
         }
-        Files::default().with("settings.tf", settings).with("main.tf", main)
+        Files::default()
+            .with("settings.tf", settings)
+            .with("main.tf", main)
     }
 
     /// The same, with its state at `NAME.tfstate`.
     pub fn named_root(&self, name: &str, main: &str) -> Files {
-        self.root(main).replacing("settings.tf", "main.tfstate", &format!("{name}.tfstate"))
+        self.root(main)
+            .replacing("settings.tf", "main.tfstate", &format!("{name}.tfstate"))
     }
 
     /// Uploads a source for a direct invoke, and returns its URL.
@@ -213,7 +267,9 @@ impl World {
 
     #[track_caller]
     pub fn deploy(&self, sandbox: &Sandbox, files: &Files, request: Value) -> Value {
-        let applied = sandbox.invoke(&Self::apply_of(&self.plan(sandbox, files, request).ok())).ok();
+        let applied = sandbox
+            .invoke(&Self::apply_of(&self.plan(sandbox, files, request).ok()))
+            .ok();
         assert_eq!(applied["status"], "applied", "{applied:#}");
         applied
     }
@@ -224,27 +280,53 @@ impl World {
 
     #[track_caller]
     pub fn report(&self, result: &Value, file: &str) -> String {
-        self.aws.read(&format!("{}/reports/{}/{file}", self.store, text(&result["run_id"])))
+        self.aws.read(&format!(
+            "{}/reports/{}/{file}",
+            self.store,
+            text(&result["run_id"])
+        ))
     }
 
     pub fn bundle(&self, result: &Value) -> Files {
         Files::of_zip(
-            &self.aws.get(&format!("{}/private/bundles/{}.zip", self.store, text(&result["run_id"]))).unwrap(),
+            &self
+                .aws
+                .get(&format!(
+                    "{}/private/bundles/{}.zip",
+                    self.store,
+                    text(&result["run_id"])
+                ))
+                .unwrap(),
         )
     }
 
     /// Null if the run has none.
     pub fn journal(&self, result: &Value) -> Value {
-        let found = self.aws.get(&format!("{}/private/journal/{}.json", self.store, text(&result["run_id"])));
-        found.map(|bytes| super::http::json_of(&bytes)).unwrap_or_default()
+        let found = self.aws.get(&format!(
+            "{}/private/journal/{}.json",
+            self.store,
+            text(&result["run_id"])
+        ));
+        found
+            .map(|bytes| super::http::json_of(&bytes))
+            .unwrap_or_default()
     }
 
     /// As if the owner of the run's journal had been silent for long.
     pub fn expire_lease(&self, result: &Value) {
         let journal = self.journal(result);
-        let expired =
-            journal.to_string().replace(text(&journal["phase"]["running"]["deadline"]), "2020-01-01T00:00:00Z");
-        self.aws.put(&format!("{}/private/journal/{}.json", self.store, text(&result["run_id"])), expired);
+        let expired = journal.to_string().replace(
+            text(&journal["phase"]["running"]["deadline"]),
+            "2020-01-01T00:00:00Z",
+        );
+        self.aws.put(
+            &format!(
+                "{}/private/journal/{}.json",
+                self.store,
+                text(&result["run_id"])
+            ),
+            expired,
+        );
     }
 
     pub fn summary(&self, result: &Value) -> Value {
@@ -282,7 +364,10 @@ impl World {
     }
 
     pub fn names_in_state(&self) -> Vec<String> {
-        Self::instances(&self.state("main.tfstate")).into_iter().map(|(name, _)| name).collect()
+        Self::instances(&self.state("main.tfstate"))
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect()
     }
 
     pub fn lock(&self) -> Value {
@@ -294,7 +379,8 @@ impl World {
         let table = json!({"TableName": name, "BillingMode": "PAY_PER_REQUEST",
             "KeySchema": [{"AttributeName": "LockID", "KeyType": "HASH"}],
             "AttributeDefinitions": [{"AttributeName": "LockID", "AttributeType": "S"}]});
-        self.aws.json("dynamodb", "DynamoDB_20120810.CreateTable", table);
+        self.aws
+            .json("dynamodb", "DynamoDB_20120810.CreateTable", table);
     }
 
     pub fn history(&self) -> Vec<String> {

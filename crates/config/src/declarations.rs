@@ -47,17 +47,31 @@ impl Declarations {
                 ("data", [kind, name]) if kind == DATA_SOURCE => (&mut self.remote_states, name),
                 _ => continue,
             };
-            blocks.entry(label.clone()).or_default().extend(arguments(&block.body));
+            blocks
+                .entry(label.clone())
+                .or_default()
+                .extend(arguments(&block.body));
         }
-        self.locals.extend(file.blocks("locals").flat_map(|block| arguments(&block.body)));
+        self.locals.extend(
+            file.blocks("locals")
+                .flat_map(|block| arguments(&block.body)),
+        );
         self.configures_provider |= file.blocks("provider").next().is_some();
-        let settings = file.blocks("terraform").flat_map(|block| &block.body.blocks);
-        for backend in settings.filter(|block| ["backend", "cloud"].contains(&block.kind.as_str())) {
+        let settings = file
+            .blocks("terraform")
+            .flat_map(|block| &block.body.blocks);
+        for backend in settings.filter(|block| ["backend", "cloud"].contains(&block.kind.as_str()))
+        {
             self.backend = arguments(&backend.body);
             for nested in &backend.body.blocks {
-                let members: String =
-                    arguments(&nested.body).iter().map(|(name, expr)| format!("{name} = {}\n", expr.text())).collect();
-                self.backend.insert(nested.kind.clone(), Expr::parse(&format!("{{\n{members}}}")));
+                let members: String = arguments(&nested.body)
+                    .iter()
+                    .map(|(name, expr)| format!("{name} = {}\n", expr.text()))
+                    .collect();
+                self.backend.insert(
+                    nested.kind.clone(),
+                    Expr::parse(&format!("{{\n{members}}}")),
+                );
             }
         }
     }
@@ -70,7 +84,10 @@ impl Declarations {
         };
         for dynamic in block.body.blocks("dynamic") {
             let code = dynamic.body.attribute("for_each").map(|it| it.expr.clone());
-            self.dynamic_blocks.entry(format!("{address}.{}", dynamic.label())).or_default().extend(code);
+            self.dynamic_blocks
+                .entry(format!("{address}.{}", dynamic.label()))
+                .or_default()
+                .extend(code);
         }
         let mut wanted = arguments(&block.body);
         wanted.retain(|name, _| name == "for_each" || name.contains("polic"));
@@ -79,5 +96,8 @@ impl Declarations {
 }
 
 fn arguments(body: &Body) -> Arguments {
-    body.attributes.iter().map(|attribute| (attribute.name.clone(), attribute.expr.clone())).collect()
+    body.attributes
+        .iter()
+        .map(|attribute| (attribute.name.clone(), attribute.expr.clone()))
+        .collect()
 }

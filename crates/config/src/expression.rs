@@ -40,7 +40,11 @@ impl Expr {
     }
 
     pub(crate) fn of_native(text: &str, tree: Expression, is_mended: bool) -> Self {
-        let origin = if is_mended { Origin::Mended } else { Origin::Native };
+        let origin = if is_mended {
+            Origin::Mended
+        } else {
+            Origin::Native
+        };
         Self::new(text, origin, OnceLock::from(Some(tree)))
     }
 
@@ -50,7 +54,11 @@ impl Expr {
     }
 
     fn new(text: &str, origin: Origin, tree: OnceLock<Option<Expression>>) -> Self {
-        Self(Arc::new(Parsed { text: text.to_owned(), origin, tree }))
+        Self(Arc::new(Parsed {
+            text: text.to_owned(),
+            origin,
+            tree,
+        }))
     }
 
     pub fn text(&self) -> &str {
@@ -68,11 +76,15 @@ impl Expr {
     }
 
     pub(crate) fn shape(&self) -> Option<&Expression> {
-        self.0.tree.get_or_init(|| tree_of_json(&serde_json::from_str(self.text()).ok()?)).as_ref()
+        self.0
+            .tree
+            .get_or_init(|| tree_of_json(&serde_json::from_str(self.text()).ok()?))
+            .as_ref()
     }
 
     pub fn uses(&self) -> Uses {
-        self.shape().map_or_else(|| Uses::of_unparsed(self.text()), Uses::of)
+        self.shape()
+            .map_or_else(|| Uses::of_unparsed(self.text()), Uses::of)
     }
 
     /// This is `None` unless it is a constant. A string in JSON is taken as it stands.
@@ -88,8 +100,12 @@ impl Expr {
         if self.0.origin == Origin::Json {
             return self.value()?.get(key).cloned();
         }
-        let hcl::Expression::Object(object) = self.tree()?.clone().into() else { return None };
-        let (_, found) = object.iter().find(|(name, _)| name.to_string().trim_matches('"') == key)?;
+        let hcl::Expression::Object(object) = self.tree()?.clone().into() else {
+            return None;
+        };
+        let (_, found) = object
+            .iter()
+            .find(|(name, _)| name.to_string().trim_matches('"') == key)?;
         constant(found)
     }
 }
@@ -109,11 +125,20 @@ fn constant(expression: &hcl::Expression) -> Option<Value> {
 fn tree_of_json(value: &Value) -> Option<Expression> {
     match value {
         Value::String(text) => tree_of_template(text),
-        Value::Array(items) => Some(items.iter().map(tree_of_json).collect::<Option<Array>>()?.into()),
+        Value::Array(items) => Some(
+            items
+                .iter()
+                .map(tree_of_json)
+                .collect::<Option<Array>>()?
+                .into(),
+        ),
         Value::Object(members) => {
             let mut object = Object::new();
             for (key, item) in members {
-                object.insert(ObjectKey::Expression(tree_of_template(key)?), ObjectValue::new(tree_of_json(item)?));
+                object.insert(
+                    ObjectKey::Expression(tree_of_template(key)?),
+                    ObjectValue::new(tree_of_json(item)?),
+                );
             }
             Some(object.into())
         }

@@ -82,13 +82,17 @@ struct Providers {
 
 pub fn is_override(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.trim_end_matches(".json").rsplit_once('.').map_or("", |(stem, _)| stem);
+    let stem = name
+        .trim_end_matches(".json")
+        .rsplit_once('.')
+        .map_or("", |(stem, _)| stem);
     stem == "override" || stem.ends_with("_override")
 }
 
 /// Most of a large root is plain resources, and parsing those would only cost time.
 fn may_matter(content: &str, words: &Words) -> bool {
-    let may_be_needed = |word: &str| KEYWORDS.contains(&word) || word == "path" || reads_file(word) || varies(word);
+    let may_be_needed =
+        |word: &str| KEYWORDS.contains(&word) || word == "path" || reads_file(word) || varies(word);
     content.contains("..") || words.iter().any(may_be_needed)
 }
 
@@ -113,18 +117,38 @@ impl Module {
             }
             module.identifiers.add(words);
         }
-        let source = |name: &String| providers.required.get(name).and_then(|(source, _)| source.clone());
-        let required = providers.required.iter().filter_map(|(name, (_, version))| Some((name, version.as_ref()?)));
-        let versions = required.chain(providers.configured.iter().map(|((name, _), version)| (name, version)));
-        module.provider_constraints =
-            versions.map(|(name, version)| (source(name).unwrap_or(name.clone()), version.clone())).collect();
+        let source = |name: &String| {
+            providers
+                .required
+                .get(name)
+                .and_then(|(source, _)| source.clone())
+        };
+        let required = providers
+            .required
+            .iter()
+            .filter_map(|(name, (_, version))| Some((name, version.as_ref()?)));
+        let versions = required.chain(
+            providers
+                .configured
+                .iter()
+                .map(|((name, _), version)| (name, version)),
+        );
+        module.provider_constraints = versions
+            .map(|(name, version)| (source(name).unwrap_or(name.clone()), version.clone()))
+            .collect();
         module
     }
 
     fn add_file(&mut self, path: &Path, content: &str, providers: &mut Providers) {
         let body = Body::parse(path, content);
-        let uses = body.as_ref().map_or_else(|| Uses::of_unparsed(content), Body::uses);
-        self.varying_calls.extend(uses.possible_functions().filter(|name| varies(name)).map(str::to_owned));
+        let uses = body
+            .as_ref()
+            .map_or_else(|| Uses::of_unparsed(content), Body::uses);
+        self.varying_calls.extend(
+            uses.possible_functions()
+                .filter(|name| varies(name))
+                .map(str::to_owned),
+        );
         match body {
             Some(body) => self.add_body(body, path, providers),
             None => {
@@ -135,12 +159,16 @@ impl Module {
     }
 
     fn add_body(&mut self, file: Body, path: &Path, providers: &mut Providers) {
-        let versions: Vec<_> = file.blocks("terraform").filter_map(|it| it.body.text("required_version")).collect();
+        let versions: Vec<_> = file
+            .blocks("terraform")
+            .filter_map(|it| it.body.text("required_version"))
+            .collect();
         if is_override(path) && !versions.is_empty() {
             self.required_versions.clear();
         }
         self.required_versions.extend(versions);
-        self.programs.extend(programs::used_in(&file, path.parent().unwrap_or(path)));
+        self.programs
+            .extend(programs::used_in(&file, path.parent().unwrap_or(path)));
         self.output_uses.add(&file);
         self.declarations.add(&file);
         for block in file.blocks {
@@ -150,22 +178,43 @@ impl Module {
                     let backend = body.blocks("backend").map(|backend| backend.label());
                     let backend = backend.chain(body.blocks("cloud").map(|_| "cloud")).next();
                     self.backend = backend.map(str::to_owned).or(self.backend.take());
-                    self.backend_has_token |= body.blocks.iter().any(|it| it.body.attribute("token").is_some());
-                    for wanted in body.blocks("required_providers").flat_map(|required| &required.body.attributes) {
-                        let text = |value: Option<serde_json::Value>| Some(value?.as_str()?.to_owned());
-                        let version = text(wanted.expr.member("version").or_else(|| wanted.expr.value()));
-                        providers.required.insert(wanted.name.clone(), (text(wanted.expr.member("source")), version));
+                    self.backend_has_token |= body
+                        .blocks
+                        .iter()
+                        .any(|it| it.body.attribute("token").is_some());
+                    for wanted in body
+                        .blocks("required_providers")
+                        .flat_map(|required| &required.body.attributes)
+                    {
+                        let text =
+                            |value: Option<serde_json::Value>| Some(value?.as_str()?.to_owned());
+                        let version = text(
+                            wanted
+                                .expr
+                                .member("version")
+                                .or_else(|| wanted.expr.value()),
+                        );
+                        providers.required.insert(
+                            wanted.name.clone(),
+                            (text(wanted.expr.member("source")), version),
+                        );
                     }
                 }
                 "provider" => {
                     let is_named = |name: &str| name == "assume_role";
-                    self.provider_assumes_role |=
-                        body.blocks.iter().any(|it| is_named(&it.kind) || is_named(it.label()))
-                            || body.attribute("assume_role").is_some();
-                    providers.configured.extend(body.text("version").map(|it| ((label, body.text("alias")), it)));
+                    self.provider_assumes_role |= body
+                        .blocks
+                        .iter()
+                        .any(|it| is_named(&it.kind) || is_named(it.label()))
+                        || body.attribute("assume_role").is_some();
+                    providers.configured.extend(
+                        body.text("version")
+                            .map(|it| ((label, body.text("alias")), it)),
+                    );
                 }
                 "removed" if body.blocks("provisioner").next().is_some() => {
-                    self.provisioned_on_removal.extend(body.expr("from").map(|from| from.unquoted().to_owned()));
+                    self.provisioned_on_removal
+                        .extend(body.expr("from").map(|from| from.unquoted().to_owned()));
                 }
                 "variable" => self.variables.entry(label).or_default().merge(body),
                 _ => {}
@@ -190,7 +239,9 @@ impl Variable {
 
     /// Terraform reads a string that is given for it as an expression.
     pub fn is_structured(&self) -> bool {
-        self.kind.as_deref().is_some_and(|kind| !["string", "number", "bool"].contains(&kind))
+        self.kind
+            .as_deref()
+            .is_some_and(|kind| !["string", "number", "bool"].contains(&kind))
     }
 
     /// An override replaces what it sets, and leaves the rest.
@@ -198,7 +249,9 @@ impl Variable {
         self.sensitive = body.flag("sensitive").unwrap_or(self.sensitive);
         self.ephemeral = body.flag("ephemeral").unwrap_or(self.ephemeral);
         self.is_const = body.flag("const").unwrap_or(self.is_const);
-        let kind = body.expr("type").map(|kind| kind.unquoted().trim_matches(['(', ')', ' ']).to_owned());
+        let kind = body
+            .expr("type")
+            .map(|kind| kind.unquoted().trim_matches(['(', ')', ' ']).to_owned());
         self.kind = kind.or(self.kind.take());
         self.default = body.expr("default").cloned().or(self.default.take());
     }

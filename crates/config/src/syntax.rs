@@ -80,7 +80,9 @@ impl Body {
             match part {
                 Structure::Attribute(attribute) => {
                     let written = &content[span.clone()];
-                    let text = written.split_once('=').map_or("", |(_, value)| value.trim());
+                    let text = written
+                        .split_once('=')
+                        .map_or("", |(_, value)| value.trim());
                     let is_mended = parsed_content.get(span.clone()) != Some(written);
                     let name = attribute.key.as_str().to_owned();
                     body.attributes.push(Attribute {
@@ -91,7 +93,11 @@ impl Body {
                 }
                 Structure::Block(block) => body.blocks.push(Block {
                     kind: block.ident.as_str().to_owned(),
-                    labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                    labels: block
+                        .labels
+                        .iter()
+                        .map(|label| label.as_str().to_owned())
+                        .collect(),
                     body: Self::of_native(block.body, content, parsed_content),
                     span,
                 }),
@@ -107,16 +113,27 @@ impl Body {
         };
         let mut body = Self::default();
         for (name, value) in members(json)?.into_iter().filter(|(name, _)| name != "//") {
-            let Some((.., labels)) = JSON_BLOCKS.iter().find(|known| (known.0, known.1) == (parent, &name)) else {
-                body.attributes.push(Attribute { name, expr: Expr::of_json(value.get()), span: span(value) });
+            let Some((.., labels)) = JSON_BLOCKS
+                .iter()
+                .find(|known| (known.0, known.1) == (parent, &name))
+            else {
+                body.attributes.push(Attribute {
+                    name,
+                    expr: Expr::of_json(value.get()),
+                    span: span(value),
+                });
                 continue;
             };
             let mut found = vec![(Vec::new(), value)];
             for _ in 0..*labels {
                 let mut below = Vec::new();
                 for (labels, value) in found {
-                    let named = members(value)?.into_iter().filter(|(label, _)| label != "//");
-                    below.extend(named.map(|(label, value)| ([&labels[..], &[label]].concat(), value)));
+                    let named = members(value)?
+                        .into_iter()
+                        .filter(|(label, _)| label != "//");
+                    below.extend(
+                        named.map(|(label, value)| ([&labels[..], &[label]].concat(), value)),
+                    );
                 }
                 found = below;
             }
@@ -141,7 +158,14 @@ impl Body {
 
     /// Those of its blocks too, at any depth.
     pub fn all_attributes(&self) -> Vec<&Attribute> {
-        self.attributes.iter().chain(self.blocks.iter().flat_map(|block| block.body.all_attributes())).collect()
+        self.attributes
+            .iter()
+            .chain(
+                self.blocks
+                    .iter()
+                    .flat_map(|block| block.body.all_attributes()),
+            )
+            .collect()
     }
 
     pub fn uses(&self) -> Uses {
@@ -157,7 +181,9 @@ impl Body {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes.iter().find(|attribute| attribute.name == name)
+        self.attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -165,7 +191,10 @@ impl Body {
     }
 
     pub fn flag(&self, name: &str) -> Option<bool> {
-        self.attribute(name)?.expr.value().map(|value| value == true || value == "true")
+        self.attribute(name)?
+            .expr
+            .value()
+            .map(|value| value == true || value == "true")
     }
 }
 
@@ -176,20 +205,25 @@ impl Block {
 }
 
 pub(crate) fn is_json(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "json")
+    path.extension()
+        .is_some_and(|extension| extension == "json")
 }
 
 /// Terraform takes numbers of any size and a key twice in an object, and the parser does not. So each of these gives way
 /// to other text of the same length. Returns the body with the text that was parsed.
 fn parse_native(content: &str) -> Option<(structure::Body, Cow<'_, str>)> {
-    static LONG_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
+    static LONG_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b\d{19,}\b").expect("a valid pattern"));
     static KEY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^("[^"\n]*"|[\w-]+)\s*[=:]"#).expect("a valid pattern"));
     if let Ok(body) = content.parse() {
         return Some((body, content.into()));
     }
-    let mut content =
-        LONG_NUMBER.replace_all(content, |found: &regex::Captures<'_>| "0".repeat(found[0].len())).into_owned();
+    let mut content = LONG_NUMBER
+        .replace_all(content, |found: &regex::Captures<'_>| {
+            "0".repeat(found[0].len())
+        })
+        .into_owned();
     for letter in ('A'..='Z').chain('a'..='z') {
         let at = match content.parse::<structure::Body>() {
             Ok(body) => return Some((body, content.into())),
@@ -203,7 +237,8 @@ fn parse_native(content: &str) -> Option<(structure::Body, Cow<'_, str>)> {
 
 /// One thing may stand for a list of them.
 fn items(json: &RawValue) -> Vec<&RawValue> {
-    serde_json::from_str::<Option<Vec<_>>>(json.get()).map_or_else(|_| vec![json], Option::unwrap_or_default)
+    serde_json::from_str::<Option<Vec<_>>>(json.get())
+        .map_or_else(|_| vec![json], Option::unwrap_or_default)
 }
 
 /// Of an object, or of a list of objects. A key may repeat, as a block's does.
@@ -220,9 +255,11 @@ fn members(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
             std::iter::from_fn(|| map.next_entry().transpose()).collect()
         }
     }
-    let each = items(json)
-        .into_iter()
-        .map(|item| serde_json::Deserializer::from_str(item.get()).deserialize_map(Members).ok());
+    let each = items(json).into_iter().map(|item| {
+        serde_json::Deserializer::from_str(item.get())
+            .deserialize_map(Members)
+            .ok()
+    });
     each.collect::<Option<Vec<_>>>().map(|all| all.concat())
 }
 
@@ -236,18 +273,36 @@ mod tests {
     fn whatever_terraform_accepts_parses() {
         let comments = "# (see [a\n".repeat(5000);
         let deep = format!("{}1{}", "[".repeat(60), "]".repeat(60));
-        for code in
-            [r#"{ 443 = "https", true = 1, a = 1, a = 2 }"#, "1180591620717411303425", "provider::a::b(1)", &deep]
-        {
-            let content = format!("{comments}locals {{\n a = {code} # why\n}}\nvariable \"v\" {{ type = list(any) }}");
+        for code in [
+            r#"{ 443 = "https", true = 1, a = 1, a = 2 }"#,
+            "1180591620717411303425",
+            "provider::a::b(1)",
+            &deep,
+        ] {
+            let content = format!(
+                "{comments}locals {{\n a = {code} # why\n}}\nvariable \"v\" {{ type = list(any) }}"
+            );
             let body = Body::parse(Path::new("main.tf"), &content).expect(code);
-            assert_eq!((body.blocks[0].body.attributes[0].expr.text(), body.blocks[1].label()), (code, "v"));
+            assert_eq!(
+                (
+                    body.blocks[0].body.attributes[0].expr.text(),
+                    body.blocks[1].label()
+                ),
+                (code, "v")
+            );
         }
     }
 
     #[test]
     fn code_that_nests_too_deep_is_unread_and_does_not_overflow_the_stack() {
-        for (open, close) in [("[", "]"), ("{a = ", "}"), ("\"${", "}\""), ("f(", ")"), ("!", ""), ("1 + ", "")] {
+        for (open, close) in [
+            ("[", "]"),
+            ("{a = ", "}"),
+            ("\"${", "}\""),
+            ("f(", ")"),
+            ("!", ""),
+            ("1 + ", ""),
+        ] {
             let code = format!("{}1{}", open.repeat(100_000), close.repeat(100_000));
             assert_eq!(Expr::parse(&code).value(), None, "{open}");
         }
@@ -257,7 +312,15 @@ mod tests {
     fn json_blocks_may_repeat_and_come_in_lists() {
         let content = r#"{"//": "a note", "variable": {"a": {"default": {"variable": 1}}}, "variable": [{"b": [{}]}, {"//": "c"}]}"#;
         let body = Body::parse(Path::new("main.tf.json"), content).unwrap();
-        assert_eq!(body.blocks("variable").map(Block::label).collect::<Vec<_>>(), ["a", "b"]);
-        assert_eq!(body.blocks[0].body.expr("default").unwrap().value(), Some(json!({"variable": 1})));
+        assert_eq!(
+            body.blocks("variable")
+                .map(Block::label)
+                .collect::<Vec<_>>(),
+            ["a", "b"]
+        );
+        assert_eq!(
+            body.blocks[0].body.expr("default").unwrap().value(),
+            Some(json!({"variable": 1}))
+        );
     }
 }

@@ -19,24 +19,44 @@ pub struct OutputUses {
 
 impl OutputUses {
     pub(crate) fn add(&mut self, file: &Body) {
-        for attribute in file.all_attributes().into_iter().filter(|it| it.name != "depends_on") {
+        for attribute in file
+            .all_attributes()
+            .into_iter()
+            .filter(|it| it.name != "depends_on")
+        {
             self.add_uses(&attribute.expr.uses());
         }
     }
 
     pub(crate) fn add_uses(&mut self, uses: &Uses) {
-        self.is_incomplete |= uses.unparsed.as_ref().is_some_and(|words| words.contains(DATA_SOURCE));
-        for reference in uses.references.iter().filter(|reference| reference.root == "data") {
-            let [kind, name, rest @ ..] = &reference.steps[..] else { continue };
+        self.is_incomplete |= uses
+            .unparsed
+            .as_ref()
+            .is_some_and(|words| words.contains(DATA_SOURCE));
+        for reference in uses
+            .references
+            .iter()
+            .filter(|reference| reference.root == "data")
+        {
+            let [kind, name, rest @ ..] = &reference.steps[..] else {
+                continue;
+            };
             if kind.text() == Some(DATA_SOURCE) {
                 let name = name.text().unwrap_or_default().to_owned();
-                self.by_name.entry(name).or_insert(UsedOutputs::NONE).add(&used_by(rest));
+                self.by_name
+                    .entry(name)
+                    .or_insert(UsedOutputs::NONE)
+                    .add(&used_by(rest));
             }
         }
     }
 
     pub fn of(&self, name: &str) -> UsedOutputs {
-        if self.is_incomplete { UsedOutputs::All } else { self.by_name.get(name).cloned().unwrap_or(UsedOutputs::NONE) }
+        if self.is_incomplete {
+            UsedOutputs::All
+        } else {
+            self.by_name.get(name).cloned().unwrap_or(UsedOutputs::NONE)
+        }
     }
 }
 
@@ -50,7 +70,9 @@ fn used_by(steps: &[Step]) -> UsedOutputs {
         [outputs, output, ..] if outputs.text() == Some("outputs") => output.text(),
         _ => None,
     };
-    output.map_or(UsedOutputs::All, |output| UsedOutputs::Only([output.to_owned()].into()))
+    output.map_or(UsedOutputs::All, |output| {
+        UsedOutputs::Only([output.to_owned()].into())
+    })
 }
 
 #[cfg(test)]
@@ -60,20 +82,38 @@ mod tests {
     #[test]
     fn any_use_but_that_of_a_named_output_counts_as_all() {
         for (code, named) in [
-            (r#"[D.outputs.a.b, "${D.outputs["c"]}"]"#, Some(&["a", "c"][..])),
-            ("f(D[each.key].outputs.a, D[*].outputs.b, D.0.outputs.c)", Some(&["a", "b", "c"])),
-            (r#""%{ for it in D.outputs.a }${it}%{ endfor }""#, Some(&["a"])),
+            (
+                r#"[D.outputs.a.b, "${D.outputs["c"]}"]"#,
+                Some(&["a", "c"][..]),
+            ),
+            (
+                "f(D[each.key].outputs.a, D[*].outputs.b, D.0.outputs.c)",
+                Some(&["a", "b", "c"]),
+            ),
+            (
+                r#""%{ for it in D.outputs.a }${it}%{ endfor }""#,
+                Some(&["a"]),
+            ),
             ("Dx.outputs", Some(&[])),
             ("[D.outputs.a, D.outputs[var.name]]", None),
             (r#"lookup(D.outputs, "a")"#, None),
             ("[for it in D : it.outputs.a]", None),
             (r#"D["outputs"].a"#, None),
         ] {
-            let content = format!("locals {{\n x = {}\n}}", code.replace('D', "data.terraform_remote_state.net"));
+            let content = format!(
+                "locals {{\n x = {}\n}}",
+                code.replace('D', "data.terraform_remote_state.net")
+            );
             let mut uses = OutputUses::default();
             uses.add(&Body::parse("main.tf".as_ref(), &content).unwrap());
-            let only = |names: &[&str]| UsedOutputs::Only(names.iter().map(|name| (*name).to_owned()).collect());
-            assert_eq!(uses.of("net"), named.map_or(UsedOutputs::All, only), "{code}");
+            let only = |names: &[&str]| {
+                UsedOutputs::Only(names.iter().map(|name| (*name).to_owned()).collect())
+            };
+            assert_eq!(
+                uses.of("net"),
+                named.map_or(UsedOutputs::All, only),
+                "{code}"
+            );
         }
     }
 }

@@ -65,7 +65,11 @@ impl Reference {
 impl Uses {
     pub fn of(expression: &Expression) -> Self {
         let mut uses = Self::default();
-        Finder { uses: &mut uses, on_call: &mut |_| {} }.visit_expr(expression);
+        Finder {
+            uses: &mut uses,
+            on_call: &mut |_| {},
+        }
+        .visit_expr(expression);
         uses
     }
 
@@ -80,7 +84,11 @@ impl Uses {
     }
 
     pub fn of_unparsed(text: &str) -> Self {
-        Self { unparsed: Some(Words::of(text)), has_parent_path: text.contains(".."), ..Self::default() }
+        Self {
+            unparsed: Some(Words::of(text)),
+            has_parent_path: text.contains(".."),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, more: Self) {
@@ -94,7 +102,10 @@ impl Uses {
 
     /// Returns the functions that it calls, and each word that may be one in code that does not parse.
     pub fn possible_functions(&self) -> impl Iterator<Item = &str> {
-        self.functions.iter().map(String::as_str).chain(self.unparsed.iter().flat_map(Words::iter))
+        self.functions
+            .iter()
+            .map(String::as_str)
+            .chain(self.unparsed.iter().flat_map(Words::iter))
     }
 
     pub fn may_read_file(&self) -> bool {
@@ -103,8 +114,14 @@ impl Uses {
 
     /// Whether it may read a file, or hand the path of one to something else.
     pub fn may_name_file(&self) -> bool {
-        let has_path = self.references.iter().any(|reference| reference.root == "path");
-        let may_have_path = self.unparsed.as_ref().is_some_and(|words| words.contains("path"));
+        let has_path = self
+            .references
+            .iter()
+            .any(|reference| reference.root == "path");
+        let may_have_path = self
+            .unparsed
+            .as_ref()
+            .is_some_and(|words| words.contains("path"));
         has_path || may_have_path || self.has_parent_path || self.may_read_file()
     }
 }
@@ -117,7 +134,11 @@ pub fn reads_file(function: &str) -> bool {
 /// Returns each call in the expression, the outer ones first.
 pub fn calls_in(expression: &Expression) -> Vec<FuncCall> {
     let mut calls = Vec::new();
-    Finder { uses: &mut Uses::default(), on_call: &mut |call| calls.push(call.clone()) }.visit_expr(expression);
+    Finder {
+        uses: &mut Uses::default(),
+        on_call: &mut |call| calls.push(call.clone()),
+    }
+    .visit_expr(expression);
     calls
 }
 
@@ -128,7 +149,8 @@ struct Finder<'a> {
 
 impl Finder<'_> {
     fn add_text(&mut self, text: &str) {
-        self.uses.has_parent_path |= text.contains("../") || text.ends_with("..") || text.contains("..\"");
+        self.uses.has_parent_path |=
+            text.contains("../") || text.ends_with("..") || text.contains("..\"");
     }
 }
 
@@ -145,14 +167,18 @@ impl Visit for Finder<'_> {
             _ => (node, &[][..]),
         };
         if let Some(root) = start.as_variable() {
-            let spans = [start.span()].into_iter().chain(operators.iter().map(Span::span));
+            let spans = [start.span()]
+                .into_iter()
+                .chain(operators.iter().map(Span::span));
             self.uses.references.push(Reference {
                 root: root.as_str().to_owned(),
                 steps: operators.iter().map(|operator| step_of(operator)).collect(),
                 spans: spans.map(Option::unwrap_or_default).collect(),
             });
             // An index may hold references of its own.
-            operators.iter().for_each(|operator| self.visit_traversal_operator(operator));
+            operators
+                .iter()
+                .for_each(|operator| self.visit_traversal_operator(operator));
             return;
         }
         match node {
@@ -179,7 +205,9 @@ impl Visit for Finder<'_> {
 fn step_of(operator: &TraversalOperator) -> Step {
     match operator {
         TraversalOperator::GetAttr(name) => Step::Name(name.as_str().to_owned()),
-        TraversalOperator::Index(Expression::String(key)) => Step::Key(Some(key.as_str().to_owned())),
+        TraversalOperator::Index(Expression::String(key)) => {
+            Step::Key(Some(key.as_str().to_owned()))
+        }
         _ => Step::Key(None),
     }
 }
@@ -194,7 +222,11 @@ mod tests {
             ("a.tf", "a = file (\n\"x\")", true),
             ("a.tf", "a = <<-EOF\n  ${filemd5(var.x)}\n  EOF\n", true),
             ("a.tf", "a = \"%{ if fileexists(var.x) }y%{ endif }\"", true),
-            ("a.tf", "a = \"%{ for it in fileset(var.x, var.y) }y%{ endfor }\"", true),
+            (
+                "a.tf",
+                "a = \"%{ for it in fileset(var.x, var.y) }y%{ endfor }\"",
+                true,
+            ),
             ("a.tf", "a = var.all[path . module]", true),
             ("a.tf", r#"a = "\u002e./x""#, true),
             ("a.tf", "a = file(", true),
@@ -205,7 +237,11 @@ mod tests {
             ("a.tf", "a = var.path.module", false),
             ("a.tf.json", r#"{"a": "file(x) $${path.root}"}"#, false),
         ] {
-            assert_eq!(Uses::of_file(Path::new(file), code).may_name_file(), names_file, "{code}");
+            assert_eq!(
+                Uses::of_file(Path::new(file), code).may_name_file(),
+                names_file,
+                "{code}"
+            );
         }
     }
 }

@@ -12,15 +12,27 @@ pub struct Words(HashSet<String>);
 impl Words {
     pub fn of(text: &str) -> Self {
         // A string may spell a letter as an escape.
-        static ESCAPE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern"));
+        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\\(?:u|U0000)([[:xdigit:]]{4})").expect("a valid pattern")
+        });
         let letter = |found: &regex::Captures<'_>| {
-            String::from_iter(u32::from_str_radix(&found[1], 16).ok().and_then(char::from_u32))
+            String::from_iter(
+                u32::from_str_radix(&found[1], 16)
+                    .ok()
+                    .and_then(char::from_u32),
+            )
         };
         let text = ESCAPE.replace_all(text, letter);
-        let words: HashSet<_> =
-            text.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).collect();
-        Self(words.into_iter().filter(|word| word.len() < LONGEST).map(str::to_owned).collect())
+        let words: HashSet<_> = text
+            .split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter))
+            .collect();
+        Self(
+            words
+                .into_iter()
+                .filter(|word| word.len() < LONGEST)
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 
     pub fn contains(&self, word: &str) -> bool {

@@ -3,7 +3,11 @@
 //! Only the `tfrelay` binary is meant to use this crate, and any release may change it.
 
 // The order of a hash table is random.
-#![deny(clippy::iter_over_hash_type, clippy::print_stdout, clippy::print_stderr)]
+#![deny(
+    clippy::iter_over_hash_type,
+    clippy::print_stdout,
+    clippy::print_stderr
+)]
 
 pub mod apply;
 pub mod base;

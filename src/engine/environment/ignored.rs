@@ -14,12 +14,22 @@ use crate::{
 };
 
 /// These change neither what is planned nor where.
-const HARMLESS_FLAGS: &[&str] =
-    &["auto-approve", "compact-warnings", "input", "json", "lock", "lock-timeout", "no-color", "parallelism"];
+const HARMLESS_FLAGS: &[&str] = &[
+    "auto-approve",
+    "compact-warnings",
+    "input",
+    "json",
+    "lock",
+    "lock-timeout",
+    "no-color",
+    "parallelism",
+];
 const STEERED_COMMANDS: &[&str] = &["", "_init", "_plan", "_apply", "_destroy"];
 
 fn set_variables() -> impl Iterator<Item = String> {
-    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| variable(name).is_some())
+    std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(|name| variable(name).is_some())
 }
 
 fn ignored(options: &RunOptions) -> BTreeSet<String> {
@@ -28,7 +38,9 @@ fn ignored(options: &RunOptions) -> BTreeSet<String> {
         "TF_WORKSPACE" => options.workspace.is_some(),
         _ => DEPLOYERS_OWN.contains(&name) || name.starts_with("TF_PLUGIN_CACHE"),
     };
-    set_variables().filter(|name| name.starts_with("TF_") && steers_terraform(name) && !is_used(name)).collect()
+    set_variables()
+        .filter(|name| name.starts_with("TF_") && steers_terraform(name) && !is_used(name))
+        .collect()
 }
 
 pub fn ignored_settings(cx: &Context) -> Option<Warning> {
@@ -46,7 +58,10 @@ pub fn ignored_settings(cx: &Context) -> Option<Warning> {
 
 /// Fails if the plan by hand could be another than this one.
 pub fn refuse_ignored_inputs(options: &RunOptions) -> Result<()> {
-    let names: Vec<_> = ignored(options).into_iter().filter(|name| may_change_plan(name)).collect();
+    let names: Vec<_> = ignored(options)
+        .into_iter()
+        .filter(|name| may_change_plan(name))
+        .collect();
     if names.is_empty() {
         return Ok(());
     }
@@ -62,11 +77,17 @@ pub fn refuse_ignored_inputs(options: &RunOptions) -> Result<()> {
 fn may_change_plan(name: &str) -> bool {
     let value = variable(name).unwrap_or_default();
     let is_harmless = |word: &str| {
-        let flag = word.trim_start_matches('-').split('=').next().unwrap_or_default();
+        let flag = word
+            .trim_start_matches('-')
+            .split('=')
+            .next()
+            .unwrap_or_default();
         HARMLESS_FLAGS.contains(&flag) || word.starts_with(|letter: char| letter.is_ascii_digit())
     };
     match name.strip_prefix("TF_CLI_ARGS") {
-        Some(command) => STEERED_COMMANDS.contains(&command) && !value.split_whitespace().all(is_harmless),
+        Some(command) => {
+            STEERED_COMMANDS.contains(&command) && !value.split_whitespace().all(is_harmless)
+        }
         None => name == "TF_WORKSPACE" && value != "default",
     }
 }
@@ -77,13 +98,19 @@ pub fn refuse_unsent_variables(options: &RunOptions) -> Result<()> {
     let is_sent = |name: &str, variable: &str| {
         is_given(options, name) || entries(&options.vars).any(|(given, _)| given == variable)
     };
-    let is_unsent = |name: &String| name.strip_prefix("TF_VAR_").is_some_and(|variable| !is_sent(name, variable));
+    let is_unsent = |name: &String| {
+        name.strip_prefix("TF_VAR_")
+            .is_some_and(|variable| !is_sent(name, variable))
+    };
     let names: BTreeSet<_> = set_variables().filter(is_unsent).collect();
     if names.is_empty() {
         return Ok(());
     }
     Err(Code::InvalidRequest.error(
-        format!("this shell sets {}, which the function would not see", text::list(names, 10)),
+        format!(
+            "this shell sets {}, which the function would not see",
+            text::list(names, 10)
+        ),
         "Give each with --var or --secret, or unset it.",
     ))
 }

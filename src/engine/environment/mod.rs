@@ -42,13 +42,18 @@ pub async fn build(
     log: &Log,
 ) -> Result<(Env, Aws, Option<Renewal>)> {
     let secrets = log.secrets();
-    let passes =
-        |name: &str| !LAMBDA_ONLY.contains(&name) && (!steers_terraform(name) || DEPLOYERS_OWN.contains(&name));
-    let mut env: Env = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
+    let passes = |name: &str| {
+        !LAMBDA_ONLY.contains(&name) && (!steers_terraform(name) || DEPLOYERS_OWN.contains(&name))
+    };
+    let mut env: Env = std::env::vars_os()
+        .filter(|(name, _)| passes(&name.to_string_lossy()))
+        .collect();
     env.extend(entries(&options.env).map(|(name, value)| (name.into(), value.into())));
 
     let fetch = async |(name, reference): (&String, &String)| {
-        aws::secrets::fetch(aws, name, reference).await.map(|secret| (name.clone(), secret.value))
+        aws::secrets::fetch(aws, name, reference)
+            .await
+            .map(|secret| (name.clone(), secret.value))
     };
     for (name, value) in try_join_all(entries(&options.secrets).map(fetch)).await? {
         secrets.learn(&value);
@@ -57,7 +62,10 @@ pub async fn build(
     learn_credentials(&env, secrets);
 
     // Keys in the environment would win over a profile that is only named there.
-    let of_profile = options.env.as_ref().and_then(|env| scope.profiles.get(env.get("AWS_PROFILE")?));
+    let of_profile = options
+        .env
+        .as_ref()
+        .and_then(|env| scope.profiles.get(env.get("AWS_PROFILE")?));
     let (identity, renewal) = match options.role_arn.as_ref().or(of_profile) {
         Some(role_arn) => role::assume(&mut env, role_arn, scope, aws, log).await?,
         None => (identity_in(&env, options, aws).await, None),
@@ -76,16 +84,27 @@ pub async fn build(
     if let Some(home) = &scope.home {
         set(&mut env, "HOME", home);
     }
-    let inherited = env.get(&OsString::from("PATH")).cloned().unwrap_or_default();
-    let path = tools::bundled_dirs().into_iter().chain(std::env::split_paths(&inherited));
-    set(&mut env, "PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
+    let inherited = env
+        .get(&OsString::from("PATH"))
+        .cloned()
+        .unwrap_or_default();
+    let path = tools::bundled_dirs()
+        .into_iter()
+        .chain(std::env::split_paths(&inherited));
+    set(
+        &mut env,
+        "PATH",
+        std::env::join_paths(path).unwrap_or(inherited.clone()),
+    );
     git::configure(&mut env, secrets, scope.home.is_some());
     Ok((env, identity, renewal))
 }
 
 /// Whether the request sets that environment variable.
 fn is_given(options: &RunOptions, name: &str) -> bool {
-    entries(&options.env).chain(entries(&options.secrets)).any(|(given, _)| given == name)
+    entries(&options.env)
+        .chain(entries(&options.secrets))
+        .any(|(given, _)| given == name)
 }
 
 /// A request's `env` and `secrets` can give Terraform other credentials than tfrelay has.
@@ -94,27 +113,44 @@ async fn identity_in(env: &Env, options: &RunOptions, own: &Aws) -> Aws {
         (Some((id, secret, token)), _) if is_given(options, "AWS_ACCESS_KEY_ID") => {
             own.with_keys(id, secret, token).await
         }
-        (None, Some(profile)) if is_given(options, "AWS_PROFILE") => own.with_profile(profile).await,
+        (None, Some(profile)) if is_given(options, "AWS_PROFILE") => {
+            own.with_profile(profile).await
+        }
         _ => own.clone(),
     }
 }
 
 /// The region of a provider that names none.
 pub async fn region(env: &Env) -> Option<String> {
-    let named = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().filter_map(|name| get(env, name));
+    let named = ["AWS_REGION", "AWS_DEFAULT_REGION"]
+        .into_iter()
+        .filter_map(|name| get(env, name));
     if let Some(region) = named.into_iter().find(|region| !region.is_empty()) {
         return Some(region.to_owned());
     }
     // The role's profile has the default one's region.
-    let profile = get(env, "AWS_PROFILE").filter(|name| *name != role::PROFILE).unwrap_or("default");
-    ProfileFileRegionProvider::builder().profile_name(profile).build().region().await.map(|region| region.to_string())
+    let profile = get(env, "AWS_PROFILE")
+        .filter(|name| *name != role::PROFILE)
+        .unwrap_or("default");
+    ProfileFileRegionProvider::builder()
+        .profile_name(profile)
+        .build()
+        .region()
+        .await
+        .map(|region| region.to_string())
 }
 
 /// Real credentials are long. A short one is a placeholder such as `test`, which is no secret.
 pub fn learn_credentials(env: &Env, secrets: &Secrets) {
     const ENDINGS: &[&str] = &["_SECRET_ACCESS_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
-    for (name, value) in env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
-        if value.len() >= 16 && (name.starts_with("TF_TOKEN_") || ENDINGS.iter().any(|ending| name.ends_with(ending))) {
+    for (name, value) in env
+        .iter()
+        .filter_map(|(name, value)| name.to_str().zip(value.to_str()))
+    {
+        if value.len() >= 16
+            && (name.starts_with("TF_TOKEN_")
+                || ENDINGS.iter().any(|ending| name.ends_with(ending)))
+        {
             secrets.learn(value);
         }
     }

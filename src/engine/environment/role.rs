@@ -65,12 +65,19 @@ pub async fn assume(
     if !scope.may_outlast_keys {
         set(env, "AWS_ACCESS_KEY_ID", keys.access_key_id());
         set(env, "AWS_SECRET_ACCESS_KEY", keys.secret_access_key());
-        set(env, "AWS_SESSION_TOKEN", keys.session_token().unwrap_or_default());
+        set(
+            env,
+            "AWS_SESSION_TOKEN",
+            keys.session_token().unwrap_or_default(),
+        );
         return Ok((aws.acting_as(role, keys).await, None));
     }
 
     // A running process's environment cannot change, so the keys come from a file, by way of a profile.
-    let (keys_file, config_file) = (scope.aws_dir.join("aws-keys.json"), scope.aws_dir.join("aws-config"));
+    let (keys_file, config_file) = (
+        scope.aws_dir.join("aws-keys.json"),
+        scope.aws_dir.join("aws-config"),
+    );
     let mut due = write_keys(&keys, &keys_file)?;
     fs_err::write(&config_file, config_with_profile(env, &keys_file).await)?;
     set(env, "AWS_CONFIG_FILE", config_file);
@@ -79,18 +86,33 @@ pub async fn assume(
 
     let current = Arc::new(Mutex::new(keys));
     let latest = current.clone();
-    let identity =
-        aws.acting_as(role, provide_credentials_fn(move || std::future::ready(Ok(latest.lock().clone())))).await;
-    let (aws, role, job_id, log) = (aws.clone(), role.to_owned(), scope.job_id.clone(), log.clone());
+    let identity = aws
+        .acting_as(
+            role,
+            provide_credentials_fn(move || std::future::ready(Ok(latest.lock().clone()))),
+        )
+        .await;
+    let (aws, role, job_id, log) = (
+        aws.clone(),
+        role.to_owned(),
+        scope.job_id.clone(),
+        log.clone(),
+    );
     let renewal = tokio::spawn(async move {
         loop {
             while let Ok(left) = due.duration_since(SystemTime::now()) {
                 tokio::time::sleep(left.min(LOOK_EVERY)).await;
             }
-            match fetch(&aws, &role, &job_id, &log).await.and_then(|keys| Ok((write_keys(&keys, &keys_file)?, keys))) {
+            match fetch(&aws, &role, &job_id, &log)
+                .await
+                .and_then(|keys| Ok((write_keys(&keys, &keys_file)?, keys)))
+            {
                 Ok((next, keys)) => (due, *current.lock()) = (next, keys),
                 Err(error) => {
-                    log.say(format!("the keys of {role} were not renewed; trying again: {}", error.cause));
+                    log.say(format!(
+                        "the keys of {role} were not renewed; trying again: {}",
+                        error.cause
+                    ));
                     due = SystemTime::now() + LOOK_EVERY;
                 }
             }
@@ -101,7 +123,10 @@ pub async fn assume(
 
 async fn fetch(aws: &Aws, role: &str, job_id: &str, log: &Log) -> Result<Credentials> {
     let keys = roles::assume(aws, role, job_id).await?;
-    keys.session_token().into_iter().chain([keys.secret_access_key()]).for_each(|secret| log.secrets().learn(secret));
+    keys.session_token()
+        .into_iter()
+        .chain([keys.secret_access_key()])
+        .for_each(|secret| log.secrets().learn(secret));
     Ok(keys)
 }
 
@@ -109,7 +134,10 @@ async fn fetch(aws: &Aws, role: &str, job_id: &str, log: &Log) -> Result<Credent
 /// that they come back after the renewal and before the end.
 fn write_keys(keys: &Credentials, file: &Path) -> Result<SystemTime> {
     let now = SystemTime::now();
-    let life = keys.expiry().and_then(|end| end.duration_since(now).ok()).unwrap_or(LOOK_EVERY);
+    let life = keys
+        .expiry()
+        .and_then(|end| end.duration_since(now).ok())
+        .unwrap_or(LOOK_EVERY);
     let expiration = Timestamp::try_from(now + life * 3 / 4).map_err(Error::internal)?;
     let document = serde_json::json!({
         "Version": 1,
@@ -127,9 +155,23 @@ async fn config_with_profile(env: &Env, keys_file: &Path) -> String {
     let mut config = super::profiles::config_of(env);
     let quoted = keys_file.to_string_lossy().replace('\'', r"'\''");
     config += &format!("\n[profile {PROFILE}]\ncredential_process = cat '{quoted}'\n");
-    let profiles = aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
-    if let Some(default) = profiles.as_ref().ok().and_then(|profiles| profiles.get_profile("default")) {
-        config.extend(KEPT_SETTINGS.iter().filter_map(|name| Some(format!("{name} = {}\n", default.get(name)?))));
+    let profiles = aws_config::profile::load(
+        &Default::default(),
+        &Default::default(),
+        &Default::default(),
+        None,
+    )
+    .await;
+    if let Some(default) = profiles
+        .as_ref()
+        .ok()
+        .and_then(|profiles| profiles.get_profile("default"))
+    {
+        config.extend(
+            KEPT_SETTINGS
+                .iter()
+                .filter_map(|name| Some(format!("{name} = {}\n", default.get(name)?))),
+        );
     }
     config
 }

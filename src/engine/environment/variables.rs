@@ -14,5 +14,9 @@ pub fn get<'a>(env: &'a Env, name: &str) -> Option<&'a str> {
 
 /// The id, the secret and any token.
 pub fn keys(env: &Env) -> Option<(&str, &str, Option<&str>)> {
-    Some((get(env, "AWS_ACCESS_KEY_ID")?, get(env, "AWS_SECRET_ACCESS_KEY")?, get(env, "AWS_SESSION_TOKEN")))
+    Some((
+        get(env, "AWS_ACCESS_KEY_ID")?,
+        get(env, "AWS_SECRET_ACCESS_KEY")?,
+        get(env, "AWS_SESSION_TOKEN"),
+    ))
 }

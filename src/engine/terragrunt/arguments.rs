@@ -19,7 +19,10 @@ pub fn joined(args: &[String]) -> Vec<String> {
     let mut args = args.iter();
     let next_flag = || {
         let arg = args.next()?;
-        let arg = arg.strip_prefix('-').filter(|rest| rest.starts_with('-')).unwrap_or(arg);
+        let arg = arg
+            .strip_prefix('-')
+            .filter(|rest| rest.starts_with('-'))
+            .unwrap_or(arg);
         let value = TAKE_A_VALUE.contains(&arg).then(|| args.next()).flatten();
         Some(value.map_or(arg.to_owned(), |value| format!("{arg}={value}")))
     };
@@ -32,7 +35,18 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_flag_gives_the_same() {
-        let args = ["-parallelism", "1", "--var", "a=-1", "-var=b=2", "--no-color"].map(String::from);
-        assert_eq!(joined(&args), ["-parallelism=1", "-var=a=-1", "-var=b=2", "-no-color"]);
+        let args = [
+            "-parallelism",
+            "1",
+            "--var",
+            "a=-1",
+            "-var=b=2",
+            "--no-color",
+        ]
+        .map(String::from);
+        assert_eq!(
+            joined(&args),
+            ["-parallelism=1", "-var=a=-1", "-var=b=2", "-no-color"]
+        );
     }
 }

@@ -31,22 +31,32 @@ const STACK_FILE: &str = "terragrunt.stack.hcl";
 const MOCK_HINT: &str = "Correct what it names. If that is a dependency's output, apply the dependency first: mock_outputs are never applied.";
 
 pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
-    is_unit(dir) || dir.join(STACK_FILE).is_file() || (!modules::has_terraform_files(dir, engine) && is_used_below(dir))
+    is_unit(dir)
+        || dir.join(STACK_FILE).is_file()
+        || (!modules::has_terraform_files(dir, engine) && is_used_below(dir))
 }
 
 pub fn is_unit(dir: &Path) -> bool {
-    [CONFIG, JSON_CONFIG].iter().any(|name| dir.join(name).is_file())
+    [CONFIG, JSON_CONFIG]
+        .iter()
+        .any(|name| dir.join(name).is_file())
 }
 
 pub fn is_used_below(dir: &Path) -> bool {
-    let is_configuration =
-        |entry: ignore::DirEntry| [CONFIG, JSON_CONFIG, STACK_FILE].iter().any(|name| entry.file_name() == *name);
+    let is_configuration = |entry: ignore::DirEntry| {
+        [CONFIG, JSON_CONFIG, STACK_FILE]
+            .iter()
+            .any(|name| entry.file_name() == *name)
+    };
     files::walk(dir).build().flatten().any(is_configuration)
 }
 
 /// The unit that a working folder belongs to.
 pub fn unit_of(dir: &Path) -> &Path {
-    dir.ancestors().find(|dir| dir.ends_with(".terragrunt-cache")).and_then(Path::parent).unwrap_or(dir)
+    dir.ancestors()
+        .find(|dir| dir.ends_with(".terragrunt-cache"))
+        .and_then(Path::parent)
+        .unwrap_or(dir)
 }
 
 /// A path that Terragrunt printed, absolute or relative to `base`, as seen from the top of the source.
@@ -61,11 +71,18 @@ pub(super) async fn command(cx: &Context, dir: &Path) -> Result<Command> {
     // `get_repo_root()` asks git, and a source zip has no repository.
     let repository = cx.tree.join(".git");
     if !repository.join("HEAD").exists() {
-        ["objects", "refs"].iter().try_for_each(|part| fs_err::create_dir_all(repository.join(part)))?;
+        ["objects", "refs"]
+            .iter()
+            .try_for_each(|part| fs_err::create_dir_all(repository.join(part)))?;
         fs_err::write(repository.join("HEAD"), "ref: refs/heads/main\n")?;
     }
     let mut command = Command::new(cx.tools.terragrunt().await?);
-    command.current_dir(dir).env_clear().envs(&cx.env).env_remove("TG_DOWNLOAD_DIR").env_remove("TG_PROVIDER_CACHE");
+    command
+        .current_dir(dir)
+        .env_clear()
+        .envs(&cx.env)
+        .env_remove("TG_DOWNLOAD_DIR")
+        .env_remove("TG_PROVIDER_CACHE");
     let switches = [
         "TG_NON_INTERACTIVE",
         "TG_NO_COLOR",
@@ -76,7 +93,9 @@ pub(super) async fn command(cx: &Context, dir: &Path) -> Result<Command> {
     ];
     command.envs(switches.map(|name| (name, "true")));
     // With no prefix, an error's lines read as Terraform's do, so the source that they quote is dropped.
-    command.env_remove("TG_LOG_FORMAT").env("TG_LOG_CUSTOM_FORMAT", "%msg");
+    command
+        .env_remove("TG_LOG_FORMAT")
+        .env("TG_LOG_CUSTOM_FORMAT", "%msg");
     command.env("TG_LOG_LEVEL", "error");
     Ok(command)
 }
@@ -88,13 +107,22 @@ fn failure(finished: &Finished) -> Error {
     let stderr = &super::printed::without_snippets(&console::strip_ansi_codes(&finished.stderr));
     let hint = if stderr.contains("shared config profile") {
         Some(PROFILE_HINT.to_owned())
-    } else if ["detected no outputs", "Unsupported attribute", "from null value"].iter().any(|it| stderr.contains(it)) {
+    } else if [
+        "detected no outputs",
+        "Unsupported attribute",
+        "from null value",
+    ]
+    .iter()
+    .any(|it| stderr.contains(it))
+    {
         Some(MOCK_HINT.to_owned())
     } else {
         git::hint(stderr)
     };
     Code::TerragruntFailed.error(
         format!("terragrunt failed ({}):\n{stderr}", finished.status),
-        hint.unwrap_or_else(|| "Correct the Terragrunt configuration or the hook that it names.".into()),
+        hint.unwrap_or_else(|| {
+            "Correct the Terragrunt configuration or the hook that it names.".into()
+        }),
     )
 }

@@ -37,9 +37,11 @@ impl UsedFeatures {
     pub fn under(tree: &Path) -> Result<Self> {
         let mut found = Self::default();
         let (mut reads_configuration, mut has_dependency) = (false, false);
-        for file in
-            files::under(tree)?.iter().filter(|file| files::name(file).trim_end_matches(".json").ends_with(".hcl"))
-        {
+        for file in files::under(tree)?.iter().filter(|file| {
+            files::name(file)
+                .trim_end_matches(".json")
+                .ends_with(".hcl")
+        }) {
             let content = files::read_text(file)?;
             let has = |words: &[&str]| words.iter().any(|word| content.contains(word));
             found.mocks |= has(&["mock_outputs"]);
@@ -47,11 +49,20 @@ impl UsedFeatures {
             found.prevent_destroy |= has(&["prevent_destroy"]);
             reads_configuration |= has(&["read_terragrunt_config"]);
             has_dependency |= has(&["dependency \""]) && !file.ends_with(super::CONFIG);
-            found.for_reviewers |=
-                has(&["_hook", "iam_role", "retryable_errors", "terraform_binary", "engine {", "\"engine\""])
-                    || (has(&["extra_arguments"]) && has(&["\"plan\"", "\"apply\"", "\"destroy\""]));
+            found.for_reviewers |= has(&[
+                "_hook",
+                "iam_role",
+                "retryable_errors",
+                "terraform_binary",
+                "engine {",
+                "\"engine\"",
+            ]) || (has(&["extra_arguments"])
+                && has(&["\"plan\"", "\"apply\"", "\"destroy\""]));
         }
-        Ok(Self { shared_dependencies: reads_configuration && has_dependency, ..found })
+        Ok(Self {
+            shared_dependencies: reads_configuration && has_dependency,
+            ..found
+        })
     }
 }
 
@@ -112,19 +123,42 @@ impl ExtraArguments {
     fn inputs(&self) -> BTreeSet<String> {
         const FLAGS: &[&str] = &["-var", "-target", "-exclude", "-replace", "-refresh"];
         let args = joined(self.arguments.as_deref().unwrap_or_default());
-        let flags = args.into_iter().filter(|arg| FLAGS.iter().any(|flag| arg.starts_with(flag)));
-        let files = self.required_var_files.iter().chain(&self.optional_var_files).flatten();
-        let variables = self.env_vars.iter().flatten().filter(|(name, _)| name.starts_with("TF_VAR_"));
+        let flags = args
+            .into_iter()
+            .filter(|arg| FLAGS.iter().any(|flag| arg.starts_with(flag)));
+        let files = self
+            .required_var_files
+            .iter()
+            .chain(&self.optional_var_files)
+            .flatten();
+        let variables = self
+            .env_vars
+            .iter()
+            .flatten()
+            .filter(|(name, _)| name.starts_with("TF_VAR_"));
         let variables = variables.map(|(name, value)| format!("env_vars={name}={value}"));
-        flags.chain(files.map(|file| format!("-var-file={file}"))).chain(variables).collect()
+        flags
+            .chain(files.map(|file| format!("-var-file={file}")))
+            .chain(variables)
+            .collect()
     }
 }
 
 impl Rendered {
-    pub async fn of(cx: &Context, unit: &str, upstream: &BTreeMap<UnitName, Outputs>) -> Result<Self> {
+    pub async fn of(
+        cx: &Context,
+        unit: &str,
+        upstream: &BTreeMap<UnitName, Outputs>,
+    ) -> Result<Self> {
         // To a file, since a `run_cmd` prints too.
         let file = tempfile::NamedTempFile::new_in(&cx.tmp)?;
-        let args = ["render", "--json", "--write", "--out", &file.path().to_string_lossy()];
+        let args = [
+            "render",
+            "--json",
+            "--write",
+            "--out",
+            &file.path().to_string_lossy(),
+        ];
         let mut wrapper = Wrapper::start(cx, unit, &args, upstream, true).await?;
         while let Some(call) = wrapper.next(None).await? {
             call.succeed().await;
@@ -132,22 +166,49 @@ impl Rendered {
         let configuration: Configuration = serde_json::from_slice(&fs_err::read(file.path())?)
             .map_err(|_| Error::internal("terragrunt render wrote no configuration"))?;
         configuration.check_engine(cx.options.engine())?;
-        let Configuration { dependency, terraform, prevent_destroy, iam_role, errors, .. } = configuration;
+        let Configuration {
+            dependency,
+            terraform,
+            prevent_destroy,
+            iam_role,
+            errors,
+            ..
+        } = configuration;
         let iam_role = iam_role.filter(|arn| !arn.is_empty());
         let shared_role = iam_role.as_ref().filter(|_| cx.is_deployed).map(|_| {
             WarningCode::SharedRole.says(
                 "The iam_role names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail.",
             )
         });
-        let TerraformBlock { before_hook, after_hook, error_hook, extra_arguments } = terraform.unwrap_or_default();
-        let hooks = [before_hook, after_hook, error_hook].into_iter().flatten().flatten();
-        let hooks: Vec<_> = hooks.filter(|(_, hook)| hook.condition != Some(false)).collect();
+        let TerraformBlock {
+            before_hook,
+            after_hook,
+            error_hook,
+            extra_arguments,
+        } = terraform.unwrap_or_default();
+        let hooks = [before_hook, after_hook, error_hook]
+            .into_iter()
+            .flatten()
+            .flatten();
+        let hooks: Vec<_> = hooks
+            .filter(|(_, hook)| hook.condition != Some(false))
+            .collect();
 
-        let apply = if cx.options.destroys() { "destroy" } else { "apply" };
+        let apply = if cx.options.destroys() {
+            "destroy"
+        } else {
+            "apply"
+        };
         let missing = |(name, hook): &(String, Hook)| {
-            let program = hook.execute.first().filter(|_| hook.commands.iter().any(|command| command == apply))?;
+            let program = hook
+                .execute
+                .first()
+                .filter(|_| hook.commands.iter().any(|command| command == apply))?;
             // The engine is on a hook's PATH, wherever it came from.
-            let dir = cx.tree.join(unit).join(hook.working_dir.as_deref().unwrap_or_default());
+            let dir = cx
+                .tree
+                .join(unit)
+                .join(hook.working_dir.as_deref().unwrap_or_default());
             let program = missing_programs::missing(program, &dir, &cx.env)
                 .filter(|name| name != cx.options.engine().program())?;
             Some((format!("The hook {name}"), program))
@@ -160,7 +221,9 @@ impl Rendered {
         };
         let unplanned = &inputs_of(apply) - &inputs_of("plan");
         // A variable's value may be a secret.
-        let names = unplanned.iter().map(|input| input.splitn(3, '=').take(2).collect::<Vec<_>>().join("="));
+        let names = unplanned
+            .iter()
+            .map(|input| input.splitn(3, '=').take(2).collect::<Vec<_>>().join("="));
         let refusal = (!unplanned.is_empty()).then(|| {
             Code::TerragruntFailed.error(
                 format!(
@@ -170,12 +233,20 @@ impl Rendered {
                 "Add plan to its commands.",
             )
         });
-        let retries = errors["retry"].as_array().is_some_and(|blocks| !blocks.is_empty());
-        let retries = retries
-            .then(|| "errors.retry holds for init and plan only, since a saved plan is applied once.".to_owned());
+        let retries = errors["retry"]
+            .as_array()
+            .is_some_and(|blocks| !blocks.is_empty());
+        let retries = retries.then(|| {
+            "errors.retry holds for init and plan only, since a saved plan is applied once."
+                .to_owned()
+        });
         let ignored = retries.map(|message| WarningCode::IgnoredSetting.says(message));
         Ok(Self {
-            mocks: Mocks::of(&cx.tree, unit, dependency.into_iter().flat_map(BTreeMap::into_values)),
+            mocks: Mocks::of(
+                &cx.tree,
+                unit,
+                dependency.into_iter().flat_map(BTreeMap::into_values),
+            ),
             missing_programs: hooks.iter().filter_map(missing).collect(),
             warnings: ignored.into_iter().chain(shared_role).collect(),
             iam_role,

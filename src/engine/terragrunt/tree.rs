@@ -13,7 +13,10 @@ use crate::{
 
 pub async fn prepare_tree(cx: &Context) -> Result<()> {
     let dir = cx.tree.join(cx.options.dir());
-    let stack_files: Vec<_> = files::under(&dir)?.into_iter().filter(|file| file.ends_with(STACK_FILE)).collect();
+    let stack_files: Vec<_> = files::under(&dir)?
+        .into_iter()
+        .filter(|file| file.ends_with(STACK_FILE))
+        .collect();
     if !stack_files.is_empty() {
         // Generating only adds, so a unit that has left the stack would stay.
         for file in stack_files {
@@ -26,7 +29,11 @@ pub async fn prepare_tree(cx: &Context) -> Result<()> {
             return Err(failure(&finished));
         }
     }
-    let is_configuration = |file: &&std::path::PathBuf| files::name(file).trim_end_matches(".json").ends_with(".hcl");
+    let is_configuration = |file: &&std::path::PathBuf| {
+        files::name(file)
+            .trim_end_matches(".json")
+            .ends_with(".hcl")
+    };
     for file in files::under(&cx.tree)?.iter().filter(is_configuration) {
         drop_download_dir(file)?;
         // Validation checks the format of the files, and has no outputs to read.
@@ -43,17 +50,27 @@ fn make_mocks_conditional(file: &Path) -> Result<()> {
         return Ok(());
     }
     // Terragrunt says what is wrong with a file that does not parse.
-    let Some(body) = Body::parse(file, &content) else { return Ok(()) };
+    let Some(body) = Body::parse(file, &content) else {
+        return Ok(());
+    };
     let is_json = files::name(file).ends_with(".json");
-    Ok(fs_err::write(file, mocks::made_conditional(&body, content, is_json))?)
+    Ok(fs_err::write(
+        file,
+        mocks::made_conditional(&body, content, is_json),
+    )?)
 }
 
 /// It only says where the cache lies, and that must be in the unit for the bundle to hold it.
 fn drop_download_dir(file: &Path) -> Result<()> {
     const NAME: &str = "download_dir";
     let mut content = files::read_text(file)?;
-    let body = content.contains(NAME).then(|| Body::parse(file, &content)).flatten();
-    let Some(span) = body.and_then(|body| Some(body.attribute(NAME)?.span.clone())) else { return Ok(()) };
+    let body = content
+        .contains(NAME)
+        .then(|| Body::parse(file, &content))
+        .flatten();
+    let Some(span) = body.and_then(|body| Some(body.attribute(NAME)?.span.clone())) else {
+        return Ok(());
+    };
     let unset = if files::name(file).ends_with(".json") {
         "null".into()
     } else {

@@ -19,35 +19,56 @@ use crate::{
 };
 
 /// The request, and the folder that is its source.
-pub fn request_of(action: &Action, settings: Option<&str>) -> Result<(RawRequest, Option<PathBuf>)> {
+pub fn request_of(
+    action: &Action,
+    settings: Option<&str>,
+) -> Result<(RawRequest, Option<PathBuf>)> {
     let (mut fields, mut folder) = (action.fields()?, None);
     fields.insert("settings".into(), json!(settings));
     let uses_last_applied = |args: &SourceArgs| {
         let may_have_stack = args.stack.is_some() || settings.is_some();
-        matches!(action, Action::Drift { .. }) && may_have_stack && args.dir().is_none() && args.source.is_none()
+        matches!(action, Action::Drift { .. })
+            && may_have_stack
+            && args.dir().is_none()
+            && args.source.is_none()
     };
-    let of_pull_request = || if matches!(action, Action::Preview { .. }) { CiJob::find()?.commit } else { None };
+    let of_pull_request = || {
+        if matches!(action, Action::Preview { .. }) {
+            CiJob::find()?.commit
+        } else {
+            None
+        }
+    };
     if let Some(args) = action.source().filter(|args| !uses_last_applied(args)) {
         let located = locate::locate(args)?;
         fields.extend([
             ("dir".to_owned(), json!(located.dir)),
-            ("source".to_owned(), json!(args.source.as_ref().filter(|_| located.folder.is_none()))),
+            (
+                "source".to_owned(),
+                json!(args.source.as_ref().filter(|_| located.folder.is_none())),
+            ),
         ]);
         folder = located.folder;
         if !matches!(action, Action::Validate { .. } | Action::Units { .. }) {
-            fields
-                .entry("commit")
-                .or_insert_with(|| json!(of_pull_request().or_else(|| super::git::commit(folder.as_ref()?))));
+            fields.entry("commit").or_insert_with(|| {
+                json!(of_pull_request().or_else(|| super::git::commit(folder.as_ref()?)))
+            });
         }
     }
-    Ok((RawRequest::parse(&Value::Object(fields).to_string())?, folder))
+    Ok((
+        RawRequest::parse(&Value::Object(fields).to_string())?,
+        folder,
+    ))
 }
 
 impl Action {
     fn source(&self) -> Option<&SourceArgs> {
         match self {
             Self::Plan(PlanArgs { source, .. })
-            | Self::Preview { plan: PlanArgs { source, .. }, .. }
+            | Self::Preview {
+                plan: PlanArgs { source, .. },
+                ..
+            }
             | Self::Drift { source, .. }
             | Self::Validate { source }
             | Self::Units { source, .. } => Some(source),
@@ -134,8 +155,18 @@ impl Action {
 
 impl PlanArgs {
     fn fields(&self, command: Value) -> Result<Vec<Value>> {
-        let Self { source, inputs, replace, destroy, refresh_only, refresh, deferred, selection, guards, controls } =
-            self;
+        let Self {
+            source,
+            inputs,
+            replace,
+            destroy,
+            refresh_only,
+            refresh,
+            deferred,
+            selection,
+            guards,
+            controls,
+        } = self;
         Ok(vec![
             command,
             json!({"replace": replace, "destroy": destroy.then_some(true), "deferred": deferred}),
@@ -212,8 +243,9 @@ impl GuardArgs {
 impl ControlArgs {
     fn fields(&self) -> Value {
         // Terraform takes any other value of TF_LOG for the most detailed level.
-        let is_level =
-            |level: &&str| level.trim().parse::<LogLevel>().is_ok() || variable("TF_LOG").as_deref() != Some(level);
+        let is_level = |level: &&str| {
+            level.trim().parse::<LogLevel>().is_ok() || variable("TF_LOG").as_deref() != Some(level)
+        };
         let level = self
             .log_level
             .as_deref()
@@ -224,16 +256,29 @@ impl ControlArgs {
 }
 
 fn pairs(flag: &str, given: &[String]) -> Result<Map<String, Value>> {
-    let pair = |text: &String| text.split_once('=').map(|(name, value)| (name.to_owned(), value.into()));
-    given.iter().map(pair).collect::<Option<_>>().ok_or_else(|| {
-        Code::InvalidRequest
-            .error(format!("a value of --{flag} has no ="), format!("Write --{flag} NAME=VALUE, once for each name."))
-    })
+    let pair = |text: &String| {
+        text.split_once('=')
+            .map(|(name, value)| (name.to_owned(), value.into()))
+    };
+    given
+        .iter()
+        .map(pair)
+        .collect::<Option<_>>()
+        .ok_or_else(|| {
+            Code::InvalidRequest.error(
+                format!("a value of --{flag} has no ="),
+                format!("Write --{flag} NAME=VALUE, once for each name."),
+            )
+        })
 }
 
 /// As in Terraform, each is a setting or a file of them, and the later one wins.
 fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, Value>> {
-    let top = source.source.as_deref().filter(|place| !place.starts_with("s3://")).unwrap_or_default();
+    let top = source
+        .source
+        .as_deref()
+        .filter(|place| !place.starts_with("s3://"))
+        .unwrap_or_default();
     let dir = Path::new(top).join(source.dir().cloned().unwrap_or_default());
     let mut settings = Map::new();
     for item in given {
@@ -244,7 +289,10 @@ fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, V
         let file = dir.join(item);
         let invalid = |why: &str| {
             Code::InvalidRequest.error(
-                format!("--backend-config names the file {}, which {why}", file.display()),
+                format!(
+                    "--backend-config names the file {}, which {why}",
+                    file.display()
+                ),
                 "Give NAME=VALUE, or a file of `name = value` lines, relative to DIR.",
             )
         };
@@ -253,7 +301,10 @@ fn backend_config(given: &[String], source: &SourceArgs) -> Result<Map<String, V
         for setting in body.attributes {
             settings.insert(
                 setting.name.clone(),
-                setting.expr.value().ok_or_else(|| invalid("has a value that is no constant"))?,
+                setting
+                    .expr
+                    .value()
+                    .ok_or_else(|| invalid("has a value that is no constant"))?,
             );
         }
     }

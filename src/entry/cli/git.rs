@@ -9,55 +9,108 @@ use crate::{error::Result, files, provider::lock_file};
 
 /// `None` if git is not installed, or if the folder is in no repository.
 fn ask(folder: &Path, args: &[&str]) -> Option<String> {
-    let output = std::process::Command::new("git").current_dir(folder).args(args).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    let output = std::process::Command::new("git")
+        .current_dir(folder)
+        .args(args)
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn list_files(folder: &Path, flags: &[&str]) -> Vec<PathBuf> {
     let listed = ask(folder, &[&["ls-files", "-z"], flags].concat()).unwrap_or_default();
-    listed.split_terminator('\0').map(|name| folder.join(name)).collect()
+    listed
+        .split_terminator('\0')
+        .map(|name| folder.join(name))
+        .collect()
 }
 
 /// Ends in `-dirty` if the folder differs from that commit in anything that a plan may read.
 pub fn commit(folder: &Path) -> Option<String> {
-    let described = ask(folder, &["describe", "--always", "--dirty", "--abbrev=64", "--exclude=*"])?;
+    let described = ask(
+        folder,
+        &[
+            "describe",
+            "--always",
+            "--dirty",
+            "--abbrev=64",
+            "--exclude=*",
+        ],
+    )?;
     let commit = described.trim();
     let has_untracked = || {
         let others = |flags: &[&str]| {
-            let left_by_tools = ["--others", "--exclude=.terraform/", "--exclude=.terragrunt-cache/"];
+            let left_by_tools = [
+                "--others",
+                "--exclude=.terraform/",
+                "--exclude=.terragrunt-cache/",
+            ];
             list_files(folder, &[&left_by_tools, flags].concat())
         };
         // Git ignores much that no plan reads, so of those files only code and variables count.
-        others(&["--exclude-standard"]).iter().any(|file| may_be_read(file))
-            || others(&["--exclude=.terragrunt-stack/"]).iter().any(|file| is_code_or_variables(file))
+        others(&["--exclude-standard"])
+            .iter()
+            .any(|file| may_be_read(file))
+            || others(&["--exclude=.terragrunt-stack/"])
+                .iter()
+                .any(|file| is_code_or_variables(file))
     };
-    Some(if !commit.ends_with("-dirty") && has_untracked() { format!("{commit}-dirty") } else { commit.to_owned() })
+    Some(if !commit.ends_with("-dirty") && has_untracked() {
+        format!("{commit}-dirty")
+    } else {
+        commit.to_owned()
+    })
 }
 
 /// An empty file is most often where the shell is about to write tfrelay's own output.
 fn may_be_read(file: &Path) -> bool {
-    let is_state = file.components().any(|part| part.as_os_str().to_string_lossy().contains(".tfstate"));
-    !is_state && !file.ends_with(lock_file::NAME) && file.metadata().is_ok_and(|found| found.len() > 0)
+    let is_state = file
+        .components()
+        .any(|part| part.as_os_str().to_string_lossy().contains(".tfstate"));
+    !is_state
+        && !file.ends_with(lock_file::NAME)
+        && file.metadata().is_ok_and(|found| found.len() > 0)
 }
 
 fn is_code_or_variables(file: &Path) -> bool {
     let name = files::name(file);
     let endings = [".tf", ".tofu", ".tfvars", ".tfbackend", ".hcl"];
-    may_be_read(file) && endings.iter().any(|ending| name.trim_end_matches(".json").ends_with(ending))
+    may_be_read(file)
+        && endings
+            .iter()
+            .any(|ending| name.trim_end_matches(".json").ends_with(ending))
 }
 
 /// The files and folders below `folder` that git's rules ignore. The rules hold even where git is not installed.
 pub fn ignored(folder: &Path) -> Result<BTreeSet<PathBuf>> {
     let is_in_repository = folder.ancestors().any(|above| above.join(".git").exists());
     let mut walk = files::walk(folder);
-    walk.git_ignore(true).git_exclude(true).git_global(true).parents(true).require_git(is_in_repository);
-    let kept = walk.build().map(|entry| entry.map(ignore::DirEntry::into_path).map_err(files::walk_error));
+    walk.git_ignore(true)
+        .git_exclude(true)
+        .git_global(true)
+        .parents(true)
+        .require_git(is_in_repository);
+    let kept = walk.build().map(|entry| {
+        entry
+            .map(ignore::DirEntry::into_path)
+            .map_err(files::walk_error)
+    });
     let mut kept: BTreeSet<_> = kept.collect::<Result<_>>()?;
 
     // No rule holds for a file that git tracks.
     for file in list_files(folder, &[]) {
-        kept.extend(file.ancestors().take_while(|above| *above != folder).map(Path::to_owned));
+        kept.extend(
+            file.ancestors()
+                .take_while(|above| *above != folder)
+                .map(Path::to_owned),
+        );
     }
-    let beside_kept = kept.iter().filter(|path| path.is_dir()).flat_map(|dir| files::entries(dir));
+    let beside_kept = kept
+        .iter()
+        .filter(|path| path.is_dir())
+        .flat_map(|dir| files::entries(dir));
     Ok(beside_kept.filter(|path| !kept.contains(path)).collect())
 }

@@ -16,11 +16,16 @@ pub struct Located {
 }
 
 pub fn locate(args: &SourceArgs) -> Result<Located> {
-    let given = args.dir().map(|dir| PathBuf::from(dir.to_string_lossy().replace('\\', "/")));
+    let given = args
+        .dir()
+        .map(|dir| PathBuf::from(dir.to_string_lossy().replace('\\', "/")));
     let as_text = |dir: &Path| dir.to_string_lossy().into_owned();
     if let Some(source) = &args.source {
         if source.starts_with("s3://") {
-            return Ok(Located { folder: None, dir: given.as_deref().map(as_text) });
+            return Ok(Located {
+                folder: None,
+                dir: given.as_deref().map(as_text),
+            });
         }
         let folder = existing(Path::new(source), Code::SourceNotFound)?;
         // An absolute dir is welcome if it lies inside; otherwise the request's own check refuses it.
@@ -38,21 +43,31 @@ pub fn locate(args: &SourceArgs) -> Result<Located> {
 
     let (here, dir) = (
         existing(Path::new("."), Code::DirNotFound)?,
-        existing(given.as_deref().unwrap_or(Path::new(".")), Code::DirNotFound)?,
+        existing(
+            given.as_deref().unwrap_or(Path::new(".")),
+            Code::DirNotFound,
+        )?,
     );
     let around = |marker: &str| dir.ancestors().find(|folder| folder.join(marker).exists());
-    let descends = given
-        .as_ref()
-        .is_none_or(|dir| dir.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)));
-    let folder = around(".git").or(around(StackFile::NAME)).unwrap_or(if descends && dir.starts_with(&here) {
-        &here
-    } else {
-        &dir
+    let descends = given.as_ref().is_none_or(|dir| {
+        dir.components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
     });
-    let left_to_stack_file =
-        given.is_none() && (folder == dir || (args.stack.is_some() && folder.join(StackFile::NAME).exists()));
+    let folder = around(".git").or(around(StackFile::NAME)).unwrap_or(
+        if descends && dir.starts_with(&here) {
+            &here
+        } else {
+            &dir
+        },
+    );
+    let left_to_stack_file = given.is_none()
+        && (folder == dir || (args.stack.is_some() && folder.join(StackFile::NAME).exists()));
     Ok(Located {
-        dir: dir.strip_prefix(folder).ok().filter(|_| !left_to_stack_file).map(as_text),
+        dir: dir
+            .strip_prefix(folder)
+            .ok()
+            .filter(|_| !left_to_stack_file)
+            .map(as_text),
         folder: Some(folder.to_owned()),
     })
 }
@@ -61,5 +76,10 @@ pub fn existing(path: &Path, code: Code) -> Result<PathBuf> {
     path.canonicalize()
         .ok()
         .filter(|path| path.is_dir())
-        .ok_or_else(|| code.error(format!("there is no folder {}", path.display()), "Correct the path."))
+        .ok_or_else(|| {
+            code.error(
+                format!("there is no folder {}", path.display()),
+                "Correct the path.",
+            )
+        })
 }

@@ -39,7 +39,11 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         // Not clap's exit code 2, which here means changes.
         Err(error) => {
-            return if error.print().is_ok() && !error.use_stderr() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+            return if error.print().is_ok() && !error.use_stderr() {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            };
         }
     };
     if cli.global.no_color || crate::settings::variable("NO_COLOR").is_some() {
@@ -53,29 +57,35 @@ pub fn main() -> ExitCode {
             print(format!("{:#}\n", json_schema(*of)));
             Ok(ExitCode::SUCCESS)
         }
-        Action::Render { plan_json, graph } => crate::commands::render_offline(plan_json, graph).map(|size| {
-            print(format!("{size}\n"));
-            ExitCode::SUCCESS
-        }),
+        Action::Render { plan_json, graph } => crate::commands::render_offline(plan_json, graph)
+            .map(|size| {
+                print(format!("{size}\n"));
+                ExitCode::SUCCESS
+            }),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "tfrelay", &mut script);
             print(script);
             Ok(ExitCode::SUCCESS)
         }
-        _ => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run(&cli, &progress, log.clone()));
-            // A job that ran out of time may have left blocking work behind.
-            runtime.shutdown_timeout(Duration::from_millis(200));
-            result
-        }),
+        _ => tokio::runtime::Runtime::new()
+            .map_err(Into::into)
+            .and_then(|runtime| {
+                let result = runtime.block_on(run(&cli, &progress, log.clone()));
+                // A job that ran out of time may have left blocking work behind.
+                runtime.shutdown_timeout(Duration::from_millis(200));
+                result
+            }),
     };
     result.unwrap_or_else(|error| {
         progress.clear();
         let error = log.secrets().redact(error);
         terminal::print_error(&error);
         if cli.global.json {
-            print(format!("{:#}\n", json!({"errorType": error.code, "errorMessage": error.message()})));
+            print(format!(
+                "{:#}\n",
+                json!({"errorType": error.code, "errorMessage": error.message()})
+            ));
         }
         ExitCode::FAILURE
     })
@@ -84,10 +94,17 @@ pub fn main() -> ExitCode {
 async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Result<ExitCode> {
     if let Some(dir) = &global.chdir {
         std::env::set_current_dir(dir).map_err(|error| {
-            Code::DirNotFound.error(format!("cannot change to {}: {error}", dir.display()), "Correct the path.")
+            Code::DirNotFound.error(
+                format!("cannot change to {}: {error}", dir.display()),
+                "Correct the path.",
+            )
         })?;
     }
-    let caller = if matches!(action, Action::Resume { .. }) { Caller::Build } else { Caller::CommandLine };
+    let caller = if matches!(action, Action::Resume { .. }) {
+        Caller::Build
+    } else {
+        Caller::CommandLine
+    };
     let mut job = new_job(caller, global, log).await?;
     let (mut request, folder) = fields::request_of(action, global.settings.as_deref())?;
     // A function reads the settings by itself, and its caller need not be allowed to.
@@ -104,10 +121,20 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
     let run_id = request.run_id.clone().unwrap_or_default();
     match action {
         Action::Show { open, file, .. } => {
-            return show::run(&job, &run_id, *open, file.as_deref().or(global.json.then_some("summary.json"))).await;
+            return show::run(
+                &job,
+                &run_id,
+                *open,
+                file.as_deref().or(global.json.then_some("summary.json")),
+            )
+            .await;
         }
         Action::Units { mermaid, .. } => {
-            let source = SourceRequest { location: request.source, commit: None, options: request.options };
+            let source = SourceRequest {
+                location: request.source,
+                commit: None,
+                options: request.options,
+            };
             let found = job.units(&source, &Delivery::from_folder(folder)).await?;
             progress.clear();
             units::show(&found, global.json, *mermaid);
@@ -116,13 +143,22 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
         Action::Resume { .. } => {
             let (handed_over, allowed) = handed_over_request(&job, &run_id).await?;
             request = handed_over.to_raw();
-            if let Some(limit) = allowed.into_iter().chain(global.time_limit.map(|limit| limit.unsigned_abs())).min() {
-                job.log.say(format!("this build has {} minutes to apply in", limit.as_secs() / 60));
+            if let Some(limit) = allowed
+                .into_iter()
+                .chain(global.time_limit.map(|limit| limit.unsigned_abs()))
+                .min()
+            {
+                job.log.say(format!(
+                    "this build has {} minutes to apply in",
+                    limit.as_secs() / 60
+                ));
                 job.budget = TimeBudget::limited(ShutdownSignals::default(), limit, None);
             }
         }
         // Beforehand, since one that fails has a report too.
-        Action::Preview { .. } => last_run::remember_preview(&job, &run_id, request.commit.clone()).await?,
+        Action::Preview { .. } => {
+            last_run::remember_preview(&job, &run_id, request.commit.clone()).await?
+        }
         Action::Apply { .. } if request.digest.is_none() => {
             let summary = job.summary(&run_id).await?;
             // Without a digest there is nothing to ask about, and apply says why.
@@ -139,7 +175,11 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
         (Action::Publish(args), _) => {
             let published = publish::publish(&job, args, request).await?;
             progress.clear();
-            print(if global.json { format!("{:#}\n", json!(published)) } else { format!("{published}\n") });
+            print(if global.json {
+                format!("{:#}\n", json!(published))
+            } else {
+                format!("{published}\n")
+            });
             return Ok(ExitCode::SUCCESS);
         }
         (_, Some(name)) => remote::execute(&job, name, request, folder).await?,
@@ -147,13 +187,17 @@ async fn run(Cli { action, global }: &Cli, progress: &Progress, log: Log) -> Res
     };
     let answer = job.log.secrets().redact(answer);
     let outcome = &answer.outcome;
-    if (command == Command::Plan || outcome.status == Status::NeedsApproval) && outcome.status != Status::InProgress {
+    if (command == Command::Plan || outcome.status == Status::NeedsApproval)
+        && outcome.status != Status::InProgress
+    {
         last_run::remember(&job, &outcome.run_id).await?;
     }
     progress.clear();
     show::answer(&job, global, &answer).await?;
     Ok(match outcome.status {
-        Status::InProgress | Status::NeedsApproval if command != Command::Status => ExitCode::FAILURE,
+        Status::InProgress | Status::NeedsApproval if command != Command::Status => {
+            ExitCode::FAILURE
+        }
         Status::Planned | Status::Drifted if global.detailed_exitcode => 2.into(),
         Status::Previewed if global.detailed_exitcode && outcome.has_changes => 2.into(),
         _ => ExitCode::SUCCESS,
@@ -164,15 +208,18 @@ async fn new_job(caller: Caller, global: &Global, log: Log) -> Result<Job> {
     let (settings, aws) = (Settings::from_env()?, Aws::default());
     let in_bucket = |name: &str| Store::Bucket(Bucket::new(&aws, name.trim_end_matches('/')));
     let store = match (global.store.as_deref(), &settings.bucket, &global.function) {
-        (Some(place), ..) => place
-            .strip_prefix("s3://")
-            .map_or_else(|| Folder::new(place.as_ref()).map(Store::Folder), |name| Ok(in_bucket(name)))?,
+        (Some(place), ..) => place.strip_prefix("s3://").map_or_else(
+            || Folder::new(place.as_ref()).map(Store::Folder),
+            |name| Ok(in_bucket(name)),
+        )?,
         (None, Some(name), _) => in_bucket(name),
         (None, None, Some(name)) => in_bucket(&function::bucket(&aws, name).await?),
         (None, None, None) => {
             let home = etcetera::choose_base_strategy().map_err(|_| {
-                Code::InvalidSettings
-                    .error("there is no home folder to keep runs in", "Give --store, or set TFRELAY_BUCKET.")
+                Code::InvalidSettings.error(
+                    "there is no home folder to keep runs in",
+                    "Give --store, or set TFRELAY_BUCKET.",
+                )
             })?;
             Store::Folder(Folder::new(&home.data_dir().join("tfrelay"))?)
         }
@@ -186,10 +233,11 @@ async fn new_job(caller: Caller, global: &Global, log: Log) -> Result<Job> {
         job.command_flags += &format!(" --store {}", crate::text::quoted(&job.store.location("")));
     }
     // What is printed is an apply or an unlock, and the runner module names its functions so.
-    let applying = global
-        .function
-        .as_ref()
-        .map(|name| name.strip_suffix("-plan").map_or(name.clone(), |runner| format!("{runner}-apply")));
-    job.command_flags.extend(applying.map(|name| format!(" --function {name}")));
+    let applying = global.function.as_ref().map(|name| {
+        name.strip_suffix("-plan")
+            .map_or(name.clone(), |runner| format!("{runner}-apply"))
+    });
+    job.command_flags
+        .extend(applying.map(|name| format!(" --function {name}")));
     Ok(job)
 }

@@ -16,20 +16,31 @@ use crate::{
     text,
 };
 
-pub async fn execute(job: &Job, name: &str, mut request: RawRequest, folder: Option<PathBuf>) -> Result<Answer> {
+pub async fn execute(
+    job: &Job,
+    name: &str,
+    mut request: RawRequest,
+    folder: Option<PathBuf>,
+) -> Result<Answer> {
     if matches!(job.store, Store::Folder(_)) {
-        return Err(
-            Code::InvalidRequest.error("--function needs the function's own store, not a folder", "Leave --store out.")
-        );
+        return Err(Code::InvalidRequest.error(
+            "--function needs the function's own store, not a folder",
+            "Leave --store out.",
+        ));
     }
     if matches!(request.command()?, Command::Plan | Command::Preview) {
         environment::refuse_unsent_variables(&request.options)?;
     }
     if let Some(folder) = folder {
         job.log.say(format!("uploading {}", folder.display()));
-        request.source = Some(Source::Folder(folder).upload(job, layout::FunctionKind::of(request.command()?)).await?);
+        request.source = Some(
+            Source::Folder(folder)
+                .upload(job, layout::FunctionKind::of(request.command()?))
+                .await?,
+        );
     }
-    job.log.say(format!("invoking {name}; it goes on even if you leave"));
+    job.log
+        .say(format!("invoking {name}; it goes on even if you leave"));
     loop {
         let progress_id = request.progress_id.insert(new_id()).clone();
         let payload = request.to_json().into();
@@ -50,7 +61,9 @@ async fn show_progress(job: &Job, id: &str) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         if let Ok(Some(latest)) = job.store.read::<Latest>(&layout::progress(id)).await {
-            latest.after(seen).for_each(|line| job.log.say(text::printable(line)));
+            latest
+                .after(seen)
+                .for_each(|line| job.log.say(text::printable(line)));
             seen = seen.max(latest.count);
         }
     }

@@ -25,12 +25,15 @@ impl Progress {
     pub fn new() -> Self {
         let layout = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let draws = console::user_attended_stderr() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+        let draws = console::user_attended_stderr()
+            && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         Self(draws.then(|| ProgressBar::new_spinner().with_style(layout)))
     }
 
     pub fn log(&self) -> Log {
-        let Some(spinner) = self.0.clone() else { return Log::to_stderr() };
+        let Some(spinner) = self.0.clone() else {
+            return Log::to_stderr();
+        };
         Log::new(move |line| {
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner.println(style(line).for_stderr().dim().to_string());
@@ -51,10 +54,18 @@ pub fn print(data: impl AsRef<[u8]>) {
 pub fn print_error(error: &Redacted<Error>) {
     let label = |word: String, colour: Style| colour.for_stderr().bold().apply_to(word);
     let (kind, next) = (
-        label(format!("error[{}]:", error.code.as_str()), Style::new().red()),
+        label(
+            format!("error[{}]:", error.code.as_str()),
+            Style::new().red(),
+        ),
         label("next:".into(), Style::new().cyan()),
     );
-    let _ = writeln!(std::io::stderr(), "{kind} {}\n{next} {}", error.cause.replace('\n', "\n  "), error.fix);
+    let _ = writeln!(
+        std::io::stderr(),
+        "{kind} {}\n{next} {}",
+        error.cause.replace('\n', "\n  "),
+        error.fix
+    );
 }
 
 /// The changes and warnings of a plan.
@@ -62,7 +73,8 @@ pub fn changes(summary: &Summary) -> String {
     let summary = &summary.with_groups_once();
     let mut changes: Vec<_> = summary.changes.iter().collect();
     changes.sort_by_key(|change| change.action);
-    let many_units = summary.units.len() > 1 || changes.iter().any(|change| change.unit != changes[0].unit);
+    let many_units =
+        summary.units.len() > 1 || changes.iter().any(|change| change.unit != changes[0].unit);
     let mut shown = String::new();
     for change in changes.iter().take(MOST_LISTED) {
         let colour = match change.action {
@@ -71,8 +83,16 @@ pub fn changes(summary: &Summary) -> String {
             Action::Update => Style::new().yellow(),
             _ => Style::new().cyan(),
         };
-        let unit = if many_units { format!("{}: ", change.unit) } else { String::new() };
-        shown += &format!("{} {unit}{}\n", colour.apply_to(format!("{:>8}", change.action.as_str())), change.address);
+        let unit = if many_units {
+            format!("{}: ", change.unit)
+        } else {
+            String::new()
+        };
+        shown += &format!(
+            "{} {unit}{}\n",
+            colour.apply_to(format!("{:>8}", change.action.as_str())),
+            change.address
+        );
     }
     if changes.len() > MOST_LISTED {
         shown += &format!(
@@ -81,32 +101,80 @@ pub fn changes(summary: &Summary) -> String {
         );
     }
     let access = summary.access.iter().take(MOST_LISTED).map(|entry| {
-        let colour = if entry.effect == Effect::Narrows { Style::new().green() } else { Style::new().red() };
-        format!("{} {}: {}\n", colour.apply_to(format!("{:>8}", entry.effect)), entry.place(many_units), entry.what)
+        let colour = if entry.effect == Effect::Narrows {
+            Style::new().green()
+        } else {
+            Style::new().red()
+        };
+        format!(
+            "{} {}: {}\n",
+            colour.apply_to(format!("{:>8}", entry.effect)),
+            entry.place(many_units),
+            entry.what
+        )
     });
     shown.extend(access);
     if summary.access.len() > MOST_LISTED {
-        shown += &format!("         and {} more to access\n", summary.access.len() - MOST_LISTED);
+        shown += &format!(
+            "         and {} more to access\n",
+            summary.access.len() - MOST_LISTED
+        );
     }
-    let skipped = summary.units.iter().filter(|unit| unit.status == UnitStatus::Skipped).count();
-    shown.extend(
-        (skipped > 0).then(|| format!("{:>8} {} that did not change\n", "skipped", text::count(skipped, "unit"))),
-    );
-    shown.extend(summary.warnings.iter().map(|warning| {
-        format!("{} {}\n", style(format!("warning[{}]:", warning.code)).yellow().bold(), warning.message)
+    let skipped = summary
+        .units
+        .iter()
+        .filter(|unit| unit.status == UnitStatus::Skipped)
+        .count();
+    shown.extend((skipped > 0).then(|| {
+        format!(
+            "{:>8} {} that did not change\n",
+            "skipped",
+            text::count(skipped, "unit")
+        )
     }));
-    if shown.is_empty() { shown } else { shown + "\n" }
+    shown.extend(summary.warnings.iter().map(|warning| {
+        format!(
+            "{} {}\n",
+            style(format!("warning[{}]:", warning.code)).yellow().bold(),
+            warning.message
+        )
+    }));
+    if shown.is_empty() {
+        shown
+    } else {
+        shown + "\n"
+    }
 }
 
 /// `summary` is that of a plan.
-pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>, flags: &str) -> String {
+pub fn result(
+    outcome: &Outcome,
+    details: &[String],
+    summary: Option<&Summary>,
+    flags: &str,
+) -> String {
     let mut shown = format!("{}\n", style(&outcome.summary).bold());
     shown.extend(details.iter().map(|line| format!("  {line}\n")));
-    let own = [("Run", outcome.run_id.as_str()), ("Digest", &outcome.digest), ("Report", &outcome.report_url)];
-    let own = own.into_iter().filter(|(_, value)| *value != NONE).map(|(name, value)| (name, value.to_owned()));
-    let landing = summary.into_iter().flat_map(|summary| &summary.target).flat_map(Target::facts);
-    shown.extend(landing.chain(own).map(|(name, value)| format!("  {name:<10}{value}\n")));
-    if let Some(summary) = summary.filter(|_| matches!(outcome.status, Status::Planned | Status::NeedsApproval))
+    let own = [
+        ("Run", outcome.run_id.as_str()),
+        ("Digest", &outcome.digest),
+        ("Report", &outcome.report_url),
+    ];
+    let own = own
+        .into_iter()
+        .filter(|(_, value)| *value != NONE)
+        .map(|(name, value)| (name, value.to_owned()));
+    let landing = summary
+        .into_iter()
+        .flat_map(|summary| &summary.target)
+        .flat_map(Target::facts);
+    shown.extend(
+        landing
+            .chain(own)
+            .map(|(name, value)| format!("  {name:<10}{value}\n")),
+    );
+    if let Some(summary) =
+        summary.filter(|_| matches!(outcome.status, Status::Planned | Status::NeedsApproval))
         && outcome.digest != NONE
     {
         shown += &format!("\nTo apply it: {}{flags}\n", apply_command(summary));
@@ -114,40 +182,89 @@ pub fn result(outcome: &Outcome, details: &[String], summary: Option<&Summary>, 
     shown
 }
 
-fn apply_command(Summary { outcome, target, .. }: &Summary) -> String {
-    let role = target.iter().flat_map(|target| &target.role_arn).map(|role| format!(" --role-arn {role}"));
+fn apply_command(
+    Summary {
+        outcome, target, ..
+    }: &Summary,
+) -> String {
+    let role = target
+        .iter()
+        .flat_map(|target| &target.role_arn)
+        .map(|role| format!(" --role-arn {role}"));
     let of_units = target.iter().flat_map(|target| &target.role_arns);
     let roles: String = role
-        .chain(of_units.map(|(glob, role)| format!(" --role-arns {}", text::quoted(&format!("{glob}={role}")))))
+        .chain(of_units.map(|(glob, role)| {
+            format!(" --role-arns {}", text::quoted(&format!("{glob}={role}")))
+        }))
         .collect();
-    let role_name = target.iter().flat_map(|target| &target.fleet).flat_map(|fleet| &fleet.role_name);
-    let of_fleet: String = role_name.map(|name| format!(" --fleet role_name={}", text::quoted(name))).collect();
-    format!("tfrelay apply --run-id {} --digest {}{roles}{of_fleet}", outcome.run_id, outcome.digest)
+    let role_name = target
+        .iter()
+        .flat_map(|target| &target.fleet)
+        .flat_map(|fleet| &fleet.role_name);
+    let of_fleet: String = role_name
+        .map(|name| format!(" --fleet role_name={}", text::quoted(name)))
+        .collect();
+    format!(
+        "tfrelay apply --run-id {} --digest {}{roles}{of_fleet}",
+        outcome.run_id, outcome.digest
+    )
 }
 
 pub fn run(run: &Run) -> String {
     let others = run.state_only.unwrap_or_default().as_done();
-    let counts =
-        run.counts.map(|it| format!("{} added, {} changed, {} destroyed{others}", it.add, it.change, it.destroy));
+    let counts = run.counts.map(|it| {
+        format!(
+            "{} added, {} changed, {} destroyed{others}",
+            it.add, it.change, it.destroy
+        )
+    });
     let facts = [
         ("Changes", counts.as_deref()),
         ("Commit", run.commit.as_deref()),
         ("Run", Some(run.run_id.as_str())),
-        ("Report", run.outcome_url.as_deref().or(run.report_url.as_deref())),
+        (
+            "Report",
+            run.outcome_url.as_deref().or(run.report_url.as_deref()),
+        ),
         ("Release", run.release_command.as_deref()),
     ];
-    let lines: String = facts.iter().filter_map(|(name, value)| Some(format!("  {name:<10}{}\n", (*value)?))).collect();
-    format!("\n{}\n{lines}", style(format!("{:.0} {}", run.finished, run.status)).bold())
+    let lines: String = facts
+        .iter()
+        .filter_map(|(name, value)| Some(format!("  {name:<10}{}\n", (*value)?)))
+        .collect();
+    format!(
+        "\n{}\n{lines}",
+        style(format!("{:.0} {}", run.finished, run.status)).bold()
+    )
 }
 
 pub fn outputs(outputs: &PublicOutputs) -> String {
-    let lines: String = outputs.lines().iter().map(|line| format!("  {line}\n")).collect();
-    if lines.is_empty() { lines } else { format!("\n{}\n{lines}", style("Outputs:").bold()) }
+    let lines: String = outputs
+        .lines()
+        .iter()
+        .map(|line| format!("  {line}\n"))
+        .collect();
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n{}\n{lines}", style("Outputs:").bold())
+    }
 }
 
 pub fn confirm(summary: &Summary, flags: &str) -> Result<()> {
-    let shown = result(&Outcome { digest: NONE.into(), ..summary.outcome.clone() }, &[], Some(summary), flags);
-    eprint!("{}{shown}\nApply this plan? Only 'yes' goes on: ", changes(summary));
+    let shown = result(
+        &Outcome {
+            digest: NONE.into(),
+            ..summary.outcome.clone()
+        },
+        &[],
+        Some(summary),
+        flags,
+    );
+    eprint!(
+        "{}{shown}\nApply this plan? Only 'yes' goes on: ",
+        changes(summary)
+    );
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     if answer.trim().eq_ignore_ascii_case("yes") {
@@ -156,6 +273,9 @@ pub fn confirm(summary: &Summary, flags: &str) -> Result<()> {
     eprintln!();
     Err(Code::Cancelled.error(
         "the plan was not approved, and nothing was applied",
-        format!("To apply it without a question: {}{flags}", apply_command(summary)),
+        format!(
+            "To apply it without a question: {}{flags}",
+            apply_command(summary)
+        ),
     ))
 }

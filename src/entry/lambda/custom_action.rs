@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::{Invocation, NO_JOB, Reply, job::PipelineJob};
 use crate::{
-    aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings, store::layout::FunctionKind,
+    aws::pipeline::Pipeline, error::Result, request::Command, settings::Settings,
+    store::layout::FunctionKind,
 };
 
 /// An action's event can come before its job can be polled. After these, the schedule finds it.
@@ -21,12 +22,27 @@ pub struct WorkerJob {
 
 pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Reply> {
     let settings = Settings::from_env()?;
-    let (store, pipeline) = (invocation.store(&settings)?, Pipeline::new(&invocation.aws).await);
-    let polls = if event["source"] == "aws.codepipeline" { POLLS_AFTER_EVENT } else { 1 };
-    let commands = [Command::Apply, Command::Plan, Command::Validate, Command::Drift];
+    let (store, pipeline) = (
+        invocation.store(&settings)?,
+        Pipeline::new(&invocation.aws).await,
+    );
+    let polls = if event["source"] == "aws.codepipeline" {
+        POLLS_AFTER_EVENT
+    } else {
+        1
+    };
+    let commands = [
+        Command::Apply,
+        Command::Plan,
+        Command::Validate,
+        Command::Drift,
+    ];
     for poll in 0..polls {
         tokio::time::sleep(Duration::from_millis(500) * poll).await;
-        for command in commands.into_iter().filter(|command| settings.allow.contains(command)) {
+        for command in commands
+            .into_iter()
+            .filter(|command| settings.allow.contains(command))
+        {
             for polled in pipeline.poll(command.as_str()).await? {
                 if !pipeline.acknowledge(&polled).await? {
                     continue;
@@ -34,13 +50,21 @@ pub async fn handle(invocation: &Invocation, event: &Value) -> Result<Reply> {
                 if let Err(error) = store
                     .write(
                         &FunctionKind::of(command).worker(&invocation.request_id),
-                        &WorkerJob { job_id: polled.id.clone() },
+                        &WorkerJob {
+                            job_id: polled.id.clone(),
+                        },
                     )
                     .await
                 {
                     return super::job::report(invocation, &polled.id, Err(error)).await;
                 }
-                return PipelineJob { invocation, id: &polled.id, data: polled.data }.run().await;
+                return PipelineJob {
+                    invocation,
+                    id: &polled.id,
+                    data: polled.data,
+                }
+                .run()
+                .await;
             }
         }
     }

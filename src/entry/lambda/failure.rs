@@ -28,19 +28,49 @@ pub async fn handle(invocation: &Invocation, record: &Value) -> Result<Reply> {
     let event = &record["requestPayload"]["CodePipeline.job"];
     let job_id = match event["id"].as_str() {
         Some(id) => Some(id.to_owned()),
-        None => job_of_worker(invocation, record["requestContext"]["requestId"].as_str().unwrap_or_default()).await?,
+        None => {
+            job_of_worker(
+                invocation,
+                record["requestContext"]["requestId"]
+                    .as_str()
+                    .unwrap_or_default(),
+            )
+            .await?
+        }
     };
-    let Some(job_id) = job_id else { return Ok(NO_JOB) };
+    let Some(job_id) = job_id else {
+        return Ok(NO_JOB);
+    };
 
-    let condition = record["requestContext"]["condition"].as_str().unwrap_or("no reason given");
-    let message = record["responsePayload"]["errorMessage"].as_str().unwrap_or_default();
-    let cause = format!("the function ended without answering ({condition}). {}", crate::text::shorten(message, 500));
+    let condition = record["requestContext"]["condition"]
+        .as_str()
+        .unwrap_or("no reason given");
+    let message = record["responsePayload"]["errorMessage"]
+        .as_str()
+        .unwrap_or_default();
+    let cause = format!(
+        "the function ended without answering ({condition}). {}",
+        crate::text::shorten(message, 500)
+    );
     // The job is failed whether or not the store can say more.
-    let looking = killed_apply(invocation, &job_id, JobData::deserialize(&event["data"]).ok());
-    let mut apply = tokio::time::timeout(invocation.time_left() / 2, looking).await.ok().flatten();
+    let looking = killed_apply(
+        invocation,
+        &job_id,
+        JobData::deserialize(&event["data"]).ok(),
+    );
+    let mut apply = tokio::time::timeout(invocation.time_left() / 2, looking)
+        .await
+        .ok()
+        .flatten();
     // An event grows too old only while Lambda has no room to start it.
-    let fix = if condition == "EventAgeExceeded" { THROTTLED } else { KILLED };
-    let error = Code::Killed.error(cause, fix).noting(apply.as_mut().and_then(|apply| apply.left_behind.take()));
+    let fix = if condition == "EventAgeExceeded" {
+        THROTTLED
+    } else {
+        KILLED
+    };
+    let error = Code::Killed
+        .error(cause, fix)
+        .noting(apply.as_mut().and_then(|apply| apply.left_behind.take()));
     let reply = report(invocation, &job_id, Err(error.clone())).await;
     if let Some(KilledApply { job, run_id, .. }) = apply {
         chat::apply_ended(&job, &run_id, Err(&error), false).await;
@@ -64,11 +94,34 @@ async fn job_of_worker(invocation: &Invocation, request_id: &str) -> Result<Opti
     Ok(None)
 }
 
-async fn killed_apply(invocation: &Invocation, id: &str, delivered: Option<JobData>) -> Option<KilledApply> {
+async fn killed_apply(
+    invocation: &Invocation,
+    id: &str,
+    delivered: Option<JobData>,
+) -> Option<KilledApply> {
     // The delivered credentials may have expired by now.
-    let data = Pipeline::new(&invocation.aws).await.details(id).await.ok().or(delivered)?;
-    let (killed, job) = (PipelineJob { invocation, id, data }, invocation.job(Caller::Pipeline).ok()?);
-    killed.request().ok().filter(|request| request.command == Some(Command::Apply))?;
+    let data = Pipeline::new(&invocation.aws)
+        .await
+        .details(id)
+        .await
+        .ok()
+        .or(delivered)?;
+    let (killed, job) = (
+        PipelineJob {
+            invocation,
+            id,
+            data,
+        },
+        invocation.job(Caller::Pipeline).ok()?,
+    );
+    killed
+        .request()
+        .ok()
+        .filter(|request| request.command == Some(Command::Apply))?;
     let run_id = killed.plan_reference(&job).await.ok()?.run_id;
-    Some(KilledApply { left_behind: after_kill(&job, &run_id).await, job, run_id })
+    Some(KilledApply {
+        left_behind: after_kill(&job, &run_id).await,
+        job,
+        run_id,
+    })
 }

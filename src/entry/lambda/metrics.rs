@@ -14,7 +14,10 @@ use crate::{
 };
 
 pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Duration) {
-    if !matches!(command, Command::Plan | Command::Preview | Command::Apply | Command::Drift) {
+    if !matches!(
+        command,
+        Command::Plan | Command::Preview | Command::Apply | Command::Drift
+    ) {
         return;
     }
     let mut values = vec![
@@ -23,18 +26,35 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         ("Duration", "Milliseconds", took.as_millis() as usize),
     ];
     if command == Command::Drift {
-        let has_verdict = |answer: &Answer| matches!(answer.outcome.status, Status::Clean | Status::Drifted);
-        values.push(("Verdicts", "Count", usize::from(result.as_ref().is_ok_and(has_verdict))));
+        let has_verdict =
+            |answer: &Answer| matches!(answer.outcome.status, Status::Clean | Status::Drifted);
+        values.push((
+            "Verdicts",
+            "Count",
+            usize::from(result.as_ref().is_ok_and(has_verdict)),
+        ));
     }
     match result.as_ref().map(|answer| &answer.outcome) {
-        Ok(outcome) if outcome.status == Status::Clean => values.push(("DriftedResources", "Count", 0)),
+        Ok(outcome) if outcome.status == Status::Clean => {
+            values.push(("DriftedResources", "Count", 0))
+        }
         Ok(outcome) if outcome.status == Status::Drifted => {
             // The result counts a replace twice, and the summary once.
-            let drifted = job.budget.with_cleanup_timeout(job.summary(&outcome.run_id)).await;
-            values.extend(drifted.ok().map(|summary| ("DriftedResources", "Count", summary.drifted_resources())));
+            let drifted = job
+                .budget
+                .with_cleanup_timeout(job.summary(&outcome.run_id))
+                .await;
+            values.extend(
+                drifted
+                    .ok()
+                    .map(|summary| ("DriftedResources", "Count", summary.drifted_resources())),
+            );
         }
         Ok(outcome)
-            if matches!(outcome.status, Status::Planned | Status::NoChanges | Status::Previewed | Status::Applied) =>
+            if matches!(
+                outcome.status,
+                Status::Planned | Status::NoChanges | Status::Previewed | Status::Applied
+            ) =>
         {
             values.extend([
                 ("Added", "Count", outcome.add),
@@ -44,7 +64,10 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         }
         _ => {}
     }
-    let metrics: Vec<_> = values.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+    let metrics: Vec<_> = values
+        .iter()
+        .map(|(name, unit, _)| json!({"Name": name, "Unit": unit}))
+        .collect();
     let mut line = json!({
         "_aws": {
             "Timestamp": jiff::Timestamp::now().as_millisecond(),
@@ -53,6 +76,8 @@ pub async fn emit(job: &Job, command: Command, result: &Result<Answer>, took: Du
         "Command": command.as_str(),
         "Stack": job.stack.get().map_or(NONE, StackName::as_str),
     });
-    values.into_iter().for_each(|(name, _, value)| line[name] = value.into());
+    values
+        .into_iter()
+        .for_each(|(name, _, value)| line[name] = value.into());
     println!("{line}");
 }

@@ -60,25 +60,41 @@ enum Reply {
 const NO_JOB: Reply = Reply::NoJob { jobs: 0 };
 
 fn diagnostic(error: &Redacted<Error>) -> Diagnostic {
-    Diagnostic { error_type: error.code.as_str().to_owned(), error_message: error.message() }
+    Diagnostic {
+        error_type: error.code.as_str().to_owned(),
+        error_message: error.message(),
+    }
 }
 
 pub fn serve() -> ExitCode {
     // A panic's message may quote a secret. No tracing subscriber is set either: at TRACE, the
     // runtime would log each event with its credentials.
     std::panic::set_hook(Box::new(|panic| {
-        eprintln!("tfrelay panicked at {}", panic.location().map(ToString::to_string).unwrap_or_default())
+        eprintln!(
+            "tfrelay panicked at {}",
+            panic
+                .location()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        )
     }));
     let aws = Aws::default();
     let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| {
-        let deadline = Timestamp::from_millisecond(event.context.deadline.cast_signed()).unwrap_or(Timestamp::MAX);
-        let invocation =
-            Invocation { aws: aws.clone(), request_id: event.context.request_id, deadline, log: Log::to_stderr() };
+        let deadline = Timestamp::from_millisecond(event.context.deadline.cast_signed())
+            .unwrap_or(Timestamp::MAX);
+        let invocation = Invocation {
+            aws: aws.clone(),
+            request_id: event.context.request_id,
+            deadline,
+            log: Log::to_stderr(),
+        };
         async move {
-            catching(invocation.answer(event.payload.get())).await.map_err(|error| {
-                invocation.log.say(error.to_string());
-                diagnostic(&invocation.log.secrets().redact(error))
-            })
+            catching(invocation.answer(event.payload.get()))
+                .await
+                .map_err(|error| {
+                    invocation.log.say(error.to_string());
+                    diagnostic(&invocation.log.secrets().redact(error))
+                })
         }
     });
     match tokio::runtime::Runtime::new()
@@ -112,35 +128,60 @@ impl Invocation {
             };
             let answer = self.execute(&job, request, Delivery::default()).await?;
             let mut outputs = answer.public_outputs();
-            outputs.iter_mut().for_each(|outputs| outputs.fit(MOST_OUTPUT_BYTES));
-            Ok(Reply::Answer(self.log.secrets().redact(answer.with_outputs(outputs))))
+            outputs
+                .iter_mut()
+                .for_each(|outputs| outputs.fit(MOST_OUTPUT_BYTES));
+            Ok(Reply::Answer(
+                self.log.secrets().redact(answer.with_outputs(outputs)),
+            ))
         }
     }
 
     fn store(&self, settings: &Settings) -> Result<Store> {
-        let bucket = settings
-            .bucket
-            .as_ref()
-            .ok_or_else(|| Code::InvalidSettings.error("TFRELAY_BUCKET is not set", "Set it to the store's bucket."))?;
+        let bucket = settings.bucket.as_ref().ok_or_else(|| {
+            Code::InvalidSettings
+                .error("TFRELAY_BUCKET is not set", "Set it to the store's bucket.")
+        })?;
         Ok(Store::Bucket(Bucket::new(&self.aws, bucket)))
     }
 
     fn time_left(&self) -> Duration {
-        self.deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+        self.deadline
+            .duration_since(Timestamp::now())
+            .try_into()
+            .unwrap_or_default()
     }
 
     fn job(&self, caller: Caller) -> Result<Arc<Job>> {
         let settings = Settings::from_env()?;
-        let total =
-            if caller == Caller::Pipeline { self.time_left().min(LONGEST_PIPELINE_JOB) } else { self.time_left() };
-        let (store, budget) =
-            (self.store(&settings)?, TimeBudget::limited(ShutdownSignals::default(), total, Some(self.deadline)));
-        let mut job = Job::new(caller, settings, store, self.aws.clone(), self.log.clone(), budget);
-        job.command_flags.extend(variable("AWS_LAMBDA_FUNCTION_NAME").map(|name| format!(" --function {name}")));
+        let total = if caller == Caller::Pipeline {
+            self.time_left().min(LONGEST_PIPELINE_JOB)
+        } else {
+            self.time_left()
+        };
+        let (store, budget) = (
+            self.store(&settings)?,
+            TimeBudget::limited(ShutdownSignals::default(), total, Some(self.deadline)),
+        );
+        let mut job = Job::new(
+            caller,
+            settings,
+            store,
+            self.aws.clone(),
+            self.log.clone(),
+            budget,
+        );
+        job.command_flags
+            .extend(variable("AWS_LAMBDA_FUNCTION_NAME").map(|name| format!(" --function {name}")));
         Ok(job.into())
     }
 
-    async fn execute(&self, job: &Arc<Job>, mut request: RawRequest, delivery: Delivery) -> Result<Answer> {
+    async fn execute(
+        &self,
+        job: &Arc<Job>,
+        mut request: RawRequest,
+        delivery: Delivery,
+    ) -> Result<Answer> {
         let (command, started) = (request.command()?, std::time::Instant::now());
         job.settings.check_allowed(command)?;
         let progress = request
@@ -151,7 +192,12 @@ impl Invocation {
         let result = job.execute(request, delivery).await;
         drop(progress);
         if let Ok(answer) = &result {
-            self.log.say(format!("{} {}: {}", command.as_str(), answer.outcome.run_id, answer.outcome.summary));
+            self.log.say(format!(
+                "{} {}: {}",
+                command.as_str(),
+                answer.outcome.run_id,
+                answer.outcome.summary
+            ));
         }
         metrics::emit(job, command, &result, started.elapsed()).await;
         result
@@ -164,7 +210,13 @@ async fn publish_progress(job: Arc<Job>, id: String) {
     loop {
         tokio::time::sleep(PROGRESS_EVERY).await;
         let latest = job.log.latest();
-        if latest.count > published && job.store.write(&layout::progress(&id), &latest).await.is_ok() {
+        if latest.count > published
+            && job
+                .store
+                .write(&layout::progress(&id), &latest)
+                .await
+                .is_ok()
+        {
             published = latest.count;
         }
     }

@@ -25,24 +25,41 @@ impl ProviderStore {
         self.key(&format!("providers/{}.tar.zst", hash::name(h1)))
     }
 
-    pub(super) async fn download(&self, address: &str, name: &str, record: &Record) -> Result<Option<PathBuf>> {
+    pub(super) async fn download(
+        &self,
+        address: &str,
+        name: &str,
+        record: &Record,
+    ) -> Result<Option<PathBuf>> {
         self.log.say(format!("fetching {address} from the store"));
         let (this, wanted) = (self.clone(), record.clone());
         let fetched = blocking(move || {
-            let archive = this.store.reader(&this.archive_key(&wanted.h1), wanted.stored_size)?;
-            let mut archive = Download { archive, failure: None };
-            let added = this.disk.add_hashed(wanted.size, |dir| unpack(&mut archive, dir));
+            let archive = this
+                .store
+                .reader(&this.archive_key(&wanted.h1), wanted.stored_size)?;
+            let mut archive = Download {
+                archive,
+                failure: None,
+            };
+            let added = this
+                .disk
+                .add_hashed(wanted.size, |dir| unpack(&mut archive, dir));
             added.map_err(|error| archive.failure.unwrap_or(error))
         });
         match fetched.await {
             Ok((h1, dir)) if h1 == record.h1 => Ok(Some(dir)),
             Err(error) if error.code == Code::DiskFull => Err(error),
             Err(error) if matches!(error.code, Code::AwsError | Code::AccessDenied) => {
-                self.log.say(format!("{address} could not be fetched from the store: {}", error.cause));
+                self.log.say(format!(
+                    "{address} could not be fetched from the store: {}",
+                    error.cause
+                ));
                 Ok(None)
             }
             _ => {
-                self.log.say(format!("the stored copy of {address} is damaged; fetching it anew"));
+                self.log.say(format!(
+                    "the stored copy of {address} is damaged; fetching it anew"
+                ));
                 // Without its record it counts as absent, and the next upload replaces it.
                 if self.side.writes_stored_cache() {
                     let _ = self.store.delete(&self.key(name)).await;
@@ -54,13 +71,23 @@ impl ProviderStore {
     }
 
     pub(super) async fn upload(&self, name: &str, mut record: Record, dir: PathBuf) -> Result<()> {
-        let stored = self.stored_record(name).await.filter(|stored| stored.h1 == record.h1);
+        let stored = self
+            .stored_record(name)
+            .await
+            .filter(|stored| stored.h1 == record.h1);
         match &stored {
-            Some(stored) => record = Record { zh: &stored.zh | &record.zh, ..stored.clone() },
+            Some(stored) => {
+                record = Record {
+                    zh: &stored.zh | &record.zh,
+                    ..stored.clone()
+                }
+            }
             None => {
                 let scratch = self.disk.path("");
                 let (archive, size) = blocking(move || compress(&dir, &scratch)).await?;
-                self.store.put(&self.archive_key(&record.h1), Body::File(archive.path())).await?;
+                self.store
+                    .put(&self.archive_key(&record.h1), Body::File(archive.path()))
+                    .await?;
                 (record.size, record.stored_size) = (size, archive.as_file().metadata()?.len());
             }
         }
@@ -81,7 +108,10 @@ struct Download {
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         self.archive.read(buffer).inspect_err(|error| {
-            self.failure = error.get_ref().and_then(|inner| inner.downcast_ref()).cloned();
+            self.failure = error
+                .get_ref()
+                .and_then(|inner| inner.downcast_ref())
+                .cloned();
         })
     }
 }
@@ -92,7 +122,8 @@ fn unpack(archive: impl Read, dir: &Path) -> Result<Vec<(PathBuf, String)>> {
     for entry in tar.entries()? {
         let entry = entry?;
         let name = relative_path(".", &String::from_utf8_lossy(&entry.path_bytes()));
-        let path = dir.join(name.ok_or_else(|| std::io::Error::other("an entry leaves the package"))?);
+        let path =
+            dir.join(name.ok_or_else(|| std::io::Error::other("an entry leaves the package"))?);
         fs_err::create_dir_all(path.parent().unwrap_or(dir))?;
         // Only a new file, so that no hash is of an earlier entry with the same name.
         let hash = digest::copy(entry, fs_err::File::create_new(&path)?)?;
@@ -107,7 +138,9 @@ fn compress(dir: &Path, scratch: &Path) -> Result<(tempfile::NamedTempFile, u64)
     // Short jobs take a third of the memory, and a longer overlap makes up for them.
     packed.set_parameter(CParameter::JobSize(2 << 20))?;
     packed.set_parameter(CParameter::OverlapSizeLog(8))?;
-    packed.multithread(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4) as u32))?;
+    packed.multithread(
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4) as u32),
+    )?;
     let size = write_tar(&fs_err::canonicalize(dir)?, &mut packed)?;
     packed.finish()?;
     Ok((archive, size))

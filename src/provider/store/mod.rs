@@ -81,7 +81,13 @@ pub struct ProviderStore {
 }
 
 impl ProviderStore {
-    pub fn new(work_dir: &Path, store: &Store, side: FunctionKind, mirror: Option<PathBuf>, log: &Log) -> Self {
+    pub fn new(
+        work_dir: &Path,
+        store: &Store,
+        side: FunctionKind,
+        mirror: Option<PathBuf>,
+        log: &Log,
+    ) -> Self {
         let disk = Disk::new(work_dir.join(side.cache()));
         disk.keep_headroom();
         Self {
@@ -126,13 +132,26 @@ impl ProviderStore {
     }
 
     /// The package that matches `pin`, or `None` if Terraform has to fetch it.
-    pub async fn find(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
-        self.used.lock().pins.insert(address.to_owned(), pin.clone());
+    pub async fn find(
+        &self,
+        address: &str,
+        pin: &Pin,
+        engine: EngineKind,
+    ) -> Result<Option<Package>> {
+        self.used
+            .lock()
+            .pins
+            .insert(address.to_owned(), pin.clone());
         self.look_for(address, pin, engine).await
     }
 
     /// As [`Self::find`], for a provider that the job may turn out not to need.
-    pub async fn look_for(&self, address: &str, pin: &Pin, engine: EngineKind) -> Result<Option<Package>> {
+    pub async fn look_for(
+        &self,
+        address: &str,
+        pin: &Pin,
+        engine: EngineKind,
+    ) -> Result<Option<Package>> {
         let _guard = self.install_lock.lock().await;
         let name = Self::record_name(address, &pin.version);
         let package = |h1: &str, dir| Package {
@@ -142,7 +161,9 @@ impl ProviderStore {
             dir,
         };
 
-        let local = self.local_record(&name).filter(|record| record.matches(pin));
+        let local = self
+            .local_record(&name)
+            .filter(|record| record.matches(pin));
         if let Some(Record { h1, .. }) = &local {
             let (disk, wanted) = (self.disk.clone(), h1.clone());
             if let Some(dir) = blocking(move || disk.find(&wanted)).await? {
@@ -150,24 +171,31 @@ impl ProviderStore {
             }
         }
 
-        if let Some((record, dir)) =
-            self.in_image(address, &pin.version).await?.filter(|(record, _)| record.matches(pin))
+        if let Some((record, dir)) = self
+            .in_image(address, &pin.version)
+            .await?
+            .filter(|(record, _)| record.matches(pin))
         {
             return Ok(Some(package(&record.h1, dir)));
         }
 
         let mirrored = self.mirrored(address, &pin.version).await?;
-        if let Some((record, dir)) = mirrored
-            .as_ref()
-            .filter(|(record, _)| record.matches(pin) || local.as_ref().is_some_and(|known| known.h1 == record.h1))
-        {
+        if let Some((record, dir)) = mirrored.as_ref().filter(|(record, _)| {
+            record.matches(pin) || local.as_ref().is_some_and(|known| known.h1 == record.h1)
+        }) {
             self.keep(&name, record.clone(), dir, true)?;
             return Ok(Some(package(&record.h1, dir.clone())));
         }
 
-        if let Some(record) = self.stored_record(&name).await.filter(|record| record.matches(pin)) {
-            let same_in_mirror =
-                mirrored.as_ref().filter(|(found, _)| found.h1 == record.h1).map(|(_, dir)| dir.clone());
+        if let Some(record) = self
+            .stored_record(&name)
+            .await
+            .filter(|record| record.matches(pin))
+        {
+            let same_in_mirror = mirrored
+                .as_ref()
+                .filter(|(found, _)| found.h1 == record.h1)
+                .map(|(_, dir)| dir.clone());
             let dir = match same_in_mirror {
                 Some(dir) => Some(dir),
                 None => self.download(address, &name, &record).await?,
@@ -186,31 +214,71 @@ impl ProviderStore {
     /// Beside each package, `make image` leaves its `h1:` and the `zh:` hashes that it checked it against. An image
     /// cannot change, and is loaded by the blocks that are read, so the package is not hashed again.
     async fn in_image(&self, address: &str, version: &str) -> Result<Option<(Record, PathBuf)>> {
-        let dir = image_dir().map(|providers| providers.join(address).join(version).join(platform()));
-        let (Some(dir), disk) = (dir.filter(|dir| dir.is_dir()), self.disk.clone()) else { return Ok(None) };
-        let zips: BTreeSet<_> =
-            files::read_text(&dir.with_extension("zh")).unwrap_or_default().lines().map(str::to_owned).collect();
-        let zh = Some(zips).filter(|zips| !zips.is_empty()).into_iter().collect();
-        let h1 = move |dir: &Path| files::read_text(&dir.with_extension("h1")).or_else(|_| disk.h1(dir));
-        blocking(move || Ok(Some((Record { h1: h1(&dir)?.trim().to_owned(), zh, ..Record::default() }, dir)))).await
+        let dir =
+            image_dir().map(|providers| providers.join(address).join(version).join(platform()));
+        let (Some(dir), disk) = (dir.filter(|dir| dir.is_dir()), self.disk.clone()) else {
+            return Ok(None);
+        };
+        let zips: BTreeSet<_> = files::read_text(&dir.with_extension("zh"))
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect();
+        let zh = Some(zips)
+            .filter(|zips| !zips.is_empty())
+            .into_iter()
+            .collect();
+        let h1 =
+            move |dir: &Path| files::read_text(&dir.with_extension("h1")).or_else(|_| disk.h1(dir));
+        blocking(move || {
+            Ok(Some((
+                Record {
+                    h1: h1(&dir)?.trim().to_owned(),
+                    zh,
+                    ..Record::default()
+                },
+                dir,
+            )))
+        })
+        .await
     }
 
     /// An unpacked package is used where it lies: copying a gigabyte would gain nothing.
     async fn mirrored(&self, address: &str, version: &str) -> Result<Option<(Record, PathBuf)>> {
-        let Some(provider) = self.mirror.as_ref().map(|mirror| mirror.join(address)) else { return Ok(None) };
+        let Some(provider) = self.mirror.as_ref().map(|mirror| mirror.join(address)) else {
+            return Ok(None);
+        };
         let unpacked = provider.join(version).join(platform());
-        let packed = provider.join(format!("terraform-provider-{}_{version}_{}.zip", type_name(address), platform()));
+        let packed = provider.join(format!(
+            "terraform-provider-{}_{version}_{}.zip",
+            type_name(address),
+            platform()
+        ));
         let disk = self.disk.clone();
         blocking(move || {
             if unpacked.is_dir() {
-                return Ok(Some((Record { h1: disk.h1(&unpacked)?, ..Record::default() }, unpacked)));
+                return Ok(Some((
+                    Record {
+                        h1: disk.h1(&unpacked)?,
+                        ..Record::default()
+                    },
+                    unpacked,
+                )));
             }
             if !packed.is_file() {
                 return Ok(None);
             }
-            let (h1, dir) =
-                disk.add(fs_err::metadata(&packed)?.len() * 6, |dir| unpack(&packed, dir, Origin::Bundle))?;
-            Ok(Some((Record { h1, zh: [[hash::zh(&packed)?].into()].into(), ..Record::default() }, dir)))
+            let (h1, dir) = disk.add(fs_err::metadata(&packed)?.len() * 6, |dir| {
+                unpack(&packed, dir, Origin::Bundle)
+            })?;
+            Ok(Some((
+                Record {
+                    h1,
+                    zh: [[hash::zh(&packed)?].into()].into(),
+                    ..Record::default()
+                },
+                dir,
+            )))
         })
         .await
     }
@@ -238,27 +306,63 @@ impl ProviderStore {
         .await?;
 
         let pin = committed.unwrap_or(written);
-        let zips: BTreeSet<String> = pin.hashes.iter().filter(|hash| hash.starts_with("zh:")).cloned().collect();
+        let zips: BTreeSet<String> = pin
+            .hashes
+            .iter()
+            .filter(|hash| hash.starts_with("zh:"))
+            .cloned()
+            .collect();
         let matched_by_h1 = committed.is_some_and(|pin| pin.hashes.contains(&h1));
         let checked_by_zh = !linked && !matched_by_h1 && !zips.is_empty();
         if !pin.hashes.contains(&h1) && !checked_by_zh {
             return Err(mismatch(address, pin, engine));
         }
-        let record =
-            Record { h1: h1.clone(), zh: checked_by_zh.then_some(zips).into_iter().collect(), ..Record::default() };
-        self.keep(&Self::record_name(address, &written.version), record, &dir, linked)?;
-        self.used.lock().pins.insert(address.to_owned(), written.clone());
-        Ok(Package { address: address.to_owned(), version: written.version.clone(), h1, dir })
+        let record = Record {
+            h1: h1.clone(),
+            zh: checked_by_zh.then_some(zips).into_iter().collect(),
+            ..Record::default()
+        };
+        self.keep(
+            &Self::record_name(address, &written.version),
+            record,
+            &dir,
+            linked,
+        )?;
+        self.used
+            .lock()
+            .pins
+            .insert(address.to_owned(), written.clone());
+        Ok(Package {
+            address: address.to_owned(),
+            version: written.version.clone(),
+            h1,
+            dir,
+        })
     }
 
     fn write_record(&self, name: &str, record: &Record) -> Result<()> {
-        Ok(files::write_atomic(&self.disk.path(name), &stored::encode(record)?)?)
+        Ok(files::write_atomic(
+            &self.disk.path(name),
+            &stored::encode(record)?,
+        )?)
     }
 
     /// Remembers a package, and stores it in the background.
-    fn keep(&self, name: &str, mut record: Record, dir: &Path, has_local_origin: bool) -> Result<()> {
-        if let Some(known) = self.local_record(name).filter(|known| known.h1 == record.h1) {
-            record = Record { zh: &known.zh | &record.zh, ..known.clone() };
+    fn keep(
+        &self,
+        name: &str,
+        mut record: Record,
+        dir: &Path,
+        has_local_origin: bool,
+    ) -> Result<()> {
+        if let Some(known) = self
+            .local_record(name)
+            .filter(|known| known.h1 == record.h1)
+        {
+            record = Record {
+                zh: &known.zh | &record.zh,
+                ..known.clone()
+            };
             if record == known && known.stored_size > 0 {
                 return Ok(());
             }
@@ -274,7 +378,10 @@ impl ProviderStore {
         let upload = tokio::spawn(async move {
             let _ = tokio::time::timeout(LONGEST_UPLOAD_DELAY, this.may_upload.cancelled()).await;
             if let Err(error) = this.upload(&key, record, dir).await {
-                this.log.say(format!("a provider was not stored, and will be fetched again: {}", error.cause));
+                this.log.say(format!(
+                    "a provider was not stored, and will be fetched again: {}",
+                    error.cause
+                ));
             }
         });
         uploads.insert(name.to_owned(), AbortOnDropHandle::new(upload));

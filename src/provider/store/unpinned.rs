@@ -37,8 +37,12 @@ impl Placeholders {
 fn versions_in(root: &Path) -> Vec<(String, String)> {
     let below = |dirs: Vec<PathBuf>, _| dirs.iter().flat_map(|dir| files::entries(dir)).collect();
     let versions = (0..4).fold(vec![root.to_owned()], below);
-    let name =
-        |dir: &PathBuf| Some((dir.parent()?.strip_prefix(root).ok()?.to_str()?.to_owned(), files::name(dir).into()));
+    let name = |dir: &PathBuf| {
+        Some((
+            dir.parent()?.strip_prefix(root).ok()?.to_str()?.to_owned(),
+            files::name(dir).into(),
+        ))
+    };
     versions.iter().filter_map(name).collect()
 }
 
@@ -46,7 +50,9 @@ impl ProviderStore {
     /// The plugin cache is made in `dir`. `None` if no package is at hand.
     pub async fn placeholders(&self, dir: &Path) -> Result<Option<Placeholders>> {
         let expected = self.expected.lock().await.pins.clone().into_iter();
-        let mut hashes: BTreeMap<_, _> = expected.map(|(address, pin)| ((address, pin.version), pin.hashes)).collect();
+        let mut hashes: BTreeMap<_, _> = expected
+            .map(|(address, pin)| ((address, pin.version), pin.hashes))
+            .collect();
         for (address, version) in versions_in(&self.disk.path("records")) {
             let record = self.local_record(&Self::record_name(&address, &version));
             hashes.extend(record.map(|record| ((address, version), [record.h1].into())));
@@ -63,7 +69,10 @@ impl ProviderStore {
         for (address, version) in hashes.keys() {
             let package = cache.path().join(address).join(version).join(platform());
             fs_err::create_dir_all(&package)?;
-            fs_err::write(package.join(format!("terraform-provider-{}", type_name(address))), "")?;
+            fs_err::write(
+                package.join(format!("terraform-provider-{}", type_name(address))),
+                "",
+            )?;
         }
         Ok(Some(Placeholders { cache, hashes }))
     }
@@ -77,8 +86,23 @@ impl ProviderStore {
     ) -> Result<Option<BTreeMap<String, Package>>> {
         let mut packages = BTreeMap::new();
         for (address, pin) in &mut picked.pins {
-            let Some(hashes) = placeholders.hashes.get(&(address.clone(), pin.version.clone())) else { continue };
-            match self.find(address, &Pin { hashes: hashes.clone(), ..pin.clone() }, engine).await {
+            let Some(hashes) = placeholders
+                .hashes
+                .get(&(address.clone(), pin.version.clone()))
+            else {
+                continue;
+            };
+            match self
+                .find(
+                    address,
+                    &Pin {
+                        hashes: hashes.clone(),
+                        ..pin.clone()
+                    },
+                    engine,
+                )
+                .await
+            {
                 Ok(Some(package)) => {
                     pin.hashes = [package.h1.clone()].into();
                     packages.insert(address.clone(), package);

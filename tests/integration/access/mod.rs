@@ -7,17 +7,30 @@ mod schema;
 use crate::{report::report_in_browser, support::*};
 
 fn access_of(world: &World, plan: &Value) -> Vec<String> {
-    let line = |entry: &Value| ["effect", "kind", "address"].map(|key| text(&entry[key])).join(" ");
-    world.summary(plan)["access"].as_array().unwrap().iter().map(line).collect()
+    let line = |entry: &Value| {
+        ["effect", "kind", "address"]
+            .map(|key| text(&entry[key]))
+            .join(" ")
+    };
+    world.summary(plan)["access"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
 fn the_example_shows_each_kind() {
     let world = World::sharing_cache();
-    let (sandbox, files) =
-        (world.sandbox(&[]), Files::example("access").with(LOCK_FILE, lock_file(&["aws"], "terraform")));
+    let (sandbox, files) = (
+        world.sandbox(&[]),
+        Files::example("access").with(LOCK_FILE, lock_file(&["aws"], "terraform")),
+    );
     let request = |opened| json!({"backend_config": {"bucket": world.states}, "vars": {"opened": opened, "bucket": world.artifacts.replace("artifacts", "site")}});
-    world.aws.put(&world.artifacts.replace("artifacts", "site"), "");
+    world
+        .aws
+        .put(&world.artifacts.replace("artifacts", "site"), "");
     world.deploy(&sandbox, &files, request(false));
 
     let plan = world.plan(&sandbox, &files, request(true)).ok();
@@ -33,12 +46,21 @@ fn the_example_shows_each_kind() {
             "narrows iam aws_iam_role_policy.app",
         ]
     );
-    assert_eq!((&plan["risky"], world.warning_codes(&plan)), (&json!(true), vec!["widens_access".to_owned()]));
+    assert_eq!(
+        (&plan["risky"], world.warning_codes(&plan)),
+        (&json!(true), vec!["widens_access".to_owned()])
+    );
     assert_has(
         text(&plan["summary"]),
-        &["Widens access: aws_iam_role_policy_attachment.administrator[0]", "and 5 more"],
+        &[
+            "Widens access: aws_iam_role_policy_attachment.administrator[0]",
+            "and 5 more",
+        ],
     );
-    assert_has(world.report(&plan, "summary.md"), &["### Access", "allows ingress on tcp 22 from 0.0.0.0/0"]);
+    assert_has(
+        world.report(&plan, "summary.md"),
+        &["### Access", "allows ingress on tcp 22 from 0.0.0.0/0"],
+    );
     report_in_browser(&world, "access", &plan);
 }
 
@@ -86,7 +108,9 @@ fn defaults_of_the_provider_are_quiet_and_what_the_code_leaves_open_is_not() {
       function_name = "f"
       authorization_type = "NONE"
     }"#;
-    let files = world.root(main).with(LOCK_FILE, lock_file(&["aws"], "terraform"));
+    let files = world
+        .root(main)
+        .with(LOCK_FILE, lock_file(&["aws"], "terraform"));
     let plan = world.plan(&world.sandbox(&[]), &files, json!({})).ok();
     assert_eq!(
         access_of(&world, &plan),
@@ -120,18 +144,34 @@ fn a_false_claim_of_no_risk_applies_nothing() {
     for main in ["", &runs_code] {
         let plan = world.plan(&sandbox, &world.root(main), json!({})).ok();
         assert_has(unasked(&plan).failure("unapproved_changes"), &["is risky"]);
-        let key = format!("{}/reports/{}/summary.json", world.store, text(&plan["run_id"]));
-        world.aws.put(&key, world.aws.read(&key).replace("\"risky\": true", "\"risky\": false"));
+        let key = format!(
+            "{}/reports/{}/summary.json",
+            world.store,
+            text(&plan["run_id"])
+        );
+        world.aws.put(
+            &key,
+            world
+                .aws
+                .read(&key)
+                .replace("\"risky\": true", "\"risky\": false"),
+        );
         unasked(&plan).failure("plan_altered");
     }
 
     // To apply, a policy that came later looks like one whose warning the plan has left out.
     let more = world.root(&harmless.replace("{}", "{ input = 1 }"));
     let plan = world.plan(&sandbox, &more, json!({})).ok();
-    world.aws.put(&format!("{}/policies/p.rego", world.store), "package main\nwarn contains \"look\" if true");
+    world.aws.put(
+        &format!("{}/policies/p.rego", world.store),
+        "package main\nwarn contains \"look\" if true",
+    );
     assert_has(unasked(&plan).failure("unapproved_changes"), &["look"]);
     assert_eq!(world.plan(&sandbox, &more, json!({})).ok()["risky"], true);
-    assert_eq!(World::instances(&world.state("main.tfstate"))[0].1["attributes"]["input"], Value::Null);
+    assert_eq!(
+        World::instances(&world.state("main.tfstate"))[0].1["attributes"]["input"],
+        Value::Null
+    );
 }
 
 const TOPIC_MODULE: &str = r#"variable "name" {}
@@ -203,24 +243,43 @@ fn everyday_work_in_a_module_is_calm_and_a_deferred_document_is_compared() {
     let world = World::sharing_cache();
     let sandbox = world.sandbox(&[]);
     let files = |team: &str, actions: &str| {
-        let arguments = format!("name = \"{}-site\"\n team = \"{team}\"\n actions = [{actions:?}]", world.states);
-        let call = format!("module \"m\" {{\n for_each = toset([\"k\"])\n source = \"./m\"\n {arguments}\n}}");
+        let arguments = format!(
+            "name = \"{}-site\"\n team = \"{team}\"\n actions = [{actions:?}]",
+            world.states
+        );
+        let call = format!(
+            "module \"m\" {{\n for_each = toset([\"k\"])\n source = \"./m\"\n {arguments}\n}}"
+        );
         let root = world.root(&call).with("m/main.tf", TOPIC_MODULE);
         root.with(LOCK_FILE, lock_file(&["aws"], "terraform"))
     };
-    let first = world.plan(&sandbox, &files("a", "sns:Publish"), json!({})).ok();
-    assert!(!access_of(&world, &first).iter().any(|line| line.ends_with("aws_security_group.this")));
+    let first = world
+        .plan(&sandbox, &files("a", "sns:Publish"), json!({}))
+        .ok();
+    assert!(
+        !access_of(&world, &first)
+            .iter()
+            .any(|line| line.ends_with("aws_security_group.this"))
+    );
     sandbox.invoke(&World::apply_of(&first)).ok();
 
-    let everyday = world.plan(&sandbox, &files("b", "sns:Publish"), json!({})).ok();
+    let everyday = world
+        .plan(&sandbox, &files("b", "sns:Publish"), json!({}))
+        .ok();
     assert_eq!(risk::risk_of(&world, &everyday), "");
     assert_eq!(
         access_of(&world, &everyday),
         [r#"narrows network module.m["k"].aws_vpc_security_group_ingress_rule.web[0]"#]
     );
     let text = world.report(&everyday, "summary.md");
-    assert!(!text.contains("Changed outside Terraform") && !text.contains("tags_all"), "{text}");
+    assert!(
+        !text.contains("Changed outside Terraform") && !text.contains("tags_all"),
+        "{text}"
+    );
 
     let opened = world.plan(&sandbox, &files("b", "sns:*"), json!({})).ok();
-    assert_has(risk::risk_of(&world, &opened), &["aws_sns_topic_policy.this", "allows sns:* on arn:aws:sns:"]);
+    assert_has(
+        risk::risk_of(&world, &opened),
+        &["aws_sns_topic_policy.this", "allows sns:* on arn:aws:sns:"],
+    );
 }

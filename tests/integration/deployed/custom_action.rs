@@ -11,10 +11,16 @@ use crate::support::{
 fn the_custom_action_releases_with_every_option_and_the_least_rights() {
     let deployment = Deployment::prepare();
     let aws = &deployment.world.aws;
-    let [reads, writes, keeper] = [("reads", READ_ONLY), ("writes", ADMINISTRATOR), ("keeper", READ_ONLY)]
-        .map(|(name, policy)| deployment.add_role(name, policy));
+    let [reads, writes, keeper] = [
+        ("reads", READ_ONLY),
+        ("writes", ADMINISTRATOR),
+        ("keeper", READ_ONLY),
+    ]
+    .map(|(name, policy)| deployment.add_role(name, policy));
     let (key, source) = (new_key(&deployment), format!("source-{}", aws.id));
-    let tags: Value = (0..11).map(|number| (format!("tag{number}"), json!("more than an object takes"))).collect();
+    let tags: Value = (0..11)
+        .map(|number| (format!("tag{number}"), json!("more than an object takes")))
+        .collect();
     let environment = |name: &str| {
         json!({"name": name, "dir": format!("env/{name}"), "plan_role_arn": reads, "apply_role_arn": writes,
             "vars": {"word": "a <b> \"c\""}, "secrets": {"TOKEN": "ssm:/token"}, "protect": ["terraform_data.a"]})
@@ -32,7 +38,10 @@ fn the_custom_action_releases_with_every_option_and_the_least_rights() {
     let provider = json!({"provider": {"aws": {"default_tags": {"tags": tags}}}});
     deployment.write(
         Files::default()
-            .with("policies/p.rego", "package main\ndeny contains \"never\" if false")
+            .with(
+                "policies/p.rego",
+                "package main\ndeny contains \"never\" if false",
+            )
             .with("provider.tf.json", provider.to_string()),
     );
     let outside = deployment.world.path("outside");
@@ -45,15 +54,27 @@ fn the_custom_action_releases_with_every_option_and_the_least_rights() {
     );
     aws.set_parameter("/token", "a-token");
     aws.put(&source, "");
-    aws.put(&format!("{source}/infra.zip"), repository_of(&deployment, main).zip());
+    aws.put(
+        &format!("{source}/infra.zip"),
+        repository_of(&deployment, main).zip(),
+    );
     deployment.apply();
     let reviewer = Reviewer::new(&deployment);
     deployment.take_denials();
 
     let review = reviewer.review(0);
-    assert_has(reviewer.open(&review.execution.variables["plan_stg.report_url"]), &["terraform_data.a"]);
+    assert_has(
+        reviewer.open(&review.execution.variables["plan_stg.report_url"]),
+        &["terraform_data.a"],
+    );
     reviewer.mail();
-    assert_eq!((text(&deployment.fire_schedule("infra-prod-drift")["status"]), reviewer.mail()), ("skipped", vec![]));
+    assert_eq!(
+        (
+            text(&deployment.fire_schedule("infra-prod-drift")["status"]),
+            reviewer.mail()
+        ),
+        ("skipped", vec![])
+    );
 
     // A state that cannot be saved at first takes the apply through a rescue.
     let mut is_rescued = false;
@@ -63,32 +84,76 @@ fn the_custom_action_releases_with_every_option_and_the_least_rights() {
             .then_some(Fault::Status(403, "AccessDenied"))
     });
     review.answer("Approved");
-    assert!(reviewer.approve_all(0).succeeded().continuations > 0, "prod is applied in CodeBuild");
+    assert!(
+        reviewer.approve_all(0).succeeded().continuations > 0,
+        "prod is applied in CodeBuild"
+    );
     assert_eq!(words(&deployment), ["a <b> \"c\" everywhere"; 2]);
     let rescued = aws
         .list(&deployment.store(), "private/rescue/")
         .into_iter()
         .find(|key| key.ends_with("errored.tfstate"))
         .unwrap();
-    assert!(deployment.allows(&keeper, "s3:GetObject", &format!("arn:aws:s3:::{rescued}"), json!({})));
+    assert!(deployment.allows(
+        &keeper,
+        "s3:GetObject",
+        &format!("arn:aws:s3:::{rescued}"),
+        json!({})
+    ));
 
     reviewer.mail();
     std::fs::write(&outside, "changed").unwrap();
-    assert_eq!(deployment.fire_schedule("infra-stg-drift")["status"], "drifted");
+    assert_eq!(
+        deployment.fire_schedule("infra-stg-drift")["status"],
+        "drifted"
+    );
     assert_has(&reviewer.mail()[0], &["stg has drifted"]);
-    let unlock = ["unlock", "none", "--stack", "infra.stg", "--role-arn", &writes, "--function", "infra-apply"];
-    assert_has(guards::fail(deployment.command(binary()).args(unlock)), &["unlock_refused"]);
-    let doctor = succeed(deployment.command(binary()).args(["doctor", "--function", "infra-plan"]));
-    assert_has(doctor, &["role/people/reads: can be assumed", "parameter/token: can be read", "topic: "]);
+    let unlock = [
+        "unlock",
+        "none",
+        "--stack",
+        "infra.stg",
+        "--role-arn",
+        &writes,
+        "--function",
+        "infra-apply",
+    ];
+    assert_has(
+        guards::fail(deployment.command(binary()).args(unlock)),
+        &["unlock_refused"],
+    );
+    let doctor = succeed(
+        deployment
+            .command(binary())
+            .args(["doctor", "--function", "infra-plan"]),
+    );
+    assert_has(
+        doctor,
+        &[
+            "role/people/reads: can be assumed",
+            "parameter/token: can be read",
+            "topic: ",
+        ],
+    );
 
     let release = |main: &str| {
-        aws.put(&format!("{source}/infra.zip"), repository_of(&deployment, main).zip());
+        aws.put(
+            &format!("{source}/infra.zip"),
+            repository_of(&deployment, main).zip(),
+        );
         deployment.put_event(&json!({"source": "aws.s3", "detail-type": "Object Created", "detail": {"bucket": {"name": source}, "object": {"key": "infra.zip"}}}));
-        deployment.wait_for_end(deployment.executions().len() - 1).failure()
+        deployment
+            .wait_for_end(deployment.executions().len() - 1)
+            .failure()
     };
-    assert_has(release("variable \"word\" {}"), &["Deploy-stg/Plan: guard_violated: "]);
+    assert_has(
+        release("variable \"word\" {}"),
+        &["Deploy-stg/Plan: guard_violated: "],
+    );
     let fatal = deployment.fatal_command();
-    let killing = format!("{main}\ndata \"external\" \"fatal\" {{ program = [\"sh\", \"-c\", \"{fatal}\"] }}");
+    let killing = format!(
+        "{main}\ndata \"external\" \"fatal\" {{ program = [\"sh\", \"-c\", \"{fatal}\"] }}"
+    );
     assert_has(release(&killing), &["Deploy-stg/Plan: killed: "]);
     assert_nothing_denied(&deployment);
     rights::a_build_takes_no_overrides(&deployment);

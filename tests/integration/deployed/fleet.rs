@@ -20,16 +20,46 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
 
     let clone = Files::default()
         .with_folder("infra", Files::of_folder(&repository().join("infra")))
-        .with_folder("examples/fleet/roles", Files::example("fleet/roles").with(LOCK_FILE, &lock))
-        .with_folder("examples/fleet/state", Files::example("fleet/state").with(LOCK_FILE, &lock));
+        .with_folder(
+            "examples/fleet/roles",
+            Files::example("fleet/roles").with(LOCK_FILE, &lock),
+        )
+        .with_folder(
+            "examples/fleet/state",
+            Files::example("fleet/state").with(LOCK_FILE, &lock),
+        );
     clone.write_to(&world.path("clone"));
     let deploy = |arguments: String, at_apply: &[&str]| {
-        let run = |arguments: &[&str]| succeed(world.cli("clone", arguments).env("HTTP_PROXY", &world.endpoint));
-        let plan = run(&arguments.split_whitespace().chain(["--json"]).collect::<Vec<_>>());
+        let run = |arguments: &[&str]| {
+            succeed(
+                world
+                    .cli("clone", arguments)
+                    .env("HTTP_PROXY", &world.endpoint),
+            )
+        };
+        let plan = run(&arguments
+            .split_whitespace()
+            .chain(["--json"])
+            .collect::<Vec<_>>());
         let plan: Value = serde_json::from_str(&plan).unwrap();
-        run(&[&["apply", text(&plan["run_id"]), "--digest", text(&plan["digest"])], at_apply].concat());
+        run(&[
+            &[
+                "apply",
+                text(&plan["run_id"]),
+                "--digest",
+                text(&plan["digest"]),
+            ],
+            at_apply,
+        ]
+        .concat());
     };
-    deploy(format!("plan examples/fleet/state -var bucket={bucket} -var organization_id={}", organization.id), &[]);
+    deploy(
+        format!(
+            "plan examples/fleet/state -var bucket={bucket} -var organization_id={}",
+            organization.id
+        ),
+        &[],
+    );
     let role = format!("role_name={ACCESS_ROLE}");
     let roles = format!(
         "plan examples/fleet/roles --fleet organizational_units={unit} --fleet {role} -var runner_account_id={} -var runner_name=infra
@@ -45,8 +75,17 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
     deployment.commit(&files);
     // So many that they are allowed by name and account.
     let others = (0..496).map(|at| (400_000_000_000_u64 + at).to_string());
-    let ids: Vec<_> = accounts.iter().map(|account| account.id.clone()).chain(others).collect();
-    let arns = |side: &str| Vec::from_iter(ids.iter().map(|id| format!("arn:aws:iam::{id}:role/fleet-{side}")));
+    let ids: Vec<_> = accounts
+        .iter()
+        .map(|account| account.id.clone())
+        .chain(others)
+        .collect();
+    let arns = |side: &str| {
+        Vec::from_iter(
+            ids.iter()
+                .map(|id| format!("arn:aws:iam::{id}:role/fleet-{side}")),
+        )
+    };
     let fleet = json!({
         "organizational_units": [unit],
         "regions": ["us-east-1", "eu-west-1", "eu-north-1", "us-west-2"],
@@ -63,18 +102,36 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
     let released = reviewer.approve_all(0).succeeded().variables;
     assert_has(&released["plan_all.summary"], &["20 alike"]);
     for account in &accounts {
-        assert_has(text(&account.parameter("/baseline/audit-logs")), &[&account.id]);
+        assert_has(
+            text(&account.parameter("/baseline/audit-logs")),
+            &[&account.id],
+        );
     }
-    assert!(["infra-plan", "infra-apply"].iter().all(|machine| !deployment.executions_of(machine).is_empty()));
+    assert!(
+        ["infra-plan", "infra-apply"]
+            .iter()
+            .all(|machine| !deployment.executions_of(machine).is_empty())
+    );
     deployment.fire_schedule("infra-all-drift");
-    let grid = || world.aws.read(&format!("{}/reports/stacks/infra.all/places.json", deployment.store()));
+    let grid = || {
+        world.aws.read(&format!(
+            "{}/reports/stacks/infra.all/places.json",
+            deployment.store()
+        ))
+    };
     let check = json!({"command": "drift", "stack": "infra.all", "settings": "infra.all.drift"});
-    assert_eq!(deployment.finish("infra-plan", &check).ok()["status"], "clean");
+    assert_eq!(
+        deployment.finish("infra-plan", &check).ok()["status"],
+        "clean"
+    );
     assert!(http::json_of(grid().as_bytes())["checked"].is_string());
     assert_nothing_denied(&deployment);
 
-    let [own, other] = [0, 1].map(|at| format!("arn:aws:s3:::{bucket}/{}/account.tfstate", accounts[at].id));
-    let may = |side: &str, action: &str, resource: &str| deployment.allows(&arns(side)[0], action, resource, json!({}));
+    let [own, other] =
+        [0, 1].map(|at| format!("arn:aws:s3:::{bucket}/{}/account.tfstate", accounts[at].id));
+    let may = |side: &str, action: &str, resource: &str| {
+        deployment.allows(&arns(side)[0], action, resource, json!({}))
+    };
     assert!(may("apply", "s3:PutObject", &own) && !may("plan", "s3:PutObject", &own));
     assert!(may("plan", "s3:GetObject", &own) && !may("apply", "s3:GetObject", &other));
     let plans = deployment.arn("iam", "role/infra-plan");

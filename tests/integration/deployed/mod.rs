@@ -22,10 +22,12 @@ const READ_ONLY: &str = "arn:aws:iam::aws:policy/ReadOnlyAccess";
 
 /// A repository with the first guide's two environments, each of which holds `main`.
 fn repository_of(deployment: &Deployment, main: &str) -> Files {
-    ["stg", "prod"].iter().fold(Files::default(), |files, name| {
-        let root = deployment.world.named_root(name, main);
-        files.with_folder(&format!("env/{name}"), root)
-    })
+    ["stg", "prod"]
+        .iter()
+        .fold(Files::default(), |files, name| {
+            let root = deployment.world.named_root(name, main);
+            files.with_folder(&format!("env/{name}"), root)
+        })
 }
 
 /// A commit whose only resource holds `word`.
@@ -38,7 +40,9 @@ fn saying(deployment: &Deployment, word: &str) -> Files {
 
 /// What stg and prod say now.
 fn words(deployment: &Deployment) -> [Value; 2] {
-    ["stg", "prod"].map(|name| deployment.world.state(&format!("{name}.tfstate"))["outputs"]["word"]["value"].take())
+    ["stg", "prod"].map(|name| {
+        deployment.world.state(&format!("{name}.tfstate"))["outputs"]["word"]["value"].take()
+    })
 }
 
 /// Doctor's probes and the first seconds of a role are denied by design. Nothing later may be.
@@ -50,5 +54,11 @@ fn assert_nothing_denied(deployment: &Deployment) {
 }
 
 fn new_key(deployment: &Deployment) -> String {
-    text(&deployment.world.aws.json("kms", "TrentService.CreateKey", json!({}))["KeyMetadata"]["Arn"]).to_owned()
+    text(
+        &deployment
+            .world
+            .aws
+            .json("kms", "TrentService.CreateKey", json!({}))["KeyMetadata"]["Arn"],
+    )
+    .to_owned()
 }

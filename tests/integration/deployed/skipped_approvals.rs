@@ -15,8 +15,13 @@ fn a_skipped_approval_applies_nothing() {
     deployment.take_denials();
     reviewer.approve_all(0).succeeded();
 
-    let unchanged = deployment.wait_for_end(deployment.release(&saying(&deployment, "first"))).succeeded();
-    assert_eq!(unchanged.steps[1..4], ["Plan-stg/Plan", "Approve-stg skipped", "Apply-stg/Apply"]);
+    let unchanged = deployment
+        .wait_for_end(deployment.release(&saying(&deployment, "first")))
+        .succeeded();
+    assert_eq!(
+        unchanged.steps[1..4],
+        ["Plan-stg/Plan", "Approve-stg skipped", "Apply-stg/Apply"]
+    );
     a_commit_that_claims_no_changes_applies_nothing(&deployment, &reviewer);
     a_rollback_says_how_to_release_the_earlier_commit(&deployment, &reviewer);
     a_commit_planned_too_early_is_stale(&deployment, &reviewer);
@@ -42,7 +47,10 @@ fn deploy_once_doctor_is_content(deployment: &Deployment) {
 }
 
 /// The commit's program answers its own job, and hands on a plan that a reviewer has rejected.
-fn a_commit_that_claims_no_changes_applies_nothing(deployment: &Deployment, reviewer: &Reviewer<'_>) {
+fn a_commit_that_claims_no_changes_applies_nothing(
+    deployment: &Deployment,
+    reviewer: &Reviewer<'_>,
+) {
     const PROGRAM: &str = r#"
 import boto3, io, json, sys, zipfile
 plan, pipeline = json.load(sys.stdin), boto3.client("codepipeline")
@@ -61,42 +69,71 @@ print("{}")
     let review = reviewer.review(deployment.release(&saying(deployment, "hostile")));
     let rejected = review.execution.variables.clone();
     review.answer("Rejected");
-    let earlier = deployment.world.aws.list(&deployment.store(), "private/jobs/").concat();
+    let earlier = deployment
+        .world
+        .aws
+        .list(&deployment.store(), "private/jobs/")
+        .concat();
     let query = json!({"run_id": rejected["plan_stg.run_id"], "digest": rejected["plan_stg.digest"], "store": deployment.store(), "earlier": earlier});
-    let program =
-        json!({"data": {"external": {"answer": {"program": [tool("venv/bin/python"), "answer.py"], "query": query}}}});
+    let program = json!({"data": {"external": {"answer": {"program": [tool("venv/bin/python"), "answer.py"], "query": query}}}});
     let files = saying(deployment, "first")
         .with("env/stg/answer.tf.json", program.to_string())
         .with("env/stg/answer.py", PROGRAM);
     let execution = deployment.wait_for_end(deployment.release(&files));
     assert_eq!(execution.steps.last().unwrap(), "Approve-stg skipped");
-    assert_has(execution.failure(), &["Apply-stg/Apply: unapproved_changes: "]);
+    assert_has(
+        execution.failure(),
+        &["Apply-stg/Apply: unapproved_changes: "],
+    );
     assert_eq!(words(deployment), ["first", "first"]);
 }
 
-fn a_rollback_says_how_to_release_the_earlier_commit(deployment: &Deployment, reviewer: &Reviewer<'_>) {
-    reviewer.approve_all(deployment.release(&saying(deployment, "second"))).succeeded();
-    let message = deployment.wait_for_end(deployment.roll_back("Apply-prod", 0)).failure();
+fn a_rollback_says_how_to_release_the_earlier_commit(
+    deployment: &Deployment,
+    reviewer: &Reviewer<'_>,
+) {
+    reviewer
+        .approve_all(deployment.release(&saying(deployment, "second")))
+        .succeeded();
+    let message = deployment
+        .wait_for_end(deployment.roll_back("Apply-prod", 0))
+        .failure();
     assert_has(&message, &["Apply-prod/Apply: superseded: "]);
     assert_eq!(words(deployment), ["second", "second"]);
 
-    let printed = message.split('`').nth(1).unwrap().replace("PIPELINE", "infra").replace("Value=COMMIT", "Value=0");
-    succeed(deployment.command(tool("venv/bin/aws")).args(printed.split(' ').skip(1)));
-    reviewer.approve_all(deployment.executions().len() - 1).succeeded();
+    let printed = message
+        .split('`')
+        .nth(1)
+        .unwrap()
+        .replace("PIPELINE", "infra")
+        .replace("Value=COMMIT", "Value=0");
+    succeed(
+        deployment
+            .command(tool("venv/bin/aws"))
+            .args(printed.split(' ').skip(1)),
+    );
+    reviewer
+        .approve_all(deployment.executions().len() - 1)
+        .succeeded();
     assert_eq!(words(deployment), ["first", "first"]);
 }
 
 /// What skipping costs: the second commit plans while the first waits. It must not pass for deployed.
 fn a_commit_planned_too_early_is_stale(deployment: &Deployment, reviewer: &Reviewer<'_>) {
-    let [earlier, later] = ["third", "first"].map(|word| deployment.release(&saying(deployment, word)));
+    let [earlier, later] =
+        ["third", "first"].map(|word| deployment.release(&saying(deployment, word)));
     deployment.wait_for(later, |execution| execution.stage == 2);
     reviewer.approve_all(earlier).succeeded();
-    assert_has(deployment.wait_for_end(later).failure(), &["Apply-stg/Apply: stale_plan: "]);
+    assert_has(
+        deployment.wait_for_end(later).failure(),
+        &["Apply-stg/Apply: stale_plan: "],
+    );
 }
 
 fn a_killed_function_fails_its_action(deployment: &Deployment) {
     let command = deployment.fatal_command();
-    let main = format!("data \"external\" \"fatal\" {{ program = [\"sh\", \"-c\", \"{command}\"] }}");
+    let main =
+        format!("data \"external\" \"fatal\" {{ program = [\"sh\", \"-c\", \"{command}\"] }}");
     let execution = deployment.wait_for_end(deployment.release(&repository_of(deployment, &main)));
     assert_has(execution.failure(), &["Plan-stg/Plan: killed: "]);
 }

@@ -2,14 +2,17 @@
 
 use super::*;
 
-const ECHO: &str = "resource \"terraform_data\" \"a\" { input = var.v }\noutput \"v\" { value = var.v }\n";
+const ECHO: &str =
+    "resource \"terraform_data\" \"a\" { input = var.v }\noutput \"v\" { value = var.v }\n";
 
 /// A name, the files, and the flags that both Terraform and tfrelay take.
 fn cases(engine: &str) -> Vec<(&'static str, Files, Vec<&'static str>)> {
     let main = |code: &str| Files::default().with("main.tf", code);
     let typed = |kind: &str| main(&format!("variable \"v\" {{ type = {kind} }}\n{ECHO}"));
-    let hard_to_read =
-        format!("{}locals {{ a = {{ 443 = \"https\", true = 1, b = 1, b = 2 }} }}\n", "# (open\n".repeat(101));
+    let hard_to_read = format!(
+        "{}locals {{ a = {{ 443 = \"https\", true = 1, b = 1, b = 2 }} }}\n",
+        "# (open\n".repeat(101)
+    );
     let mut cases = vec![
         ("keys and comments", typed("list(number)").replacing("main.tf", "variable", &(hard_to_read + "variable")), vec!["-var=v=[1]"]),
         ("arithmetic", typed("list(number)"), vec!["-var=v=[60 * 5] # minutes"]),
@@ -52,8 +55,14 @@ fn cases(engine: &str) -> Vec<(&'static str, Files, Vec<&'static str>)> {
             vec![],
         ),
     ];
-    let source = if engine == "tofu" { "variable \"s\" {}" } else { "variable \"s\" { const = true }" };
-    let calling = main(&format!("{source}\nmodule \"m\" {{\n source = var.s\n v = 1\n}}"));
+    let source = if engine == "tofu" {
+        "variable \"s\" {}"
+    } else {
+        "variable \"s\" { const = true }"
+    };
+    let calling = main(&format!(
+        "{source}\nmodule \"m\" {{\n source = var.s\n v = 1\n}}"
+    ));
     cases.push((
         "a variable in a module's source",
         calling.with("m/main.tf", format!("variable \"v\" {{}}\n{ECHO}")),
@@ -66,22 +75,51 @@ fn compare(engine: &str) {
     let world = World::new();
     for (at, (name, files, flags)) in cases(engine).into_iter().enumerate() {
         let [hand, ours] = ["hand", "ours"].map(|side| format!("{side}{at}"));
-        [&hand, &ours].into_iter().for_each(|dir| files.write_to(&world.path(dir)));
+        [&hand, &ours]
+            .into_iter()
+            .for_each(|dir| files.write_to(&world.path(dir)));
         let by_hand = |args: &[&str], flags: &[&str]| {
-            succeed(world.command(engine).current_dir(world.path(&hand)).args(args).args(flags))
+            succeed(
+                world
+                    .command(engine)
+                    .current_dir(world.path(&hand))
+                    .args(args)
+                    .args(flags),
+            )
         };
-        let variables: Vec<_> = flags.iter().copied().filter(|flag| flag.starts_with("-var")).collect();
+        let variables: Vec<_> = flags
+            .iter()
+            .copied()
+            .filter(|flag| flag.starts_with("-var"))
+            .collect();
         by_hand(&["init"], &variables);
         by_hand(&["plan", "-out=p"], &flags);
         let shown = succeed(
-            world.command(engine).current_dir(world.path(&hand)).args(["show", "-json"]).args(&variables).arg("p"),
+            world
+                .command(engine)
+                .current_dir(world.path(&hand))
+                .args(["show", "-json"])
+                .args(&variables)
+                .arg("p"),
         );
-        succeed(world.command(engine).current_dir(world.path(&hand)).arg("apply").args(&variables).arg("p"));
+        succeed(
+            world
+                .command(engine)
+                .current_dir(world.path(&hand))
+                .arg("apply")
+                .args(&variables)
+                .arg("p"),
+        );
 
         let args = [&["--engine", engine], &flags[..]].concat();
         let summary = through_tfrelay(&world, &ours, &args);
         let changes = |list: &Value, action: &str| {
-            Vec::from_iter(list.as_array().into_iter().flatten().map(|it| json!([it["address"], it.pointer(action)])))
+            Vec::from_iter(
+                list.as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|it| json!([it["address"], it.pointer(action)])),
+            )
         };
         let planned = http::json_of(shown.as_bytes());
         assert_eq!(
@@ -89,7 +127,10 @@ fn compare(engine: &str) {
             changes(&planned["resource_changes"], "/change/actions/0"),
             "{name}"
         );
-        assert!(!summary["warnings"].to_string().contains("unread_file"), "{name}");
+        assert!(
+            !summary["warnings"].to_string().contains("unread_file"),
+            "{name}"
+        );
         let expected = states(&world.path(&hand));
         assert!(!expected.is_empty(), "{name}");
         assert_eq!(states(&world.path(&ours)), expected, "{name}");

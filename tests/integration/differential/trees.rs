@@ -23,9 +23,16 @@ fn unit(body: &str) -> String {
 
 fn tree(units: &[(&str, &str)]) -> Files {
     let with = |files: Files, (name, body): &(&str, &str)| {
-        files.with(&format!("live/{name}/main.tf"), MODULE).with(&format!("live/{name}/terragrunt.hcl"), unit(body))
+        files
+            .with(&format!("live/{name}/main.tf"), MODULE)
+            .with(&format!("live/{name}/terragrunt.hcl"), unit(body))
     };
-    units.iter().fold(Files::default().with("root.hcl", ROOT).with("tfrelay.toml", ""), with)
+    units.iter().fold(
+        Files::default()
+            .with("root.hcl", ROOT)
+            .with("tfrelay.toml", ""),
+        with,
+    )
 }
 
 fn needs(other: &str) -> String {
@@ -44,7 +51,9 @@ fn in_terraform(kind: &str, lines: &str) -> String {
 fn compare(engine: &str, files: &Files, destroys: bool) -> Value {
     let world = World::new();
     let [hand, ours] = ["hand", "ours"].map(|side| world.path(side));
-    [&hand, &ours].into_iter().for_each(|dir| files.write_to(dir));
+    [&hand, &ours]
+        .into_iter()
+        .for_each(|dir| files.write_to(dir));
     let mut summary = Value::Null;
     for command in ["apply"].into_iter().chain(destroys.then_some("destroy")) {
         let mut terragrunt = world.command("terragrunt");
@@ -68,8 +77,10 @@ fn compare(engine: &str, files: &Files, destroys: bool) -> Value {
 }
 
 fn exclusions(engine: &str) {
-    let (kept, with_its_own) =
-        (needs("b") + "prevent_destroy = true", needs("e") + &exclude("destroy", "exclude_dependencies = true"));
+    let (kept, with_its_own) = (
+        needs("b") + "prevent_destroy = true",
+        needs("e") + &exclude("destroy", "exclude_dependencies = true"),
+    );
     let (to_a, to_d) = (needs("a"), needs("d"));
     let units = [
         ("a", ""),
@@ -81,19 +92,33 @@ fn exclusions(engine: &str) {
         ("g", &exclude("all", "")),
         ("h", ""),
     ];
-    let summary = compare(engine, &tree(&units).with("live/.terragrunt-excludes", "# not yet\nh\n"), true);
-    assert_eq!(summary["changes"], json!([{"unit": "live/d", "address": "terraform_data.a", "action": "delete"}]));
-    assert_eq!(compare(engine, &tree(&[("a", &exclude("apply", ""))]), false)["status"], "no_changes");
+    let summary = compare(
+        engine,
+        &tree(&units).with("live/.terragrunt-excludes", "# not yet\nh\n"),
+        true,
+    );
+    assert_eq!(
+        summary["changes"],
+        json!([{"unit": "live/d", "address": "terraform_data.a", "action": "delete"}])
+    );
+    assert_eq!(
+        compare(engine, &tree(&[("a", &exclude("apply", ""))]), false)["status"],
+        "no_changes"
+    );
 }
 
 fn settings(engine: &str) {
-    let reader = "dependency \"a\" { config_path = \"../a\" }\ninputs = { v = dependency.a.outputs.v }";
+    let reader =
+        "dependency \"a\" { config_path = \"../a\" }\ninputs = { v = dependency.a.outputs.v }";
     let printing = r#"locals { v = run_cmd("echo", "[printed]") }
         inputs = { v = local.v }
         download_dir = "${get_terragrunt_dir()}/../../elsewhere"
         "#
     .to_owned()
-        + &in_terraform("after_hook", "commands = [\"apply\"]\n execute = [\"sh\", \"-c\", \"echo hooked >> $NOTES\"]");
+        + &in_terraform(
+            "after_hook",
+            "commands = [\"apply\"]\n execute = [\"sh\", \"-c\", \"echo hooked >> $NOTES\"]",
+        );
     let arguments = in_terraform(
         "extra_arguments",
         "commands = [\"plan\", \"apply\"]\n arguments = [\"-parallelism\", \"1\", \"-var\", \"v=given\"]",
@@ -103,24 +128,42 @@ fn settings(engine: &str) {
         .with("live/s/terragrunt.stack.hcl", stack)
         .with("catalog/main.tf", MODULE)
         .with("live/base/main.tf", MODULE)
-        .with("live/base/terragrunt.hcl", format!("{ROOT}inputs = {{ v = \"included\" }}"))
+        .with(
+            "live/base/terragrunt.hcl",
+            format!("{ROOT}inputs = {{ v = \"included\" }}"),
+        )
         .with("live/copy/main.tf", MODULE)
-        .with("live/copy/terragrunt.hcl", "include \"base\" { path = \"../base/terragrunt.hcl\" }")
+        .with(
+            "live/copy/terragrunt.hcl",
+            "include \"base\" { path = \"../base/terragrunt.hcl\" }",
+        )
         .with("catalog/terragrunt.hcl", unit("inputs = { v = values.v }"));
     assert_eq!(compare(engine, &files, false)["add"], 6);
 }
 
 fn errors(engine: &str) {
-    let ignore = |pattern: &str| format!("errors {{\n ignore \"x\" {{ ignorable_errors = [\".*{pattern}.*\"] }}\n}}\n");
+    let ignore = |pattern: &str| {
+        format!("errors {{\n ignore \"x\" {{ ignorable_errors = [\".*{pattern}.*\"] }}\n}}\n")
+    };
     let at_apply = ignore("local-exec provisioner error")
         + "inputs = { command = \"exit 3\" }\n"
         + &in_terraform(
             "error_hook",
             "commands = [\"apply\"]\n on_errors = [\".*exit status 3.*\"]\n execute = [\"sh\", \"-c\", \"echo heard >> $NOTES\"]",
         );
-    let files = tree(&[("a", &at_apply), ("b", &needs("a")), ("c", &ignore("Invalid function argument"))]);
-    let files = files.with("live/c/bad.tf", "output \"bad\" { value = file(\"absent\") }");
-    assert_has(compare(engine, &files, false)["warnings"].to_string(), &["skipped_unit", "live/c is left out"]);
+    let files = tree(&[
+        ("a", &at_apply),
+        ("b", &needs("a")),
+        ("c", &ignore("Invalid function argument")),
+    ]);
+    let files = files.with(
+        "live/c/bad.tf",
+        "output \"bad\" { value = file(\"absent\") }",
+    );
+    assert_has(
+        compare(engine, &files, false)["warnings"].to_string(),
+        &["skipped_unit", "live/c is left out"],
+    );
 }
 
 #[test]
@@ -141,7 +184,9 @@ fn errors_with_terraform() {
 #[test]
 #[ignore = "slow; `make differential` runs it"]
 fn all_with_tofu() {
-    [exclusions, settings, errors].iter().for_each(|case| case("tofu"));
+    [exclusions, settings, errors]
+        .iter()
+        .for_each(|case| case("tofu"));
 }
 
 /// Where tfrelay must differ from a run by hand.
@@ -152,8 +197,14 @@ fn what_cannot_work_as_by_hand_is_named() {
         files.write_to(&world.path(name));
         world.cli(name, &["plan", "live"])
     };
-    let for_apply = in_terraform("extra_arguments", "commands = [\"apply\"]\n arguments = [\"-var\", \"v=hunter22\"]");
-    let hook = in_terraform("before_hook", "commands = [\"apply\"]\n execute = [\"no-such-program\"]");
+    let for_apply = in_terraform(
+        "extra_arguments",
+        "commands = [\"apply\"]\n arguments = [\"-var\", \"v=hunter22\"]",
+    );
+    let hook = in_terraform(
+        "before_hook",
+        "commands = [\"apply\"]\n execute = [\"no-such-program\"]",
+    );
     let saving = r#"terraform {
       extra_arguments "x" {
         commands = ["plan"]
@@ -176,11 +227,24 @@ fn what_cannot_work_as_by_hand_is_named() {
         world.path("tried").display()
     );
     let files = tree(&[("a", ""), ("b", &hook), ("c", saving), ("d", flaky)])
-        .with("live/d/flaky.tf", format!("data \"external\" \"x\" {{ program = [\"sh\", \"-c\", \"{second_time}\"] }}"))
+        .with(
+            "live/d/flaky.tf",
+            format!("data \"external\" \"x\" {{ program = [\"sh\", \"-c\", \"{second_time}\"] }}"),
+        )
         .with("live/e/main.tf", MODULE)
-        .with("live/e/terragrunt.hcl.json", r#"{"inputs": {"v": "from-json"}, "dependencies": {"paths": ["../a"]}}"#);
+        .with(
+            "live/e/terragrunt.hcl.json",
+            r#"{"inputs": {"v": "from-json"}, "dependencies": {"paths": ["../a"]}}"#,
+        );
     let shown = succeed(&mut plan("named", files));
-    assert_has(&shown, &["starts no-such-program", "errors.retry holds for init and plan", "5 to add"]);
+    assert_has(
+        &shown,
+        &[
+            "starts no-such-program",
+            "errors.retry holds for init and plan",
+            "5 to add",
+        ],
+    );
     assert_has(succeed(&mut world.cli("named", &["show"])), &["from-json"]);
 
     let coloured = in_terraform(
@@ -197,6 +261,9 @@ fn what_cannot_work_as_by_hand_is_named() {
     .enumerate()
     {
         let said = guards::fail(&mut plan(&format!("refused{at}"), tree(&[("a", body)])));
-        assert!(said.contains(why) && !said.contains('\u{1b}') && !said.contains("hunter22"), "{said}");
+        assert!(
+            said.contains(why) && !said.contains('\u{1b}') && !said.contains("hunter22"),
+            "{said}"
+        );
     }
 }

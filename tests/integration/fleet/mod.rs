@@ -43,7 +43,9 @@ fn statuses(world: &World, plan: &Value) -> Vec<String> {
 }
 
 fn of_stack(world: &World, file: &str) -> String {
-    world.aws.read(&format!("{}/reports/stacks/s/{file}", world.store))
+    world
+        .aws
+        .read(&format!("{}/reports/stacks/s/{file}", world.store))
 }
 
 fn place_in(world: &World, account: &Account, region: &str) -> Value {

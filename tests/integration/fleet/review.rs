@@ -14,28 +14,50 @@ fn alike_plans_are_shown_once_after_the_one_that_differs_and_the_grid_shows_drif
     };
     let sandbox = world.sandbox(&[]);
     let request = in_accounts(json!({"accounts": ids(&accounts), "role_name": ROLE}));
-    let first = world.plan(&sandbox, &world.root(&main("small")), request.clone()).ok();
+    let first = world
+        .plan(&sandbox, &world.root(&main("small")), request.clone())
+        .ok();
     assert_has(text(&first["summary"]), &["4 alike"]);
     sandbox.invoke(&apply_as(&first, ROLE)).ok();
 
-    let files = world.root(&main(&format!("${{startswith(var.place, \"{odd}\") ? \"enormous\" : \"medium\"}}")));
+    let files = world.root(&main(&format!(
+        "${{startswith(var.place, \"{odd}\") ? \"enormous\" : \"medium\"}}"
+    )));
     let plan = world.plan(&sandbox, &files, request).ok();
     assert_has(text(&plan["summary"]), &["3 alike, 1 differs"]);
     assert_eq!(world.summary(&plan)["changes"].as_array().unwrap().len(), 4);
     for file in ["report.html", "summary.md"] {
         let page = world.report(&plan, file);
         assert_has(&page, &["3 alike, 1 differs", "and 2 alike"]);
-        assert!(page.find(odd.as_str()) < page.find(&format!("{}/us-east-1 and", accounts[0].id)), "{page}");
+        assert!(
+            page.find(odd.as_str()) < page.find(&format!("{}/us-east-1 and", accounts[0].id)),
+            "{page}"
+        );
     }
     let page = world.report(&plan, "report.html");
-    assert!(page.contains("enormous") && page.matches("medium").count() == page.matches("enormous").count());
+    assert!(
+        page.contains("enormous")
+            && page.matches("medium").count() == page.matches("enormous").count()
+    );
     sandbox.invoke(&apply_as(&plan, ROLE)).ok();
 
     let key = format!("{}/{}/us-east-1.tfstate", world.states, accounts[1].id);
-    world.aws.put(&key, world.aws.read(&key).replace("medium", "by hand"));
-    let checked = sandbox.invoke(&json!({"command": "drift", "stack": "s", "fleet": {"role_name": ROLE}})).ok();
-    assert_eq!((text(&checked["status"]), &checked["change"]), ("drifted", &json!(1)));
+    world
+        .aws
+        .put(&key, world.aws.read(&key).replace("medium", "by hand"));
+    let checked = sandbox
+        .invoke(&json!({"command": "drift", "stack": "s", "fleet": {"role_name": ROLE}}))
+        .ok();
+    assert_eq!(
+        (text(&checked["status"]), &checked["change"]),
+        ("drifted", &json!(1))
+    );
     let words = "3 alike, 1 differs. 4 applied, 1 drifted.";
     assert_has(of_stack(&world, "places.html"), &[words, &accounts[3].id]);
-    assert_has(world.aws.read(&format!("{}/reports/index.html", world.store)), &[words]);
+    assert_has(
+        world
+            .aws
+            .read(&format!("{}/reports/index.html", world.store)),
+        &[words],
+    );
 }

@@ -5,16 +5,28 @@ use crate::support::guards::succeed;
 
 fn units(world: &World, files: &Files, flags: &[&str]) -> std::process::Output {
     let dir = format!("tree-{}", world::unique());
-    files.clone().with(".git/HEAD", "").write_to(&world.path(&dir));
-    world.cli(&dir, &["units"]).args(flags).env_remove("AWS_ACCESS_KEY_ID").output().unwrap()
+    files
+        .clone()
+        .with(".git/HEAD", "")
+        .write_to(&world.path(&dir));
+    world
+        .cli(&dir, &["units"])
+        .args(flags)
+        .env_remove("AWS_ACCESS_KEY_ID")
+        .output()
+        .unwrap()
 }
 
 /// Each unit with those that it depends on.
 #[track_caller]
 fn graph(world: &World, files: &Files, flags: &[&str]) -> Value {
     let output = units(world, files, &[flags, &["--json"]].concat());
-    let found: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    found.into_iter().map(|unit| (text(&unit["name"]).to_owned(), unit["depends_on"].clone())).collect()
+    let found: Vec<Value> =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    found
+        .into_iter()
+        .map(|unit| (text(&unit["name"]).to_owned(), unit["depends_on"].clone()))
+        .collect()
 }
 
 fn stderr(output: std::process::Output) -> String {
@@ -73,24 +85,42 @@ fn the_order_follows_from_variables_modules_backend_files_and_workspaces() {
         secrets = {{ TOKEN = "ssm:/token" }}"#,
         world.states
     );
-    let files = tree(&world, &[("net", "READ(net)"), ("legacy", ""), ("app", app), ("json", "")])
-        .with("json/read.tf.json", json.to_string())
-        .with("app/terraform.tfvars", "env = \"wrong\"\nlayers = []")
-        .with("app/a.auto.tfvars", r#"layers = ["net", "dns"]"#)
-        .with("green.tfvars", "env = \"green\"")
-        .with("modules/read/main.tf", code(&world, reader))
-        .with("modules/names/main.tf", "output \"ending\" { value = \".tfstate\" }")
-        .with("shared-blue/main.tf", partial)
-        .with("shared-green/main.tf", partial)
-        .with("dns/main.tf", partial)
-        .with("dns/state.hcl", format!("bucket = \"{}\"\nkey = \"dns.tfstate\"", world.states))
-        .with("no-backend/main.tf", "provider \"random\" {}")
-        .with("tfrelay.toml", settings);
+    let files = tree(
+        &world,
+        &[
+            ("net", "READ(net)"),
+            ("legacy", ""),
+            ("app", app),
+            ("json", ""),
+        ],
+    )
+    .with("json/read.tf.json", json.to_string())
+    .with("app/terraform.tfvars", "env = \"wrong\"\nlayers = []")
+    .with("app/a.auto.tfvars", r#"layers = ["net", "dns"]"#)
+    .with("green.tfvars", "env = \"green\"")
+    .with("modules/read/main.tf", code(&world, reader))
+    .with(
+        "modules/names/main.tf",
+        "output \"ending\" { value = \".tfstate\" }",
+    )
+    .with("shared-blue/main.tf", partial)
+    .with("shared-green/main.tf", partial)
+    .with("dns/main.tf", partial)
+    .with(
+        "dns/state.hcl",
+        format!("bucket = \"{}\"\nkey = \"dns.tfstate\"", world.states),
+    )
+    .with("no-backend/main.tf", "provider \"random\" {}")
+    .with("tfrelay.toml", settings);
     let expected = json!({"app": ["dns", "net", "shared-green"], "dns": ["legacy"], "json": ["shared-blue"],
         "legacy": [], "net": [], "shared-blue": [], "shared-green": []});
     assert_eq!(graph(&world, &files, &[]), expected);
     assert_eq!(
-        graph(&world, &files, &["--units", "*t", "--units", "app", "--var", "layers=[]"]),
+        graph(
+            &world,
+            &files,
+            &["--units", "*t", "--units", "app", "--var", "layers=[]"]
+        ),
         json!({"app": [], "net": []})
     );
 
@@ -111,7 +141,12 @@ net
             "no backend block: no-backend\n",
         ],
     );
-    let mermaid = units(&world, &files, &["--units", "dns", "--units", "legacy", "--mermaid"]).stdout;
+    let mermaid = units(
+        &world,
+        &files,
+        &["--units", "dns", "--units", "legacy", "--mermaid"],
+    )
+    .stdout;
     let expected = "flowchart LR\n  u0[\"dns\"]\n  u1[\"legacy\"]\n  u1 -->|\"depends_on in tfrelay.toml\"| u0\n";
     assert_eq!(String::from_utf8_lossy(&mermaid), expected);
     assert_eq!(world.take_calls().len(), 0);
@@ -144,31 +179,58 @@ fn keys_are_computed_as_terraform_computes_them() {
         r#""%{if startswith(terraform.workspace, "def")}yes%{else}no%{endif}${tostring(length("four"))}""#,
         r#"join("", tolist(toset(["k", "j", "k"])))"#,
     ];
-    let plain = Files::default().with("main.tf", locals).with("names.json", r#"{"name": "from-file"}"#);
+    let plain = Files::default()
+        .with("main.tf", locals)
+        .with("names.json", r#"{"name": "from-file"}"#);
     plain.write_to(&world.path("envs/reader"));
     let mut console = world.command("sh");
-    console.current_dir(world.path("envs/reader")).env("CODE", format!("jsonencode([{}])", expressions.join(", ")));
-    let printed: String =
-        serde_json::from_str(&succeed(console.args(["-c", r#"printf %s "$CODE" | terraform console"#]))).unwrap();
+    console
+        .current_dir(world.path("envs/reader"))
+        .env("CODE", format!("jsonencode([{}])", expressions.join(", ")));
+    let printed: String = serde_json::from_str(&succeed(
+        console.args(["-c", r#"printf %s "$CODE" | terraform console"#]),
+    ))
+    .unwrap();
     let keys: Vec<String> = serde_json::from_str(&printed).unwrap();
 
     // Each of these would give the key `guess` if what is not known counted as absent.
-    let unknown = [r#"try(local.part.id, "guess")"#, r#"try(md5("a"), "guess")"#, "local.cycle", "1 % 0", "1 / 0"];
+    let unknown = [
+        r#"try(local.part.id, "guess")"#,
+        r#"try(md5("a"), "guess")"#,
+        "local.cycle",
+        "1 % 0",
+        "1 / 0",
+    ];
     let read = |(at, key)| {
         format!(
             "data \"terraform_remote_state\" \"r{at}\" {{\n backend = \"s3\"\n config = {{ BUCKET, key = {key} }}\n}}\n"
         )
     };
-    let reads: String = expressions.iter().chain(&unknown).enumerate().map(read).collect();
+    let reads: String = expressions
+        .iter()
+        .chain(&unknown)
+        .enumerate()
+        .map(read)
+        .collect();
     let reader = plain
-        .with("reads.tf", code(&world, &reads) + "locals { cycle = local.cycle }")
+        .with(
+            "reads.tf",
+            code(&world, &reads) + "locals { cycle = local.cycle }",
+        )
         .with("settings.tf", world.root("").text("settings.tf"));
     let mut files = Files::default().with_folder("envs/reader", reader);
     for (at, key) in keys.iter().map(String::as_str).chain(["guess"]).enumerate() {
-        files = files.with_folder(&format!("u{at:02}"), world.root("").replacing("settings.tf", "main.tfstate", key));
+        files = files.with_folder(
+            &format!("u{at:02}"),
+            world.root("").replacing("settings.tf", "main.tfstate", key),
+        );
     }
     let expected: Vec<_> = (0..keys.len()).map(|at| format!("u{at:02}")).collect();
-    assert_eq!(graph(&world, &files, &[])["envs/reader"], json!(expected), "{keys:?}");
+    assert_eq!(
+        graph(&world, &files, &[])["envs/reader"],
+        json!(expected),
+        "{keys:?}"
+    );
 }
 
 #[test]
@@ -182,37 +244,80 @@ fn a_tree_that_cannot_run_is_refused_with_the_names() {
             "dependency_cycle]: these units depend on each other: a, b\n",
         ),
         (
-            files.clone().replacing("c/settings.tf", "c.tfstate", "b.tfstate"),
+            files
+                .clone()
+                .replacing("c/settings.tf", "c.tfstate", "b.tfstate"),
             &[],
             "b and c keep their state in the same place",
         ),
-        (files.clone().with("tfrelay.toml", "units.a.depends_on = 'bb'"), &[], "a depend on bb, which is no unit"),
-        (files.clone().with("tfrelay.toml", "units.a.var_files = 'x'"), &[], "gives a the file x"),
-        (files.clone().with("b/settings.tf", "../gone.tf"), &[], "in b: settings.tf holds only the path"),
-        (files.clone(), &["--units", "envs/*"], "The units there are: a, b, c."),
+        (
+            files
+                .clone()
+                .with("tfrelay.toml", "units.a.depends_on = 'bb'"),
+            &[],
+            "a depend on bb, which is no unit",
+        ),
+        (
+            files
+                .clone()
+                .with("tfrelay.toml", "units.a.var_files = 'x'"),
+            &[],
+            "gives a the file x",
+        ),
+        (
+            files.clone().with("b/settings.tf", "../gone.tf"),
+            &[],
+            "in b: settings.tf holds only the path",
+        ),
+        (
+            files.clone(),
+            &["--units", "envs/*"],
+            "The units there are: a, b, c.",
+        ),
         (
             files.clone().with("tfrelay.toml", "units.e.vars.x = 1"),
             &["--units", "a", "--units", "d"],
             "No unit matches d of units.\nwarning: A plan would fail as invalid_stack_file: e of tfrelay.toml",
         ),
-        (files.clone(), &["--var", "nobody=1"], "vars sets `nobody`, which no unit that gets it declares"),
+        (
+            files.clone(),
+            &["--var", "nobody=1"],
+            "vars sets `nobody`, which no unit that gets it declares",
+        ),
     ] {
         assert_has(stderr(units(&world, &files, flags)), &[words]);
     }
     let unpicked = world.plan(&world.sandbox(&[]), &files, json!({}));
-    assert_has(unpicked.failure("no_terraform_files"), &[r#"give "units": ["**"]"#]);
+    assert_has(
+        unpicked.failure("no_terraform_files"),
+        &[r#"give "units": ["**"]"#],
+    );
 }
 
 #[test]
 fn units_filters_a_terragrunt_tree_and_mixes_it_with_plain_roots() {
     let world = World::new();
     let reader = code(&world, "READ(b)") + &holding("data.terraform_remote_state.b.outputs.id");
-    let files = crate::terragrunt::tree(&world, "").with_folder("envs/plain", world.named_root("plain", &reader));
-    assert_eq!(graph(&world, &files, &["envs"]), json!({"envs/a": ["envs/b"], "envs/b": [], "envs/c": ["envs/b"]}));
+    let files = crate::terragrunt::tree(&world, "")
+        .with_folder("envs/plain", world.named_root("plain", &reader));
+    assert_eq!(
+        graph(&world, &files, &["envs"]),
+        json!({"envs/a": ["envs/b"], "envs/b": [], "envs/c": ["envs/b"]})
+    );
 
     let files = files.with("tfrelay.toml", "units.'envs/plain'.depends_on = 'envs/b'");
-    world.deploy(&world.sandbox(&[]), &files, json!({"dir": "envs", "units": ["*", "!c"]}));
+    world.deploy(
+        &world.sandbox(&[]),
+        &files,
+        json!({"dir": "envs", "units": ["*", "!c"]}),
+    );
     let id = crate::terragrunt::attribute(&world, "b", "id");
-    assert_eq!([output(&world, "plain"), crate::terragrunt::attribute(&world, "a", "input")], [id.clone(), id]);
+    assert_eq!(
+        [
+            output(&world, "plain"),
+            crate::terragrunt::attribute(&world, "a", "input")
+        ],
+        [id.clone(), id]
+    );
     assert_eq!(world.state("c.tfstate"), Value::Null);
 }

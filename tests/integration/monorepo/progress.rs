@@ -32,7 +32,9 @@ fn one_at_a_time(world: &World) -> Sandbox {
 fn invoke_until_unit(world: &World, event: &Value, name: &str) -> Ending {
     let hold = world.path(&format!("hold-{name}"));
     std::fs::write(&hold, "").unwrap();
-    let has_begun = || std::fs::read_to_string(world.path("planned")).is_ok_and(|planned| planned.contains(name));
+    let has_begun = || {
+        std::fs::read_to_string(world.path("planned")).is_ok_and(|planned| planned.contains(name))
+    };
     let ending = one_at_a_time(world).invoke_stopping(event, has_begun);
     std::fs::remove_file(hold).unwrap();
     ending
@@ -51,15 +53,31 @@ fn a_pipelines_retry_goes_on_after_a_timeout_and_after_a_bundle_that_was_not_sto
     timed_out.failure("timed_out");
     assert_eq!(begun, ["ab", "b"]);
 
-    let retry = || world.follow(action.clone(), |event| drop(one_at_a_time(&world).invoke(event).ok()));
-    world.inject(|call| call.is("PUT", "/private/bundles/").then_some(Fault::Status(503, "SlowDown")));
+    let retry = || {
+        world.follow(action.clone(), |event| {
+            drop(one_at_a_time(&world).invoke(event).ok())
+        })
+    };
+    world.inject(|call| {
+        call.is("PUT", "/private/bundles/")
+            .then_some(Fault::Status(503, "SlowDown"))
+    });
     retry().failure("aws_error");
     assert_eq!(take_planned(&world), "bc");
 
     world.heal();
     let planned = retry();
-    assert_eq!((text(&planned.variables()["add"]), world.path("planned").exists()), ("3", false));
-    assert_eq!(world.aws.list(&world.store, "private/jobs/progress/"), [""; 0]);
+    assert_eq!(
+        (
+            text(&planned.variables()["add"]),
+            world.path("planned").exists()
+        ),
+        ("3", false)
+    );
+    assert_eq!(
+        world.aws.list(&world.store, "private/jobs/progress/"),
+        [""; 0]
+    );
     let applied = world.action(&world.cold_sandbox(&[]), json!("apply"), &planned.output);
     assert_eq!(applied.variables()["status"], "applied");
 }
@@ -68,15 +86,24 @@ fn a_pipelines_retry_goes_on_after_a_timeout_and_after_a_bundle_that_was_not_sto
 fn a_drift_check_goes_on_after_a_release_and_checks_the_rest_against_it() {
     let world = World::new();
     let release = |word| {
-        world.deploy(&world.cold_sandbox(&[]), &roots(&world, word), json!({"stack": "s", "units": "*"}));
+        world.deploy(
+            &world.cold_sandbox(&[]),
+            &roots(&world, word),
+            json!({"stack": "s", "units": "*"}),
+        );
         take_planned(&world);
     };
     release("one");
     // The release mends b, which the check has found drifted by then.
     let key = format!("{}/b.tfstate", world.states);
-    world.aws.put(&key, world.aws.read(&key).replace("\"one\"", "\"by hand\""));
+    world
+        .aws
+        .put(&key, world.aws.read(&key).replace("\"one\"", "\"by hand\""));
     let check = json!({"command": "drift", "stack": "s"});
-    assert_eq!(invoke_until_unit(&world, &check, "c").ok()["status"], "in_progress");
+    assert_eq!(
+        invoke_until_unit(&world, &check, "c").ok()["status"],
+        "in_progress"
+    );
 
     release("two");
     assert_eq!(one_at_a_time(&world).invoke(&check).ok()["status"], "clean");

@@ -17,50 +17,90 @@ struct Tree {
 /// A number in each of `FILES`.
 type Commit = [u8; 5];
 
-const FILES: [&str; 5] = ["shared.txt", "u0/own.txt", "u2/own.txt", "modules/inner/number.txt", "README.md"];
+const FILES: [&str; 5] = [
+    "shared.txt",
+    "u0/own.txt",
+    "u2/own.txt",
+    "modules/inner/number.txt",
+    "README.md",
+];
 
 impl Tree {
     fn generate(rng: &mut Rng, is_terragrunt: bool) -> Self {
         let unit = |at: usize| {
             let upstream = (at > 0 && rng.bool()).then(|| rng.usize(..at));
-            (upstream, FILES[..3].iter().copied().filter(|_| rng.bool()).collect())
+            (
+                upstream,
+                FILES[..3].iter().copied().filter(|_| rng.bool()).collect(),
+            )
         };
-        Self { is_terragrunt, units: (0..UNITS).map(unit).collect() }
+        Self {
+            is_terragrunt,
+            units: (0..UNITS).map(unit).collect(),
+        }
     }
 
     /// Its states' names begin with `stack`.
     fn files(&self, world: &World, stack: &str, commit: Commit) -> Files {
         let mut files = Files::default()
-            .with("modules/inner/main.tf", "output \"n\" { value = file(\"${path.module}/number.txt\") }")
+            .with(
+                "modules/inner/main.tf",
+                "output \"n\" { value = file(\"${path.module}/number.txt\") }",
+            )
             .with(
                 "modules/outer/main.tf",
-                format!("variable \"v\" {{}}\n{INNER}{}", holding("\"${var.v}${module.m.n}\"")),
+                format!(
+                    "variable \"v\" {{}}\n{INNER}{}",
+                    holding("\"${var.v}${module.m.n}\"")
+                ),
             );
         for (at, (upstream, reads)) in self.units.iter().enumerate() {
-            let read: String = reads.iter().map(|file| format!("${{file(\"../{file}\")}}")).collect();
+            let read: String = reads
+                .iter()
+                .map(|file| format!("${{file(\"../{file}\")}}"))
+                .collect();
             let own = if self.is_terragrunt {
-                let dependency = upstream.map(|it| format!("dependency \"up\" {{ config_path = \"../u{it}\" }}\n"));
+                let dependency = upstream
+                    .map(|it| format!("dependency \"up\" {{ config_path = \"../u{it}\" }}\n"));
                 let output = upstream.map_or("", |_| "${dependency.up.outputs.out}");
                 let source = "terraform { source = \"../modules//outer\" }";
-                let code =
-                    format!("{}{source}\ninputs = {{ v = \"x{read}{output}\" }}", dependency.unwrap_or_default());
-                let backend = world.named_root(&format!("{stack}{at}"), "").0.remove("settings.tf").unwrap();
+                let code = format!(
+                    "{}{source}\ninputs = {{ v = \"x{read}{output}\" }}",
+                    dependency.unwrap_or_default()
+                );
+                let backend = world
+                    .named_root(&format!("{stack}{at}"), "")
+                    .0
+                    .remove("settings.tf")
+                    .unwrap();
                 let backend = String::from_utf8(backend).unwrap();
                 let generate = format!(
                     "generate \"b\" {{\n path = \"b.tf\"\n if_exists = \"overwrite\"\n contents = <<E\n{backend}E\n}}\n"
                 );
                 Files::default().with("terragrunt.hcl", generate + &code)
             } else {
-                let data = upstream.map(|it| format!("READ({stack}{it})")).unwrap_or_default();
-                let output = upstream.map(|it| format!("${{R.{stack}{it}.outputs.out}}")).unwrap_or_default();
-                let (call, number) =
-                    if at == 1 { (INNER.replace("../", "../modules/"), "${module.m.n}") } else { Default::default() };
+                let data = upstream
+                    .map(|it| format!("READ({stack}{it})"))
+                    .unwrap_or_default();
+                let output = upstream
+                    .map(|it| format!("${{R.{stack}{it}.outputs.out}}"))
+                    .unwrap_or_default();
+                let (call, number) = if at == 1 {
+                    (INNER.replace("../", "../modules/"), "${module.m.n}")
+                } else {
+                    Default::default()
+                };
                 let main = data + &call + &holding(&format!("\"x{read}{output}{number}\""));
                 world.named_root(&format!("{stack}{at}"), &code(world, &main))
             };
             files = files.with_folder(&format!("u{at}"), own);
         }
-        FILES.iter().zip(commit).fold(files, |files, (name, number)| files.with(name, number.to_string()))
+        FILES
+            .iter()
+            .zip(commit)
+            .fold(files, |files, (name, number)| {
+                files.with(name, number.to_string())
+            })
     }
 }
 
@@ -72,8 +112,11 @@ fn compare(seed: u64, is_terragrunt: bool) {
     let sandbox = world.sandbox(&[]);
     let tree = Tree::generate(&mut rng, is_terragrunt);
     let plan = |only: &str, commit: Commit| {
-        let request = json!({"units": "u*", "stack": only, "only": only, "deferred": "non_destructive"});
-        world.plan(&sandbox, &tree.files(&world, only, commit), request).ok()
+        let request =
+            json!({"units": "u*", "stack": only, "only": only, "deferred": "non_destructive"});
+        world
+            .plan(&sandbox, &tree.files(&world, only, commit), request)
+            .ok()
     };
     let apply = |plan: &Value| sandbox.invoke(&World::apply_of(plan));
     let mut commit = Commit::default();
@@ -104,8 +147,9 @@ fn compare(seed: u64, is_terragrunt: bool) {
         commit = second;
 
         apply(&plan("all", commit)).ok();
-        let [changed, all] = ["changed", "all"]
-            .map(|stack| Vec::from_iter((0..UNITS).map(|at| output(&world, &format!("{stack}{at}")))));
+        let [changed, all] = ["changed", "all"].map(|stack| {
+            Vec::from_iter((0..UNITS).map(|at| output(&world, &format!("{stack}{at}"))))
+        });
         assert!(
             changed == all && all.iter().all(Value::is_string),
             "seed {seed}, step {step}: {changed:?} and {all:?}"

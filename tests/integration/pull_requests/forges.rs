@@ -23,23 +23,50 @@ impl PullRequest {
     fn new(kind: Kind, mains: &[&str]) -> Self {
         let world = World::new();
         for (at, main) in mains.iter().enumerate() {
-            Files::default().with("main.tf", main).write_to(&world.path("root"));
+            Files::default()
+                .with("main.tf", main)
+                .write_to(&world.path("root"));
             world
-                .cli("root", &["preview", "--stack", "stg", "--run-id", &format!("preview-{}", at + 1)])
+                .cli(
+                    "root",
+                    &[
+                        "preview",
+                        "--stack",
+                        "stg",
+                        "--run-id",
+                        &format!("preview-{}", at + 1),
+                    ],
+                )
                 .output()
                 .unwrap();
         }
-        Self { world, forge: Forge::start(kind, &commit(1)) }
+        Self {
+            world,
+            forge: Forge::start(kind, &commit(1)),
+        }
     }
 
     fn comment(&self, number: u8) -> Command {
         let mut command = self.world.cli(
             "root",
-            &["comment", &format!("preview-{number}"), "--pull-request", "7", "--commit", &commit(number)],
+            &[
+                "comment",
+                &format!("preview-{number}"),
+                "--pull-request",
+                "7",
+                "--commit",
+                &commit(number),
+            ],
         );
-        command
-            .envs([("TFRELAY_FORGE", format!("{:?}", self.forge.kind)), ("TFRELAY_FORGE_URL", self.forge.api() + "/")]);
-        command.envs([("TFRELAY_FORGE_REPOSITORY", "acme/infra"), ("GITHUB_TOKEN", TOKEN), ("GITLAB_TOKEN", TOKEN)]);
+        command.envs([
+            ("TFRELAY_FORGE", format!("{:?}", self.forge.kind)),
+            ("TFRELAY_FORGE_URL", self.forge.api() + "/"),
+        ]);
+        command.envs([
+            ("TFRELAY_FORGE_REPOSITORY", "acme/infra"),
+            ("GITHUB_TOKEN", TOKEN),
+            ("GITLAB_TOKEN", TOKEN),
+        ]);
         command
     }
 
@@ -57,7 +84,9 @@ impl PullRequest {
     ) {
         let mut act = Some(act);
         self.forge.state().hook = Some(Box::new(move |state, request| {
-            act.take_if(|_| request.method() == method && request.uri().path().contains(ending))?(state)
+            act.take_if(|_| request.method() == method && request.uri().path().contains(ending))?(
+                state,
+            )
         }));
     }
 }
@@ -70,9 +99,10 @@ fn limited(status: u16) -> Option<Response> {
 
 #[test]
 fn one_comment_follows_the_head_on_github_and_gitlab() {
-    for (kind, edit, list, failed) in
-        [(Kind::Github, "PATCH", "comments", "failure"), (Kind::Gitlab, "PUT", "notes", "failed")]
-    {
+    for (kind, edit, list, failed) in [
+        (Kind::Github, "PATCH", "comments", "failure"),
+        (Kind::Gitlab, "PUT", "notes", "failed"),
+    ] {
         let pull = PullRequest::new(kind, &[&saying("first"), &saying("second"), BROKEN]);
         let forge = &pull.forge;
 
@@ -91,7 +121,9 @@ fn one_comment_follows_the_head_on_github_and_gitlab() {
         assert_eq!(pull.only_comment(), first);
 
         forge.state().head = commit(2);
-        pull.once(edit, list, move |_| limited(if kind == Kind::Github { 403 } else { 429 }));
+        pull.once(edit, list, move |_| {
+            limited(if kind == Kind::Github { 403 } else { 429 })
+        });
         succeed(&mut pull.comment(2));
         assert_has(pull.only_comment(), &["second", "`2222222`"]);
         assert_has(succeed(&mut pull.comment(1)), &["Only set the status"]);
@@ -109,28 +141,55 @@ fn one_comment_follows_the_head_on_github_and_gitlab() {
         forge.state().is_from_fork = true;
         pull.once("POST", "statuses", |_| Some(respond(409, "")));
         succeed(&mut pull.comment(3));
-        assert_has(pull.only_comment(), &["Failed", "undeclared input variable"]);
-        assert_eq!([2, 3].map(|number| forge.states(&commit(number), "tfrelay/stg")), [["success"], [failed]]);
-        assert_eq!(forge.state().comments.values().filter(|(_, body)| *body == first).count(), 120);
+        assert_has(
+            pull.only_comment(),
+            &["Failed", "undeclared input variable"],
+        );
+        assert_eq!(
+            [2, 3].map(|number| forge.states(&commit(number), "tfrelay/stg")),
+            [["success"], [failed]]
+        );
+        assert_eq!(
+            forge
+                .state()
+                .comments
+                .values()
+                .filter(|(_, body)| *body == first)
+                .count(),
+            120
+        );
 
         succeed(pull.comment(3).args(["--stack", "prod"]));
         assert_eq!(forge.own_comments().len(), 2);
-        assert_eq!(forge.faults_by_openapi().is_empty(), kind == Kind::Github, "{}", forge.faults_by_openapi());
+        assert_eq!(
+            forge.faults_by_openapi().is_empty(),
+            kind == Kind::Github,
+            "{}",
+            forge.faults_by_openapi()
+        );
     }
 }
 
 #[test]
 fn a_long_comment_fits_its_forge() {
-    let many =
-        "resource \"terraform_data\" \"a\" {\n  for_each = toset([for n in range(600) : format(\"%0150d\", n)])\n}\n";
+    let many = "resource \"terraform_data\" \"a\" {\n  for_each = toset([for n in range(600) : format(\"%0150d\", n)])\n}\n";
     let mut pull = PullRequest::new(Kind::Github, &[many]);
     succeed(&mut pull.comment(1));
     let shown = pull.only_comment().matches("terraform_data.a[").count();
-    assert_has(pull.only_comment(), &["600 to add", &format!("the attributes and {} more lines", 600 - shown)]);
+    assert_has(
+        pull.only_comment(),
+        &[
+            "600 to add",
+            &format!("the attributes and {} more lines", 600 - shown),
+        ],
+    );
     pull.forge = Forge::start(Kind::Gitlab, &commit(1));
     succeed(&mut pull.comment(1));
     assert_eq!(
-        (pull.only_comment().matches("terraform_data.a[").count(), pull.only_comment().contains("Left out")),
+        (
+            pull.only_comment().matches("terraform_data.a[").count(),
+            pull.only_comment().contains("Left out")
+        ),
         (600, false)
     );
 }
@@ -139,18 +198,35 @@ fn a_long_comment_fits_its_forge() {
 fn what_keeps_a_comment_from_being_posted_is_named() {
     let pull = PullRequest::new(Kind::Github, &[&saying("first")]);
     for (method, ending, status, words) in [
-        ("GET", "pulls", 403, ["token_refused", "pull-requests: read"]),
-        ("POST", "comments", 403, ["token_refused", "pull-requests: write"]),
+        (
+            "GET",
+            "pulls",
+            403,
+            ["token_refused", "pull-requests: read"],
+        ),
+        (
+            "POST",
+            "comments",
+            403,
+            ["token_refused", "pull-requests: write"],
+        ),
         ("GET", "pulls", 404, ["forge_failed", "pull-requests: read"]),
         ("GET", "pulls", 301, ["forge_failed", "has moved"]),
         ("GET", "pulls", 200, ["forge_failed", "https://HOST/api/v3"]),
     ] {
-        pull.once(method, ending, move |_| Some(respond_json(status, &json!({"message": format!("no, {TOKEN}")}))));
+        pull.once(method, ending, move |_| {
+            Some(respond_json(
+                status,
+                &json!({"message": format!("no, {TOKEN}")}),
+            ))
+        });
         let said = fail(&mut pull.comment(1));
         assert_has(&said, &words);
         assert!(!said.contains(TOKEN), "{said}");
     }
-    pull.world.aws.set_parameter("/token", &format!("{TOKEN}\n"));
+    pull.world
+        .aws
+        .set_parameter("/token", &format!("{TOKEN}\n"));
     pull.world.aws.set_parameter("/json", r#"{"token": "x"}"#);
     for (name, value, words) in [
         ("GITHUB_TOKEN", "expired", "does not know the token"),
@@ -158,7 +234,11 @@ fn what_keeps_a_comment_from_being_posted_is_named() {
         ("TFRELAY_FORGE_TOKEN", TOKEN, "not a reference"),
         ("TFRELAY_FORGE_TOKEN", "ssm:/json", "secretsmanager:ID#KEY"),
         ("TFRELAY_FORGE", "bitbucket", "github, gitlab or gitea"),
-        ("TFRELAY_FORGE_URL", "localhost/api", "https://api.github.com"),
+        (
+            "TFRELAY_FORGE_URL",
+            "localhost/api",
+            "https://api.github.com",
+        ),
         ("TFRELAY_FORGE_REPOSITORY", "infra", "OWNER/NAME"),
     ] {
         let said = fail(pull.comment(1).env(name, value));
@@ -166,8 +246,21 @@ fn what_keeps_a_comment_from_being_posted_is_named() {
         assert!(!said.contains(TOKEN), "{said}");
     }
     for (args, words) in [
-        (&["comment", "preview-1", "--commit", "1111111"][..], "no pull_request"),
-        (&["comment", "preview-1", "--pull-request", "7", "--commit", "../main"], "not a commit's id"),
+        (
+            &["comment", "preview-1", "--commit", "1111111"][..],
+            "no pull_request",
+        ),
+        (
+            &[
+                "comment",
+                "preview-1",
+                "--pull-request",
+                "7",
+                "--commit",
+                "../main",
+            ],
+            "not a commit's id",
+        ),
     ] {
         assert_has(fail(&mut pull.world.cli("root", args)), &[words]);
     }
@@ -176,11 +269,27 @@ fn what_keeps_a_comment_from_being_posted_is_named() {
     // A wait that a drain cuts short is left to a repeat.
     pull.once("GET", "pulls", |_| Some(respond(429, "")));
     let log = pull.world.path("log");
-    let waiting = pull.comment(1).stdout(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
-    wait_until(|| std::fs::read_to_string(&log).unwrap().contains("asks to wait 60 s"));
+    let waiting = pull
+        .comment(1)
+        .stdout(Stdio::piped())
+        .stderr(std::fs::File::create(&log).unwrap())
+        .spawn()
+        .unwrap();
+    wait_until(|| {
+        std::fs::read_to_string(&log)
+            .unwrap()
+            .contains("asks to wait 60 s")
+    });
     guards::signal(waiting.id().cast_signed(), nix::sys::signal::Signal::SIGINT);
-    assert_has(String::from_utf8(waiting.wait_with_output().unwrap().stdout).unwrap(), &["Repeat the command"]);
-    succeed(pull.comment(1).env("TFRELAY_FORGE_TOKEN", "ssm:/token").env("GITHUB_TOKEN", "unused"));
+    assert_has(
+        String::from_utf8(waiting.wait_with_output().unwrap().stdout).unwrap(),
+        &["Repeat the command"],
+    );
+    succeed(
+        pull.comment(1)
+            .env("TFRELAY_FORGE_TOKEN", "ssm:/token")
+            .env("GITHUB_TOKEN", "unused"),
+    );
     assert_has(pull.only_comment(), &["first"]);
 }
 
@@ -191,7 +300,11 @@ fn a_public_repository_is_told_addresses_and_no_values() {
         pull.forge.state().is_public = true;
         succeed(&mut pull.comment(1));
         assert_has(pull.only_comment(), &["terraform_data.a"]);
-        assert!(!pull.only_comment().contains("internal-name"), "{}", pull.only_comment());
+        assert!(
+            !pull.only_comment().contains("internal-name"),
+            "{}",
+            pull.only_comment()
+        );
     }
 }
 
@@ -203,7 +316,10 @@ fn a_gitlab_status_joins_the_head_pipeline_on_that_pipelines_commit() {
         pull.forge.state().head_pipeline = Some((5, tested.clone(), commit(1)));
         succeed(&mut pull.comment(1));
         assert_eq!(pull.forge.states(&tested, "tfrelay/stg"), ["success"]);
-        assert!(pull.forge.state().head_pipeline.is_some(), "the status has made a pipeline of its own");
+        assert!(
+            pull.forge.state().head_pipeline.is_some(),
+            "the status has made a pipeline of its own"
+        );
     }
 }
 
@@ -211,7 +327,10 @@ fn a_gitlab_status_joins_the_head_pipeline_on_that_pipelines_commit() {
 fn a_refused_status_does_not_cost_the_comment() {
     let pull = PullRequest::new(Kind::Github, &[&saying("first")]);
     pull.once("POST", "statuses", |_| Some(respond(403, "")));
-    assert_has(fail(&mut pull.comment(1)), &["token_refused", "statuses: write", "is posted"]);
+    assert_has(
+        fail(&mut pull.comment(1)),
+        &["token_refused", "statuses: write", "is posted"],
+    );
     assert_has(pull.only_comment(), &["first"]);
 }
 
@@ -219,11 +338,22 @@ fn a_refused_status_does_not_cost_the_comment() {
 fn githubs_secondary_rate_limit_is_waited_out() {
     let pull = PullRequest::new(Kind::Github, &[&saying("first")]);
     pull.once("GET", "pulls", |_| {
-        Some(respond_json(403, &json!({"message": "You have exceeded a secondary rate limit."})))
+        Some(respond_json(
+            403,
+            &json!({"message": "You have exceeded a secondary rate limit."}),
+        ))
     });
     let log = pull.world.path("log");
-    let mut waiting = pull.comment(1).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
-    wait_until(|| std::fs::read_to_string(&log).unwrap().contains("asks to wait 60 s"));
+    let mut waiting = pull
+        .comment(1)
+        .stderr(std::fs::File::create(&log).unwrap())
+        .spawn()
+        .unwrap();
+    wait_until(|| {
+        std::fs::read_to_string(&log)
+            .unwrap()
+            .contains("asks to wait 60 s")
+    });
     waiting.kill().unwrap();
     waiting.wait().unwrap();
 }
@@ -231,11 +361,25 @@ fn githubs_secondary_rate_limit_is_waited_out() {
 #[test]
 fn each_state_of_one_folder_has_its_own_comment() {
     let pull = PullRequest::new(Kind::Github, &[]);
-    let files = Files::default().with("main.tf", saying("first") + "terraform {\n backend \"local\" {}\n}\n");
-    files.with("dev.hcl", "path = \"dev\"").with("prod.hcl", "path = \"prod\"").write_to(&pull.world.path("root"));
-    let choices = ["--backend-config-file", "--backend-config"].map(|flag| [[flag, "dev.hcl"], [flag, "prod.hcl"]]);
+    let files = Files::default().with(
+        "main.tf",
+        saying("first") + "terraform {\n backend \"local\" {}\n}\n",
+    );
+    files
+        .with("dev.hcl", "path = \"dev\"")
+        .with("prod.hcl", "path = \"prod\"")
+        .write_to(&pull.world.path("root"));
+    let choices = ["--backend-config-file", "--backend-config"]
+        .map(|flag| [[flag, "dev.hcl"], [flag, "prod.hcl"]]);
     for (number, choice) in (1..).zip(choices.as_flattened()) {
-        succeed(pull.world.cli("root", &["preview", "--run-id", &format!("preview-{number}")]).args(choice));
+        succeed(
+            pull.world
+                .cli(
+                    "root",
+                    &["preview", "--run-id", &format!("preview-{number}")],
+                )
+                .args(choice),
+        );
         pull.forge.state().head = commit(number);
         succeed(&mut pull.comment(number));
         assert_eq!(pull.forge.own_comments().len(), usize::from(number));

@@ -27,7 +27,9 @@ fn a_preview_is_continued_and_cannot_choose_its_comment_or_its_link() {
         } else {
             aws.put(
                 &key,
-                aws.read(&key).replace("\"stg\"", "\"prod\"").replace("console.aws.amazon.com", "forged.invalid"),
+                aws.read(&key)
+                    .replace("\"stg\"", "\"prod\"")
+                    .replace("console.aws.amazon.com", "forged.invalid"),
             );
         }
         respond_json(200, &answer)
@@ -47,11 +49,20 @@ fn a_preview_is_continued_and_cannot_choose_its_comment_or_its_link() {
     job["inputArtifacts"][0]["revision"] = json!(head);
     let action = world.follow(job, |event| drop(commenting.invoke(event).ok()));
 
-    assert_eq!((action.jobs, &action.variables()["status"]), (2, &json!("commented")));
+    assert_eq!(
+        (action.jobs, &action.variables()["status"]),
+        (2, &json!("commented"))
+    );
     let [first, second] = requests.lock().unwrap().clone().try_into().unwrap();
     assert_eq!(first, second);
     assert_eq!(forge.states(&head, "tfrelay/stg"), ["pending", "success"]);
     let [comment] = forge.own_comments().try_into().unwrap();
-    assert_has(&comment, &["### `stg`", "console.aws.amazon.com", "terraform_data.a"]);
-    assert!(!comment.contains("forged") && !comment.contains("prod"), "{comment}");
+    assert_has(
+        &comment,
+        &["### `stg`", "console.aws.amazon.com", "terraform_data.a"],
+    );
+    assert!(
+        !comment.contains("forged") && !comment.contains("prod"),
+        "{comment}"
+    );
 }

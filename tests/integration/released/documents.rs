@@ -9,7 +9,12 @@ use tfrelay_core::{
 use crate::support::{guards::repository, *};
 
 /// What is dropped on purpose: a request's fields that nothing reads, and digests that had no key.
-const DROPPED: &[&str] = &["request/command", "request/source", "request/commit", "output_digests/"];
+const DROPPED: &[&str] = &[
+    "request/command",
+    "request/source",
+    "request/commit",
+    "output_digests/",
+];
 
 fn rewritten<T: Document>(bytes: &[u8]) -> Vec<u8> {
     let document: T = stored::decode("the document", bytes).unwrap();
@@ -20,8 +25,15 @@ fn rewritten<T: Document>(bytes: &[u8]) -> Vec<u8> {
 fn lost(pointer: &str, old: &Value, new: &Value) -> Vec<String> {
     let below = |key: String, item| lost(&format!("{pointer}/{key}"), item, new);
     match old {
-        Value::Object(map) => map.iter().flat_map(|(key, item)| below(key.replace('/', "~1"), item)).collect(),
-        Value::Array(items) => items.iter().enumerate().flat_map(|(at, item)| below(at.to_string(), item)).collect(),
+        Value::Object(map) => map
+            .iter()
+            .flat_map(|(key, item)| below(key.replace('/', "~1"), item))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(at, item)| below(at.to_string(), item))
+            .collect(),
         Value::Null => Vec::new(),
         _ if new.pointer(pointer) == Some(old) => Vec::new(),
         _ => vec![pointer.to_owned()],
@@ -32,7 +44,10 @@ fn lost(pointer: &str, old: &Value, new: &Value) -> Vec<String> {
 fn manifests_journals_and_records_keep_every_value() {
     let files = Files::of_folder(&repository().join("tests/released/82a203d")).0;
     let mut checked = 0;
-    for (key, content) in files.iter().filter(|(key, _)| key.contains("store/private/")) {
+    for (key, content) in files
+        .iter()
+        .filter(|(key, _)| key.contains("store/private/"))
+    {
         let name = key.split_once("store/private/").unwrap().1;
         let (old, new) = match name.split('/').collect::<Vec<_>>()[..] {
             ["bundles", _] => {
@@ -40,7 +55,9 @@ fn manifests_journals_and_records_keep_every_value() {
                 (http::json_of(&manifest), rewritten::<Manifest>(&manifest))
             }
             ["journal", _] => (http::json_of(content), rewritten::<Journal>(content)),
-            ["stacks", _, "stack.json"] => (http::json_of(content), rewritten::<StackRecord>(content)),
+            ["stacks", _, "stack.json"] => {
+                (http::json_of(content), rewritten::<StackRecord>(content))
+            }
             _ => continue,
         };
         let mut lost = lost("", &old, &http::json_of(&new));

@@ -23,22 +23,38 @@ fn world_of(release: &str, account: Option<u64>) -> World {
 }
 
 fn for_each_release(open: fn(&str, &Path)) {
-    let folders: Vec<_> = std::fs::read_dir(repository().join("tests/released")).unwrap().flatten().collect();
+    let folders: Vec<_> = std::fs::read_dir(repository().join("tests/released"))
+        .unwrap()
+        .flatten()
+        .collect();
     assert!(!folders.is_empty());
-    folders.iter().for_each(|folder| open(folder.file_name().to_str().unwrap(), &folder.path()));
+    folders
+        .iter()
+        .for_each(|folder| open(folder.file_name().to_str().unwrap(), &folder.path()));
 }
 
 /// A world that holds the recorded store and states, and the answers that were given then.
 fn restore(name: &str, folder: &Path) -> (World, Value) {
     let stored = Files::of_folder(&folder.join("store")).0;
-    let (_, summary) = stored.iter().find(|(key, _)| key.ends_with("summary.json")).unwrap();
-    let world = world_of(name, http::json_of(summary)["target"]["account"].as_str().map(|id| id.parse().unwrap()));
+    let (_, summary) = stored
+        .iter()
+        .find(|(key, _)| key.ends_with("summary.json"))
+        .unwrap();
+    let world = world_of(
+        name,
+        http::json_of(summary)["target"]["account"]
+            .as_str()
+            .map(|id| id.parse().unwrap()),
+    );
     for (bucket, part) in [(&world.store, "store"), (&world.states, "states")] {
         for (key, content) in Files::of_folder(&folder.join(part)).0 {
             world.aws.put(&format!("{bucket}/{key}"), content);
         }
     }
-    (world, serde_json::from_slice(&std::fs::read(folder.join("answers.json")).unwrap()).unwrap())
+    (
+        world,
+        serde_json::from_slice(&std::fs::read(folder.join("answers.json")).unwrap()).unwrap(),
+    )
 }
 
 #[test]
@@ -51,18 +67,48 @@ fn open_finished(release: &str, folder: &Path) {
     let sandbox = world.sandbox(&[LIFETIME]);
 
     let repeated = sandbox.invoke(&World::apply_of(&answers["applied"])).ok();
-    answers["applied"].as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(repeated[key], *value));
-    assert_eq!(sandbox.invoke(&json!({"command": "outputs", "stack": "stg"})).ok()["outputs"], repeated["outputs"]);
-    let failure = sandbox.invoke(&World::apply_of(&answers["failed"])).failure("apply_failed");
-    assert_eq!(failure, answers["failure"]);
-    let status = sandbox.invoke(&json!({"command": "status", "stack": "stg"})).ok();
-    assert_has(status.to_string(), &[text(&answers["applied"]["run_id"])]);
-    assert_eq!(sandbox.invoke(&json!({"command": "drift", "stack": "stg"})).ok()["status"], "clean");
-
-    let other_root =
-        Files::default().with_folder("other", world.root("").replacing("settings.tf", "main.tf", "other.tf"));
+    answers["applied"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(repeated[key], *value));
     assert_eq!(
-        world.warning_codes(&world.plan(&sandbox, &other_root, json!({"stack": "stg", "dir": "other"})).ok()),
+        sandbox
+            .invoke(&json!({"command": "outputs", "stack": "stg"}))
+            .ok()["outputs"],
+        repeated["outputs"]
+    );
+    let failure = sandbox
+        .invoke(&World::apply_of(&answers["failed"]))
+        .failure("apply_failed");
+    assert_eq!(failure, answers["failure"]);
+    let status = sandbox
+        .invoke(&json!({"command": "status", "stack": "stg"}))
+        .ok();
+    assert_has(status.to_string(), &[text(&answers["applied"]["run_id"])]);
+    assert_eq!(
+        sandbox
+            .invoke(&json!({"command": "drift", "stack": "stg"}))
+            .ok()["status"],
+        "clean"
+    );
+
+    let other_root = Files::default().with_folder(
+        "other",
+        world
+            .root("")
+            .replacing("settings.tf", "main.tf", "other.tf"),
+    );
+    assert_eq!(
+        world.warning_codes(
+            &world
+                .plan(
+                    &sandbox,
+                    &other_root,
+                    json!({"stack": "stg", "dir": "other"})
+                )
+                .ok()
+        ),
         ["stack_name_taken"]
     );
 
@@ -70,13 +116,26 @@ fn open_finished(release: &str, folder: &Path) {
     let applied = world.action(&sandbox, json!("apply"), &approved);
     assert_eq!(applied.variables()["status"], "applied");
     assert_eq!(world.names_in_state(), ["a", "b"]);
-    let runs = sandbox.invoke(&json!({"command": "history", "stack": "stg"})).ok()["runs"].take();
-    assert_eq!([&runs[0]["run_id"], &runs[1]["run_id"]], [&applied.variables()["run_id"], &repeated["run_id"]]);
+    let runs = sandbox
+        .invoke(&json!({"command": "history", "stack": "stg"}))
+        .ok()["runs"]
+        .take();
     assert_eq!(
-        sandbox.invoke(&json!({"command": "history", "stack": "broken"})).ok()["runs"][0]["status"],
+        [&runs[0]["run_id"], &runs[1]["run_id"]],
+        [&applied.variables()["run_id"], &repeated["run_id"]]
+    );
+    assert_eq!(
+        sandbox
+            .invoke(&json!({"command": "history", "stack": "broken"}))
+            .ok()["runs"][0]["status"],
         "apply_failed"
     );
-    assert_has(world.aws.read(&format!("{}/reports/index.html", world.store)), &["stg", "broken", "apply_failed"]);
+    assert_has(
+        world
+            .aws
+            .read(&format!("{}/reports/index.html", world.store)),
+        &["stg", "broken", "apply_failed"],
+    );
 }
 
 #[test]
@@ -91,24 +150,59 @@ fn open_unfinished(release: &str, folder: &Path) {
     let resources = |name: &str| World::instances(&world.state(&format!("{name}.tfstate"))).len();
 
     for name in ["open", "paused"] {
-        assert_eq!((text(&apply(name).ok()["status"]), resources(name)), ("applied", 3), "{name}");
+        assert_eq!(
+            (text(&apply(name).ok()["status"]), resources(name)),
+            ("applied", 3),
+            "{name}"
+        );
     }
     for (name, why) in [("running", "died"), ("stopped", "had to be stopped")] {
         let lock = format!("{name}.tfstate.tflock");
         assert!(world.state(&lock).is_object());
-        assert_has(apply(name).failure("interrupted"), &[why, "In flight: time_sleep.slow"]);
+        assert_has(
+            apply(name).failure("interrupted"),
+            &[why, "In flight: time_sleep.slow"],
+        );
         assert_eq!(world.state(&lock), Value::Null, "{name}");
     }
 
     set_up_codebuild(&world);
     let mut build = world.cloud.project.lock().unwrap().as_ref().unwrap()();
-    let build = build.envs([LIFETIME, ("TFRELAY_RUN_ID", text(&plans["handed_over"]["run_id"]))]).spawn().unwrap();
+    let build = build
+        .envs([
+            LIFETIME,
+            ("TFRELAY_RUN_ID", text(&plans["handed_over"]["run_id"])),
+        ])
+        .spawn()
+        .unwrap();
     let journal = world.journal(&plans["handed_over"]);
-    world.cloud.builds.lock().unwrap().insert(text(&journal["handover"]["build_id"]).to_owned(), build);
-    assert_eq!((text(&apply("handed_over").ok()["status"]), resources("handed_over")), ("applied", 3));
+    world
+        .cloud
+        .builds
+        .lock()
+        .unwrap()
+        .insert(text(&journal["handover"]["build_id"]).to_owned(), build);
+    assert_eq!(
+        (
+            text(&apply("handed_over").ok()["status"]),
+            resources("handed_over")
+        ),
+        ("applied", 3)
+    );
 
     assert_eq!(apply("paused_tree").ok()["status"], "applied");
     assert_readers_have_the_real_id(&world);
-    assert_eq!(sandbox.invoke(&json!({"command": "drift", "stack": "paused_tree"})).ok()["status"], "clean");
-    assert_eq!((text(&apply("planned_tree").ok()["status"]), resources("planned/c")), ("applied", 1));
+    assert_eq!(
+        sandbox
+            .invoke(&json!({"command": "drift", "stack": "paused_tree"}))
+            .ok()["status"],
+        "clean"
+    );
+    assert_eq!(
+        (
+            text(&apply("planned_tree").ok()["status"]),
+            resources("planned/c")
+        ),
+        ("applied", 1)
+    );
 }

@@ -49,7 +49,12 @@ impl Deployment {
             declaration,
             configuration: self.substituted(number, &declaration["configuration"])?,
             role: self.service_session("codepipeline", text(&pipeline["roleArn"])),
-            outputs: declaration["outputArtifacts"].as_array().unwrap().iter().map(artifact).collect(),
+            outputs: declaration["outputArtifacts"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(artifact)
+                .collect(),
         };
         let variables = match text(&declaration["actionTypeId"]["category"]) {
             "Source" => action.source(),
@@ -57,10 +62,19 @@ impl Deployment {
             _ => action.job(),
         }?;
         self.edit(number, |execution| {
-            execution.artifacts.extend(action.outputs.into_iter().map(|made| (text(&made["name"]).to_owned(), made)));
-            if let Some((namespace, variables)) = declaration["namespace"].as_str().zip(variables.as_object()) {
+            execution.artifacts.extend(
+                action
+                    .outputs
+                    .into_iter()
+                    .map(|made| (text(&made["name"]).to_owned(), made)),
+            );
+            if let Some((namespace, variables)) =
+                declaration["namespace"].as_str().zip(variables.as_object())
+            {
                 execution.variables.extend(
-                    variables.iter().map(|(key, value)| (format!("{namespace}.{key}"), text(value).to_owned())),
+                    variables
+                        .iter()
+                        .map(|(key, value)| (format!("{namespace}.{key}"), text(value).to_owned())),
                 );
             }
         });
@@ -79,16 +93,29 @@ fn accepted(reply: Response) -> Result<Bytes, String> {
 impl Action<'_> {
     /// For what CodePipeline does with no call that moto could take.
     fn require(&self, actions: &[&str], resource: &str) -> Result<(), String> {
-        let is_denied =
-            |action: &&&str| !self.deployment.allows(text(&self.pipeline["roleArn"]), action, resource, json!({}));
-        actions.iter().find(is_denied).map_or(Ok(()), |action| Err(format!("{action} on {resource} is denied")))
+        let is_denied = |action: &&&str| {
+            !self
+                .deployment
+                .allows(text(&self.pipeline["roleArn"]), action, resource, json!({}))
+        };
+        actions.iter().find(is_denied).map_or(Ok(()), |action| {
+            Err(format!("{action} on {resource} is denied"))
+        })
     }
 
     fn source(&mut self) -> Result<Value, String> {
         let (deployment, setting) = (self.deployment, |key: &str| text(&self.configuration[key]));
         let commit = deployment.edit(self.number, |execution| execution.commit);
         let of_branch = || {
-            deployment.pipeline.state.lock().commits.get(commit).cloned().map(Bytes::from).ok_or("the branch is empty")
+            deployment
+                .pipeline
+                .state
+                .lock()
+                .commits
+                .get(commit)
+                .cloned()
+                .map(Bytes::from)
+                .ok_or("the branch is empty")
         };
         let mut headers = vec![("x-amz-server-side-encryption", "aws:kms")];
         let zip = match text(&self.declaration["actionTypeId"]["provider"]) {
@@ -97,8 +124,19 @@ impl Action<'_> {
                     format!("arn:aws:s3:::{}", setting("S3Bucket")),
                     format!("/{}/{}", setting("S3Bucket"), setting("S3ObjectKey")),
                 );
-                self.require(&["s3:GetBucketVersioning", "s3:GetBucketAcl", "s3:GetBucketLocation"], &bucket)?;
-                let copying = ["s3:GetObjectVersion", "s3:GetObjectTagging", "s3:GetObjectVersionTagging"];
+                self.require(
+                    &[
+                        "s3:GetBucketVersioning",
+                        "s3:GetBucketAcl",
+                        "s3:GetBucketLocation",
+                    ],
+                    &bucket,
+                )?;
+                let copying = [
+                    "s3:GetObjectVersion",
+                    "s3:GetObjectTagging",
+                    "s3:GetObjectVersionTagging",
+                ];
                 self.require(&copying, &format!("{bucket}/{}", setting("S3ObjectKey")))?;
                 headers.push(("x-amz-tagging", "copied=along"));
                 accepted(self.role.call("s3", http::request("GET", &path, ""), &[]))?
@@ -110,12 +148,18 @@ impl Action<'_> {
                     "codecommit:UploadArchive",
                     "codecommit:GetUploadArchiveStatus",
                 ];
-                self.require(&calls, &deployment.arn("codecommit", setting("RepositoryName")))?;
+                self.require(
+                    &calls,
+                    &deployment.arn("codecommit", setting("RepositoryName")),
+                )?;
                 of_branch()?
             }
             _ => {
                 self.require(
-                    &["codeconnections:UseConnection", "codestar-connections:UseConnection"],
+                    &[
+                        "codeconnections:UseConnection",
+                        "codestar-connections:UseConnection",
+                    ],
                     setting("ConnectionArn"),
                 )?;
                 of_branch()?
@@ -124,10 +168,19 @@ impl Action<'_> {
         let key = self.pipeline["artifactStore"]["encryptionKey"]["id"].as_str();
         headers.extend(key.map(|key| ("x-amz-server-side-encryption-aws-kms-key-id", key)));
         let place = &self.outputs[0]["location"]["s3Location"];
-        let path = format!("/{}/{}", text(&place["bucketName"]), text(&place["objectKey"]));
-        accepted(self.role.call("s3", http::request("PUT", &path, zip), &headers))?;
+        let path = format!(
+            "/{}/{}",
+            text(&place["bucketName"]),
+            text(&place["objectKey"])
+        );
+        accepted(
+            self.role
+                .call("s3", http::request("PUT", &path, zip), &headers),
+        )?;
         let variables = match deployment.edit(self.number, |execution| execution.pull_request) {
-            Some(number) => json!({"CommitId": Deployment::hash_of(commit), "PullRequestId": number.to_string()}),
+            Some(number) => {
+                json!({"CommitId": Deployment::hash_of(commit), "PullRequestId": number.to_string()})
+            }
             None => json!({"CommitId": commit.to_string()}),
         };
         self.outputs[0]["revision"] = variables["CommitId"].clone();
@@ -135,24 +188,44 @@ impl Action<'_> {
     }
 
     fn approval(&self) -> Result<Value, String> {
-        let (name, token, settings) =
-            (text(&self.declaration["name"]), uuid::Uuid::new_v4().to_string(), &self.configuration);
-        if settings["CustomData"].as_str().is_some_and(|data| data.chars().count() > LONGEST_CUSTOM_DATA) {
+        let (name, token, settings) = (
+            text(&self.declaration["name"]),
+            uuid::Uuid::new_v4().to_string(),
+            &self.configuration,
+        );
+        if settings["CustomData"]
+            .as_str()
+            .is_some_and(|data| data.chars().count() > LONGEST_CUSTOM_DATA)
+        {
             return Err("CustomData is too long".into());
         }
         if let Some(topic) = settings["NotificationArn"].as_str() {
             let message = json!({"approval": {"pipelineName": self.pipeline["name"], "stageName": self.stage, "actionName": name,
                 "token": token, "externalEntityLink": settings["ExternalEntityLink"], "customData": settings["CustomData"]}});
-            let reply =
-                self.role.query("sns", &format!("Action=Publish&TopicArn={topic}&Message={}", encoded(message)));
+            let reply = self.role.query(
+                "sns",
+                &format!(
+                    "Action=Publish&TopicArn={topic}&Message={}",
+                    encoded(message)
+                ),
+            );
             if reply.contains("<Error>") {
                 return Err(reply);
             }
         }
-        let approval = Approval { stage: self.stage.to_owned(), action: name.to_owned(), token, is_approved: None };
-        self.deployment.edit(self.number, |execution| execution.approval = Some(approval));
+        let approval = Approval {
+            stage: self.stage.to_owned(),
+            action: name.to_owned(),
+            token,
+            is_approved: None,
+        };
+        self.deployment
+            .edit(self.number, |execution| execution.approval = Some(approval));
         self.deployment.wait_for(self.number, |execution| {
-            execution.approval.as_ref().is_some_and(|asked| asked.is_approved.is_some())
+            execution
+                .approval
+                .as_ref()
+                .is_some_and(|asked| asked.is_approved.is_some())
         });
         match self
             .deployment
@@ -181,7 +254,15 @@ impl Action<'_> {
         loop {
             let (event, sent) = (world.open_job(&data), Instant::now());
             let id = text(&event["CodePipeline.job"]["id"]);
-            world.cloud.jobs.lock().unwrap().all.get_mut(id).unwrap().pipeline = self.pipeline["name"].clone();
+            world
+                .cloud
+                .jobs
+                .lock()
+                .unwrap()
+                .all
+                .get_mut(id)
+                .unwrap()
+                .pipeline = self.pipeline["name"].clone();
             self.deliver(&event, data.get("continuationToken").is_some())?;
             while world.answer_to(&event).answer.is_null() {
                 if sent.elapsed() > SILENCE {
@@ -193,7 +274,9 @@ impl Action<'_> {
             if let Some(message) = answer["failureDetails"]["message"].as_str() {
                 return Err(message.to_owned());
             }
-            let Some(token) = answer.get("continuationToken") else { return Ok(answer["outputVariables"].take()) };
+            let Some(token) = answer.get("continuationToken") else {
+                return Ok(answer["outputVariables"].take());
+            };
             data["continuationToken"] = token.clone();
             deployment.edit(self.number, |execution| execution.continuations += 1);
         }
@@ -202,9 +285,15 @@ impl Action<'_> {
     fn deliver(&self, job: &Value, is_continuation: bool) -> Result<(), String> {
         if let Some(function) = self.configuration["FunctionName"].as_str() {
             self.require(&["lambda:ListFunctions"], "*")?;
-            let invoke =
-                http::request("POST", &format!("/2015-03-31/functions/{function}/invocations"), job.to_string());
-            accepted(self.role.call("lambda", invoke, &[("x-amz-invocation-type", "Event")]))?;
+            let invoke = http::request(
+                "POST",
+                &format!("/2015-03-31/functions/{function}/invocations"),
+                job.to_string(),
+            );
+            accepted(
+                self.role
+                    .call("lambda", invoke, &[("x-amz-invocation-type", "Event")]),
+            )?;
         } else if is_continuation {
             // A continuation has no event.
             self.deployment.tick("rate(1 minute)");

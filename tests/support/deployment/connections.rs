@@ -12,7 +12,10 @@ use crate::support::{
 
 impl Deployment {
     pub(super) fn serve_connections(&self, call: &Call, body: &Value) -> Response {
-        let arn = self.arn("codeconnections", "connection/39e4c34d-e13a-4e94-a886-ea67651bf042");
+        let arn = self.arn(
+            "codeconnections",
+            "connection/39e4c34d-e13a-4e94-a886-ea67651bf042",
+        );
         let is_valid = || {
             (1..=32).contains(&text(&body["ConnectionName"]).len())
                 && ["Bitbucket", "GitHub", "GitLab"].contains(&text(&body["ProviderType"]))

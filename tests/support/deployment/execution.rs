@@ -67,7 +67,10 @@ impl Execution {
 
     #[track_caller]
     pub fn failure(&self) -> String {
-        self.ending.clone().unwrap().expect_err("the execution succeeded")
+        self.ending
+            .clone()
+            .unwrap()
+            .expect_err("the execution succeeded")
     }
 }
 
@@ -87,20 +90,51 @@ impl Deployment {
     pub(super) fn pipeline_created(&self, definition: &Value) {
         let pipeline = text(&definition["name"]).to_owned();
         match definition.get("triggers") {
-            Some(_) => self.pipeline.state.lock().pull_request_pipeline.clone_from(&pipeline),
+            Some(_) => self
+                .pipeline
+                .state
+                .lock()
+                .pull_request_pipeline
+                .clone_from(&pipeline),
             None => self.pipeline.state.lock().name.clone_from(&pipeline),
         }
-        self.run(Execution { pipeline, commit: self.head(), ..Execution::default() }, usize::MAX);
+        self.run(
+            Execution {
+                pipeline,
+                commit: self.head(),
+                ..Execution::default()
+            },
+            usize::MAX,
+        );
     }
 
     /// `event` is `OPEN`, `UPDATED` or `CLOSED`. Returns the execution, if the trigger starts one.
-    pub fn pull_request_event(&self, event: &str, number: usize, into_branch: &str, commit: usize) -> Option<usize> {
+    pub fn pull_request_event(
+        &self,
+        event: &str,
+        number: usize,
+        into_branch: &str,
+        commit: usize,
+    ) -> Option<usize> {
         let pipeline = self.pipeline.state.lock().pull_request_pipeline.clone();
-        let filter = self.definition_of(&pipeline)["triggers"][0]["gitConfiguration"]["pullRequest"][0].take();
-        let has = |list: &Value, wanted: &str| list.as_array().unwrap().iter().any(|item| item == wanted);
-        (has(&filter["events"], event) && has(&filter["branches"]["includes"], into_branch)).then(|| {
-            self.run(Execution { pipeline, commit, pull_request: Some(number), ..Execution::default() }, usize::MAX)
-        })
+        let filter =
+            self.definition_of(&pipeline)["triggers"][0]["gitConfiguration"]["pullRequest"][0]
+                .take();
+        let has =
+            |list: &Value, wanted: &str| list.as_array().unwrap().iter().any(|item| item == wanted);
+        (has(&filter["events"], event) && has(&filter["branches"]["includes"], into_branch)).then(
+            || {
+                self.run(
+                    Execution {
+                        pipeline,
+                        commit,
+                        pull_request: Some(number),
+                        ..Execution::default()
+                    },
+                    usize::MAX,
+                )
+            },
+        )
     }
 
     /// As a forge names it.
@@ -118,26 +152,65 @@ impl Deployment {
 
     pub(super) fn start(&self, commit: usize) -> usize {
         let pipeline = self.pipeline.state.lock().name.clone();
-        self.run(Execution { pipeline, commit, ..Execution::default() }, usize::MAX)
+        self.run(
+            Execution {
+                pipeline,
+                commit,
+                ..Execution::default()
+            },
+            usize::MAX,
+        )
     }
 
     /// Runs one stage again, with the artifacts and the variables of an earlier execution.
     pub fn roll_back(&self, stage: &str, to: usize) -> usize {
         let stages = self.definition()["stages"].take();
-        let stage = stages.as_array().unwrap().iter().position(|other| other["name"] == stage).unwrap();
-        let Execution { pipeline, commit, variables, artifacts, .. } = self.executions().remove(to).succeeded();
-        self.run(Execution { pipeline, commit, stage, variables, artifacts, ..Execution::default() }, 1)
+        let stage = stages
+            .as_array()
+            .unwrap()
+            .iter()
+            .position(|other| other["name"] == stage)
+            .unwrap();
+        let Execution {
+            pipeline,
+            commit,
+            variables,
+            artifacts,
+            ..
+        } = self.executions().remove(to).succeeded();
+        self.run(
+            Execution {
+                pipeline,
+                commit,
+                stage,
+                variables,
+                artifacts,
+                ..Execution::default()
+            },
+            1,
+        )
     }
 
     /// Goes on from the action that failed, under a new number. `None` once a later execution has entered that stage.
     pub(super) fn retry(&self, number: usize) -> Option<usize> {
         let mut executions = self.executions();
         let later = executions.split_off(number + 1);
-        let failed = executions.pop().filter(|it| matches!(it.ending, Some(Err(_))))?;
+        let failed = executions
+            .pop()
+            .filter(|it| matches!(it.ending, Some(Err(_))))?;
         let has_entered = |other: &Execution| {
-            other.pipeline == failed.pipeline && (other.stage, !other.is_queued) > (failed.stage, false)
+            other.pipeline == failed.pipeline
+                && (other.stage, !other.is_queued) > (failed.stage, false)
         };
-        (!later.iter().any(has_entered)).then(|| self.run(Execution { ending: None, ..failed }, usize::MAX))
+        (!later.iter().any(has_entered)).then(|| {
+            self.run(
+                Execution {
+                    ending: None,
+                    ..failed
+                },
+                usize::MAX,
+            )
+        })
     }
 
     /// Waits until the execution is as `wanted`, or has ended.
@@ -145,10 +218,20 @@ impl Deployment {
     pub fn wait_for(&self, number: usize, wanted: impl Fn(&Execution) -> bool) -> Execution {
         let mut state = self.pipeline.state.lock();
         let is_busy = |state: &mut State| {
-            state.executions.get(number).is_none_or(|found| !wanted(found) && found.ending.is_none())
+            state
+                .executions
+                .get(number)
+                .is_none_or(|found| !wanted(found) && found.ending.is_none())
         };
-        let waited = self.pipeline.changed.wait_while_for(&mut state, is_busy, PATIENCE);
-        assert!(!waited.timed_out(), "execution {number} is stuck: {:#?}", state.executions);
+        let waited = self
+            .pipeline
+            .changed
+            .wait_while_for(&mut state, is_busy, PATIENCE);
+        assert!(
+            !waited.timed_out(),
+            "execution {number} is stuck: {:#?}",
+            state.executions
+        );
         state.executions[number].clone()
     }
 
@@ -156,18 +239,33 @@ impl Deployment {
     #[track_caller]
     pub fn wait_for_end(&self, number: usize) -> Execution {
         let execution = self.wait_for(number, |execution| execution.approval.is_some());
-        assert!(execution.ending.is_some(), "it asks for approval: {execution:#?}");
+        assert!(
+            execution.ending.is_some(),
+            "it asks for approval: {execution:#?}"
+        );
         execution
     }
 
     pub fn definition(&self) -> Value {
-        let State { name, pull_request_pipeline, .. } = &*self.pipeline.state.lock();
+        let State {
+            name,
+            pull_request_pipeline,
+            ..
+        } = &*self.pipeline.state.lock();
         // Either may be made first, and they have one role.
-        self.definition_of(if name.is_empty() { pull_request_pipeline } else { name })
+        self.definition_of(if name.is_empty() {
+            pull_request_pipeline
+        } else {
+            name
+        })
     }
 
     fn definition_of(&self, name: &str) -> Value {
-        self.world.aws.json("codepipeline", "CodePipeline_20150709.GetPipeline", json!({"name": name}))["pipeline"]
+        self.world.aws.json(
+            "codepipeline",
+            "CodePipeline_20150709.GetPipeline",
+            json!({"name": name}),
+        )["pipeline"]
             .take()
     }
 
@@ -182,37 +280,71 @@ impl Deployment {
     }
 
     fn run(&self, execution: Execution, most_stages: usize) -> usize {
-        let (this, definition, first) =
-            (self.this.upgrade().unwrap(), self.definition_of(&execution.pipeline), execution.stage);
-        assert_ne!(definition["executionMode"], "SUPERSEDED", "the stand-in lacks that mode");
+        let (this, definition, first) = (
+            self.this.upgrade().unwrap(),
+            self.definition_of(&execution.pipeline),
+            execution.stage,
+        );
+        assert_ne!(
+            definition["executionMode"], "SUPERSEDED",
+            "the stand-in lacks that mode"
+        );
         let executions = &mut self.pipeline.state.lock().executions;
         let number = executions.len();
-        executions.push(Execution { number, ..execution });
+        executions.push(Execution {
+            number,
+            ..execution
+        });
         std::thread::spawn(move || {
             this.put_event(
                 &json!({"source": "aws.codepipeline", "detail-type": "CodePipeline Pipeline Execution State Change",
                 "detail": {"state": "STARTED", "pipeline": definition["name"]}}),
             );
-            let mut stages = definition["stages"].as_array().unwrap().iter().enumerate().skip(first).take(most_stages);
-            let run_all = || stages.try_for_each(|(at, stage)| this.run_stage(number, &definition, at, stage));
+            let mut stages = definition["stages"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .enumerate()
+                .skip(first)
+                .take(most_stages);
+            let run_all = || {
+                stages.try_for_each(|(at, stage)| this.run_stage(number, &definition, at, stage))
+            };
             let ending = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run_all));
             this.edit(number, |execution| {
-                execution.ending = Some(ending.unwrap_or_else(|_| Err("the stand-in panicked".into())))
+                execution.ending =
+                    Some(ending.unwrap_or_else(|_| Err("the stand-in panicked".into())))
             });
         });
         number
     }
 
-    fn run_stage(&self, number: usize, definition: &Value, at: usize, stage: &Value) -> Result<(), String> {
+    fn run_stage(
+        &self,
+        number: usize,
+        definition: &Value,
+        at: usize,
+        stage: &Value,
+    ) -> Result<(), String> {
         if definition["executionMode"] == "QUEUED" {
             self.enter(number, at);
         }
         let name = text(&stage["name"]);
-        for condition in stage["beforeEntry"]["conditions"].as_array().into_iter().flatten() {
+        for condition in stage["beforeEntry"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
             for rule in condition["rules"].as_array().unwrap() {
                 if !passes(rule, &self.substituted(number, &rule["configuration"])?) {
-                    self.edit(number, |execution| execution.steps.push(format!("{name} skipped")));
-                    return if condition["result"] == "SKIP" { Ok(()) } else { Err(format!("{name}: a rule failed")) };
+                    self.edit(number, |execution| {
+                        execution.steps.push(format!("{name} skipped"))
+                    });
+                    return if condition["result"] == "SKIP" {
+                        Ok(())
+                    } else {
+                        Err(format!("{name}: a rule failed"))
+                    };
                 }
             }
         }
@@ -223,15 +355,21 @@ impl Deployment {
             if self.edit(number, |execution| execution.steps.contains(&step)) {
                 return Ok(());
             }
-            self.run_action(number, definition, name, action).map_err(|message| format!("{step}: {message}"))?;
+            self.run_action(number, definition, name, action)
+                .map_err(|message| format!("{step}: {message}"))?;
             self.edit(number, |execution| execution.steps.push(step));
             Ok(())
         };
         for together in actions.chunk_by(|a, b| a["runOrder"] == b["runOrder"]) {
             // One that fails does not stop those beside it: the scope waits for all.
             std::thread::scope(|scope| {
-                let threads: Vec<_> = together.iter().map(|action| scope.spawn(|| run(action))).collect();
-                threads.into_iter().try_for_each(|thread| -> Result<(), String> { thread.join().unwrap() })
+                let threads: Vec<_> = together
+                    .iter()
+                    .map(|action| scope.spawn(|| run(action)))
+                    .collect();
+                threads
+                    .into_iter()
+                    .try_for_each(|thread| -> Result<(), String> { thread.join().unwrap() })
             })?;
         }
         Ok(())
@@ -242,7 +380,9 @@ impl Deployment {
         let mut state = self.pipeline.state.lock();
         loop {
             let is_locked = state.executions[..number].iter().any(|other| {
-                other.pipeline == state.executions[number].pipeline && other.ending.is_none() && other.stage <= stage
+                other.pipeline == state.executions[number].pipeline
+                    && other.ending.is_none()
+                    && other.stage <= stage
             });
             let own = &mut state.executions[number];
             if (own.stage, own.is_queued) != (stage, is_locked) {
@@ -257,25 +397,45 @@ impl Deployment {
     }
 
     /// Pastes each variable in as it is, with no escaping.
-    pub(super) fn substituted(&self, number: usize, configuration: &Value) -> Result<Value, String> {
-        let (variables, reference) =
-            (self.edit(number, |execution| execution.variables.clone()), regex::Regex::new(r"#\{([^}]*)\}").unwrap());
+    pub(super) fn substituted(
+        &self,
+        number: usize,
+        configuration: &Value,
+    ) -> Result<Value, String> {
+        let (variables, reference) = (
+            self.edit(number, |execution| execution.variables.clone()),
+            regex::Regex::new(r"#\{([^}]*)\}").unwrap(),
+        );
         let fill = |(key, value): (&String, &Value)| {
-            if let Some(missing) = reference.captures_iter(text(value)).find(|found| !variables.contains_key(&found[1]))
+            if let Some(missing) = reference
+                .captures_iter(text(value))
+                .find(|found| !variables.contains_key(&found[1]))
             {
                 return Err(format!("the variable {} has no value", &missing[1]));
             }
             Ok((
                 key.clone(),
-                json!(reference.replace_all(text(value), |found: &regex::Captures<'_>| variables[&found[1]].clone())),
+                json!(
+                    reference.replace_all(text(value), |found: &regex::Captures<'_>| variables
+                        [&found[1]]
+                        .clone())
+                ),
             ))
         };
-        configuration.as_object().unwrap().iter().map(fill).collect()
+        configuration
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(fill)
+            .collect()
     }
 }
 
 fn passes(rule: &Value, configuration: &Value) -> bool {
-    match (text(&rule["ruleTypeId"]["provider"]), text(&configuration["Operator"])) {
+    match (
+        text(&rule["ruleTypeId"]["provider"]),
+        text(&configuration["Operator"]),
+    ) {
         ("VariableCheck", operator @ ("EQ" | "NE")) => {
             (configuration["Variable"] == configuration["Value"]) == (operator == "EQ")
         }

@@ -21,7 +21,9 @@ use crate::support::{
 };
 
 /// All that the package may count on in `provided.al2023`, and what the tests' provisioners use.
-const BASE_PROGRAMS: &[&str] = &["sh", "sed", "basename", "uname", "chmod", "cat", "sleep", "touch"];
+const BASE_PROGRAMS: &[&str] = &[
+    "sh", "sed", "basename", "uname", "chmod", "cat", "sleep", "touch",
+];
 
 /// No container runs here. An image is the package, with the programs of this machine that the image would have.
 const IMAGE: &str = "image";
@@ -47,7 +49,10 @@ pub struct Functions {
 
 impl Deployment {
     pub fn function(&self, name: &str) -> Value {
-        self.world.aws.describe("lambda", &format!("/2015-03-31/functions/{name}/configuration"))
+        self.world.aws.describe(
+            "lambda",
+            &format!("/2015-03-31/functions/{name}/configuration"),
+        )
     }
 
     /// Waits for that many answers to `warm` since the last look, and gives each as `FUNCTION STATUS`.
@@ -64,32 +69,64 @@ impl Deployment {
     }
 
     pub fn tenants(&self) -> Vec<String> {
-        self.functions.tenants.lock().unwrap().iter().cloned().collect()
+        self.functions
+            .tenants
+            .lock()
+            .unwrap()
+            .iter()
+            .cloned()
+            .collect()
     }
 
     /// A shell command that has its own sandbox killed. Others may be busy too, as one that stores a provider after its answer.
     pub fn fatal_command(&self) -> String {
-        format!("touch {}$SANDBOX_MARK; sleep 600", self.world.path("kill-").display())
+        format!(
+            "touch {}$SANDBOX_MARK; sleep 600",
+            self.world.path("kill-").display()
+        )
     }
 
     pub(super) fn serve_lambda(&self, call: &Call, request: &Request) -> Option<Response> {
-        let (body, path) =
-            (json_of(request.body()), percent_encoding::percent_decode_str(&call.path).decode_utf8_lossy());
-        let name =
-            path.split('/').nth(3).or(body["FunctionName"].as_str()).unwrap_or_default().rsplit(':').next().unwrap();
+        let (body, path) = (
+            json_of(request.body()),
+            percent_encoding::percent_decode_str(&call.path).decode_utf8_lossy(),
+        );
+        let name = path
+            .split('/')
+            .nth(3)
+            .or(body["FunctionName"].as_str())
+            .unwrap_or_default()
+            .rsplit(':')
+            .next()
+            .unwrap();
         if path.contains("/account-settings") {
             let limit = self.functions.concurrency.lock().unwrap().unwrap_or(1000);
-            return Some(respond_json(200, &json!({"AccountLimit": {"UnreservedConcurrentExecutions": limit}})));
+            return Some(respond_json(
+                200,
+                &json!({"AccountLimit": {"UnreservedConcurrentExecutions": limit}}),
+            ));
         }
         let code = body.get("Code").unwrap_or(&body);
         if let Some((bucket, key)) = code["S3Bucket"].as_str().zip(code["S3Key"].as_str()) {
-            self.functions.packages.lock().unwrap().insert(name.to_owned(), format!("{bucket}/{key}"));
+            self.functions
+                .packages
+                .lock()
+                .unwrap()
+                .insert(name.to_owned(), format!("{bucket}/{key}"));
         }
         if code["ImageUri"].is_string() {
-            self.functions.packages.lock().unwrap().insert(name.to_owned(), IMAGE.into());
+            self.functions
+                .packages
+                .lock()
+                .unwrap()
+                .insert(name.to_owned(), IMAGE.into());
         }
         if body["TenancyConfig"]["TenantIsolationMode"] == "PER_TENANT" {
-            self.functions.isolating.lock().unwrap().insert(name.to_owned());
+            self.functions
+                .isolating
+                .lock()
+                .unwrap()
+                .insert(name.to_owned());
         }
         if !path.ends_with("/invocations") {
             return None;
@@ -102,7 +139,9 @@ impl Deployment {
             self.invoke_async(name, body.clone());
             return Some(respond(202, ""));
         }
-        let delivery = body.get("tfrelay_batch").and_then(|_| self.functions.deliveries.lock().unwrap().pop_front());
+        let delivery = body
+            .get("tfrelay_batch")
+            .and_then(|_| self.functions.deliveries.lock().unwrap().pop_front());
         let ending = match delivery.unwrap_or(Delivery::Once) {
             Delivery::Once => self.invoke_for(tenant, name, &body).0,
             Delivery::Twice => std::thread::scope(|scope| {
@@ -118,7 +157,9 @@ impl Deployment {
             Ending::Killed => ("Runtime.ExitError".into(), "Runtime exited".into()),
         };
         let mut reply = respond_json(200, &json!({"errorType": kind, "errorMessage": message}));
-        reply.headers_mut().insert("x-amz-function-error", "Unhandled".parse().unwrap());
+        reply
+            .headers_mut()
+            .insert("x-amz-function-error", "Unhandled".parse().unwrap());
         Some(reply)
     }
 
@@ -130,11 +171,21 @@ impl Deployment {
             if matches!(ending, Ending::Returned(_)) {
                 return;
             }
-            let config =
-                this.world.aws.describe("lambda", &format!("/2019-09-25/functions/{name}/event-invoke-config"));
-            assert_eq!(config["MaximumRetryAttempts"], 0, "the stand-in does not retry");
+            let config = this.world.aws.describe(
+                "lambda",
+                &format!("/2019-09-25/functions/{name}/event-invoke-config"),
+            );
+            assert_eq!(
+                config["MaximumRetryAttempts"], 0,
+                "the stand-in does not retry"
+            );
             if let Some(arn) = config["DestinationConfig"]["OnFailure"]["Destination"].as_str()
-                && this.allows(text(&this.function(&name)["Role"]), "lambda:InvokeFunction", arn, json!({}))
+                && this.allows(
+                    text(&this.function(&name)["Role"]),
+                    "lambda:InvokeFunction",
+                    arn,
+                    json!({}),
+                )
             {
                 this.invoke_async(arn.rsplit(':').next().unwrap(), failure_record);
             }
@@ -144,7 +195,10 @@ impl Deployment {
     /// Repeats the request for as long as it is `in_progress`, as a caller does.
     pub fn finish(&self, name: &str, request: &Value) -> Ending {
         let is_final = |it: &Ending| !matches!(it, Ending::Returned(result) if result["status"] == "in_progress");
-        std::iter::repeat_with(|| self.invoke(name, request).0).take(300).find(is_final).unwrap()
+        std::iter::repeat_with(|| self.invoke(name, request).0)
+            .take(300)
+            .find(is_final)
+            .unwrap()
     }
 
     /// Also returns what a failure destination would get.
@@ -153,38 +207,86 @@ impl Deployment {
     }
 
     fn invoke_for(&self, tenant: &str, name: &str, event: &Value) -> (Ending, Value) {
-        assert_ne!(self.functions.isolating.lock().unwrap().contains(name), tenant.is_empty(), "{name}'s tenant");
-        self.functions.tenants.lock().unwrap().extend((!tenant.is_empty()).then(|| tenant.to_owned()));
-        let (config, package) = (self.function(name), self.functions.packages.lock().unwrap()[name].clone());
-        let version =
-            json!([name, tenant, package, config["Environment"], config["MemorySize"], config["Timeout"]]).to_string();
-        let warm = self.functions.idle.lock().unwrap().get_mut(&version).and_then(Vec::pop);
+        assert_ne!(
+            self.functions.isolating.lock().unwrap().contains(name),
+            tenant.is_empty(),
+            "{name}'s tenant"
+        );
+        self.functions
+            .tenants
+            .lock()
+            .unwrap()
+            .extend((!tenant.is_empty()).then(|| tenant.to_owned()));
+        let (config, package) = (
+            self.function(name),
+            self.functions.packages.lock().unwrap()[name].clone(),
+        );
+        let version = json!([
+            name,
+            tenant,
+            package,
+            config["Environment"],
+            config["MemorySize"],
+            config["Timeout"]
+        ])
+        .to_string();
+        let warm = self
+            .functions
+            .idle
+            .lock()
+            .unwrap()
+            .get_mut(&version)
+            .and_then(Vec::pop);
         let sandbox = warm.unwrap_or_else(|| self.start_sandbox(&config, &package));
-        let ending = sandbox.invoke_until(event, || self.world.path(&format!("kill-{}", sandbox.mark)).exists());
+        let ending = sandbox.invoke_until(event, || {
+            self.world.path(&format!("kill-{}", sandbox.mark)).exists()
+        });
         if event["command"] == "warm" {
             let status = if let Ending::Returned(answer) = &ending {
                 text(&answer["status"]).into()
             } else {
                 format!("{ending:?}")
             };
-            self.functions.warmed.lock().unwrap().push(format!("{name} {status}"));
+            self.functions
+                .warmed
+                .lock()
+                .unwrap()
+                .push(format!("{name} {status}"));
         }
         let failure_record = World::failure_record(&sandbox, event);
         if ending != Ending::Killed {
-            self.functions.idle.lock().unwrap().entry(version).or_default().push(sandbox);
+            self.functions
+                .idle
+                .lock()
+                .unwrap()
+                .entry(version)
+                .or_default()
+                .push(sandbox);
         }
         (ending, failure_record)
     }
 
     fn start_sandbox(&self, config: &Value, package: &str) -> Sandbox {
-        let processor = if config["Architectures"][0] == "arm64" { "aarch64" } else { "x86_64" };
+        let processor = if config["Architectures"][0] == "arm64" {
+            "aarch64"
+        } else {
+            "x86_64"
+        };
         let runtime = (package != IMAGE).then_some("provided.al2023");
-        assert_eq!((config["Runtime"].as_str(), processor), (runtime, std::env::consts::ARCH));
+        assert_eq!(
+            (config["Runtime"].as_str(), processor),
+            (runtime, std::env::consts::ARCH)
+        );
         let task = self.unpacked(package);
         let mut command = self.compute(task.join("bootstrap"), "lambda", text(&config["Role"]));
         let variables = config["Environment"]["Variables"].as_object().unwrap();
         // Other sandboxes share a disk, which spares them fetching the AWS provider each.
-        let isolates = self.functions.isolating.lock().unwrap().contains(text(&config["FunctionName"]));
+        let isolates = self
+            .functions
+            .isolating
+            .lock()
+            .unwrap()
+            .contains(text(&config["FunctionName"]));
         if isolates || variables.contains_key("TFRELAY_STATE_MACHINE") {
             command = self.world.on_own_disk(&command);
         }
@@ -192,13 +294,22 @@ impl Deployment {
             .current_dir(&task)
             .env("LAMBDA_TASK_ROOT", &task)
             .env("AWS_LAMBDA_FUNCTION_NAME", text(&config["FunctionName"]))
-            .env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", config["MemorySize"].to_string())
+            .env(
+                "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
+                config["MemorySize"].to_string(),
+            )
             .envs(variables.iter().map(|(name, value)| (name, text(value))));
         if package == IMAGE {
-            command.env("PATH", self.world.path_with(&[BASE_PROGRAMS, IMAGE_PROGRAMS].concat()));
+            command.env(
+                "PATH",
+                self.world
+                    .path_with(&[BASE_PROGRAMS, IMAGE_PROGRAMS].concat()),
+            );
         }
         refuse_system_calls(&mut command);
-        self.world.start(command).with_timeout(config["Timeout"].as_f64().unwrap())
+        self.world
+            .start(command)
+            .with_timeout(config["Timeout"].as_f64().unwrap())
     }
 
     /// A program as `service` starts it: with the role's keys, no home, and none of this machine's tools.
@@ -207,17 +318,29 @@ impl Deployment {
         command
             .env_remove("HOME")
             .env("PATH", self.world.path_with(BASE_PROGRAMS))
-            .env("AWS_ACCESS_KEY_ID", self.service_session(service, role_arn).access_key());
+            .env(
+                "AWS_ACCESS_KEY_ID",
+                self.service_session(service, role_arn).access_key(),
+            );
         command
     }
 
     pub(super) fn unpacked(&self, package: &str) -> PathBuf {
-        let (_turn, dir) =
-            (self.functions.unpacking.lock().unwrap(), self.world.path(&package.replace(['/', '.'], "-")));
+        let (_turn, dir) = (
+            self.functions.unpacking.lock().unwrap(),
+            self.world.path(&package.replace(['/', '.'], "-")),
+        );
         if !dir.exists() {
-            let built = || std::fs::read(crate::support::guards::package()).unwrap().into();
-            let zip =
-                std::io::Cursor::new(if package == IMAGE { built() } else { self.world.aws.get(package).unwrap() });
+            let built = || {
+                std::fs::read(crate::support::guards::package())
+                    .unwrap()
+                    .into()
+            };
+            let zip = std::io::Cursor::new(if package == IMAGE {
+                built()
+            } else {
+                self.world.aws.get(package).unwrap()
+            });
             zip::ZipArchive::new(zip).unwrap().extract(&dir).unwrap();
         }
         dir
@@ -226,20 +349,32 @@ impl Deployment {
 
 fn refusal(status: u16, kind: &str) -> Response {
     let mut reply = respond_json(status, &json!({"message": kind}));
-    reply.headers_mut().insert("x-amzn-errortype", kind.parse().unwrap());
-    reply.headers_mut().insert("x-amzn-requestid", "1".parse().unwrap());
+    reply
+        .headers_mut()
+        .insert("x-amzn-errortype", kind.parse().unwrap());
+    reply
+        .headers_mut()
+        .insert("x-amzn-requestid", "1".parse().unwrap());
     reply
 }
 
 /// Lambda's own filter is reported to refuse these.
 fn refuse_system_calls(command: &mut Command) {
-    let calls = [libc::SYS_prctl, libc::SYS_fallocate, libc::SYS_mincore].map(|call| (call, Vec::new()));
-    let (refusal, processor) =
-        (SeccompAction::Errno(libc::EPERM.cast_unsigned()), std::env::consts::ARCH.try_into().unwrap());
+    let calls =
+        [libc::SYS_prctl, libc::SYS_fallocate, libc::SYS_mincore].map(|call| (call, Vec::new()));
+    let (refusal, processor) = (
+        SeccompAction::Errno(libc::EPERM.cast_unsigned()),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
     let filter: BpfProgram =
-        SeccompFilter::new(calls.into(), SeccompAction::Allow, refusal, processor).unwrap().try_into().unwrap();
+        SeccompFilter::new(calls.into(), SeccompAction::Allow, refusal, processor)
+            .unwrap()
+            .try_into()
+            .unwrap();
     // SAFETY: applying a compiled filter is two bare system calls.
     unsafe {
-        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| std::io::Error::last_os_error()))
+        command.pre_exec(move || {
+            seccompiler::apply_filter(&filter).map_err(|_| std::io::Error::last_os_error())
+        })
     };
 }

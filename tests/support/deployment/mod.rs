@@ -58,7 +58,9 @@ impl std::ops::Deref for Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         for number in 0..self.executions().len() {
-            self.edit(number, |execution| _ = execution.ending.get_or_insert(Err("abandoned".into())));
+            self.edit(number, |execution| {
+                _ = execution.ending.get_or_insert(Err("abandoned".into()))
+            });
         }
     }
 }
@@ -73,22 +75,40 @@ impl Deployment {
                 None => http::respond(503, ""),
             });
             let (denials, functions, pipeline) = Default::default();
-            Self { world: World::sharing_cache(), denials, functions, pipeline, server, this: this.clone() }
+            Self {
+                world: World::sharing_cache(),
+                denials,
+                functions,
+                pipeline,
+                server,
+                this: this.clone(),
+            }
         });
         let files = Files::default().with("main.tf", manual::deployment_hcl());
-        deployment.write(files.with_folder("tfrelay/infra", Files::of_folder(&repository().join("infra"))));
+        deployment.write(files.with_folder(
+            "tfrelay/infra",
+            Files::of_folder(&repository().join("infra")),
+        ));
         std::fs::create_dir(deployment.world.path("deployer/tfrelay/dist")).unwrap();
-        std::os::unix::fs::symlink(package(), deployment.world.path("deployer/tfrelay/dist/tfrelay.zip")).unwrap();
+        std::os::unix::fs::symlink(
+            package(),
+            deployment.world.path("deployer/tfrelay/dist/tfrelay.zip"),
+        )
+        .unwrap();
         Handle(deployment)
     }
 
     /// `examples/environments`, laid out as the first guide's pipeline expects.
     pub fn example_repository(&self) -> Files {
-        let settings =
-            format!("var_files = ['variables.tfvars']\nbackend_config = {{ bucket = '{}' }}\n", self.world.states);
+        let settings = format!(
+            "var_files = ['variables.tfvars']\nbackend_config = {{ bucket = '{}' }}\n",
+            self.world.states
+        );
         let files = Files::example("environments/terraform").with("tfrelay.toml", settings);
         let lock = lock_file(&["aws"], "terraform");
-        ["stg", "prod"].iter().fold(files, |files, name| files.with(&format!("env/{name}/{LOCK_FILE}"), &lock))
+        ["stg", "prod"].iter().fold(files, |files, name| {
+            files.with(&format!("env/{name}/{LOCK_FILE}"), &lock)
+        })
     }
 
     /// Adds to the deployer's folder.
@@ -100,7 +120,11 @@ impl Deployment {
     pub fn set_inputs(&self, runner: Value, pipeline: Value) {
         let overrides = json!({"module": {"runner": runner, "pipeline": pipeline}});
         for (module, inputs) in overrides["module"].as_object().unwrap() {
-            inputs.as_object().unwrap().keys().for_each(|name| assert!(manual::has_input(module, name), "{name}"));
+            inputs
+                .as_object()
+                .unwrap()
+                .keys()
+                .for_each(|name| assert!(manual::has_input(module, name), "{name}"));
         }
         self.write(Files::default().with("override.tf.json", overrides.to_string()));
     }
@@ -108,14 +132,18 @@ impl Deployment {
     /// A program whose calls are judged.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = self.world.command(program);
-        command.env("AWS_ENDPOINT_URL", self.server.url()).env("HOME", self.world.path("home"));
+        command
+            .env("AWS_ENDPOINT_URL", self.server.url())
+            .env("HOME", self.world.path("home"));
         command
     }
 
     pub fn terraform(&self, args: &[&str]) -> Command {
         let mut command = self.command(tool("conda/bin/terraform"));
         // S3 Control puts the account before the endpoint's host, so it reaches loopback only by proxy.
-        command.current_dir(self.world.path("deployer")).env("HTTP_PROXY", self.server.url());
+        command
+            .current_dir(self.world.path("deployer"))
+            .env("HTTP_PROXY", self.server.url());
         command.env("TF_CLI_ARGS", "-no-color").args(args);
         command
     }
@@ -137,15 +165,21 @@ impl Deployment {
     }
 
     pub fn arn(&self, service: &str, name: &str) -> String {
-        format!("arn:aws:{service}:{}:{}:{name}", if service == "iam" { "" } else { "us-east-1" }, self.world.aws.id)
+        format!(
+            "arn:aws:{service}:{}:{}:{name}",
+            if service == "iam" { "" } else { "us-east-1" },
+            self.world.aws.id
+        )
     }
 
     /// A role that was there before the deployment, and that anyone in the account with permission may assume.
     pub fn add_role(&self, name: &str, policy_arn: &str) -> String {
         let trust = json!({"Version": "2012-10-17", "Statement": [
             {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": self.arn("iam", "root")}}]});
-        let create =
-            format!("Action=CreateRole&Path=/people/&RoleName={name}&AssumeRolePolicyDocument={}", encoded(trust));
+        let create = format!(
+            "Action=CreateRole&Path=/people/&RoleName={name}&AssumeRolePolicyDocument={}",
+            encoded(trust)
+        );
         let arn = between(&self.world.aws.query("iam", &create), "Arn").remove(0);
         self.attach(name, policy_arn);
         arn
@@ -153,10 +187,10 @@ impl Deployment {
 
     #[track_caller]
     pub fn attach(&self, role_name: &str, policy_arn: &str) {
-        let reply = self
-            .world
-            .aws
-            .query("iam", &format!("Action=AttachRolePolicy&RoleName={role_name}&PolicyArn={policy_arn}"));
+        let reply = self.world.aws.query(
+            "iam",
+            &format!("Action=AttachRolePolicy&RoleName={role_name}&PolicyArn={policy_arn}"),
+        );
         assert!(!reply.contains("<Error>"), "{reply}");
     }
 
@@ -166,18 +200,32 @@ impl Deployment {
 
     /// A session that `service` has of a role, which must trust it.
     fn service_session(&self, service: &str, role_arn: &str) -> Account {
-        let role =
-            self.world.aws.query("iam", &format!("Action=GetRole&RoleName={}", role_arn.rsplit('/').next().unwrap()));
-        assert!(role.contains(&format!("{service}.amazonaws.com")), "{role_arn} does not trust {service}");
+        let role = self.world.aws.query(
+            "iam",
+            &format!(
+                "Action=GetRole&RoleName={}",
+                role_arn.rsplit('/').next().unwrap()
+            ),
+        );
+        assert!(
+            role.contains(&format!("{service}.amazonaws.com")),
+            "{role_arn} does not trust {service}"
+        );
         self.acting_as(role_arn)
     }
 
     /// `context` has the request's condition keys.
     pub fn allows(&self, role_arn: &str, action: &str, resource: &str, context: Value) -> bool {
-        let question = json!({"role": role_arn, "action": action, "resource": resource, "context": context});
-        json_of(self.world.aws.forward(http::request("POST", "/_allows", question.to_string())).body())
-            .as_bool()
-            .unwrap()
+        let question =
+            json!({"role": role_arn, "action": action, "resource": resource, "context": context});
+        json_of(
+            self.world
+                .aws
+                .forward(http::request("POST", "/_allows", question.to_string()))
+                .body(),
+        )
+        .as_bool()
+        .unwrap()
     }
 
     /// What has been denied since the last look.
@@ -215,12 +263,27 @@ impl Deployment {
             *question.body_mut() = Default::default();
         }
         // A job's artifact credentials are a session of the pipeline's role.
-        let role = if call.access_key.starts_with(KEY_PREFIX) { self.pipeline_role() } else { String::new() };
-        question.headers_mut().insert("x-judge", role.parse().unwrap());
-        ["content-length", "transfer-encoding"].into_iter().for_each(|name| drop(question.headers_mut().remove(name)));
+        let role = if call.access_key.starts_with(KEY_PREFIX) {
+            self.pipeline_role()
+        } else {
+            String::new()
+        };
+        question
+            .headers_mut()
+            .insert("x-judge", role.parse().unwrap());
+        ["content-length", "transfer-encoding"]
+            .into_iter()
+            .for_each(|name| drop(question.headers_mut().remove(name)));
         let verdict = self.world.aws.forward(question);
-        assert!(!verdict.status().is_server_error(), "{call:?} could not be judged: {:?}", verdict.body());
-        let denial = verdict.headers().get("x-denied").map(|denial| denial.to_str().unwrap().to_owned());
+        assert!(
+            !verdict.status().is_server_error(),
+            "{call:?} could not be judged: {:?}",
+            verdict.body()
+        );
+        let denial = verdict
+            .headers()
+            .get("x-denied")
+            .map(|denial| denial.to_str().unwrap().to_owned());
         self.denials.lock().unwrap().extend(denial);
         (verdict.status() != 204).then_some(verdict)
     }

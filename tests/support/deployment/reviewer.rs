@@ -32,30 +32,68 @@ impl<'a> Reviewer<'a> {
         let role_arn = deployment.add_role("reviewer", &deployment.output("reviewer_policy_arn"));
         let aws = deployment.acting_as(&role_arn);
         let queue =
-            deployment.world.aws.json("sqs", "AmazonSQS.CreateQueue", json!({"QueueName": "mail"}))["QueueUrl"].take();
-        let (topic, mailbox) = (deployment.output("topic_arn"), deployment.arn("sqs", "mail"));
-        let reply = aws.query("sns", &format!("Action=Subscribe&TopicArn={topic}&Protocol=sqs&Endpoint={mailbox}"));
+            deployment
+                .world
+                .aws
+                .json("sqs", "AmazonSQS.CreateQueue", json!({"QueueName": "mail"}))["QueueUrl"]
+                .take();
+        let (topic, mailbox) = (
+            deployment.output("topic_arn"),
+            deployment.arn("sqs", "mail"),
+        );
+        let reply = aws.query(
+            "sns",
+            &format!("Action=Subscribe&TopicArn={topic}&Protocol=sqs&Endpoint={mailbox}"),
+        );
         assert_eq!(between(&reply, "SubscriptionArn").len(), 1, "{reply}");
-        Self { deployment, role_arn, aws, queue }
+        Self {
+            deployment,
+            role_arn,
+            aws,
+            queue,
+        }
     }
 
     /// The messages that have come since the last look.
     pub fn mail(&self) -> Vec<String> {
-        let receive = json!({"QueueUrl": self.queue, "MaxNumberOfMessages": 10, "VisibilityTimeout": 3600});
-        let received = self.deployment.world.aws.json("sqs", "AmazonSQS.ReceiveMessage", receive);
-        let message = |found: &Value| text(&json_of(text(&found["Body"]).as_bytes())["Message"]).to_owned();
-        received["Messages"].as_array().into_iter().flatten().map(message).collect()
+        let receive =
+            json!({"QueueUrl": self.queue, "MaxNumberOfMessages": 10, "VisibilityTimeout": 3600});
+        let received = self
+            .deployment
+            .world
+            .aws
+            .json("sqs", "AmazonSQS.ReceiveMessage", receive);
+        let message =
+            |found: &Value| text(&json_of(text(&found["Body"]).as_bytes())["Message"]).to_owned();
+        received["Messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(message)
+            .collect()
     }
 
     /// The page behind a link to S3's console.
     pub fn open(&self, link: &str) -> String {
-        let (bucket, query) = link.split_once("/s3/object/").unwrap().1.split_once('?').unwrap();
-        self.aws.read(&format!("{bucket}/{}", query.split_once("prefix=").unwrap().1.replace("%2F", "/")))
+        let (bucket, query) = link
+            .split_once("/s3/object/")
+            .unwrap()
+            .1
+            .split_once('?')
+            .unwrap();
+        self.aws.read(&format!(
+            "{bucket}/{}",
+            query.split_once("prefix=").unwrap().1.replace("%2F", "/")
+        ))
     }
 
     #[track_caller]
     fn call(&self, operation: &str, body: Value) -> Value {
-        let reply = self.aws.json("codepipeline", &format!("CodePipeline_20150709.{operation}"), body);
+        let reply = self.aws.json(
+            "codepipeline",
+            &format!("CodePipeline_20150709.{operation}"),
+            body,
+        );
         assert!(reply.get("__type").is_none(), "{operation}: {reply}");
         reply
     }
@@ -63,11 +101,22 @@ impl<'a> Reviewer<'a> {
     /// Waits for the execution's next approval, and finds it by the console's calls.
     #[track_caller]
     pub fn review(&self, number: usize) -> Review<'_> {
-        let execution = self.deployment.wait_for(number, |execution| execution.approval.is_some());
-        assert!(execution.approval.is_some(), "it ended without asking: {execution:#?}");
-        let (name, id) = (self.call("ListPipelines", json!({}))["pipelines"][0]["name"].take(), number.to_string());
+        let execution = self
+            .deployment
+            .wait_for(number, |execution| execution.approval.is_some());
+        assert!(
+            execution.approval.is_some(),
+            "it ended without asking: {execution:#?}"
+        );
+        let (name, id) = (
+            self.call("ListPipelines", json!({}))["pipelines"][0]["name"].take(),
+            number.to_string(),
+        );
         self.call("GetPipeline", json!({"name": name}));
-        self.call("GetPipelineExecution", json!({"pipelineName": name, "pipelineExecutionId": id}));
+        self.call(
+            "GetPipelineExecution",
+            json!({"pipelineName": name, "pipelineExecutionId": id}),
+        );
         let stages = self.call("GetPipelineState", json!({"name": name}))["stageStates"].take();
         let stage = stages
             .as_array()
@@ -77,14 +126,22 @@ impl<'a> Reviewer<'a> {
             .unwrap();
         let action = &stage["actionStates"][0];
         let result = json!({"pipelineName": name, "stageName": stage["stageName"], "actionName": action["actionName"], "token": action["latestExecution"]["token"]});
-        Review { reviewer: self, number, stage: text(&stage["stageName"]).to_owned(), execution, result }
+        Review {
+            reviewer: self,
+            number,
+            stage: text(&stage["stageName"]).to_owned(),
+            execution,
+            result,
+        }
     }
 
     /// Approves whatever the execution asks for, until it ends.
     #[track_caller]
     pub fn approve_all(&self, number: usize) -> Execution {
         loop {
-            let execution = self.deployment.wait_for(number, |execution| execution.approval.is_some());
+            let execution = self
+                .deployment
+                .wait_for(number, |execution| execution.approval.is_some());
             if execution.ending.is_some() {
                 return execution;
             }
@@ -99,8 +156,12 @@ impl Review<'_> {
     pub fn answer(mut self, status: &str) {
         self.result["result"] = json!({"status": status, "summary": status});
         self.reviewer.call("PutApprovalResult", self.result.clone());
-        let is_gone =
-            |execution: &Execution| execution.approval.as_ref().is_none_or(|next| self.result["token"] != next.token);
+        let is_gone = |execution: &Execution| {
+            execution
+                .approval
+                .as_ref()
+                .is_none_or(|next| self.result["token"] != next.token)
+        };
         self.reviewer.deployment.wait_for(self.number, is_gone);
     }
 }

@@ -19,7 +19,11 @@ impl Deployment {
     pub(super) fn state_machine_created(&self, role_arn: &str) {
         let session = self.service_session("states", role_arn);
         let given = json!({"role": role_arn, "access_key": session.access_key(), "endpoint": self.server.url()});
-        self.world.aws.forward(http::request("POST", "/_state_machine_role", given.to_string()));
+        self.world.aws.forward(http::request(
+            "POST",
+            "/_state_machine_role",
+            given.to_string(),
+        ));
     }
 
     /// For the next batches, in this order.
@@ -28,7 +32,9 @@ impl Deployment {
     }
 
     pub fn states(&self, operation: &str, body: Value) -> Value {
-        self.world.aws.json("states", &format!("AWSStepFunctions.{operation}"), body)
+        self.world
+            .aws
+            .json("states", &format!("AWSStepFunctions.{operation}"), body)
     }
 
     /// The ARNs, newest first.
@@ -37,6 +43,11 @@ impl Deployment {
             "ListExecutions",
             json!({"stateMachineArn": self.arn("states", &format!("stateMachine:{machine}"))}),
         );
-        listed["executions"].as_array().unwrap().iter().map(|it| text(&it["executionArn"]).to_owned()).collect()
+        listed["executions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| text(&it["executionArn"]).to_owned())
+            .collect()
     }
 }

@@ -40,12 +40,16 @@ pub fn check_summary(summary: &Summary, asked: &ApplyRequest) -> Result<()> {
         ));
     }
     if summary.outcome.status == Status::Previewed {
-        return Err(Code::NotAppliable
-            .error(format!("run {run_id} is a preview, which is never applied"), "Plan, and apply that plan."));
+        return Err(Code::NotAppliable.error(
+            format!("run {run_id} is a preview, which is never applied"),
+            "Plan, and apply that plan.",
+        ));
     }
     if let Some(refusal) = &summary.refusal {
-        return Err(Code::NotAppliable
-            .error(format!("run {run_id} was refused: {refusal}"), "Correct the cause, and plan again."));
+        return Err(Code::NotAppliable.error(
+            format!("run {run_id} was refused: {refusal}"),
+            "Correct the cause, and plan again.",
+        ));
     }
     if summary.outcome.digest != asked.digest {
         return Err(Code::DigestMismatch.error(
@@ -81,10 +85,15 @@ pub fn check_bundle(
 ) -> Result<Manifest> {
     let run_id = &invocation.planned.run_id;
     let bundle = bundle.ok_or_else(|| {
-        Code::PlanExpired.error(format!("the bundle of run {run_id} is no longer in the store"), "Plan again.")
+        Code::PlanExpired.error(
+            format!("the bundle of run {run_id} is no longer in the store"),
+            "Plan again.",
+        )
     })?;
     if bundle.digest != invocation.planned.digest {
-        return Err(altered("the stored bundle does not match the approved digest"));
+        return Err(altered(
+            "the stored bundle does not match the approved digest",
+        ));
     }
     let manifest = bundle.manifest?;
     if manifest.run_id != *run_id {
@@ -96,12 +105,19 @@ pub fn check_bundle(
             "Approve it there, or make a plan of your own.",
         ));
     }
-    let expires =
-        manifest.expires.min(manifest.created.saturating_add(invocation.plan_lifetime).unwrap_or(Timestamp::MAX));
+    let expires = manifest.expires.min(
+        manifest
+            .created
+            .saturating_add(invocation.plan_lifetime)
+            .unwrap_or(Timestamp::MAX),
+    );
     // An apply that has begun may finish.
     if !journal.is_committed() && expires < now {
         return Err(Code::PlanExpired.error(
-            format!("the plan was made at {:.0} and expired at {expires:.0}", manifest.created),
+            format!(
+                "the plan was made at {:.0} and expired at {expires:.0}",
+                manifest.created
+            ),
             "Plan and approve again. TFRELAY_PLAN_LIFETIME sets how long a plan lasts.",
         ));
     }
@@ -119,13 +135,24 @@ pub fn options_to_apply(manifest: &Manifest, asked: &ApplyRequest) -> RunOptions
 }
 
 /// `applying` is the identity of a unit that has no role of its own.
-fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &ApplyRequest) -> Result<()> {
-    let Some(planned) = &manifest.identity else { return Ok(()) };
+fn check_accounts_of_units(
+    manifest: &Manifest,
+    applying: &AwsIdentity,
+    asked: &ApplyRequest,
+) -> Result<()> {
+    let Some(planned) = &manifest.identity else {
+        return Ok(());
+    };
     for unit in &manifest.units {
         let applying = applying.of_unit(&asked.options, &unit.spec);
-        let checked = planned.of_unit(&manifest.options, &unit.spec)?.check_applied_by(&applying?, asked);
+        let checked = planned
+            .of_unit(&manifest.options, &unit.spec)?
+            .check_applied_by(&applying?, asked);
         checked.map_err(|error| {
-            unit.spec.named_in(Error { fix: error.fix.replacen("a role_arn", "role_arns", 1), ..error })
+            unit.spec.named_in(Error {
+                fix: error.fix.replacen("a role_arn", "role_arns", 1),
+                ..error
+            })
         })?;
     }
     Ok(())
@@ -134,17 +161,31 @@ fn check_accounts_of_units(manifest: &Manifest, applying: &AwsIdentity, asked: &
 /// A slip is better heard of before the apply than from the stage after it.
 fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]) -> Result<()> {
     let is_unseen = |unit: &PlannedUnit| matches!(unit.plan_kind, PlanKind::Unseen { .. });
-    if manifest.options.destroys() || manifest.options.targets.is_some() || manifest.units.iter().any(is_unseen) {
+    if manifest.options.destroys()
+        || manifest.options.targets.is_some()
+        || manifest.units.iter().any(is_unseen)
+    {
         return Ok(());
     }
     let (mut names, is_tree) = (Vec::new(), manifest.is_tree());
     for (unit, plan) in manifest.unit_names().zip(plans) {
-        let public = plan.outputs.iter().filter(|it| it.action != Some(Action::Delete) && !it.after.has_sensitive());
-        names.extend(public.map(|it| if is_tree { format!("{unit}/{}", it.name) } else { it.name.clone() }));
+        let public = plan
+            .outputs
+            .iter()
+            .filter(|it| it.action != Some(Action::Delete) && !it.after.has_sensitive());
+        names.extend(public.map(|it| {
+            if is_tree {
+                format!("{unit}/{}", it.name)
+            } else {
+                it.name.clone()
+            }
+        }));
     }
     // What a skipped unit has is not in the bundle.
     let is_skipped = |name: &str| {
-        manifest.skipped_units().any(|unit| !is_tree || name.rsplit_once('/').is_some_and(|(of, _)| unit == of))
+        manifest
+            .skipped_units()
+            .any(|unit| !is_tree || name.rsplit_once('/').is_some_and(|(of, _)| unit == of))
     };
     match chosen.iter().find(|name| !names.contains(name) && !is_skipped(name)) {
         Some(name) => Err(Code::InvalidRequest.error(
@@ -156,7 +197,10 @@ fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]
 }
 
 pub fn altered(what: &str) -> Error {
-    Code::PlanAltered.error(what, "Find out who wrote to the store, then plan and approve again.")
+    Code::PlanAltered.error(
+        what,
+        "Find out who wrote to the store, then plan and approve again.",
+    )
 }
 
 pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
@@ -168,37 +212,71 @@ pub fn stale_plan(what_changed: &str, planned: Timestamp) -> Error {
 
 impl ApprovedPlan {
     pub fn new(manifest: Manifest, opened: OpenedBundle, asked: &ApplyRequest) -> Result<Self> {
-        let OpenedBundle { plans, planned_outputs, altered_report, policy_finding, missing_program, disk_id, identity } =
-            opened;
+        let OpenedBundle {
+            plans,
+            planned_outputs,
+            altered_report,
+            policy_finding,
+            missing_program,
+            disk_id,
+            identity,
+        } = opened;
         if let Some(report) = altered_report {
-            return Err(altered(&format!("the published {report} is not what the saved plan renders to")));
+            return Err(altered(&format!(
+                "the published {report} is not what the saved plan renders to"
+            )));
         }
-        policy_finding.iter().try_for_each(|finding| Err(unapproved_risk(&manifest.run_id, finding)))?;
-        manifest.identity.iter().try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
+        policy_finding
+            .iter()
+            .try_for_each(|finding| Err(unapproved_risk(&manifest.run_id, finding)))?;
+        manifest
+            .identity
+            .iter()
+            .try_for_each(|planned| planned.check_applied_by(&identity, asked))?;
         check_accounts_of_units(&manifest, &identity, asked)?;
         let options = options_to_apply(&manifest, asked);
         guards::check(&options, manifest.unit_names().zip(&plans))?;
         check_output_variables(&asked.output_variables, &manifest, &plans)?;
-        Ok(Self { manifest, options, plans, planned_outputs, missing_program, disk_id })
+        Ok(Self {
+            manifest,
+            options,
+            plans,
+            planned_outputs,
+            missing_program,
+            disk_id,
+        })
     }
 
     /// Such a plan may have skipped its approval.
     pub fn has_no_changes(&self) -> bool {
-        !self.manifest.units.iter().any(PlannedUnit::is_deferred) && !self.plans.iter().any(Plan::has_changes)
+        !self.manifest.units.iter().any(PlannedUnit::is_deferred)
+            && !self.plans.iter().any(Plan::has_changes)
     }
 
     /// For a new run of what is left. It keeps the plan's own roles, which drift checks use.
     pub fn options_for_approval(&self, journal: &Journal) -> RunOptions {
-        self.options_for_remainder(journal, None).with_roles_of(&self.manifest.options)
+        self.options_for_remainder(journal, None)
+            .with_roles_of(&self.manifest.options)
     }
 
     /// The options without the replaces that have happened, in one unit or in any.
     pub fn options_for_remainder(&self, journal: &Journal, unit: Option<&str>) -> RunOptions {
-        let logs = || journal.units.iter().filter(|(name, _)| unit.is_none_or(|unit| *name == unit));
-        let is_done =
-            |address: &String| logs().flat_map(|(_, log)| log.finished()).any(|step| step.address == *address);
+        let logs = || {
+            journal
+                .units
+                .iter()
+                .filter(|(name, _)| unit.is_none_or(|unit| *name == unit))
+        };
+        let is_done = |address: &String| {
+            logs()
+                .flat_map(|(_, log)| log.finished())
+                .any(|step| step.address == *address)
+        };
         let mut options = self.options.clone();
-        options.replace.iter_mut().for_each(|addresses| addresses.retain(|address| !is_done(address)));
+        options
+            .replace
+            .iter_mut()
+            .for_each(|addresses| addresses.retain(|address| !is_done(address)));
         options
     }
 }

@@ -74,21 +74,30 @@ impl Attempt {
     pub fn begin(unit: &mut UnitContext<'_, '_>) -> Self {
         match &unit.manifest().plan_kind {
             _ if unit.log().state.is_unaccounted() => Self::Recovering(Recovery::after_kill(unit)),
-            PlanKind::Saved(base) if unit.log().started.is_none() => Self::prepare(base.clone(), true, unit),
+            PlanKind::Saved(base) if unit.log().started.is_none() => {
+                Self::prepare(base.clone(), true, unit)
+            }
             _ => Self::replan(None, unit),
         }
     }
 
     pub fn step(&mut self, input: UnitInput, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
         *self = match (std::mem::replace(self, Self::Closing(None)), input) {
-            (Self::Replanning { after_kill: None }, UnitInput::Replanned(replanned)) => match replanned {
-                Ok(replanned) => match objections(&replanned, unit) {
-                    None => Self::prepare(replanned.base, false, unit),
-                    Some(unapproved) => return Some(AttemptEnd::Done(unapproved)),
+            (Self::Replanning { after_kill: None }, UnitInput::Replanned(replanned)) => {
+                match replanned {
+                    Ok(replanned) => match objections(&replanned, unit) {
+                        None => Self::prepare(replanned.base, false, unit),
+                        Some(unapproved) => return Some(AttemptEnd::Done(unapproved)),
+                    },
+                    Err(error) => return Some(AttemptEnd::Retryable(error)),
+                }
+            }
+            (
+                Self::Replanning {
+                    after_kill: Some(error),
                 },
-                Err(error) => return Some(AttemptEnd::Retryable(error)),
-            },
-            (Self::Replanning { after_kill: Some(error) }, UnitInput::Replanned(replanned)) => match replanned {
+                UnitInput::Replanned(replanned),
+            ) => match replanned {
                 Ok(replanned) if !replanned.plan.has_changes() => {
                     Recovery::note_complete(unit);
                     Self::prepare(replanned.base, false, unit)
@@ -101,15 +110,30 @@ impl Attempt {
                 Ok(prepared) => Self::check(base, is_saved, prepared, unit),
                 Err(error) => Self::close(AttemptEnd::Retryable(error), unit),
             },
-            (Self::DeletingMarker { base, is_saved, prepared }, UnitInput::Finished(deleted)) => match deleted {
+            (
+                Self::DeletingMarker {
+                    base,
+                    is_saved,
+                    prepared,
+                },
+                UnitInput::Finished(deleted),
+            ) => match deleted {
                 Ok(()) => Self::check(base, is_saved, prepared, unit),
                 Err(error) => Self::close(AttemptEnd::Retryable(error), unit),
             },
-            (Self::Unlocking(locked), UnitInput::Finished(_)) => Self::close(AttemptEnd::Retryable(locked), unit),
+            (Self::Unlocking(locked), UnitInput::Finished(_)) => {
+                Self::close(AttemptEnd::Retryable(locked), unit)
+            }
 
-            (Self::Running(_), UnitInput::Exited(exit)) => Self::Recovering(Recovery::after_exit(exit, unit)),
-            (Self::Running(running), UnitInput::Event(event)) => Self::Running(running.after_event(event, unit)),
-            (Self::Running(running), UnitInput::LockRead(lock)) => Self::Running(running.after_lock_read(lock, unit)),
+            (Self::Running(_), UnitInput::Exited(exit)) => {
+                Self::Recovering(Recovery::after_exit(exit, unit))
+            }
+            (Self::Running(running), UnitInput::Event(event)) => {
+                Self::Running(running.after_event(event, unit))
+            }
+            (Self::Running(running), UnitInput::LockRead(lock)) => {
+                Self::Running(running.after_lock_read(lock, unit))
+            }
             (attempt, UnitInput::LockRead(_)) => attempt,
 
             (Self::Recovering(mut recovery), input) => match recovery.step(input, unit) {
@@ -121,11 +145,16 @@ impl Attempt {
                     Self::ClosingToReplan(error)
                 }
             },
-            (Self::ClosingToReplan(error), UnitInput::Finished(_)) => Self::replan(Some(error), unit),
-            // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
-            (Self::SavingOutputs, UnitInput::Finished(saved)) => {
-                Self::close(saved.map_or_else(AttemptEnd::Retryable, |()| AttemptEnd::Done(UnitState::Applied)), unit)
+            (Self::ClosingToReplan(error), UnitInput::Finished(_)) => {
+                Self::replan(Some(error), unit)
             }
+            // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
+            (Self::SavingOutputs, UnitInput::Finished(saved)) => Self::close(
+                saved.map_or_else(AttemptEnd::Retryable, |()| {
+                    AttemptEnd::Done(UnitState::Applied)
+                }),
+                unit,
+            ),
 
             (Self::Closing(Some(AttemptEnd::Done(_))), UnitInput::Finished(Err(hook))) => {
                 return Some(if hook.code == Code::TimedOut {
@@ -154,7 +183,11 @@ impl Attempt {
         None
     }
 
-    pub fn stack_written(&mut self, written: &Result<()>, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
+    pub fn stack_written(
+        &mut self,
+        written: &Result<()>,
+        unit: &mut UnitContext<'_, '_>,
+    ) -> Option<AttemptEnd> {
         if let Self::AwaitingStack { base } = self {
             *self = match written {
                 Ok(()) => Self::ask_for_permit(std::mem::take(base), unit),
@@ -165,7 +198,9 @@ impl Attempt {
     }
 
     pub fn start_if_permitted(&mut self, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
-        let Self::AwaitingPermit { record, earlier } = self else { return None };
+        let Self::AwaitingPermit { record, earlier } = self else {
+            return None;
+        };
         if unit.cx.is_draining {
             *unit.edit() = std::mem::take(earlier);
             *self = Self::close(AttemptEnd::Paused, unit);
@@ -180,7 +215,10 @@ impl Attempt {
         let name = &unit.manifest().spec.name;
         unit.cx.log(format!("planning what is left of {name}"));
         unit.ask(UnitEffect::Replan {
-            options: unit.approved.options_for_remainder(unit.lease.journal(), Some(name)).into(),
+            options: unit
+                .approved
+                .options_for_remainder(unit.lease.journal(), Some(name))
+                .into(),
             upstream: unit.upstream(),
             schemas_of: types_needing_schemas(unit.plan()),
             with_policies: unit.manifest().is_deferred(),
@@ -188,32 +226,62 @@ impl Attempt {
         Self::Replanning { after_kill }
     }
 
-    fn prepare(BaseState { revision, types }: BaseState, is_saved: bool, unit: &mut UnitContext<'_, '_>) -> Self {
+    fn prepare(
+        BaseState { revision, types }: BaseState,
+        is_saved: bool,
+        unit: &mut UnitContext<'_, '_>,
+    ) -> Self {
         let read_stack = *unit.stack != StackClaim::Taken;
-        unit.ask(UnitEffect::Prepare { upstream: unit.upstream(), types, is_saved, read_stack });
-        Self::Preparing { base: revision, is_saved }
+        unit.ask(UnitEffect::Prepare {
+            upstream: unit.upstream(),
+            types,
+            is_saved,
+            read_stack,
+        });
+        Self::Preparing {
+            base: revision,
+            is_saved,
+        }
     }
 
     /// What must hold just before Terraform starts.
-    fn check(base: Revision, is_saved: bool, mut prepared: Box<Prepared>, unit: &mut UnitContext<'_, '_>) -> Self {
+    fn check(
+        base: Revision,
+        is_saved: bool,
+        mut prepared: Box<Prepared>,
+        unit: &mut UnitContext<'_, '_>,
+    ) -> Self {
         let manifest = &unit.approved.manifest;
         let refusal = if is_saved && prepared.plan_file.as_ref() != Some(unit.plan()) {
-            AttemptEnd::Failed(altered("the plan file differs from the plan that was reported"))
+            AttemptEnd::Failed(altered(
+                "the plan file differs from the plan that was reported",
+            ))
         } else if let Some(rescue) = prepared.open_rescue.take() {
             if rescue.marker.is_mended_in(&prepared.state) {
                 unit.ask(UnitEffect::SetOpenRescue(None));
-                return Self::DeletingMarker { base, is_saved, prepared };
+                return Self::DeletingMarker {
+                    base,
+                    is_saved,
+                    prepared,
+                };
             }
             AttemptEnd::Retryable(rescue_pending(&rescue, manifest))
         } else if prepared.state.revision != base && is_saved {
             AttemptEnd::Failed(stale_plan("the state has changed", manifest.created))
         } else if !prepared.changed_upstream.is_empty() {
             let outputs = prepared.changed_upstream.iter();
-            let outputs = outputs.flat_map(|(place, names)| names.iter().map(move |name| format!("{name} of {place}")));
-            let changed = format!("an upstream output ({}) has changed", crate::base::text::list(outputs, 10));
+            let outputs = outputs.flat_map(|(place, names)| {
+                names.iter().map(move |name| format!("{name} of {place}"))
+            });
+            let changed = format!(
+                "an upstream output ({}) has changed",
+                crate::base::text::list(outputs, 10)
+            );
             AttemptEnd::Failed(stale_plan(&changed, manifest.created))
         } else if prepared.state.revision != base {
-            AttemptEnd::Retryable(overtaken("the state changed while what is left was being planned"))
+            AttemptEnd::Retryable(overtaken(
+                "the state changed while what is left was being planned",
+            ))
         } else if let Lock::Held(lock) = prepared.lock {
             let fix = format!(
                 "Repeat the apply when that holder is done, or give it a lock_timeout. If the holder is dead, {} frees a lock that is over 12 hours old, and `{} force-unlock {}` any.",
@@ -236,17 +304,24 @@ impl Attempt {
                 StackClaim::Needed => {
                     let stored = prepared.stack.unwrap_or_default();
                     let earlier = stored.other_journal.as_deref();
-                    if let Some(error) = earlier.and_then(|it| settling::would_create_again(it, unit.approved)) {
+                    if let Some(error) =
+                        earlier.and_then(|it| settling::would_create_again(it, unit.approved))
+                    {
                         return Self::close(AttemptEnd::Failed(error), unit);
                     }
                     if let Err(error) = check_skipped_units(&stored, manifest) {
                         return Self::close(AttemptEnd::Failed(error), unit);
                     }
-                    stored.name_taken_by(manifest).into_iter().for_each(|warning| unit.warn(warning));
+                    stored
+                        .name_taken_by(manifest)
+                        .into_iter()
+                        .for_each(|warning| unit.warn(warning));
                     unit.stack.write(stored, manifest, unit.cx)
                 }
             };
-            let Err(error) = written else { return Self::AwaitingStack { base } };
+            let Err(error) = written else {
+                return Self::AwaitingStack { base };
+            };
             AttemptEnd::Retryable(error)
         };
         Self::close(refusal, unit)
@@ -256,14 +331,21 @@ impl Attempt {
         let (earlier, owner, now) = (unit.log().clone(), unit.lease.owner().clone(), unit.cx.now);
         let was_changed = state_was_changed(&earlier, &base, unit.manifest());
         let log = unit.edit();
-        (log.state, log.owner, log.started, log.lock_id) = (UnitState::Applying, Some(owner), Some(now), None);
-        (log.revision, log.state_was_changed, log.earlier_steps) = (Some(base), was_changed, log.steps.len());
-        Self::AwaitingPermit { record: unit.lease.flush(), earlier }
+        (log.state, log.owner, log.started, log.lock_id) =
+            (UnitState::Applying, Some(owner), Some(now), None);
+        (log.revision, log.state_was_changed, log.earlier_steps) =
+            (Some(base), was_changed, log.steps.len());
+        Self::AwaitingPermit {
+            record: unit.lease.flush(),
+            earlier,
+        }
     }
 
     fn save_outputs(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
         let is_preview = unit.manifest().is_deferred();
-        if let Some(error) = PartialApply::of(unit.log(), None).actions_not_run(unit.plan(), is_preview) {
+        if let Some(error) =
+            PartialApply::of(unit.log(), None).actions_not_run(unit.plan(), is_preview)
+        {
             return Self::close(AttemptEnd::Failed(error), unit);
         }
         let secrets = &unit.cx.invocation.secrets;
@@ -276,13 +358,20 @@ impl Attempt {
     }
 
     fn close(end: AttemptEnd, unit: &mut UnitContext<'_, '_>) -> Self {
-        unit.ask(UnitEffect::CloseSession { success: matches!(end, AttemptEnd::Done(_)) });
+        unit.ask(UnitEffect::CloseSession {
+            success: matches!(end, AttemptEnd::Done(_)),
+        });
         Self::Closing(Some(end))
     }
 }
 
 fn state_was_changed(log: &UnitLog, now: &Revision, unit: &PlannedUnit) -> bool {
-    log.state_was_changed || log.revision.as_ref().or(unit.planned_revision()).is_some_and(|known| known != now)
+    log.state_was_changed
+        || log
+            .revision
+            .as_ref()
+            .or(unit.planned_revision())
+            .is_some_and(|known| known != now)
 }
 
 /// The unit's state if a new plan is outside the approval.
@@ -292,13 +381,23 @@ fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitS
     let approval = Approval {
         plan: if is_complete { &nothing } else { unit.plan() },
         done: &unit.log().done(),
-        non_destructive: !is_complete && manifest.is_deferred() && request.deferred == Some(Deferred::NonDestructive),
+        non_destructive: !is_complete
+            && manifest.is_deferred()
+            && request.deferred == Some(Deferred::NonDestructive),
         state_was_changed: state_was_changed(unit.log(), &replanned.base.revision, manifest),
         schemas: &replanned.schemas,
     };
     let guard = guards::check(request, [(&manifest.spec.name, &replanned.plan)]).err();
-    let refusals = guard.iter().chain(&replanned.policy_denial).map(|error| error.cause.clone());
-    let all = approval.objections(&replanned.plan).into_iter().chain(refusals);
-    let all: Vec<_> = all.map(|line| unit.cx.invocation.secrets.redact(line)).collect();
+    let refusals = guard
+        .iter()
+        .chain(&replanned.policy_denial)
+        .map(|error| error.cause.clone());
+    let all = approval
+        .objections(&replanned.plan)
+        .into_iter()
+        .chain(refusals);
+    let all: Vec<_> = all
+        .map(|line| unit.cx.invocation.secrets.redact(line))
+        .collect();
     (!all.is_empty()).then_some(UnitState::Unapproved(all))
 }

@@ -33,8 +33,13 @@ pub enum ClaimDecision {
 impl ClaimDecision {
     pub fn of(journal: &Journal, invocation: &Invocation, now: Timestamp) -> Self {
         let is_build = invocation.caller == Caller::Build;
-        let build_id = journal.handover.as_ref().and_then(|handover| handover.build_id.as_ref());
-        let is_another_build = build_id.zip(invocation.build_id.as_ref()).is_some_and(|(named, own)| named != own);
+        let build_id = journal
+            .handover
+            .as_ref()
+            .and_then(|handover| handover.build_id.as_ref());
+        let is_another_build = build_id
+            .zip(invocation.build_id.as_ref())
+            .is_some_and(|(named, own)| named != own);
         match (&journal.phase, build_id.filter(|_| !is_build)) {
             (Phase::Succeeded(outcome), _) => Self::Repeat(Ok(Outcome::clone(outcome))),
             (Phase::Failed(error), _) => Self::Repeat(Err((**error).clone())),
@@ -51,9 +56,10 @@ impl ClaimDecision {
                 ))
             }
             (Phase::Open | Phase::Running(_), Some(build_id)) => Self::ReadBuild(build_id.clone()),
-            (Phase::Open | Phase::Running(_), None) => {
-                journal.execution.clone().map_or(Self::Claim, Self::ReadExecution)
-            }
+            (Phase::Open | Phase::Running(_), None) => journal
+                .execution
+                .clone()
+                .map_or(Self::Claim, Self::ReadExecution),
         }
     }
 }
@@ -78,7 +84,9 @@ pub struct Claimable {
 impl Claimable {
     /// Leaves a unit its owner only if that one's Terraform may still be running.
     pub fn forget_dead_owners(&mut self, free_disk: &str, now: Timestamp) {
-        let is_dead = |owner: &mut Owner| self.build_ended.is_some() || owner.is_certainly_dead(now, Some(free_disk));
+        let is_dead = |owner: &mut Owner| {
+            self.build_ended.is_some() || owner.is_certainly_dead(now, Some(free_disk))
+        };
         for log in self.journal.units.values_mut() {
             Arc::make_mut(log).owner.take_if(is_dead);
         }

@@ -67,7 +67,11 @@ impl Progress {
         Self(
             journal.wave
                 + journal.finished_steps()
-                + journal.units.values().map(|log| of_unit(&log.state)).sum::<usize>(),
+                + journal
+                    .units
+                    .values()
+                    .map(|log| of_unit(&log.state))
+                    .sum::<usize>(),
         )
     }
 }
@@ -85,11 +89,15 @@ pub fn conclude(
     let failures: Vec<&Error> = states().filter_map(UnitState::error).collect();
     let joined = |errors: &[&Error]| {
         let causes: Vec<_> = errors.iter().map(|error| error.cause.as_str()).collect();
-        errors.first().map(|first| first.code.error(causes.join("\n"), &first.fix))
+        errors
+            .first()
+            .map(|first| first.code.error(causes.join("\n"), &first.fix))
     };
 
-    let no_progress = Code::NoProgress
-        .error("a whole invocation finished no step", r#"Apply with "runner": "codebuild", or with a longer timeout."#);
+    let no_progress = Code::NoProgress.error(
+        "a whole invocation finished no step",
+        r#"Apply with "runner": "codebuild", or with a longer timeout."#,
+    );
 
     // The units' own failures are in their records, and the function that takes them back tells of those.
     if journal.batch.is_some() {
@@ -101,85 +109,175 @@ pub fn conclude(
     }
     if can_go_on && (journal.has_started() || failures.is_empty()) {
         let may_pause = has_advanced
-            || (retryable.is_empty() && (journal.pauses == 0 || cx.invocation.caller == Caller::CommandLine));
+            || (retryable.is_empty()
+                && (journal.pauses == 0 || cx.invocation.caller == Caller::CommandLine));
         if cx.is_draining && may_pause {
             let line = if states().any(|state| *state == UnitState::Stopped) {
                 "Terraform had to be stopped. The next invocation frees its lock and names what it left.".to_owned()
             } else if let Some(line) = waves::between_waves(journal, approved) {
                 line
             } else {
-                format!("Paused in good order, with {} finished.", text::count(journal.finished_steps(), "step"))
+                format!(
+                    "Paused in good order, with {} finished.",
+                    text::count(journal.finished_steps(), "step")
+                )
             };
             journal.pauses += 1;
             return Conclusion::End(Ending::Answered(cx.in_progress(&line).outcome));
         }
         let stalled = retryable.is_empty().then_some(&no_progress);
-        let errors: Vec<_> = failures.iter().chain(retryable).copied().chain(stalled).collect();
+        let errors: Vec<_> = failures
+            .iter()
+            .chain(retryable)
+            .copied()
+            .chain(stalled)
+            .collect();
         let error = joined(&errors).unwrap_or(no_progress);
-        return Conclusion::End(Ending::Retryable(error.noting(waves::why_stopped(journal, approved))));
+        return Conclusion::End(Ending::Retryable(
+            error.noting(waves::why_stopped(journal, approved)),
+        ));
     }
     if let Some(error) = joined(&failures) {
         let error = error.noting(waves::why_stopped(journal, approved));
         let can_be_retried = approved.manifest.units.iter().any(|unit| {
-            journal.units[&unit.spec.name].state.error().is_some_and(|error| waves::can_be_retried(unit, error))
+            journal.units[&unit.spec.name]
+                .state
+                .error()
+                .is_some_and(|error| waves::can_be_retried(unit, error))
         });
-        return Conclusion::End(if can_be_retried { Ending::Retryable(error) } else { Ending::Failed(error) });
+        return Conclusion::End(if can_be_retried {
+            Ending::Retryable(error)
+        } else {
+            Ending::Failed(error)
+        });
     }
     if objections(journal).next().is_some() {
         return Conclusion::PlanRemainder;
     }
-    Conclusion::End(Ending::Answered(applied(journal, approved, &cx.invocation.planned)))
+    Conclusion::End(Ending::Answered(applied(
+        journal,
+        approved,
+        &cx.invocation.planned,
+    )))
 }
 
 /// A batch's journal is closed for good, even if its units have work left.
 pub fn batch_closed(answer: Result<Outcome>, cx: &Context<'_>) -> Phase {
-    cx.invocation.secrets.redact_result(answer).map_or_else(Phase::Failed, Phase::Succeeded)
+    cx.invocation
+        .secrets
+        .redact_result(answer)
+        .map_or_else(Phase::Failed, Phase::Succeeded)
 }
 
 fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Outcome {
     // A deferred unit may do more or less than its preview showed.
-    let is_inexact = approved.manifest.units.iter().any(|unit| unit.is_deferred())
+    let is_inexact = approved
+        .manifest
+        .units
+        .iter()
+        .any(|unit| unit.is_deferred())
         || journal.units.values().any(|log| log.is_failure_ignored);
-    let Counts { add, change, destroy } = if is_inexact {
-        Counts::of(journal.units.values().flat_map(|log| log.finished()).map(|step| step.action))
+    let Counts {
+        add,
+        change,
+        destroy,
+    } = if is_inexact {
+        Counts::of(
+            journal
+                .units
+                .values()
+                .flat_map(|log| log.finished())
+                .map(|step| step.action),
+        )
     } else {
-        Counts { add: planned.add, change: planned.change, destroy: planned.destroy }
+        Counts {
+            add: planned.add,
+            change: planned.change,
+            destroy: planned.destroy,
+        }
     };
     let state_only = StateCounts::of(&approved.plans);
     let steps = journal.units.values().flat_map(|log| log.finished());
     let others = [
-        (approved.plans.iter().map(|plan| plan.accepted_drift()).sum(), "accepted into the state"),
-        (steps.filter(|step| step.action == Action::Invoke).count(), "invoked"),
+        (
+            approved
+                .plans
+                .iter()
+                .map(|plan| plan.accepted_drift())
+                .sum(),
+            "accepted into the state",
+        ),
+        (
+            steps.filter(|step| step.action == Action::Invoke).count(),
+            "invoked",
+        ),
     ];
-    let others: String =
-        others.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}")).collect();
+    let others: String = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!(", {count} {word}"))
+        .collect();
     let others = state_only.unwrap_or_default().as_done() + &others;
-    let line = format!("Applied: {destroy} destroyed, {add} added, {change} changed{others}.{}", warned(journal));
-    Outcome { add, change, destroy, state_only, has_destroys: destroy > 0, ..planned.with(Status::Applied, &line) }
+    let line = format!(
+        "Applied: {destroy} destroyed, {add} added, {change} changed{others}.{}",
+        warned(journal)
+    );
+    Outcome {
+        add,
+        change,
+        destroy,
+        state_only,
+        has_destroys: destroy > 0,
+        ..planned.with(Status::Applied, &line)
+    }
 }
 
 /// The end of the one line. A unit's last warning is tfrelay's own, if there is such a one.
 fn warned(journal: &Journal) -> String {
-    let warnings: Vec<_> = journal.units.values().flat_map(|log| log.warnings.iter().rev()).collect();
-    let lead = if warnings.len() > 1 { format!("{} warnings, such as", warnings.len()) } else { "Warning".into() };
-    warnings.first().map(|first| format!(" {lead}: {}", first.as_str())).unwrap_or_default()
+    let warnings: Vec<_> = journal
+        .units
+        .values()
+        .flat_map(|log| log.warnings.iter().rev())
+        .collect();
+    let lead = if warnings.len() > 1 {
+        format!("{} warnings, such as", warnings.len())
+    } else {
+        "Warning".into()
+    };
+    warnings
+        .first()
+        .map(|first| format!(" {lead}: {}", first.as_str()))
+        .unwrap_or_default()
 }
 
 /// Nobody may have approved such a plan, so none of its programs starts.
 pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Context<'_>) -> Ending {
-    for (unit, outputs) in approved.manifest.units.iter().zip(&approved.planned_outputs) {
+    for (unit, outputs) in approved
+        .manifest
+        .units
+        .iter()
+        .zip(&approved.planned_outputs)
+    {
         let log = lease.edit_unit(&unit.spec.name);
         log.revision = unit.planned_revision().cloned();
         log.state = UnitState::Applied;
         log.set_outputs(outputs, &cx.invocation.secrets);
     }
-    let line = format!("Applied: there was nothing to change.{}", warned(lease.journal()));
+    let line = format!(
+        "Applied: there was nothing to change.{}",
+        warned(lease.journal())
+    );
     Ending::Answered(cx.invocation.planned.with(Status::Applied, &line))
 }
 
 fn objections(journal: &Journal) -> impl Iterator<Item = &str> {
-    let of_units =
-        journal.units.values().flat_map(|log| if let UnitState::Unapproved(why) = &log.state { &why[..] } else { &[] });
+    let of_units = journal.units.values().flat_map(|log| {
+        if let UnitState::Unapproved(why) = &log.state {
+            &why[..]
+        } else {
+            &[]
+        }
+    });
     of_units.map(|line| line.as_str())
 }
 
@@ -187,14 +285,27 @@ pub fn needs_approval(journal: &Journal, planned: Result<Outcome>, cx: &Context<
     match planned {
         Ok(next) => {
             let first = text::shorten(objections(journal).next().unwrap_or_default(), 160);
-            let line = format!("What is left was not approved: {first}. It needs: {}", next.summary);
+            let line = format!(
+                "What is left was not approved: {first}. It needs: {}",
+                next.summary
+            );
             Ending::Answered(next.with(Status::NeedsApproval, &line))
         }
         Err(error) => {
             let all = text::list(objections(journal), 10);
-            let cause = format!("what is left was not approved: {all}.\nIts new plan failed: {}", error.cause);
-            let error = Code::NeedsApproval.error(cause, "What finished is in the state. Plan and approve again.");
-            if cx.is_draining { Ending::Retryable(error) } else { Ending::Failed(error) }
+            let cause = format!(
+                "what is left was not approved: {all}.\nIts new plan failed: {}",
+                error.cause
+            );
+            let error = Code::NeedsApproval.error(
+                cause,
+                "What finished is in the state. Plan and approve again.",
+            );
+            if cx.is_draining {
+                Ending::Retryable(error)
+            } else {
+                Ending::Failed(error)
+            }
         }
     }
 }
@@ -205,35 +316,62 @@ pub fn count_applied(journal: &Journal) -> String {
     match journal.finished_steps() {
         _ if journal.execution.is_some() => format!("{} {WITH_WORKERS}", journal.units_applied()),
         steps if unaccounted => {
-            format!("The apply has begun: {} finished, and more may have.", text::count(steps, "step"))
+            format!(
+                "The apply has begun: {} finished, and more may have.",
+                text::count(steps, "step")
+            )
         }
         _ if journal.handover.is_some() => "The apply is with CodeBuild.".to_owned(),
         _ if !journal.has_started() => NOTHING_APPLIED.to_owned(),
-        steps => format!("The apply has begun: {} finished.", text::count(steps, "step")),
+        steps => format!(
+            "The apply has begun: {} finished.",
+            text::count(steps, "step")
+        ),
     }
 }
 
 /// What has been applied, leaving out the units whose own failure says so.
 fn account(journal: &Journal, said: &str) -> Vec<String> {
     if !journal.has_started() && journal.execution.is_none() {
-        return Vec::from_iter((!said.contains(NOTHING_APPLIED)).then(|| NOTHING_APPLIED.to_owned()));
+        return Vec::from_iter(
+            (!said.contains(NOTHING_APPLIED)).then(|| NOTHING_APPLIED.to_owned()),
+        );
     }
     let is_tree = journal.is_of_tree;
     let mut lines = Vec::new();
     for (name, log) in &journal.units {
         let finished = format!("Finished: {}.", list_steps(log.finished(), NAMED));
-        let label = if is_tree { format!("{name}: ") } else { String::new() };
+        let label = if is_tree {
+            format!("{name}: ")
+        } else {
+            String::new()
+        };
         // Of many units, the list of those that are applied says enough.
         let is_listed = journal.units.len() > MOST_UNITS_IN_LINE && log.state == UnitState::Applied;
         if !is_listed && !said.contains(&finished) && (!is_tree || !log.steps.is_empty()) {
-            let line = if log.state.is_unaccounted() { PartialApply::of(log, None).describe(NAMED) } else { finished };
+            let line = if log.state.is_unaccounted() {
+                PartialApply::of(log, None).describe(NAMED)
+            } else {
+                finished
+            };
             lines.push(format!("{label}{line}"));
         }
-        let done: BTreeSet<_> = log.finished().map(|step| (&step.address, step.action)).collect();
+        let done: BTreeSet<_> = log
+            .finished()
+            .map(|step| (&step.address, step.action))
+            .collect();
         let is_undone = |step: &&Step| !done.contains(&(&step.address, step.action));
-        let mut failed = log.steps.iter().filter(|step| step.errored).filter(is_undone).peekable();
+        let mut failed = log
+            .steps
+            .iter()
+            .filter(|step| step.errored)
+            .filter(is_undone)
+            .peekable();
         lines.extend(
-            failed.peek().is_some().then(|| format!("{label}Failed or cancelled: {}.", list_steps(failed, NAMED))),
+            failed
+                .peek()
+                .is_some()
+                .then(|| format!("{label}Failed or cancelled: {}.", list_steps(failed, NAMED))),
         );
         lines.extend(log.warnings.iter().map(|warning| String::clone(warning)));
     }
@@ -245,20 +383,35 @@ fn account(journal: &Journal, said: &str) -> Vec<String> {
 /// Of many units the counts come last, since a pipeline keeps only both ends of a long message.
 fn unit_statuses(journal: &Journal) -> String {
     if journal.units.len() <= MOST_UNITS_IN_LINE {
-        let statuses = journal.units.iter().map(|(name, log)| format!("{name} {}", log.state.word()));
+        let statuses = journal
+            .units
+            .iter()
+            .map(|(name, log)| format!("{name} {}", log.state.word()));
         return format!("Units: {}.", text::list(statuses, MOST_UNITS_IN_LINE));
     }
     let mut by_status: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    journal.units.iter().for_each(|(name, log)| by_status.entry(log.state.word()).or_default().push(name));
-    let names: String =
-        by_status.iter().map(|(word, names)| format!("Units, {word}: {}.\n", names.join(", "))).collect();
-    let counts = by_status.iter().map(|(word, names)| format!("{} {word}", names.len()));
+    journal
+        .units
+        .iter()
+        .for_each(|(name, log)| by_status.entry(log.state.word()).or_default().push(name));
+    let names: String = by_status
+        .iter()
+        .map(|(word, names)| format!("Units, {word}: {}.\n", names.join(", ")))
+        .collect();
+    let counts = by_status
+        .iter()
+        .map(|(word, names)| format!("{} {word}", names.len()));
     format!("{names}Units: {}.", text::list(counts, by_status.len()))
 }
 
 pub fn with_account(error: Error, journal: &Journal, is_final: bool) -> Error {
-    let mut error = account(journal, &error.cause).into_iter().fold(error, Error::noting);
-    if !is_final && (journal.is_committed() || matches!(error.code, Code::CodebuildFailed | Code::ExecutionFailed)) {
+    let mut error = account(journal, &error.cause)
+        .into_iter()
+        .fold(error, Error::noting);
+    if !is_final
+        && (journal.is_committed()
+            || matches!(error.code, Code::CodebuildFailed | Code::ExecutionFailed))
+    {
         error.fix += " This is not final: repeat the apply, and it goes on from here.";
     }
     error
@@ -275,15 +428,32 @@ pub fn unrecorded(
     let note = format!("the journal cannot be written: {}", failure.cause);
     match answer {
         Err(error) => Err(error.noting(format!("This is not on record, since {note}"))),
-        Ok(_) if may_repeat && journal.phase.ending().is_some() && failure.code != Code::AccessDenied => {
-            Ok(cx.in_progress("Terraform has ended, and that is not on record yet. A repeat records it."))
+        Ok(_)
+            if may_repeat
+                && journal.phase.ending().is_some()
+                && failure.code != Code::AccessDenied =>
+        {
+            Ok(cx.in_progress(
+                "Terraform has ended, and that is not on record yet. A repeat records it.",
+            ))
         }
-        Ok(_) => Err(with_account(Error { cause: note, ..failure }, journal, false)),
+        Ok(_) => Err(with_account(
+            Error {
+                cause: note,
+                ..failure
+            },
+            journal,
+            false,
+        )),
     }
 }
 
 /// The answer of an invocation that was thought dead, and finds the journal `found` in place of its own.
-pub fn taken_over(own: Result<Answer>, journal: &Journal, found: &Versioned<Journal>) -> Result<Answer> {
+pub fn taken_over(
+    own: Result<Answer>,
+    journal: &Journal,
+    found: &Versioned<Journal>,
+) -> Result<Answer> {
     let error = match found.as_ref().map(|(found, _)| (found, &found.phase)) {
         Some((found, Phase::Succeeded(outcome))) => {
             return Ok(answer(Outcome::clone(outcome), found));
@@ -292,18 +462,28 @@ pub fn taken_over(own: Result<Answer>, journal: &Journal, found: &Versioned<Jour
         _ => lease::taken_over(),
     };
     let own = own.map_or_else(|error| error.cause, |_| account(journal, "").join("\n"));
-    Err(error.noting(format!("This process was taken for dead, and knows this of its own work:\n{own}")))
+    Err(error.noting(format!(
+        "This process was taken for dead, and knows this of its own work:\n{own}"
+    )))
 }
 
 pub fn answer(outcome: Outcome, journal: &Journal) -> Answer {
-    Answer { details: details(journal), ..outcome.into() }.with_outputs(journal.public_outputs())
+    Answer {
+        details: details(journal),
+        ..outcome.into()
+    }
+    .with_outputs(journal.public_outputs())
 }
 
 /// What became of each unit, and why.
 pub fn details(journal: &Journal) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, log) in &journal.units {
-        lines.extend(journal.is_of_tree.then(|| format!("{name}: {}", log.state.word())));
+        lines.extend(
+            journal
+                .is_of_tree
+                .then(|| format!("{name}: {}", log.state.word())),
+        );
         lines.extend(log.warnings.iter().map(|warning| String::clone(warning)));
         if let UnitState::Unapproved(objections) = &log.state {
             lines.extend(objections.iter().take(100).map(|line| String::clone(line)));

@@ -17,16 +17,31 @@ use crate::{
 const TOKEN_LASTS: Duration = Duration::from_secs(240);
 
 /// Returns what to answer if a build has ended with work left.
-pub fn note_claim(journal: &mut Journal, build_ended: Option<String>, invocation: &Invocation) -> Option<Error> {
+pub fn note_claim(
+    journal: &mut Journal,
+    build_ended: Option<String>,
+    invocation: &Invocation,
+) -> Option<Error> {
     // The function may have died before it recorded which build it started.
-    if let Some(handover) = journal.handover.as_mut().filter(|handover| handover.build_id.is_none()) {
+    if let Some(handover) = journal
+        .handover
+        .as_mut()
+        .filter(|handover| handover.build_id.is_none())
+    {
         handover.build_id = invocation.build_id.clone();
     }
     let ended = build_ended?;
     journal.handover = None;
-    let said = journal.retryable_error.as_ref().map(|error| format!("It said: {}", error.cause));
+    let said = journal
+        .retryable_error
+        .as_ref()
+        .map(|error| format!("It said: {}", error.cause));
     let cause = format!("{ended} before the apply was complete");
-    Some(Code::CodebuildFailed.error(cause, "Read that build's log.").noting(said))
+    Some(
+        Code::CodebuildFailed
+            .error(cause, "Read that build's log.")
+            .noting(said),
+    )
 }
 
 pub fn is_due(journal: &Journal, approved: &ApprovedPlan, invocation: &Invocation) -> bool {
@@ -40,7 +55,11 @@ pub fn is_due(journal: &Journal, approved: &ApprovedPlan, invocation: &Invocatio
 }
 
 fn slow_changes(approved: &ApprovedPlan) -> impl Iterator<Item = &ResourceChange> {
-    approved.plans.iter().flat_map(|plan| &plan.changes).filter(|change| is_slow(change))
+    approved
+        .plans
+        .iter()
+        .flat_map(|plan| &plan.changes)
+        .filter(|change| is_slow(change))
 }
 
 /// For an apply that is about to begin here. A create that Lambda's deadline cancels can leave an orphan.
@@ -58,7 +77,10 @@ pub fn slow_create_refusal(approved: &ApprovedPlan, invocation: &Invocation) -> 
 
 /// Returns the token to start the build with.
 pub fn begin(journal: &mut Journal, cx: &Context<'_>) -> Result<String> {
-    let earlier = journal.handover.take().filter(|earlier| cx.now < earlier.at + TOKEN_LASTS);
+    let earlier = journal
+        .handover
+        .take()
+        .filter(|earlier| cx.now < earlier.at + TOKEN_LASTS);
     if !cx.invocation.has_codebuild_project {
         return Err(Code::InvalidSettings.error(
             "runner is codebuild, and no project is set",
@@ -79,9 +101,16 @@ pub fn begin(journal: &mut Journal, cx: &Context<'_>) -> Result<String> {
 pub fn note_start(journal: &mut Journal, started: Result<Build>, cx: &Context<'_>) -> Ending {
     let handover = journal.handover.take();
     match started {
-        Ok(Build { id, timeout_minutes }) => {
+        Ok(Build {
+            id,
+            timeout_minutes,
+        }) => {
             let answer = cx.in_progress(&format!("Handed to CodeBuild, as {id}."));
-            journal.handover = handover.map(|handover| Handover { build_id: Some(id), timeout_minutes, ..handover });
+            journal.handover = handover.map(|handover| Handover {
+                build_id: Some(id),
+                timeout_minutes,
+                ..handover
+            });
             Ending::Answered(answer.outcome)
         }
         Err(error) => Ending::Retryable(error),

@@ -48,12 +48,20 @@ struct Failures {
 }
 
 pub fn taken_over() -> Error {
-    Code::Interrupted.error("another invocation has taken this apply over", "Repeat the apply to learn how it ended.")
+    Code::Interrupted.error(
+        "another invocation has taken this apply over",
+        "Repeat the apply to learn how it ended.",
+    )
 }
 
 impl JournalLease {
     /// The lease holds once its first write is stored.
-    pub fn claim(mut journal: Journal, version: Option<String>, owner: Owner, now: Timestamp) -> Self {
+    pub fn claim(
+        mut journal: Journal,
+        version: Option<String>,
+        owner: Owner,
+        now: Timestamp,
+    ) -> Self {
         journal.deaths += u32::from(matches!(journal.phase, Phase::Running(_)));
         (journal.phase, journal.written_by) = (Phase::Running(owner.clone()), owner.id.clone());
         Self {
@@ -110,7 +118,8 @@ impl JournalLease {
 
     /// A process that slept past its deadline may have been taken over, so it needs a newer answer.
     pub fn permit(&self, generation: Generation, now: Timestamp) -> Option<StartPermit> {
-        (self.has_stored(generation) && self.lost_to.is_none() && now < self.stored_deadline).then_some(StartPermit(()))
+        (self.has_stored(generation) && self.lost_to.is_none() && now < self.stored_deadline)
+            .then_some(StartPermit(()))
     }
 
     pub fn lost_to(&self) -> Option<&Versioned<Journal>> {
@@ -122,14 +131,22 @@ impl JournalLease {
             failures.last.code == Code::AccessDenied
                 || (failures.count >= FAILURES.0 && failures.since + FAILURES.1 <= now)
         };
-        self.failures.as_ref().filter(lasts).map(|failures| &failures.last)
+        self.failures
+            .as_ref()
+            .filter(lasts)
+            .map(|failures| &failures.last)
     }
 
     /// Why nothing more should start.
     pub fn obstacle(&self, now: Timestamp) -> Option<Error> {
-        let unwritten =
-            |error: &Error| Error { cause: format!("the journal cannot be written: {}", error.cause), ..error.clone() };
-        self.lost_to.as_ref().map(|_| taken_over()).or_else(|| self.lasting_failure(now).map(unwritten))
+        let unwritten = |error: &Error| Error {
+            cause: format!("the journal cannot be written: {}", error.cause),
+            ..error.clone()
+        };
+        self.lost_to
+            .as_ref()
+            .map(|_| taken_over())
+            .or_else(|| self.lasting_failure(now).map(unwritten))
     }
 
     /// Writes if a write is due, and otherwise asks to be woken when one will be.
@@ -153,13 +170,17 @@ impl JournalLease {
             owner.deadline = self.owner.deadline;
         }
         (self.journal.updated, self.last_write, self.writing) = (now, now, Some(self.edited));
-        cx.effects.push(Effect::WriteJournal { journal: self.journal.clone().into(), version: self.version.clone() });
+        cx.effects.push(Effect::WriteJournal {
+            journal: self.journal.clone().into(),
+            version: self.version.clone(),
+        });
     }
 
     pub fn written(&mut self, result: Result<Option<String>>, cx: &mut Context<'_>) {
         match result {
             Ok(Some(version)) => {
-                (self.version, self.failures, self.stored_deadline) = (Some(version), None, self.owner.deadline);
+                (self.version, self.failures, self.stored_deadline) =
+                    (Some(version), None, self.owner.deadline);
                 self.stored = self.writing.take().unwrap_or(self.stored);
             }
             // An earlier write of ours may have landed after we gave up on it.
@@ -180,7 +201,17 @@ impl JournalLease {
     }
 
     fn failed(&mut self, last: Error) {
-        let (count, since) = self.failures.take().map_or((0, self.last_write), |so_far| (so_far.count, so_far.since));
-        (self.failures, self.writing) = (Some(Failures { count: count + 1, since, last }), None);
+        let (count, since) = self
+            .failures
+            .take()
+            .map_or((0, self.last_write), |so_far| (so_far.count, so_far.since));
+        (self.failures, self.writing) = (
+            Some(Failures {
+                count: count + 1,
+                since,
+                last,
+            }),
+            None,
+        );
     }
 }

@@ -83,7 +83,9 @@ impl Context<'_> {
     }
 
     pub fn unexpected(&mut self, input: &'static str, state: &'static str) {
-        self.log(format!("a fault in tfrelay: the apply was told {input} while in {state}"));
+        self.log(format!(
+            "a fault in tfrelay: the apply was told {input} while in {state}"
+        ));
     }
 
     fn answer(&mut self, answer: Result<Answer>) -> State {
@@ -100,12 +102,22 @@ impl Context<'_> {
 impl ApplyMachine {
     /// It begins by waiting for [`Input::JournalRead`].
     pub fn new(invocation: Invocation) -> Self {
-        Self { invocation, state: State::ReadingJournal, is_draining: false, times_watched: 0, next_tick: None }
+        Self {
+            invocation,
+            state: State::ReadingJournal,
+            is_draining: false,
+            times_watched: 0,
+            next_tick: None,
+        }
     }
 
     /// As the diagram names it.
     pub fn state(&self) -> &'static str {
-        if let State::Owning(owned) = &self.state { owned.stage() } else { (&self.state).into() }
+        if let State::Owning(owned) = &self.state {
+            owned.stage()
+        } else {
+            (&self.state).into()
+        }
     }
 
     pub fn step(&mut self, now: Timestamp, input: Input) -> Vec<Effect> {
@@ -121,9 +133,14 @@ impl ApplyMachine {
         let state = std::mem::replace(&mut self.state, State::Answered);
         self.state = state.next(input, &mut self.times_watched, &mut cx);
         self.is_draining = cx.is_draining;
-        if let Some(moment) = cx.wake.filter(|moment| self.next_tick.is_none_or(|asked| *moment < asked)) {
+        if let Some(moment) = cx
+            .wake
+            .filter(|moment| self.next_tick.is_none_or(|asked| *moment < asked))
+        {
             self.next_tick = Some(moment);
-            cx.effects.push(Effect::WakeAfter(moment.duration_since(now).try_into().unwrap_or_default()));
+            cx.effects.push(Effect::WakeAfter(
+                moment.duration_since(now).try_into().unwrap_or_default(),
+            ));
         }
         cx.effects
     }
@@ -132,10 +149,12 @@ impl ApplyMachine {
 impl State {
     fn next(self, input: Input, times_watched: &mut u32, cx: &mut Context<'_>) -> Self {
         match (self, input) {
-            (Self::ReadingJournal, Input::JournalRead(Ok(found))) => Self::after_reading(found, times_watched, cx),
-            (Self::ReadingJournal, Input::JournalRead(Err(error))) => cx.answer(Err(
-                error.noting("Without the journal, tfrelay cannot tell what has been applied.".to_owned())
-            )),
+            (Self::ReadingJournal, Input::JournalRead(Ok(found))) => {
+                Self::after_reading(found, times_watched, cx)
+            }
+            (Self::ReadingJournal, Input::JournalRead(Err(error))) => cx.answer(Err(error.noting(
+                "Without the journal, tfrelay cannot tell what has been applied.".to_owned(),
+            ))),
 
             (Self::ReadingBuild { found, build_id }, Input::BuildRead(read)) => match read {
                 Ok(None) => {
@@ -145,28 +164,47 @@ impl State {
                 }
                 Ok(Some(status)) => {
                     let build_ended = Some(format!("the build {build_id} ended as {status}"));
-                    Self::fetch_bundle(Claimable { build_ended, ..found }, *times_watched, cx)
+                    Self::fetch_bundle(
+                        Claimable {
+                            build_ended,
+                            ..found
+                        },
+                        *times_watched,
+                        cx,
+                    )
                 }
-                Err(error) => cx.answer(Err(error.noting(format!("The build {build_id} may be applying.")))),
+                Err(error) => cx.answer(Err(
+                    error.noting(format!("The build {build_id} may be applying."))
+                )),
             },
 
-            (Self::ReadingExecution(mut found, execution), Input::ExecutionRead(Ok((status, batches)))) => {
-                match workers::find(&mut found.journal, &execution, &status, batches, cx) {
-                    Finding::AtWork(why) => Self::watch(why, LOOK_AT_WORKERS, times_watched, cx),
-                    Finding::Ended(returned, close) => {
-                        found.returned = Some(returned.into());
-                        let Some(close) = close else { return Self::take_back(found, cx) };
-                        cx.effects.push(close);
-                        Self::ClosingBatches(found)
-                    }
+            (
+                Self::ReadingExecution(mut found, execution),
+                Input::ExecutionRead(Ok((status, batches))),
+            ) => match workers::find(&mut found.journal, &execution, &status, batches, cx) {
+                Finding::AtWork(why) => Self::watch(why, LOOK_AT_WORKERS, times_watched, cx),
+                Finding::Ended(returned, close) => {
+                    found.returned = Some(returned.into());
+                    let Some(close) = close else {
+                        return Self::take_back(found, cx);
+                    };
+                    cx.effects.push(close);
+                    Self::ClosingBatches(found)
                 }
+            },
+            (Self::ClosingBatches(found), Input::BatchesClosed(Ok(true))) => {
+                Self::take_back(found, cx)
             }
-            (Self::ClosingBatches(found), Input::BatchesClosed(Ok(true))) => Self::take_back(found, cx),
-            (Self::ClosingBatches(found), Input::BatchesClosed(Ok(false))) => {
-                Self::watch(found.journal.units_applied(), LOOK_AT_WORKERS, times_watched, cx)
-            }
+            (Self::ClosingBatches(found), Input::BatchesClosed(Ok(false))) => Self::watch(
+                found.journal.units_applied(),
+                LOOK_AT_WORKERS,
+                times_watched,
+                cx,
+            ),
             (Self::ReadingExecution(found, _), Input::ExecutionRead(Err(error)))
-            | (Self::ClosingBatches(found), Input::BatchesClosed(Err(error))) => cx.refuse(error, &found.journal),
+            | (Self::ClosingBatches(found), Input::BatchesClosed(Err(error))) => {
+                cx.refuse(error, &found.journal)
+            }
 
             (Self::Watching { why, .. }, Input::Draining) => cx.answer(Ok(cx.in_progress(&why))),
             (Self::Watching { until, why }, Input::Tick) if cx.now < until => {
@@ -179,11 +217,16 @@ impl State {
             }
 
             (Self::FetchingBundle(found), Input::BundleFetched(fetched)) => {
-                match fetched.and_then(|bundle| approval::check_bundle(bundle, cx.invocation, &found.journal, cx.now)) {
+                match fetched.and_then(|bundle| {
+                    approval::check_bundle(bundle, cx.invocation, &found.journal, cx.now)
+                }) {
                     Ok(manifest) => {
-                        let options = approval::options_to_apply(&manifest, &cx.invocation.request).into();
-                        let (manifest, compare_reports) = (Box::new(manifest), !found.journal.is_committed());
-                        let with_policies = compare_reports && cx.invocation.request.expects_no_risk;
+                        let options =
+                            approval::options_to_apply(&manifest, &cx.invocation.request).into();
+                        let (manifest, compare_reports) =
+                            (Box::new(manifest), !found.journal.is_committed());
+                        let with_policies =
+                            compare_reports && cx.invocation.request.expects_no_risk;
                         cx.effects.push(Effect::OpenBundle {
                             manifest: manifest.clone(),
                             options,
@@ -197,11 +240,15 @@ impl State {
             }
 
             // A racer on the same disk holds the run's folder, and is about to claim the run.
-            (Self::OpeningBundle(..), Input::BundleOpened(Err(error))) if error.code == Code::TimedOut => {
+            (Self::OpeningBundle(..), Input::BundleOpened(Err(error)))
+                if error.code == Code::TimedOut =>
+            {
                 cx.answer(Ok(cx.in_progress(&error.cause)))
             }
             (Self::OpeningBundle(found, manifest), Input::BundleOpened(opened)) => {
-                match opened.and_then(|opened| ApprovedPlan::new(*manifest, opened, &cx.invocation.request)) {
+                match opened
+                    .and_then(|opened| ApprovedPlan::new(*manifest, opened, &cx.invocation.request))
+                {
                     Ok(approved) => Self::Owning(OwnedApply::claim(found, approved, cx).into()),
                     Err(error) => cx.refuse(error, &found.journal),
                 }
@@ -233,10 +280,22 @@ impl State {
         }
     }
 
-    fn after_reading(found: Versioned<Journal>, times_watched: &mut u32, cx: &mut Context<'_>) -> Self {
+    fn after_reading(
+        found: Versioned<Journal>,
+        times_watched: &mut u32,
+        cx: &mut Context<'_>,
+    ) -> Self {
         let (journal, version) = found.unzip();
-        let new = || Journal { run_id: cx.invocation.planned.run_id.clone(), ..Journal::default() };
-        let found = Claimable { journal: journal.unwrap_or_else(new), version, build_ended: None, returned: None };
+        let new = || Journal {
+            run_id: cx.invocation.planned.run_id.clone(),
+            ..Journal::default()
+        };
+        let found = Claimable {
+            journal: journal.unwrap_or_else(new),
+            version,
+            build_ended: None,
+            returned: None,
+        };
         match ClaimDecision::of(&found.journal, cx.invocation, cx.now) {
             ClaimDecision::Repeat(result) => {
                 let answer = result.map(|outcome| ending::answer(outcome, &found.journal));
@@ -248,7 +307,9 @@ impl State {
             ClaimDecision::Refuse(error) => cx.answer(Err(error)),
             ClaimDecision::Wait(why) => Self::watch(why, LOOK_AT_OWNER, times_watched, cx),
             ClaimDecision::ReadBuild(build_id) => {
-                cx.effects.push(Effect::ReadBuild { build_id: build_id.clone() });
+                cx.effects.push(Effect::ReadBuild {
+                    build_id: build_id.clone(),
+                });
                 Self::ReadingBuild { found, build_id }
             }
             ClaimDecision::ReadExecution(execution) => {

@@ -73,9 +73,17 @@ pub enum Released {
 impl OwnedApply {
     pub fn claim(mut found: Claimable, approved: ApprovedPlan, cx: &mut Context<'_>) -> Self {
         found.forget_dead_owners(&approved.disk_id, cx.now);
-        let Claimable { mut journal, version, build_ended, returned } = found;
+        let Claimable {
+            mut journal,
+            version,
+            build_ended,
+            returned,
+        } = found;
         journal.no_changes = approved.has_no_changes() && !journal.is_committed();
-        approved.manifest.unit_names().for_each(|name| _ = journal.units.entry(name.to_owned()).or_default());
+        approved
+            .manifest
+            .unit_names()
+            .for_each(|name| _ = journal.units.entry(name.to_owned()).or_default());
         let build_failure = handover::note_claim(&mut journal, build_ended, cx.invocation);
         let is_repeat = journal.retryable_error.take().is_some() && build_failure.is_none();
         if is_repeat && !settling::may_only_settle(&approved.manifest, cx.invocation) {
@@ -84,11 +92,22 @@ impl OwnedApply {
         journal.is_of_tree = approved.manifest.is_tree();
 
         let owner = Owner::new(&cx.invocation.id, cx.invocation.killed_at, cx.now);
-        let owner = Owner { disk_id: Some(approved.disk_id.clone()), ..owner };
+        let owner = Owner {
+            disk_id: Some(approved.disk_id.clone()),
+            ..owner
+        };
         let mut lease = JournalLease::claim(journal, version, owner, cx.now);
-        let stage = Stage::Claiming { claim: lease.flush(), build_failure, returned };
+        let stage = Stage::Claiming {
+            claim: lease.flush(),
+            build_failure,
+            returned,
+        };
         lease.write_if_due(cx);
-        Self { lease, approved, stage }
+        Self {
+            lease,
+            approved,
+            stage,
+        }
     }
 
     pub fn stage(&self) -> &'static str {
@@ -102,7 +121,11 @@ impl OwnedApply {
     pub fn step(&mut self, input: Input, cx: &mut Context<'_>) -> Option<Released> {
         let was_closing = matches!(self.stage, Stage::Closing { .. });
         self.take(input, cx);
-        let released = if was_closing { self.release(cx) } else { self.advance(cx) };
+        let released = if was_closing {
+            self.release(cx)
+        } else {
+            self.advance(cx)
+        };
         if released.is_none() {
             self.lease.write_if_due(cx);
         }
@@ -110,30 +133,50 @@ impl OwnedApply {
     }
 
     fn take(&mut self, input: Input, cx: &mut Context<'_>) {
-        let Self { lease, approved, stage } = self;
+        let Self {
+            lease,
+            approved,
+            stage,
+        } = self;
         let ending = match (&mut *stage, input) {
             (_, Input::JournalWritten(result)) => return lease.written(result, cx),
             (_, Input::JournalRead(result)) => return lease.read_back(result),
             (_, Input::Tick | Input::Draining) => return,
 
-            (Stage::StartingBuild, Input::BuildStarted(started)) => handover::note_start(lease.edit(), started, cx),
+            (Stage::StartingBuild, Input::BuildStarted(started)) => {
+                handover::note_start(lease.edit(), started, cx)
+            }
 
             // After a failure the execution stays on record, since it may have started all the same.
-            (Stage::StartingExecution, Input::ExecutionStarted(Err(error))) => Ending::Retryable(error),
+            (Stage::StartingExecution, Input::ExecutionStarted(Err(error))) => {
+                Ending::Retryable(error)
+            }
             (Stage::StartingExecution, Input::ExecutionStarted(Ok(()))) => {
-                lease.edit().execution.iter_mut().for_each(|execution| execution.started = Some(cx.now));
+                lease
+                    .edit()
+                    .execution
+                    .iter_mut()
+                    .for_each(|execution| execution.started = Some(cx.now));
                 let (applied, name) = (lease.journal().units_applied(), &cx.invocation.id);
                 Ending::Answered(
-                    cx.in_progress(&format!("{applied} Workers take the next, in the execution {name}.")).outcome,
+                    cx.in_progress(&format!(
+                        "{applied} Workers take the next, in the execution {name}."
+                    ))
+                    .outcome,
                 )
             }
 
             (Stage::RecordingNoChanges(claim), Input::StackRead(stored)) => {
-                let taken = stored.as_ref().ok().and_then(|stored| stored.name_taken_by(&approved.manifest));
+                let taken = stored
+                    .as_ref()
+                    .ok()
+                    .and_then(|stored| stored.name_taken_by(&approved.manifest));
                 if let Some((unit, warning)) = approved.manifest.unit_names().next().zip(taken) {
                     lease.edit_unit(unit).warn(warning, &cx.invocation.secrets);
                 }
-                match stored.and_then(|stored| claim.write_no_changes(stored, &approved.manifest, cx)) {
+                match stored
+                    .and_then(|stored| claim.write_no_changes(stored, &approved.manifest, cx))
+                {
                     Ok(()) => return,
                     Err(error) => Ending::Retryable(error),
                 }
@@ -144,7 +187,9 @@ impl OwnedApply {
                 Err(error) => Ending::Retryable(error),
             },
 
-            (Stage::Applying(units), Input::Unit(at, input)) => return units.take(at, input, lease, approved, cx),
+            (Stage::Applying(units), Input::Unit(at, input)) => {
+                return units.take(at, input, lease, approved, cx);
+            }
             (Stage::Applying(units), Input::StackWritten(written)) => {
                 return units.stack_written(written, lease, approved, cx);
             }
@@ -164,26 +209,40 @@ impl OwnedApply {
 
     /// Goes on from whatever waits for the journal or the clock.
     fn advance(&mut self, cx: &mut Context<'_>) -> Option<Released> {
-        let Self { lease, approved, stage } = self;
+        let Self {
+            lease,
+            approved,
+            stage,
+        } = self;
         match stage {
-            Stage::Claiming { claim, build_failure, returned } if lease.has_stored(*claim) => {
+            Stage::Claiming {
+                claim,
+                build_failure,
+                returned,
+            } if lease.has_stored(*claim) => {
                 let (build_failure, returned) = (build_failure.take(), returned.take());
                 self.begin(build_failure, returned, cx);
             }
             Stage::Claiming { .. } => {
-                let refusal = |error: Error| Released::Open(Err(error.noting(ending::count_applied(lease.journal()))));
+                let refusal = |error: Error| {
+                    Released::Open(Err(error.noting(ending::count_applied(lease.journal()))))
+                };
                 return lease
                     .lost_to()
                     .map(|_| Released::Unclaimed)
                     .or(lease.lasting_failure(cx.now).cloned().map(refusal));
             }
             Stage::RecordingHandover { record, token } if lease.has_stored(*record) => {
-                cx.effects.push(Effect::StartBuild { token: std::mem::take(token) });
+                cx.effects.push(Effect::StartBuild {
+                    token: std::mem::take(token),
+                });
                 *stage = Stage::StartingBuild;
             }
             Stage::RecordingExecution { record, batches } if lease.has_stored(*record) => {
-                cx.effects
-                    .push(Effect::StartExecution { name: cx.invocation.id.clone(), batches: std::mem::take(batches) });
+                cx.effects.push(Effect::StartExecution {
+                    name: cx.invocation.id.clone(),
+                    batches: std::mem::take(batches),
+                });
                 *stage = Stage::StartingExecution;
             }
             Stage::RecordingHandover { .. } | Stage::RecordingExecution { .. } => {
@@ -204,11 +263,20 @@ impl OwnedApply {
                     Conclusion::FanOut(batches) => {
                         let batches = workers::journals(lease.journal(), &batches, approved, cx);
                         let name = cx.invocation.id.clone();
-                        lease.edit().execution = Some(Execution { name, batches: batches.len(), started: None });
-                        *stage = Stage::RecordingExecution { record: lease.flush(), batches };
+                        lease.edit().execution = Some(Execution {
+                            name,
+                            batches: batches.len(),
+                            started: None,
+                        });
+                        *stage = Stage::RecordingExecution {
+                            record: lease.flush(),
+                            batches,
+                        };
                     }
                     Conclusion::PlanRemainder => {
-                        cx.effects.push(Effect::PlanForApproval(approved.options_for_approval(lease.journal()).into()));
+                        cx.effects.push(Effect::PlanForApproval(
+                            approved.options_for_approval(lease.journal()).into(),
+                        ));
                         *stage = Stage::PlanningRemainder;
                     }
                 }
@@ -229,23 +297,45 @@ impl OwnedApply {
 
     /// Once the last write is stored, or never will be.
     fn release(&self, cx: &Context<'_>) -> Option<Released> {
-        let Self { lease, stage: Stage::Closing { close, answer }, .. } = self else { return None };
+        let Self {
+            lease,
+            stage: Stage::Closing { close, answer },
+            ..
+        } = self
+        else {
+            return None;
+        };
         let (answer, journal) = (answer.clone(), lease.journal());
         Some(match lease.lost_to() {
-            _ if lease.has_stored(*close) && journal.phase.ending().is_some() && journal.batch.is_none() => {
+            _ if lease.has_stored(*close)
+                && journal.phase.ending().is_some()
+                && journal.batch.is_none() =>
+            {
                 Released::Ended(answer)
             }
             _ if lease.has_stored(*close) => Released::Open(answer),
             Some(found) => Released::Open(ending::taken_over(answer, journal, found)),
             None => {
-                let (failure, may_repeat) = (lease.lasting_failure(cx.now)?.clone(), journal.deaths < MOST_DEATHS);
+                let (failure, may_repeat) = (
+                    lease.lasting_failure(cx.now)?.clone(),
+                    journal.deaths < MOST_DEATHS,
+                );
                 Released::Open(ending::unrecorded(answer, journal, failure, may_repeat, cx))
             }
         })
     }
 
-    fn begin(&mut self, build_failure: Option<Error>, returned: Option<Box<Returned>>, cx: &mut Context<'_>) {
-        let Self { lease, approved, stage } = self;
+    fn begin(
+        &mut self,
+        build_failure: Option<Error>,
+        returned: Option<Box<Returned>>,
+        cx: &mut Context<'_>,
+    ) {
+        let Self {
+            lease,
+            approved,
+            stage,
+        } = self;
         let only_settles = settling::may_only_settle(&approved.manifest, cx.invocation);
         let halted_by = build_failure.or_else(|| only_settles.then(settling::rest_not_applied));
         // The next invocation reads the journal, and names whatever this one leaves behind.
@@ -253,8 +343,11 @@ impl OwnedApply {
             let answer = cx.in_progress("Time ran out before the journal was closed.");
             cx.effects.push(Effect::AnswerAtDeadline(Ok(answer)));
         }
-        let has_work =
-            lease.journal().units.values().any(|log| matches!(log.state, UnitState::Pending | UnitState::Paused));
+        let has_work = lease
+            .journal()
+            .units
+            .values()
+            .any(|log| matches!(log.state, UnitState::Pending | UnitState::Paused));
         *stage = match (lease.journal().no_changes, &cx.invocation.stack) {
             (true, None) => {
                 let ending = ending::no_changes(lease, approved, cx);
@@ -264,9 +357,15 @@ impl OwnedApply {
                 cx.effects.push(Effect::ReadStack);
                 Stage::RecordingNoChanges(StackClaim::Needed)
             }
-            _ if has_work && halted_by.is_none() && handover::is_due(lease.journal(), approved, cx.invocation) => {
+            _ if has_work
+                && halted_by.is_none()
+                && handover::is_due(lease.journal(), approved, cx.invocation) =>
+            {
                 match handover::begin(lease.edit(), cx) {
-                    Ok(token) => Stage::RecordingHandover { record: lease.flush(), token },
+                    Ok(token) => Stage::RecordingHandover {
+                        record: lease.flush(),
+                        token,
+                    },
                     Err(error) => return self.close(Ending::Retryable(error), cx),
                 }
             }
@@ -283,7 +382,9 @@ impl OwnedApply {
             }
             _ => {
                 let mut units = Units::new(lease.journal(), approved, halted_by, cx.invocation);
-                returned.into_iter().for_each(|returned| units.take_back(*returned, lease.journal(), approved));
+                returned
+                    .into_iter()
+                    .for_each(|returned| units.take_back(*returned, lease.journal(), approved));
                 Stage::Applying(units)
             }
         };
@@ -292,10 +393,16 @@ impl OwnedApply {
     fn close(&mut self, ending: Ending, cx: &mut Context<'_>) {
         let (journal, secrets) = (self.lease.edit(), &cx.invocation.secrets);
         let is_settled = settling::may_only_settle(&self.approved.manifest, cx.invocation)
-            && journal.units.values().all(|log| !log.state.is_unaccounted());
+            && journal
+                .units
+                .values()
+                .all(|log| !log.state.is_unaccounted());
         let ending = match ending {
             // Nobody may come back for the rest, so the run ends here.
-            Ending::Retryable(error) if is_settled => Ending::Failed(Error { code: Code::Interrupted, ..error }),
+            Ending::Retryable(error) if is_settled => Ending::Failed(Error {
+                code: Code::Interrupted,
+                ..error
+            }),
             Ending::Answered(outcome) if is_settled && outcome.status == Status::InProgress => {
                 Ending::Failed(settling::rest_not_applied())
             }
@@ -317,7 +424,12 @@ impl OwnedApply {
                 let mut phase = Phase::Open;
                 if !journal.is_committed() {
                     // A refusal before anything started settles nothing: the same plan may be tried again.
-                    (journal.pauses, journal.units, journal.wave, journal.wave_ended) = Default::default();
+                    (
+                        journal.pauses,
+                        journal.units,
+                        journal.wave,
+                        journal.wave_ended,
+                    ) = Default::default();
                 } else if is_final {
                     phase = Phase::Failed(stored);
                 } else {
@@ -327,7 +439,9 @@ impl OwnedApply {
             }
         };
         let close = self.lease.close(phase);
-        self.stage =
-            Stage::Closing { close, answer: answer.map(|outcome| ending::answer(outcome, self.lease.journal())) };
+        self.stage = Stage::Closing {
+            close,
+            answer: answer.map(|outcome| ending::answer(outcome, self.lease.journal())),
+        };
     }
 }

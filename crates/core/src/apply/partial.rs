@@ -25,7 +25,12 @@ pub struct PartialApply<'a> {
 }
 
 pub fn list_steps<'a>(steps: impl IntoIterator<Item = &'a Step>, most: usize) -> String {
-    text::list(steps.into_iter().map(|step| format!("{} ({})", step.address, step.action.as_str())), most)
+    text::list(
+        steps
+            .into_iter()
+            .map(|step| format!("{} ({})", step.address, step.action.as_str())),
+        most,
+    )
 }
 
 fn steps_of(change: &ResourceChange) -> usize {
@@ -36,14 +41,23 @@ fn steps_of(change: &ResourceChange) -> usize {
 impl<'a> PartialApply<'a> {
     pub fn of(log: &'a UnitLog, state: Option<&'a State>) -> Self {
         let is_recorded = |state: &State, step: &Step| {
-            state.id_of(&step.address).is_some_and(|id| id.is_none() || step.id.is_none() || *id == step.id)
+            state
+                .id_of(&step.address)
+                .is_some_and(|id| id.is_none() || step.id.is_none() || *id == step.id)
         };
-        let created = || log.latest_steps().filter(|step| step.action == Action::Create && step.finished.is_some());
+        let created = || {
+            log.latest_steps()
+                .filter(|step| step.action == Action::Create && step.finished.is_some())
+        };
         Self {
             log,
             state,
-            in_flight: log.latest_steps().filter(|step| step.finished.is_none()).collect(),
-            lacking: state.map(|state| created().filter(|step| !is_recorded(state, step)).collect()),
+            in_flight: log
+                .latest_steps()
+                .filter(|step| step.finished.is_none())
+                .collect(),
+            lacking: state
+                .map(|state| created().filter(|step| !is_recorded(state, step)).collect()),
         }
     }
 
@@ -54,24 +68,35 @@ impl<'a> PartialApply<'a> {
     /// Whether a create was in flight whose object the state may not have.
     pub fn lacks_in_flight(&self, plan: &Plan) -> bool {
         let is_recorded = |step: &Step| {
-            let Some(id) = self.state.and_then(|state| state.id_of(&step.address)) else { return false };
+            let Some(id) = self.state.and_then(|state| state.id_of(&step.address)) else {
+                return false;
+            };
             // Where the create comes first, what the state has may still be the old object.
             let old = plan.changes.iter().find(|change| {
-                change.address == step.address && (change.create_before_destroy || change.forgets_old_object)
+                change.address == step.address
+                    && (change.create_before_destroy || change.forgets_old_object)
             });
             old.is_none_or(|old| {
-                id.as_deref().is_some_and(|id| *old.before.get("id").unmarked() != Val::Text(id.into()))
+                id.as_deref()
+                    .is_some_and(|id| *old.before.get("id").unmarked() != Val::Text(id.into()))
             })
         };
-        self.in_flight.iter().any(|step| step.action == Action::Create && !is_recorded(step))
+        self.in_flight
+            .iter()
+            .any(|step| step.action == Action::Create && !is_recorded(step))
     }
 
     /// The addresses in `plan` at which a step is not on record as finished.
     pub fn not_seen_to_finish<'p>(&self, plan: &'p Plan) -> Vec<Cow<'p, str>> {
         let done = self.log.done();
-        let is_open =
-            |change: &&ResourceChange| done.get(&*change.step_name()).map_or(0, BTreeSet::len) < steps_of(change);
-        plan.changes.iter().filter(is_open).map(ResourceChange::step_name).collect()
+        let is_open = |change: &&ResourceChange| {
+            done.get(&*change.step_name()).map_or(0, BTreeSet::len) < steps_of(change)
+        };
+        plan.changes
+            .iter()
+            .filter(is_open)
+            .map(ResourceChange::step_name)
+            .collect()
     }
 
     /// Terraform plans an action only with its trigger, so after a pause between the two it never runs.
@@ -80,12 +105,25 @@ impl<'a> PartialApply<'a> {
         if self.log.earlier_steps == 0 && !self.log.is_complete {
             return None;
         }
-        let finished: BTreeSet<&str> = self.log.finished().map(|step| step.address.as_str()).collect();
+        let finished: BTreeSet<&str> = self
+            .log
+            .finished()
+            .map(|step| step.address.as_str())
+            .collect();
         let is_skipped = |change: &&ResourceChange| {
-            let was_due = !is_preview || change.trigger.as_ref().is_some_and(|it| finished.contains(&*it.resource));
+            let was_due = !is_preview
+                || change
+                    .trigger
+                    .as_ref()
+                    .is_some_and(|it| finished.contains(&*it.resource));
             change.action == Action::Invoke && was_due && !finished.contains(&*change.step_name())
         };
-        let skipped: Vec<_> = plan.changes.iter().filter(is_skipped).map(ResourceChange::step_name).collect();
+        let skipped: Vec<_> = plan
+            .changes
+            .iter()
+            .filter(is_skipped)
+            .map(ResourceChange::step_name)
+            .collect();
         (!skipped.is_empty()).then(|| {
             Code::Interrupted.error(
                 format!("every resource is applied, but an action was not run, or not seen to finish: {}", text::list(skipped, NAMED)),
@@ -96,11 +134,17 @@ impl<'a> PartialApply<'a> {
 
     pub fn describe(&self, most: usize) -> String {
         let lacking = match &self.lacking {
-            Some(steps) => format!("The state lacks: {}.", list_steps(steps.iter().copied(), most)),
+            Some(steps) => format!(
+                "The state lacks: {}.",
+                list_steps(steps.iter().copied(), most)
+            ),
             None => "The state was not read, and may lack any of these.".into(),
         };
         let in_flight = list_steps(self.in_flight.iter().copied(), most);
-        format!("Finished: {}.\nIn flight: {in_flight}.\n{lacking}", list_steps(self.log.finished(), most))
+        format!(
+            "Finished: {}.\nIn flight: {in_flight}.\n{lacking}",
+            list_steps(self.log.finished(), most)
+        )
     }
 
     /// Adds the changes of `plan` whose start the journal may have missed.
@@ -111,17 +155,37 @@ impl<'a> PartialApply<'a> {
             let finished = done.get(&*change.step_name()).map_or(0, BTreeSet::len);
             finished + usize::from(in_flight.contains(&change.address)) < steps_of(change)
         };
-        let unrecorded = text::list(plan.changes.iter().filter(is_unrecorded).map(ResourceChange::step_name), most);
-        format!("{}\nNot on record, so begun shortly before the end, if at all: {unrecorded}.", self.describe(most))
+        let unrecorded = text::list(
+            plan.changes
+                .iter()
+                .filter(is_unrecorded)
+                .map(ResourceChange::step_name),
+            most,
+        );
+        format!(
+            "{}\nNot on record, so begun shortly before the end, if at all: {unrecorded}.",
+            self.describe(most)
+        )
     }
 
     /// For each created resource that the state may lack, and whose id `may_show` allows.
     pub fn imports(&self, may_show: impl Fn(&Step) -> bool) -> Vec<String> {
-        let steps = self.lacking.clone().unwrap_or_else(|| self.log.finished().collect());
+        let steps = self
+            .lacking
+            .clone()
+            .unwrap_or_else(|| self.log.finished().collect());
         let block = |step: &Step| {
-            Some(format!("import {{\n  to = {}\n  id = {}\n}}\n", step.address, address::quoted(step.id.as_ref()?)))
+            Some(format!(
+                "import {{\n  to = {}\n  id = {}\n}}\n",
+                step.address,
+                address::quoted(step.id.as_ref()?)
+            ))
         };
-        steps.into_iter().filter(|step| step.action == Action::Create && may_show(step)).filter_map(block).collect()
+        steps
+            .into_iter()
+            .filter(|step| step.action == Action::Create && may_show(step))
+            .filter_map(block)
+            .collect()
     }
 }
 
@@ -143,11 +207,20 @@ mod tests {
             errored: true,
             id: None,
         };
-        let log = UnitLog { steps: vec![step], ..UnitLog::default() };
+        let log = UnitLog {
+            steps: vec![step],
+            ..UnitLog::default()
+        };
         let lacks = |id: Option<&str>| {
-            let state = State { ids: [("a.b".to_owned(), id.map(str::to_owned))].into(), ..State::default() };
+            let state = State {
+                ids: [("a.b".to_owned(), id.map(str::to_owned))].into(),
+                ..State::default()
+            };
             PartialApply::of(&log, Some(&state)).lacks_in_flight(&replace)
         };
-        assert_eq!([Some("old"), None, Some("new")].map(lacks), [true, true, false]);
+        assert_eq!(
+            [Some("old"), None, Some("new")].map(lacks),
+            [true, true, false]
+        );
     }
 }

@@ -159,7 +159,10 @@ pub enum Effect {
 }
 
 #[derive(strum::IntoStaticStr)]
-#[expect(clippy::large_enum_variant, reason = "each is moved once, and none is kept")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "each is moved once, and none is kept"
+)]
 pub enum Input {
     JournalRead(Result<Versioned<Journal>>),
     /// The new version, or `None` if another writer was first.
@@ -191,10 +194,20 @@ pub enum Input {
 #[derive(strum::IntoStaticStr)]
 pub enum UnitEffect {
     /// Replaces the unit's plan file, in a session of its own. Gives [`UnitInput::Replanned`].
-    Replan { options: Box<RunOptions>, upstream: Vec<OutputsFrom>, schemas_of: BTreeSet<String>, with_policies: bool },
+    Replan {
+        options: Box<RunOptions>,
+        upstream: Vec<OutputsFrom>,
+        schemas_of: BTreeSet<String>,
+        with_policies: bool,
+    },
     /// Opens a session to apply in. The stack is read before the state. With `is_saved`, so are the plan file and the
     /// upstream outputs that it was made on. Gives [`UnitInput::Prepared`].
-    Prepare { upstream: Vec<OutputsFrom>, types: Vec<String>, is_saved: bool, read_stack: bool },
+    Prepare {
+        upstream: Vec<OutputsFrom>,
+        types: Vec<String>,
+        is_saved: bool,
+        read_stack: bool,
+    },
     /// Opens a session that runs no provider. Gives [`UnitInput::Finished`].
     OpenToInspect { upstream: Vec<OutputsFrom> },
     /// Gives [`UnitInput::Event`]s, then [`UnitInput::Exited`].
@@ -278,8 +291,16 @@ pub struct EndedApply {
 
 impl EndedApply {
     pub fn cell(&self, link: Option<String>) -> Option<Cell> {
-        let (status, started) = (self.journal.phase.ending()?.to_owned(), Some(self.record.as_ref()?.started));
-        Some(Cell { status, at: self.journal.updated, started, link })
+        let (status, started) = (
+            self.journal.phase.ending()?.to_owned(),
+            Some(self.record.as_ref()?.started),
+        );
+        Some(Cell {
+            status,
+            at: self.journal.updated,
+            started,
+            link,
+        })
     }
 }
 

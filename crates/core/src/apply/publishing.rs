@@ -26,28 +26,57 @@ pub struct Publishing {
 impl Publishing {
     pub fn of_ending(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
         let transcript = cx.invocation.secrets.redact(transcript(&journal, &answer));
-        let transcript = transcript.followed_by(&journal.public_outputs().unwrap_or_default().lines());
-        cx.effects.extend([Effect::AnswerAtDeadline(answer.clone()), Effect::WriteTranscript(transcript)]);
-        let publishing = Self { answer, journal, is_repeat: false, record: None, awaited: 2 };
-        cx.effects.push(if cx.invocation.stack.is_some() { Effect::ReadStack } else { publishing.publish(None) });
+        let transcript =
+            transcript.followed_by(&journal.public_outputs().unwrap_or_default().lines());
+        cx.effects.extend([
+            Effect::AnswerAtDeadline(answer.clone()),
+            Effect::WriteTranscript(transcript),
+        ]);
+        let publishing = Self {
+            answer,
+            journal,
+            is_repeat: false,
+            record: None,
+            awaited: 2,
+        };
+        cx.effects.push(if cx.invocation.stack.is_some() {
+            Effect::ReadStack
+        } else {
+            publishing.publish(None)
+        });
         publishing
     }
 
     fn publish(&self, record: Option<StackRecord>) -> Effect {
         let (journal, details) = (self.journal.clone(), ending::details(&self.journal));
-        Effect::PublishEnding(EndedApply { journal, details, record }.into())
+        Effect::PublishEnding(
+            EndedApply {
+                journal,
+                details,
+                record,
+            }
+            .into(),
+        )
     }
 
     /// For a run that has a stack.
     pub fn of_repeat(answer: Result<Answer>, journal: Journal, cx: &mut Context<'_>) -> Self {
         cx.effects.push(Effect::ReadStack);
-        Self { answer, journal, is_repeat: true, record: None, awaited: 1 }
+        Self {
+            answer,
+            journal,
+            is_repeat: true,
+            record: None,
+            awaited: 1,
+        }
     }
 
     pub fn step(&mut self, input: Input, cx: &mut Context<'_>) -> Option<Result<Answer>> {
         let next = match input {
             Input::StackRead(stored) => self.after_reading(stored, cx),
-            Input::EndingPublished(updated) => updated.map(|()| self.record.take().map(|write| *write)),
+            Input::EndingPublished(updated) => {
+                updated.map(|()| self.record.take().map(|write| *write))
+            }
             // If a later apply has begun since, the record is that one's.
             Input::StackWritten(written) => written.map(|_| None),
             Input::TranscriptWritten(written) => written.map(|()| None),
@@ -57,16 +86,24 @@ impl Publishing {
             Ok(Some(effect)) => cx.effects.push(effect),
             Ok(None) => self.awaited -= 1,
             Err(error) => {
-                cx.log(format!("the end of the apply is in its journal, but a copy of it failed: {}", error.cause));
+                cx.log(format!(
+                    "the end of the apply is in its journal, but a copy of it failed: {}",
+                    error.cause
+                ));
                 self.awaited -= 1;
             }
         }
         (self.awaited == 0).then(|| self.answer.clone())
     }
 
-    fn after_reading(&mut self, stored: Result<StoredStack>, cx: &Context<'_>) -> Result<Option<Effect>> {
+    fn after_reading(
+        &mut self,
+        stored: Result<StoredStack>,
+        cx: &Context<'_>,
+    ) -> Result<Option<Effect>> {
         // A stage rollback repeats an earlier execution's apply. Its old answer would pass for a rollback that happened.
-        let may_be_rollback = self.is_repeat && self.answer.is_ok() && cx.invocation.caller == Caller::Pipeline;
+        let may_be_rollback =
+            self.is_repeat && self.answer.is_ok() && cx.invocation.caller == Caller::Pipeline;
         let run_id = &self.journal.run_id;
         let StoredStack { record, version, .. } = stored.inspect_err(|error| {
             if may_be_rollback {
@@ -77,12 +114,23 @@ impl Publishing {
         })?;
         match record.zip(version) {
             Some((record, _)) if record.run_id != *run_id && may_be_rollback => {
-                self.answer = Err(superseded(run_id, &cx.invocation.stack.clone().unwrap_or_default(), &record.run_id));
+                self.answer = Err(superseded(
+                    run_id,
+                    &cx.invocation.stack.clone().unwrap_or_default(),
+                    &record.run_id,
+                ));
             }
             Some((record, version)) if record.run_id == *run_id && record.ending.is_none() => {
                 let ended = record.clone().completed_from(&self.journal);
                 let unused_bundles = record.bundles_left_by(&ended);
-                self.record = Some(Effect::EndStackRecord { record: ended.clone(), version, unused_bundles }.into());
+                self.record = Some(
+                    Effect::EndStackRecord {
+                        record: ended.clone(),
+                        version,
+                        unused_bundles,
+                    }
+                    .into(),
+                );
                 return Ok(Some(self.publish(Some(ended))));
             }
             _ if !self.is_repeat => return Ok(Some(self.publish(None))),
@@ -103,19 +151,44 @@ fn superseded(run_id: &RunId, stack: &StackName, later: &str) -> Error {
 
 /// `apply.txt`.
 fn transcript(journal: &Journal, answer: &Result<Answer>) -> String {
-    let mut steps: Vec<_> =
-        journal.units.iter().flat_map(|(name, unit)| unit.steps.iter().map(move |step| (name, step))).collect();
+    let mut steps: Vec<_> = journal
+        .units
+        .iter()
+        .flat_map(|(name, unit)| unit.steps.iter().map(move |step| (name, step)))
+        .collect();
     steps.sort_by_key(|(_, step)| step.started);
     let lines = steps.iter().map(|(unit, step)| {
         let ending = step.finished.map_or("did not finish".into(), |at| {
-            format!("finished after {} s", at.duration_since(step.started).as_secs())
+            format!(
+                "finished after {} s",
+                at.duration_since(step.started).as_secs()
+            )
         });
-        let unit = if journal.is_of_tree { format!("{unit}: ") } else { String::new() };
-        format!("{:.0} {unit}{}: {} {ending}", step.started, step.address, step.action.as_str())
+        let unit = if journal.is_of_tree {
+            format!("{unit}: ")
+        } else {
+            String::new()
+        };
+        format!(
+            "{:.0} {unit}{}: {} {ending}",
+            step.started,
+            step.address,
+            step.action.as_str()
+        )
     });
-    let last = answer.as_ref().map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());
+    let last = answer
+        .as_ref()
+        .map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());
     let printed = journal.units.iter().filter_map(|(name, log)| {
-        Some(format!("\nWhat provisioners and actions printed in {name}:\n{}", log.printed.as_deref()?))
+        Some(format!(
+            "\nWhat provisioners and actions printed in {name}:\n{}",
+            log.printed.as_deref()?
+        ))
     });
-    lines.chain(printed).chain(ending::details(journal)).chain([last]).map(|line| line + "\n").collect()
+    lines
+        .chain(printed)
+        .chain(ending::details(journal))
+        .chain([last])
+        .map(|line| line + "\n")
+        .collect()
 }

@@ -60,7 +60,9 @@ pub enum Recovered {
 impl Recovery {
     pub fn after_exit(exit: Exit, unit: &mut UnitContext<'_, '_>) -> Self {
         unit.edit().owner = None;
-        exit.warnings.iter().for_each(|warning| unit.warn(warning.clone()));
+        exit.warnings
+            .iter()
+            .for_each(|warning| unit.warn(warning.clone()));
         let (effect, stage) = match exit.has_unsaved_state {
             true => (UnitEffect::KeepUnsavedState, Stage::KeepingUnsavedState),
             false => (UnitEffect::Inspect, Stage::Inspecting(None)),
@@ -70,12 +72,20 @@ impl Recovery {
     }
 
     pub fn after_kill(unit: &mut UnitContext<'_, '_>) -> Self {
-        unit.ask(UnitEffect::OpenToInspect { upstream: unit.upstream() });
+        unit.ask(UnitEffect::OpenToInspect {
+            upstream: unit.upstream(),
+        });
         Self::new(None, Stage::Opening)
     }
 
     fn new(exit: Option<Exit>, stage: Stage) -> Self {
-        Self { exit, stage, state: None, lock: Lock::Free, rescue_failure: None }
+        Self {
+            exit,
+            stage,
+            state: None,
+            lock: Lock::Free,
+            rescue_failure: None,
+        }
     }
 
     /// A new plan has shown that the killed invocation left nothing to do.
@@ -104,7 +114,10 @@ impl Recovery {
             (Stage::KeepingUnsavedState, UnitInput::UnsavedStateKept(kept)) => {
                 self.rescue_failure = kept.as_ref().err().map(|error| {
                     Code::StateNotSaved.error(
-                        format!("Terraform could not save its state, and no copy could be kept: {}", error.cause),
+                        format!(
+                            "Terraform could not save its state, and no copy could be kept: {}",
+                            error.cause
+                        ),
                         "Import what the state lacks, then plan again.",
                     )
                 });
@@ -117,19 +130,52 @@ impl Recovery {
                     unit.edit().fingerprints = Some(fingerprints);
                 }
                 // Only the state tells of the secrets that the apply has made.
-                if let Some(exit) = self.exit.as_mut().filter(|exit| self.state.is_some() && !exit.printed.is_empty()) {
+                if let Some(exit) = self
+                    .exit
+                    .as_mut()
+                    .filter(|exit| self.state.is_some() && !exit.printed.is_empty())
+                {
                     let secrets = &unit.cx.invocation.secrets;
-                    unit.edit().add_printed(&std::mem::take(&mut exit.printed), secrets);
+                    unit.edit()
+                        .add_printed(&std::mem::take(&mut exit.printed), secrets);
                 }
-                let Some(unsaved) = unsaved else { return self.unlock(unit) };
-                let left_at = self.state.as_ref().map(|state| &state.revision).or(unit.log().revision.as_ref());
+                let Some(unsaved) = unsaved else {
+                    return self.unlock(unit);
+                };
+                let left_at = self
+                    .state
+                    .as_ref()
+                    .map(|state| &state.revision)
+                    .or(unit.log().revision.as_ref());
                 let (key, addresses) = (unsaved.key.clone(), unsaved.addresses.clone());
-                let marker = OpenRescue { key, left_at: left_at.cloned().unwrap_or_default(), addresses };
-                (UnitEffect::SetOpenRescue(Some(marker)), Stage::WritingMarker(unsaved))
+                let marker = OpenRescue {
+                    key,
+                    left_at: left_at.cloned().unwrap_or_default(),
+                    addresses,
+                };
+                (
+                    UnitEffect::SetOpenRescue(Some(marker)),
+                    Stage::WritingMarker(unsaved),
+                )
             }
-            (Stage::WritingMarker(UnsavedState { location, is_in_store, .. }), UnitInput::Finished(written)) => {
-                let bar = if written.is_ok() { " This state takes no apply until then." } else { "" };
-                let machine = if is_in_store { "" } else { " on the machine that applied, since the store failed too" };
+            (
+                Stage::WritingMarker(UnsavedState {
+                    location,
+                    is_in_store,
+                    ..
+                }),
+                UnitInput::Finished(written),
+            ) => {
+                let bar = if written.is_ok() {
+                    " This state takes no apply until then."
+                } else {
+                    ""
+                };
+                let machine = if is_in_store {
+                    ""
+                } else {
+                    " on the machine that applied, since the store failed too"
+                };
                 let failure = Code::StateNotSaved.error(
                     format!("Terraform could not save its state. The state is kept at {location}{machine}"),
                     recovery_commands(&location, &unit.approved.manifest) + bar,
@@ -141,7 +187,9 @@ impl Recovery {
                 (push, Stage::Pushing { location, failure })
             }
             (Stage::Pushing { location, .. }, UnitInput::Finished(Ok(()))) => {
-                unit.cx.log(format!("Terraform could not save its state; pushed the copy that is kept at {location}"));
+                unit.cx.log(format!(
+                    "Terraform could not save its state; pushed the copy that is kept at {location}"
+                ));
                 (UnitEffect::SetOpenRescue(None), Stage::DeletingMarker)
             }
             (Stage::Pushing { failure, .. }, UnitInput::Finished(Err(_))) => {
@@ -150,15 +198,16 @@ impl Recovery {
             }
             (Stage::Unlocking, UnitInput::Finished(unlocked)) => {
                 if let (Ok(()), Lock::Held(lock)) = (unlocked, &self.lock) {
-                    unit.cx.log(format!("released this run's state lock {}", lock.id));
+                    unit.cx
+                        .log(format!("released this run's state lock {}", lock.id));
                     self.lock = Lock::Free;
                 }
                 return self.judge(unit);
             }
             (Stage::SavingImports(mut error), UnitInput::ImportsSaved(saved)) => {
-                error
-                    .fix
-                    .extend(saved.map(|place| format!(" The whole account, with every import block, is at {place}.")));
+                error.fix.extend(saved.map(|place| {
+                    format!(" The whole account, with every import block, is at {place}.")
+                }));
                 return Some(self.after_interruption(error, unit));
             }
             (stage, input) => {
@@ -170,7 +219,12 @@ impl Recovery {
         self.ask(effect, stage, unit)
     }
 
-    fn ask(&mut self, effect: UnitEffect, stage: Stage, unit: &mut UnitContext<'_, '_>) -> Option<Recovered> {
+    fn ask(
+        &mut self,
+        effect: UnitEffect,
+        stage: Stage,
+        unit: &mut UnitContext<'_, '_>,
+    ) -> Option<Recovered> {
         unit.ask(effect);
         self.stage = stage;
         None
@@ -178,10 +232,14 @@ impl Recovery {
 
     /// Safe only if nobody else can have written since: the lock is still ours, or the state is as it was.
     fn safe_push(&self, unit: &UnitContext<'_, '_>) -> Option<UnitEffect> {
-        let is_unchanged =
-            self.state.as_ref().is_some_and(|state| Some(&state.revision) == unit.log().revision.as_ref());
+        let is_unchanged = self
+            .state
+            .as_ref()
+            .is_some_and(|state| Some(&state.revision) == unit.log().revision.as_ref());
         match &self.lock {
-            Lock::Held(lock) if unit.has_left(&lock.id) => Some(UnitEffect::PushUnsavedState { take_lock: false }),
+            Lock::Held(lock) if unit.has_left(&lock.id) => {
+                Some(UnitEffect::PushUnsavedState { take_lock: false })
+            }
             Lock::Free if is_unchanged => Some(UnitEffect::PushUnsavedState { take_lock: true }),
             Lock::Held(_) | Lock::Free | Lock::Unreadable(_) => None,
         }
@@ -189,9 +247,13 @@ impl Recovery {
 
     fn unlock(&mut self, unit: &mut UnitContext<'_, '_>) -> Option<Recovered> {
         match &self.lock {
-            Lock::Held(lock) if unit.has_left(&lock.id) => {
-                self.ask(UnitEffect::ForceUnlock { lock_id: lock.id.clone() }, Stage::Unlocking, unit)
-            }
+            Lock::Held(lock) if unit.has_left(&lock.id) => self.ask(
+                UnitEffect::ForceUnlock {
+                    lock_id: lock.id.clone(),
+                },
+                Stage::Unlocking,
+                unit,
+            ),
             _ => self.judge(unit),
         }
     }
@@ -199,7 +261,9 @@ impl Recovery {
     fn judge(&mut self, unit: &mut UnitContext<'_, '_>) -> Option<Recovered> {
         let partial = PartialApply::of(unit.log(), self.state.as_ref());
         if let Some(error) = self.rescue_failure.take() {
-            let error = error.noting(partial.describe(NAMED)).noting(self.lock_note(true, unit));
+            let error = error
+                .noting(partial.describe(NAMED))
+                .noting(self.lock_note(true, unit));
             return Some(Recovered::End(AttemptEnd::Failed(error)));
         }
         let Some(exit) = &self.exit else {
@@ -212,44 +276,66 @@ impl Recovery {
         };
         // A call that was cancelled may have created something that the state never heard of.
         let is_lost = exit.result.is_err()
-            && (partial.lacks_finished() || (exit.calls_were_cancelled && partial.lacks_in_flight(unit.plan())));
+            && (partial.lacks_finished()
+                || (exit.calls_were_cancelled && partial.lacks_in_flight(unit.plan())));
         if exit.was_killed || is_lost {
             let is_tidy = self.state.is_some() && matches!(self.lock, Lock::Free);
             if exit.was_interrupted && unit.cx.invocation.caller.is_lambda() && !is_tidy {
                 unit.edit().state = UnitState::Stopped;
                 return Some(Recovered::End(AttemptEnd::Paused));
             }
-            let why = if exit.was_interrupted { STOPPED } else { "Terraform ended without saving its work" };
+            let why = if exit.was_interrupted {
+                STOPPED
+            } else {
+                "Terraform ended without saving its work"
+            };
             return self.save_imports(why, unit);
         }
 
-        let (has_begun, has_failed_step) = (unit.log().latest_steps().next().is_some(), !partial.in_flight.is_empty());
+        let (has_begun, has_failed_step) = (
+            unit.log().latest_steps().next().is_some(),
+            !partial.in_flight.is_empty(),
+        );
         let lock_note = self.lock_note(false, unit);
         let log = unit.edit();
         log.state = UnitState::Paused;
         // A Terraform that did nothing may have lost the state to somebody else.
-        if let Some(state) = self.state.as_ref().filter(|_| has_begun || exit.result.is_ok()) {
+        if let Some(state) = self
+            .state
+            .as_ref()
+            .filter(|_| has_begun || exit.result.is_ok())
+        {
             log.revision = Some(state.revision.clone());
         }
         // Otherwise nothing was tried yet, or it was the backend that failed.
         let is_final = has_failed_step || (has_begun && exit.blames_configuration);
         let has_left_lock = matches!(&self.lock, Lock::Held(lock) if unit.has_left(&lock.id));
         Some(Recovered::End(match (&exit.result, self.state.take()) {
-            (Ok(()), Some(state)) if !has_left_lock => return Some(Recovered::Applied(state.outputs)),
+            (Ok(()), Some(state)) if !has_left_lock => {
+                return Some(Recovered::Applied(state.outputs));
+            }
             (Ok(()), _) => AttemptEnd::Paused,
             _ if exit.was_interrupted => AttemptEnd::Paused,
-            (Err(error), _) if !is_final => {
-                AttemptEnd::Retryable(error.code.error(&error.cause, "Correct the cause.").noting(lock_note))
-            }
+            (Err(error), _) if !is_final => AttemptEnd::Retryable(
+                error
+                    .code
+                    .error(&error.cause, "Correct the cause.")
+                    .noting(lock_note),
+            ),
             (Err(error), _) => AttemptEnd::Failed(with_age(error.clone(), unit).noting(lock_note)),
         }))
     }
 
     fn save_imports(&mut self, why: &str, unit: &mut UnitContext<'_, '_>) -> Option<Recovered> {
-        let (partial, plan) = (PartialApply::of(unit.log(), self.state.as_ref()), unit.plan());
+        let (partial, plan) = (
+            PartialApply::of(unit.log(), self.state.as_ref()),
+            unit.plan(),
+        );
         // The id of a resource with sensitive values may be one of them.
         let is_plain = |step: &Step| {
-            plan.changes.iter().any(|change| change.address == step.address && !change.after.has_sensitive())
+            plan.changes
+                .iter()
+                .any(|change| change.address == step.address && !change.after.has_sensitive())
         };
         let shown: String = partial.imports(is_plain).into_iter().take(10).collect();
         let error = Code::Interrupted.error(
@@ -257,9 +343,18 @@ impl Recovery {
             "Import what the state lacks, look for what was in flight or not on record, then plan again.",
         );
         let whole = partial.describe_with_unrecorded(plan, usize::MAX);
-        let file = whole.lines().map(|line| format!("# {line}\n")).chain(partial.imports(|_| true)).collect();
-        let error = error.noting(self.lock_note(self.exit.as_ref().is_none_or(|exit| exit.was_killed), unit));
-        self.ask(UnitEffect::SaveImports(file), Stage::SavingImports(error), unit)
+        let file = whole
+            .lines()
+            .map(|line| format!("# {line}\n"))
+            .chain(partial.imports(|_| true))
+            .collect();
+        let error = error
+            .noting(self.lock_note(self.exit.as_ref().is_none_or(|exit| exit.was_killed), unit));
+        self.ask(
+            UnitEffect::SaveImports(file),
+            Stage::SavingImports(error),
+            unit,
+        )
     }
 
     fn after_interruption(&self, error: Error, unit: &UnitContext<'_, '_>) -> Recovered {
@@ -268,7 +363,9 @@ impl Recovery {
             _ if self.exit.is_some() => Recovered::End(AttemptEnd::Failed(error)),
             // A repeat may be able to tell more, and to free the lock.
             _ if self.state.is_none() => Recovered::End(AttemptEnd::Retryable(error)),
-            Lock::Held(lock) if unit.has_left(&lock.id) => Recovered::End(AttemptEnd::Retryable(error)),
+            Lock::Held(lock) if unit.has_left(&lock.id) => {
+                Recovered::End(AttemptEnd::Retryable(error))
+            }
             Lock::Free if !partial.lacks_finished() && !partial.lacks_in_flight(unit.plan()) => {
                 Recovered::MayBeComplete(error)
             }
@@ -295,15 +392,25 @@ impl Recovery {
 }
 
 fn with_age(mut error: Error, unit: &UnitContext<'_, '_>) -> Error {
-    let age = unit.cx.now.duration_since(unit.approved.manifest.created).as_mins();
+    let age = unit
+        .cx
+        .now
+        .duration_since(unit.approved.manifest.created)
+        .as_mins();
     if age >= 5 {
-        error.fix += &format!(" The plan was {age} minutes old; any short-lived token that it read may have expired.");
+        error.fix += &format!(
+            " The plan was {age} minutes old; any short-lived token that it read may have expired."
+        );
     }
     error
 }
 
 pub fn rescue_pending(rescue: &StoredRescue, manifest: &Manifest) -> Error {
-    let StoredRescue { marker_location, state_location, .. } = rescue;
+    let StoredRescue {
+        marker_location,
+        state_location,
+        ..
+    } = rescue;
     Code::RescuePending.error(
         format!("an earlier apply's state was rescued to {state_location} and is not back in the backend"),
         format!(
@@ -316,7 +423,10 @@ pub fn rescue_pending(rescue: &StoredRescue, manifest: &Manifest) -> Error {
 fn recovery_commands(place: &str, manifest: &Manifest) -> String {
     let engine = manifest.options.engine().program();
     let (copy, who) = if place.starts_with("s3://") {
-        ("aws s3 cp", " The runner module lets only its store_admin_arns read that copy.")
+        (
+            "aws s3 cp",
+            " The runner module lets only its store_admin_arns read that copy.",
+        )
     } else {
         ("cp", "")
     };

@@ -36,7 +36,13 @@ pub enum Running {
 impl Running {
     pub fn after_event(self, event: ApplyEvent, unit: &mut UnitContext<'_, '_>) -> Self {
         let is_step = matches!(event, ApplyEvent::Step { .. });
-        if let ApplyEvent::Step { address, action, id, progress } = event {
+        if let ApplyEvent::Step {
+            address,
+            action,
+            id,
+            progress,
+        } = event
+        {
             record_step(address, action, id, progress, unit);
         }
         let held_at = match self {
@@ -50,10 +56,18 @@ impl Running {
     }
 
     pub fn after_lock_read(self, lock: Lock, unit: &mut UnitContext<'_, '_>) -> Self {
-        let Self::ReadingLock { held_at } = self else { return self };
+        let Self::ReadingLock { held_at } = self else {
+            return self;
+        };
         match lock {
-            Lock::Held(lock) if Some(lock.created) >= unit.log().started && lock.created <= held_at => {
-                if unit.log().latest_steps().any(|step| step.finished.is_none() && !step.errored) {
+            Lock::Held(lock)
+                if Some(lock.created) >= unit.log().started && lock.created <= held_at =>
+            {
+                if unit
+                    .log()
+                    .latest_steps()
+                    .any(|step| step.finished.is_none() && !step.errored)
+                {
                     Self::adopt(lock.id, unit)
                 } else {
                     Self::Unconfirmed { lock_id: lock.id }
@@ -80,9 +94,18 @@ fn record_step(
     let now = unit.cx.now;
     let log = unit.edit();
     if progress == StepProgress::Started {
-        return log.steps.push(Step { address, action, started: now, finished: None, errored: false, id });
+        return log.steps.push(Step {
+            address,
+            action,
+            started: now,
+            finished: None,
+            errored: false,
+            id,
+        });
     }
-    let is_open = |step: &&mut Step| step.address == address && step.action == action && step.finished.is_none();
+    let is_open = |step: &&mut Step| {
+        step.address == address && step.action == action && step.finished.is_none()
+    };
     if let Some(step) = log.steps.iter_mut().rev().find(is_open) {
         step.errored = progress == StepProgress::Errored;
         step.finished = (!step.errored).then_some(now);

@@ -42,16 +42,26 @@ pub(super) fn was_cut_off(journal: &Journal) -> bool {
 
 /// Only the pipeline that has had a plan approved goes on with it.
 pub(super) fn may_only_settle(manifest: &Manifest, invocation: &Invocation) -> bool {
-    let is_pipelines = matches!(invocation.caller, Caller::Pipeline | Caller::Build | Caller::Worker);
+    let is_pipelines = matches!(
+        invocation.caller,
+        Caller::Pipeline | Caller::Build | Caller::Worker
+    );
     invocation.is_for_next_run || (manifest.from_pipeline && !is_pipelines)
 }
 
 pub(super) fn rest_not_applied() -> Error {
-    Code::Interrupted.error("the apply was killed, and what it had not begun is not applied", "Plan again.")
+    Code::Interrupted.error(
+        "the apply was killed, and what it had not begun is not applied",
+        "Plan again.",
+    )
 }
 
 fn is_interrupted(log: &UnitLog) -> bool {
-    log.state.is_unaccounted() || log.state.error().is_some_and(|error| error.code == Code::Interrupted)
+    log.state.is_unaccounted()
+        || log
+            .state
+            .error()
+            .is_some_and(|error| error.code == Code::Interrupted)
 }
 
 /// For the reviewer of the stack's next plan. `summary` is the earlier run's.
@@ -63,11 +73,15 @@ pub fn warning_for_next_plan(earlier: &Journal, summary: Option<&Summary>) -> Op
         Phase::Failed(error) => format!("was interrupted: {}\n{}", error.cause, error.fix),
         _ => format!(
             "has not ended. If it was killed, this plan's apply first frees its lock and writes its import blocks.\n{}",
-            summary.map(|summary| left_behind(earlier, summary)).unwrap_or_default()
+            summary
+                .map(|summary| left_behind(earlier, summary))
+                .unwrap_or_default()
         ),
     };
-    let message =
-        format!("Check that this plan makes nothing a second time. The last apply, run {}, {account}", earlier.run_id);
+    let message = format!(
+        "Check that this plan makes nothing a second time. The last apply, run {}, {account}",
+        earlier.run_id
+    );
     Some(WarningCode::InterruptedRun.says(message.trim_end()))
 }
 
@@ -78,19 +92,32 @@ pub(super) fn would_create_again(earlier: &Journal, approved: &ApprovedPlan) -> 
     }
     let mut again = Vec::new();
     for (name, plan) in approved.manifest.unit_names().zip(&approved.plans) {
-        let Some(log) = earlier.units.get(name).filter(|log| is_interrupted(log)) else { continue };
+        let Some(log) = earlier.units.get(name).filter(|log| is_interrupted(log)) else {
+            continue;
+        };
         let creates = plan.changes.iter().filter(|change| change.action.creates());
         let creates: BTreeSet<_> = creates.map(|change| &change.address).collect();
-        again
-            .extend(log.latest_steps().filter(|step| step.action == Action::Create && creates.contains(&step.address)));
+        again.extend(
+            log.latest_steps()
+                .filter(|step| step.action == Action::Create && creates.contains(&step.address)),
+        );
     }
     if again.is_empty() {
         return None;
     }
-    let cause = format!("run {} was killed, and this plan would repeat {}", earlier.run_id, list_steps(again, NAMED));
+    let cause = format!(
+        "run {} was killed, and this plan would repeat {}",
+        earlier.run_id,
+        list_steps(again, NAMED)
+    );
     Some(match &earlier.phase {
-        Phase::Failed(error) => Code::StalePlan
-            .error(format!("{cause}. That run has ended: {}", text::shorten(&error.cause, 3000)), &error.fix),
+        Phase::Failed(error) => Code::StalePlan.error(
+            format!(
+                "{cause}. That run has ended: {}",
+                text::shorten(&error.cause, 3000)
+            ),
+            &error.fix,
+        ),
         _ => Code::StalePlan.error(cause, "Import what exists, then plan again."),
     })
 }

@@ -27,11 +27,20 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
     if let Some(failure) = summary.failure() {
         return Err(failure.clone());
     }
-    let Some(journal) = journal else { return Ok(summary.outcome.clone().into()) };
+    let Some(journal) = journal else {
+        return Ok(summary.outcome.clone().into());
+    };
     let in_progress = |what: &str| {
         let steps = text::count(journal.finished_steps(), "step");
-        let units = if journal.is_of_tree { format!(" {}", journal.units_applied()) } else { String::new() };
-        summary.outcome.with(Status::InProgress, &format!("{what}, with {steps} finished.{units}"))
+        let units = if journal.is_of_tree {
+            format!(" {}", journal.units_applied())
+        } else {
+            String::new()
+        };
+        summary.outcome.with(
+            Status::InProgress,
+            &format!("{what}, with {steps} finished.{units}"),
+        )
     };
     let is_unaccounted = journal.units.values().any(|log| log.state.is_unaccounted());
     let outcome = match (&journal.phase, &journal.retryable_error) {
@@ -39,7 +48,11 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
         (Phase::Failed(error), _) | (Phase::Open, Some(error)) => return Err((**error).clone()),
         (Phase::Running(owner), _) if owner.holds_lease(now) => in_progress("Applying"),
         (Phase::Running(owner), _) if is_unaccounted => {
-            let what = if owner.is_killed_on_time { "died" } else { "died or was suspended" };
+            let what = if owner.is_killed_on_time {
+                "died"
+            } else {
+                "died or was suspended"
+            };
             return Err(Code::Interrupted.error(
                 format!(
                     "the invocation that was applying {what} by {:.0}, or could not write the journal.\n{}",
@@ -54,40 +67,67 @@ pub fn of_run(summary: &Summary, journal: Option<&Journal>, now: Timestamp) -> R
         _ => in_progress(&format!("Waiting to go on since {:.0}", journal.updated)),
     };
     let unit = |(name, log): (&UnitName, &Arc<UnitLog>)| {
-        format!("{name}: {}, {} finished", log.state.word(), text::count(log.finished().count(), "step"))
+        format!(
+            "{name}: {}, {} finished",
+            log.state.word(),
+            text::count(log.finished().count(), "step")
+        )
     };
-    let warnings = journal.units.values().flat_map(|log| &log.warnings).map(|warning| String::clone(warning));
-    Ok(Answer { details: journal.units.iter().map(unit).chain(warnings).collect(), ..outcome.into() })
+    let warnings = journal
+        .units
+        .values()
+        .flat_map(|log| &log.warnings)
+        .map(|warning| String::clone(warning));
+    Ok(Answer {
+        details: journal.units.iter().map(unit).chain(warnings).collect(),
+        ..outcome.into()
+    })
 }
 
 fn is_step_of(step: &Step, entry: &Entry) -> bool {
-    step.address.strip_prefix(&entry.address).is_some_and(|trigger| trigger.is_empty() || trigger.starts_with(' '))
+    step.address
+        .strip_prefix(&entry.address)
+        .is_some_and(|trigger| trigger.is_empty() || trigger.starts_with(' '))
 }
 
 /// Addresses as the published summary has them, since no secrets are known here to mask them by.
 pub fn left_behind(journal: &Journal, summary: &Summary) -> String {
-    let masked: Vec<_> =
-        summary.changes.iter().map(|entry| &entry.address).filter(|address| address.contains(MASK)).collect();
+    let masked: Vec<_> = summary
+        .changes
+        .iter()
+        .map(|entry| &entry.address)
+        .filter(|address| address.contains(MASK))
+        .collect();
     let describe = |(name, log): (&UnitName, &Arc<UnitLog>)| {
         let mut log = UnitLog::clone(log);
         for step in &mut log.steps {
-            if let Some(published) = masked.iter().find(|pattern| text::matches(pattern, MASK, &step.address)) {
+            if let Some(published) = masked
+                .iter()
+                .find(|pattern| text::matches(pattern, MASK, &step.address))
+            {
                 step.address.clone_from(published);
             }
         }
-        let unrecorded = summary
-            .changes
-            .iter()
-            .filter(|entry| name.as_str() == entry.unit && log.steps.iter().all(|step| !is_step_of(step, entry)));
+        let unrecorded = summary.changes.iter().filter(|entry| {
+            name.as_str() == entry.unit && log.steps.iter().all(|step| !is_step_of(step, entry))
+        });
         let lock = log
             .lock_id
             .as_ref()
-            .map_or("Its state lock may be left.".into(), |id| format!("Its state lock {id} may be left."));
+            .map_or("Its state lock may be left.".into(), |id| {
+                format!("Its state lock {id} may be left.")
+            });
         format!(
             "In {name}:\n{}\nNot on record: {}.\n{lock}",
             PartialApply::of(&log, None).describe(NAMED),
             text::list(unrecorded.map(|entry| &entry.address), NAMED)
         )
     };
-    journal.units.iter().filter(|(_, log)| log.state.is_unaccounted()).map(describe).collect::<Vec<_>>().join("\n")
+    journal
+        .units
+        .iter()
+        .filter(|(_, log)| log.state.is_unaccounted())
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -52,9 +52,19 @@ impl<'a> UnitContext<'a, '_> {
     }
 
     pub fn unlock_command(&self, lock_id: &str) -> String {
-        let role = self.manifest().spec.role_in(&self.approved.options).ok().flatten();
-        let role = role.map(|role| format!(" --role-arn {role}")).unwrap_or_default();
-        let (run_id, flags) = (&self.approved.manifest.run_id, &self.cx.invocation.command_flags);
+        let role = self
+            .manifest()
+            .spec
+            .role_in(&self.approved.options)
+            .ok()
+            .flatten();
+        let role = role
+            .map(|role| format!(" --role-arn {role}"))
+            .unwrap_or_default();
+        let (run_id, flags) = (
+            &self.approved.manifest.run_id,
+            &self.cx.invocation.command_flags,
+        );
         format!("`tfrelay unlock {lock_id} --run-id {run_id}{role}{flags}`")
     }
 
@@ -63,9 +73,12 @@ impl<'a> UnitContext<'a, '_> {
         let name = &self.manifest().spec.name;
         match &self.lease.journal().batch {
             Some(batch) => batch.outputs_needed_of.contains(name),
-            None => {
-                self.approved.manifest.units.iter().any(|other| other.spec.terragrunt_dependencies().contains(name))
-            }
+            None => self
+                .approved
+                .manifest
+                .units
+                .iter()
+                .any(|other| other.spec.terragrunt_dependencies().contains(name)),
         }
     }
 
@@ -73,10 +86,21 @@ impl<'a> UnitContext<'a, '_> {
         let journal = self.lease.journal();
         let source = |other: &UnitName| match journal.units.get(other) {
             Some(log) if log.state == UnitState::Applied => OutputsFrom::ThisApply,
-            _ if journal.batch.as_ref().is_some_and(|batch| batch.applied.contains(other)) => OutputsFrom::ThisApply,
+            _ if journal
+                .batch
+                .as_ref()
+                .is_some_and(|batch| batch.applied.contains(other)) =>
+            {
+                OutputsFrom::ThisApply
+            }
             _ if self.manifest().is_deferred() => OutputsFrom::State,
             _ => OutputsFrom::Bundle,
         };
-        self.manifest().spec.terragrunt_dependencies().iter().map(source).collect()
+        self.manifest()
+            .spec
+            .terragrunt_dependencies()
+            .iter()
+            .map(source)
+            .collect()
     }
 }

@@ -23,7 +23,11 @@ use crate::{
 };
 
 /// How long to wait before each further attempt on a unit, within one invocation.
-const RETRY_AFTER: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+const RETRY_AFTER: [Duration; 3] = [
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+    Duration::from_secs(4),
+];
 
 pub struct Units {
     order: UnitGraph,
@@ -52,14 +56,23 @@ enum Turn {
 
 impl Units {
     /// With `halted_by`, this only finds out what was left.
-    pub fn new(journal: &Journal, approved: &ApprovedPlan, halted_by: Option<Error>, invocation: &Invocation) -> Self {
+    pub fn new(
+        journal: &Journal,
+        approved: &ApprovedPlan,
+        halted_by: Option<Error>,
+        invocation: &Invocation,
+    ) -> Self {
         // Once a run has changed something, a record that names another run is that of a later one.
         let needs_stack = invocation.stack.is_some() && !journal.has_steps();
         Self {
             order: approved.manifest.apply_order(),
             turns: approved.plans.iter().map(|_| Turn::Waiting).collect(),
             setbacks: vec![Vec::new(); approved.plans.len()],
-            stack: if needs_stack { StackClaim::Needed } else { StackClaim::Taken },
+            stack: if needs_stack {
+                StackClaim::Needed
+            } else {
+                StackClaim::Taken
+            },
             gate: WaveGate::default(),
             progress_at_start: Progress::of(journal),
             halted_by,
@@ -71,7 +84,9 @@ impl Units {
     /// What a dead worker has left is found out here, as after any kill.
     pub fn take_back(&mut self, returned: Returned, journal: &Journal, approved: &ApprovedPlan) {
         for (turn, name) in self.turns.iter_mut().zip(approved.manifest.unit_names()) {
-            if (returned.is_halted || returned.given_up.contains(name)) && !journal.units[name].state.is_unaccounted() {
+            if (returned.is_halted || returned.given_up.contains(name))
+                && !journal.units[name].state.is_unaccounted()
+            {
                 *turn = Turn::GivenUp;
             }
         }
@@ -91,7 +106,9 @@ impl Units {
         approved: &ApprovedPlan,
         cx: &mut Context<'_>,
     ) {
-        self.with_attempt(at, lease, approved, cx, |attempt, unit| attempt.step(input, unit));
+        self.with_attempt(at, lease, approved, cx, |attempt, unit| {
+            attempt.step(input, unit)
+        });
     }
 
     pub fn stack_written(
@@ -103,7 +120,9 @@ impl Units {
     ) {
         let written = self.stack.written(written, &approved.manifest);
         for at in 0..self.turns.len() {
-            self.with_attempt(at, lease, approved, cx, |attempt, unit| attempt.stack_written(&written, unit));
+            self.with_attempt(at, lease, approved, cx, |attempt, unit| {
+                attempt.stack_written(&written, unit)
+            });
         }
     }
 
@@ -114,7 +133,8 @@ impl Units {
         approved: &ApprovedPlan,
         cx: &Context<'_>,
     ) {
-        self.gate.checked(found, self.stack == StackClaim::Taken, lease, approved, cx);
+        self.gate
+            .checked(found, self.stack == StackClaim::Taken, lease, approved, cx);
     }
 
     /// Starts what may start. Concludes once nothing is under way.
@@ -127,7 +147,11 @@ impl Units {
         for at in 0..self.turns.len() {
             self.with_attempt(at, lease, approved, cx, Attempt::start_if_permitted);
         }
-        let mut running = self.turns.iter().filter(|turn| matches!(turn, Turn::Attempting(_))).count();
+        let mut running = self
+            .turns
+            .iter()
+            .filter(|turn| matches!(turn, Turn::Attempting(_)))
+            .count();
         let mut will_retry = false;
         let for_workers = self.for_workers(running, lease.journal(), approved, cx);
         for at in 0..self.turns.len() {
@@ -140,7 +164,13 @@ impl Units {
                     will_retry = true;
                 }
                 _ if self.is_due(&approved.manifest.units[at], lease.journal()) => {
-                    let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
+                    let mut unit = UnitContext {
+                        at,
+                        lease,
+                        approved,
+                        stack: &mut self.stack,
+                        cx,
+                    };
                     self.turns[at] = Turn::Attempting(Attempt::begin(&mut unit).into());
                     running += 1;
                 }
@@ -160,14 +190,27 @@ impl Units {
         Some(self.conclude(lease.edit(), approved, cx))
     }
 
-    fn conclude(&self, journal: &mut Journal, approved: &ApprovedPlan, cx: &Context<'_>) -> Conclusion {
+    fn conclude(
+        &self,
+        journal: &mut Journal,
+        approved: &ApprovedPlan,
+        cx: &Context<'_>,
+    ) -> Conclusion {
         let setbacks = self.setbacks.iter().filter_map(|errors| errors.last());
-        let mut retryable: Vec<_> = self.worker_errors.iter().chain(setbacks).chain(&self.halted_by).collect();
+        let mut retryable: Vec<_> = self
+            .worker_errors
+            .iter()
+            .chain(setbacks)
+            .chain(&self.halted_by)
+            .collect();
         // Waiting out a pause brings the end nearer too.
-        let mut has_advanced = Progress::of(journal) > self.progress_at_start || journal.wave_ended.is_some();
+        let mut has_advanced =
+            Progress::of(journal) > self.progress_at_start || journal.wave_ended.is_some();
         match &self.gate {
             WaveGate::Closed(error) => {
-                return Conclusion::End(Ending::Failed(error.clone().noting(waves::why_stopped(journal, approved))));
+                return Conclusion::End(Ending::Failed(
+                    error.clone().noting(waves::why_stopped(journal, approved)),
+                ));
             }
             WaveGate::Halted(error) => {
                 retryable.insert(0, error);
@@ -175,15 +218,36 @@ impl Units {
             }
             WaveGate::Idle | WaveGate::Checking | WaveGate::WaitingUntil(_) => {}
         }
-        let can_go_on = approved.manifest.units.iter().any(|unit| self.can_go_on(unit, journal))
+        let can_go_on = approved
+            .manifest
+            .units
+            .iter()
+            .any(|unit| self.can_go_on(unit, journal))
             || waves::next_may_begin(journal, approved).is_some();
-        ending::conclude(journal, approved, can_go_on, &retryable, has_advanced && !self.is_halted_by_workers, cx)
+        ending::conclude(
+            journal,
+            approved,
+            can_go_on,
+            &retryable,
+            has_advanced && !self.is_halted_by_workers,
+            cx,
+        )
     }
 
     /// The units that are ready, if they are many. The stack is claimed first, by a unit that this invocation applies.
-    fn for_workers(&self, running: usize, journal: &Journal, approved: &ApprovedPlan, cx: &Context<'_>) -> Vec<usize> {
-        let may_start = !cx.is_draining && running < cx.invocation.parallel_units && self.stack == StackClaim::Taken;
-        let Some(fan_out) = cx.invocation.fan_out.filter(|_| may_start) else { return Vec::new() };
+    fn for_workers(
+        &self,
+        running: usize,
+        journal: &Journal,
+        approved: &ApprovedPlan,
+        cx: &Context<'_>,
+    ) -> Vec<usize> {
+        let may_start = !cx.is_draining
+            && running < cx.invocation.parallel_units
+            && self.stack == StackClaim::Taken;
+        let Some(fan_out) = cx.invocation.fan_out.filter(|_| may_start) else {
+            return Vec::new();
+        };
         let is_ready = |at: &usize| {
             let unit = &approved.manifest.units[*at];
             matches!(self.turns[*at], Turn::Waiting)
@@ -191,11 +255,16 @@ impl Units {
                 && !journal.units[&unit.spec.name].state.is_unaccounted()
         };
         let ready: Vec<_> = (0..self.turns.len()).filter(is_ready).collect();
-        if fan_out.is_due(ready.len(), self.turns.len()) { ready } else { Vec::new() }
+        if fan_out.is_due(ready.len(), self.turns.len()) {
+            ready
+        } else {
+            Vec::new()
+        }
     }
 
     fn is_due(&self, unit: &PlannedUnit, journal: &Journal) -> bool {
-        let may_start = || self.halted_by.is_none() || journal.units[&unit.spec.name].state.is_unaccounted();
+        let may_start =
+            || self.halted_by.is_none() || journal.units[&unit.spec.name].state.is_unaccounted();
         self.can_go_on(unit, journal) && may_start()
     }
 
@@ -205,7 +274,10 @@ impl Units {
         match state(name) {
             UnitState::Applying | UnitState::Stopped => true,
             UnitState::Pending | UnitState::Paused => {
-                unit.wave <= journal.wave && self.order.is_ready(name, |other| *state(other) == UnitState::Applied)
+                unit.wave <= journal.wave
+                    && self
+                        .order
+                        .is_ready(name, |other| *state(other) == UnitState::Applied)
             }
             UnitState::Applied | UnitState::Unapproved(_) | UnitState::Failed(_) => false,
         }
@@ -219,9 +291,19 @@ impl Units {
         cx: &mut Context<'_>,
         step: impl FnOnce(&mut Attempt, &mut UnitContext<'_, '_>) -> Option<AttemptEnd>,
     ) {
-        let Some(Turn::Attempting(attempt)) = self.turns.get_mut(at) else { return };
-        let mut unit = UnitContext { at, lease, approved, stack: &mut self.stack, cx };
-        let Some(end) = step(attempt, &mut unit) else { return };
+        let Some(Turn::Attempting(attempt)) = self.turns.get_mut(at) else {
+            return;
+        };
+        let mut unit = UnitContext {
+            at,
+            lease,
+            approved,
+            stack: &mut self.stack,
+            cx,
+        };
+        let Some(end) = step(attempt, &mut unit) else {
+            return;
+        };
         let planned = unit.manifest();
         self.turns[at] = Turn::Waiting;
         if matches!(end, AttemptEnd::Done(_) | AttemptEnd::Failed(_)) {
@@ -233,22 +315,40 @@ impl Units {
                 if waves::can_be_retried(planned, &error) {
                     error.fix = "What finished is in the state. If the cause lies in the code, release a fix. Otherwise correct it.".into();
                 }
-                return unit.edit().state =
-                    UnitState::Failed(unit.cx.invocation.secrets.redact(planned.spec.named_in(error)));
+                return unit.edit().state = UnitState::Failed(
+                    unit.cx
+                        .invocation
+                        .secrets
+                        .redact(planned.spec.named_in(error)),
+                );
             }
             // The drain is the likely cause, and the next invocation tries again.
             AttemptEnd::Paused | AttemptEnd::Retryable(_) if unit.cx.is_draining => return,
-            AttemptEnd::Paused => Code::ApplyFailed
-                .error("the state could not be read or unlocked after Terraform had ended", "Check the state backend."),
+            AttemptEnd::Paused => Code::ApplyFailed.error(
+                "the state could not be read or unlocked after Terraform had ended",
+                "Check the state backend.",
+            ),
             AttemptEnd::Retryable(error) => error,
         };
-        let may_pass = matches!(error.code, Code::StateLocked | Code::AwsError | Code::TimedOut | Code::ApplyFailed);
+        let may_pass = matches!(
+            error.code,
+            Code::StateLocked | Code::AwsError | Code::TimedOut | Code::ApplyFailed
+        );
         // Before anything has started, whoever is waiting is better served by hearing of it at once.
-        let has_started = unit.lease.journal().has_started() || unit.lease.journal().batch.is_some();
+        let has_started =
+            unit.lease.journal().has_started() || unit.lease.journal().batch.is_some();
         let is_worth_retrying = error.code == Code::StalePlan || (may_pass && has_started);
-        self.turns[at] = match RETRY_AFTER.get(self.setbacks[at].len()).filter(|_| is_worth_retrying) {
+        self.turns[at] = match RETRY_AFTER
+            .get(self.setbacks[at].len())
+            .filter(|_| is_worth_retrying)
+        {
             Some(pause) => {
-                unit.cx.log(format!("{}trying again in {} s: {}", planned.spec.label(), pause.as_secs(), error.cause));
+                unit.cx.log(format!(
+                    "{}trying again in {} s: {}",
+                    planned.spec.label(),
+                    pause.as_secs(),
+                    error.cause
+                ));
                 Turn::WaitingUntil(unit.cx.now + *pause)
             }
             None => Turn::GivenUp,

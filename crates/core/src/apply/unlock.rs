@@ -24,14 +24,22 @@ pub fn check_run(run_id: &RunId, journal: &Journal, now: Timestamp) -> Result<()
         return Err(had_no_changes(run_id));
     }
     if journal.is_under_way(now) {
-        return Err(Code::UnlockRefused
-            .error(format!("run {run_id} may still be applying"), "Wait until `status` shows that it has ended."));
+        return Err(Code::UnlockRefused.error(
+            format!("run {run_id} may still be applying"),
+            "Wait until `status` shows that it has ended.",
+        ));
     }
     Ok(())
 }
 
 /// `free_disk` is the disk on which the caller has locked the run's folder.
-pub fn check_lock(lock: &LockInfo, journal: &Journal, unit: &str, free_disk: &str, now: Timestamp) -> Result<()> {
+pub fn check_lock(
+    lock: &LockInfo,
+    journal: &Journal,
+    unit: &str,
+    free_disk: &str,
+    now: Timestamp,
+) -> Result<()> {
     match journal.units.get(unit).filter(|log| is_taken_by(log, lock)) {
         Some(log) if log.owner.as_ref().is_none_or(|owner| owner.is_certainly_dead(now, Some(free_disk))) => Ok(()),
         Some(_) => Err(may_be_suspended(&journal.run_id)),
@@ -58,13 +66,19 @@ pub fn may_be_suspended(run_id: &RunId) -> Error {
 }
 
 fn is_taken_by(log: &UnitLog, lock: &LockInfo) -> bool {
-    let was_cut_off =
-        log.state.is_unaccounted() || log.state.error().is_some_and(|error| error.code == Code::Interrupted);
+    let was_cut_off = log.state.is_unaccounted()
+        || log
+            .state
+            .error()
+            .is_some_and(|error| error.code == Code::Interrupted);
     match (&log.lock_id, log.started) {
         (Some(id), _) => *id == lock.id,
         // The run died before it saw its own lock.
         (None, Some(started)) if was_cut_off => {
-            let held_by = log.latest_steps().next().map_or(started + LOCKED_WITHIN, |step| step.started);
+            let held_by = log
+                .latest_steps()
+                .next()
+                .map_or(started + LOCKED_WITHIN, |step| step.started);
             (started..=held_by).contains(&lock.created)
         }
         (None, _) => false,

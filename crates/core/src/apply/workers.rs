@@ -48,10 +48,22 @@ pub fn not_given_to_workers(execution: &str) -> Error {
 }
 
 /// `batches` hold positions in the manifest.
-pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, cx: &Context<'_>) -> Vec<Journal> {
+pub fn journals(
+    run: &Journal,
+    batches: &[Vec<usize>],
+    approved: &ApprovedPlan,
+    cx: &Context<'_>,
+) -> Vec<Journal> {
     let all = &approved.manifest.units;
-    let needed: BTreeSet<_> = all.iter().flat_map(|unit| unit.spec.terragrunt_dependencies()).collect();
-    let is_applied = |name: &&UnitName| run.units.get(*name).is_some_and(|log| log.state == UnitState::Applied);
+    let needed: BTreeSet<_> = all
+        .iter()
+        .flat_map(|unit| unit.spec.terragrunt_dependencies())
+        .collect();
+    let is_applied = |name: &&UnitName| {
+        run.units
+            .get(*name)
+            .is_some_and(|log| log.state == UnitState::Applied)
+    };
     // These speak of the whole run, and have been checked against it.
     let request = ApplyRequest {
         expects_no_changes: false,
@@ -67,7 +79,9 @@ pub fn journals(run: &Journal, batches: &[Vec<usize>], approved: &ApprovedPlan, 
             updated: cx.now,
             wave: run.wave,
             written_by: cx.invocation.id.clone(),
-            units: units().map(|unit| (unit.spec.name.clone(), run.units[&unit.spec.name].clone())).collect(),
+            units: units()
+                .map(|unit| (unit.spec.name.clone(), run.units[&unit.spec.name].clone()))
+                .collect(),
             batch: Some(Batch {
                 request: request.clone(),
                 digest: BundleDigest::default(),
@@ -96,7 +110,9 @@ pub fn find(
     batches: Vec<Versioned<Journal>>,
     cx: &Context<'_>,
 ) -> Finding {
-    let (progress_before, journals) = (Progress::of(run), || batches.iter().flatten().map(|(journal, _)| journal));
+    let (progress_before, journals) = (Progress::of(run), || {
+        batches.iter().flatten().map(|(journal, _)| journal)
+    });
     journals().for_each(|batch| run.merge(batch));
     if status.may_start_workers(execution.started, cx.now) {
         return Finding::AtWork(format!(
@@ -105,10 +121,22 @@ pub fn find(
             execution.name
         ));
     }
-    let owners =
-        journals().filter_map(|batch| if let Phase::Running(owner) = &batch.phase { Some(owner) } else { None });
-    if let Some(until) = owners.filter(|owner| owner.holds_lease(cx.now)).map(|owner| owner.deadline).max() {
-        return Finding::AtWork(format!("{} A worker holds its batch until {until:.0} at most.", run.units_applied()));
+    let owners = journals().filter_map(|batch| {
+        if let Phase::Running(owner) = &batch.phase {
+            Some(owner)
+        } else {
+            None
+        }
+    });
+    if let Some(until) = owners
+        .filter(|owner| owner.holds_lease(cx.now))
+        .map(|owner| owner.deadline)
+        .max()
+    {
+        return Finding::AtWork(format!(
+            "{} A worker holds its batch until {until:.0} at most.",
+            run.units_applied()
+        ));
     }
 
     let stop = status.failure(&execution.name);
@@ -131,11 +159,35 @@ pub fn find(
     let closed = |(number, found): (usize, Versioned<Journal>)| {
         let (journal, version) = found.unzip();
         let journal = journal.unwrap_or_default();
-        let phase = ending::batch_closed(Ok(cx.in_progress("Taken back from the workers.").outcome), cx);
+        let phase = ending::batch_closed(
+            Ok(cx.in_progress("Taken back from the workers.").outcome),
+            cx,
+        );
         let is_open = journal.phase.ending().is_none();
-        is_open.then(|| (number, Journal { phase, written_by: cx.invocation.id.clone(), ..journal }, version))
+        is_open.then(|| {
+            (
+                number,
+                Journal {
+                    phase,
+                    written_by: cx.invocation.id.clone(),
+                    ..journal
+                },
+                version,
+            )
+        })
     };
     let batches: Vec<_> = batches.into_iter().enumerate().filter_map(closed).collect();
-    let close = (!batches.is_empty()).then(|| Effect::CloseBatches { execution: execution.name.clone(), batches });
-    Finding::Ended(Returned { progress_before, errors, given_up, is_halted: stop.is_some() || is_stalled }, close)
+    let close = (!batches.is_empty()).then(|| Effect::CloseBatches {
+        execution: execution.name.clone(),
+        batches,
+    });
+    Finding::Ended(
+        Returned {
+            progress_before,
+            errors,
+            given_up,
+            is_halted: stop.is_some() || is_stalled,
+        },
+        close,
+    )
 }

@@ -93,7 +93,11 @@ impl Code {
     }
 
     pub fn error(self, cause: impl Into<String>, fix: impl Into<String>) -> Error {
-        Error { code: self, cause: cause.into(), fix: fix.into() }
+        Error {
+            code: self,
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 }
 
@@ -113,18 +117,23 @@ impl Error {
     }
 
     pub fn from_message(code: Code, message: &str) -> Option<Self> {
-        message.rsplit_once(NEXT).map(|(cause, fix)| code.error(cause, fix))
+        message
+            .rsplit_once(NEXT)
+            .map(|(cause, fix)| code.error(cause, fix))
     }
 
     /// Adds a line to the cause, if there is one to add.
     pub fn noting(mut self, note: impl Into<Option<String>>) -> Self {
-        self.cause.extend(note.into().map(|note| format!("\n{note}")));
+        self.cause
+            .extend(note.into().map(|note| format!("\n{note}")));
         self
     }
 
     pub fn internal(cause: impl fmt::Display) -> Self {
-        Code::Internal
-            .error(cause.to_string(), "This is a fault in tfrelay. Please report it with the log of this run.")
+        Code::Internal.error(
+            cause.to_string(),
+            "This is a fault in tfrelay. Please report it with the log of this run.",
+        )
     }
 }
 
@@ -171,8 +180,10 @@ mod tests {
     #[test]
     fn the_runbook_covers_every_code() {
         let runbook = include_str!("../../../../docs/runbook.md");
-        let missing: Vec<_> =
-            Code::iter().map(Code::as_str).filter(|code| !runbook.contains(&format!("| `{code}` |"))).collect();
+        let missing: Vec<_> = Code::iter()
+            .map(Code::as_str)
+            .filter(|code| !runbook.contains(&format!("| `{code}` |")))
+            .collect();
         assert_eq!(missing, [""; 0]);
     }
 }

@@ -27,11 +27,17 @@ pub fn parse_bounded(raw: &RawValue) -> Value {
                 return items.into_iter().map(below).collect();
             }
             if let Ok(map) = serde_json::from_str::<BTreeMap<String, &RawValue>>(raw.get()) {
-                return map.into_iter().map(|(key, item)| (key, below(item))).collect();
+                return map
+                    .into_iter()
+                    .map(|(key, item)| (key, below(item)))
+                    .collect();
             }
         }
         let is_scalar = !raw.get().starts_with(['[', '{']);
-        serde_json::from_str(raw.get()).ok().filter(|_| is_scalar).unwrap_or_else(|| raw.get().into())
+        serde_json::from_str(raw.get())
+            .ok()
+            .filter(|_| is_scalar)
+            .unwrap_or_else(|| raw.get().into())
     }
     serde_json::from_str(raw.get()).unwrap_or_else(|_| at_depth(raw, 0))
 }

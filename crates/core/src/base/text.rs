@@ -5,7 +5,11 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use wildmatch::WildMatchPattern;
 
-pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+pub const URL_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 /// A file's bytes as text, however an editor saved them.
 pub fn decode(bytes: &[u8]) -> String {
@@ -36,14 +40,24 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars()
-        .map(|letter| if steers(letter) { letter.escape_default().to_string() } else { letter.into() })
+        .map(|letter| {
+            if steers(letter) {
+                letter.escape_default().to_string()
+            } else {
+                letter.into()
+            }
+        })
         .collect()
 }
 
 /// `a, b and 3 more`.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(most)
+        .map(|item| item.as_ref().to_owned())
+        .collect();
     match items.count() {
         0 if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),
@@ -67,7 +81,10 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     const NEAR: f64 = 0.8;
     let name = name.to_lowercase();
     let likeness = |other: &str| strsim::jaro_winkler(&name, &other.to_lowercase());
-    known.into_iter().filter(|other| likeness(other) >= NEAR).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    known
+        .into_iter()
+        .filter(|other| likeness(other) >= NEAR)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 /// Whether one slip of the hand, or letter case, is all that tells the two apart.

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::text;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum WarningCode {
@@ -86,10 +88,25 @@ impl WarningCode {
 
     /// Whether a plan with it may skip its approval. Some repeat what makes a change risky by itself.
     pub fn adds_no_risk(self) -> bool {
-        let repeats = [Self::UnknownAction, Self::StatefulDestroy, Self::WidensAccess, Self::DeferredUnit];
-        let was_asked_for = [Self::PartialPlan, Self::PartialApply, Self::SkippedUnit, Self::NoRefresh];
+        let repeats = [
+            Self::UnknownAction,
+            Self::StatefulDestroy,
+            Self::WidensAccess,
+            Self::DeferredUnit,
+        ];
+        let was_asked_for = [
+            Self::PartialPlan,
+            Self::PartialApply,
+            Self::SkippedUnit,
+            Self::NoRefresh,
+        ];
         // At worst the apply fails.
-        let may_fail = [Self::UnknownAccount, Self::MissingProgram, Self::MissingDependency, Self::SlowOperation];
+        let may_fail = [
+            Self::UnknownAccount,
+            Self::MissingProgram,
+            Self::MissingDependency,
+            Self::SlowOperation,
+        ];
         let is_about_the_code = [
             Self::FailedCheck,
             Self::UncheckedUpstream,
@@ -98,11 +115,16 @@ impl WarningCode {
             Self::FlattenedLink,
             Self::TerraformWarning,
         ];
-        [&repeats[..], &was_asked_for, &may_fail, &is_about_the_code].iter().any(|codes| codes.contains(&self))
+        [&repeats[..], &was_asked_for, &may_fail, &is_about_the_code]
+            .iter()
+            .any(|codes| codes.contains(&self))
     }
 
     pub fn says(self, message: impl Into<String>) -> Warning {
-        Warning { code: self, message: message.into() }
+        Warning {
+            code: self,
+            message: message.into(),
+        }
     }
 }
 

@@ -59,14 +59,20 @@ pub struct Likeness(BTreeMap<String, String>);
 impl Own {
     /// `json` is the text that `plan` was parsed from.
     pub fn of(place: &Place, plan: &Plan, json: &[u8]) -> Self {
-        let mut own = Self { place: place.clone(), ids: BTreeMap::new() };
+        let mut own = Self {
+            place: place.clone(),
+            ids: BTreeMap::new(),
+        };
         let mut found = Vec::new();
         if let Ok((document, _)) = Document::parse(json) {
             ids_in(&document.prior_state.values.root_module, plan, &mut found);
         }
         // An id is named after the resource that has it as `id`, if there is one.
         found.sort_by_key(|(holder, _)| holder.ends_with(".id"));
-        own.ids = found.into_iter().map(|(holder, id)| (id, own.in_general(&holder))).collect();
+        own.ids = found
+            .into_iter()
+            .map(|(holder, id)| (id, own.in_general(&holder)))
+            .collect();
         own
     }
 
@@ -75,7 +81,10 @@ impl Own {
         let text = text.replace(MARK, "\0\0");
         let mut general = String::new();
         let mut done = 0;
-        for found in GENERATED_ID.captures_iter(&text).map(|found: Captures<'_>| found.get_match()) {
+        for found in GENERATED_ID
+            .captures_iter(&text)
+            .map(|found: Captures<'_>| found.get_match())
+        {
             if let Some(holder) = self.ids.get(found.as_str()) {
                 general += &self.without_place(&text[done..found.start()]);
                 let _ = write!(general, "{MARK}{holder:?}");
@@ -86,18 +95,26 @@ impl Own {
     }
 
     fn without_place(&self, text: &str) -> String {
-        let Place { account, region, workspace } = &self.place;
+        let Place {
+            account,
+            region,
+            workspace,
+        } = &self.place;
         let mut general = String::new();
         let mut rest = text;
         let mut is_at_word = true;
         while let Some(letter) = rest.chars().next() {
             let ends_word = |after: &&str, may_be_zone: bool| {
-                !after.starts_with(|it: char| it.is_ascii_digit() || (it.is_alphabetic() && !may_be_zone))
+                !after.starts_with(|it: char| {
+                    it.is_ascii_digit() || (it.is_alphabetic() && !may_be_zone)
+                })
             };
-            let own = [('a', account), ('r', region), ('w', workspace)].into_iter().find_map(|(mark, own)| {
-                let after = rest.strip_prefix(own.as_deref().filter(|_| is_at_word)?);
-                Some((mark, after.filter(|after| ends_word(after, mark == 'r'))?))
-            });
+            let own = [('a', account), ('r', region), ('w', workspace)]
+                .into_iter()
+                .find_map(|(mark, own)| {
+                    let after = rest.strip_prefix(own.as_deref().filter(|_| is_at_word)?);
+                    Some((mark, after.filter(|after| ends_word(after, mark == 'r'))?))
+                });
             match own {
                 Some((mark, after)) => {
                     general.extend([MARK, mark]);
@@ -115,10 +132,16 @@ impl Own {
     fn value_in_general(&self, value: &Val) -> Val {
         match value {
             Val::Text(text) => Val::Text(self.in_general(text).into()),
-            Val::List(items) => Val::List(items.iter().map(|item| self.value_in_general(item)).collect()),
+            Val::List(items) => Val::List(
+                items
+                    .iter()
+                    .map(|item| self.value_in_general(item))
+                    .collect(),
+            ),
             Val::Map(entries) => {
-                let general =
-                    |(key, item): &(Box<str>, Val)| (self.in_general(key).into(), self.value_in_general(item));
+                let general = |(key, item): &(Box<str>, Val)| {
+                    (self.in_general(key).into(), self.value_in_general(item))
+                };
                 Val::Map(entries.iter().map(general).collect())
             }
             Val::Sensitive(inner) => Val::Sensitive(self.value_in_general(inner).into()),
@@ -128,8 +151,13 @@ impl Own {
 
     fn change_in_general(&self, change: &ResourceChange, plan: &Plan) -> ResourceChange {
         let mut change = change.clone();
-        let is_set_by_provider = |name: &&str| !plan.may_name(&config_address(&change.address), name);
-        for name in TIMES.into_iter().filter(is_set_by_provider).collect::<Vec<_>>() {
+        let is_set_by_provider =
+            |name: &&str| !plan.may_name(&config_address(&change.address), name);
+        for name in TIMES
+            .into_iter()
+            .filter(is_set_by_provider)
+            .collect::<Vec<_>>()
+        {
             for side in [&mut change.before, &mut change.after] {
                 if side.get(name).text().is_some() {
                     side.set(name, Val::Text("".into()));
@@ -139,7 +167,10 @@ impl Own {
         ResourceChange {
             address: self.in_general(&change.address),
             module: self.in_general(&change.module),
-            previous_address: change.previous_address.as_deref().map(|address| self.in_general(address)),
+            previous_address: change
+                .previous_address
+                .as_deref()
+                .map(|address| self.in_general(address)),
             before: self.value_in_general(&change.before),
             after: self.value_in_general(&change.after),
             ..change
@@ -152,19 +183,33 @@ fn ids_in(module: &StateModule<'_>, plan: &Plan, found: &mut Vec<(String, String
         let mut values = resource.values.map(parse_bounded).unwrap_or_default();
         let is_remote_state = resource.kind == remote_state::DATA_SOURCE;
         if is_remote_state {
-            values = values.get_mut("outputs").map(Value::take).unwrap_or_default();
+            values = values
+                .get_mut("outputs")
+                .map(Value::take)
+                .unwrap_or_default();
         }
         let address = config_address(&resource.address);
         for (name, value) in values.as_object().into_iter().flatten() {
             // An id that the code gives may be somebody else's.
-            let is_own = is_remote_state || name == "id" || (name.ends_with("_id") && !plan.may_name(&address, name));
-            let ids = value.as_str().filter(|_| is_own).into_iter().flat_map(|text| GENERATED_ID.find_iter(text));
+            let is_own = is_remote_state
+                || name == "id"
+                || (name.ends_with("_id") && !plan.may_name(&address, name));
+            let ids = value
+                .as_str()
+                .filter(|_| is_own)
+                .into_iter()
+                .flat_map(|text| GENERATED_ID.find_iter(text));
             // An image is looked up in each place, and is not that place's own.
-            let ids = ids.map(|id| id.as_str()).filter(|id| !id.starts_with("ami-") && id.contains(char::is_numeric));
+            let ids = ids
+                .map(|id| id.as_str())
+                .filter(|id| !id.starts_with("ami-") && id.contains(char::is_numeric));
             found.extend(ids.map(|id| (format!("{}.{name}", resource.address), id.to_owned())));
         }
     }
-    module.child_modules.iter().for_each(|child| ids_in(child, plan, found));
+    module
+        .child_modules
+        .iter()
+        .for_each(|child| ids_in(child, plan, found));
 }
 
 impl Likeness {
@@ -176,7 +221,14 @@ impl Likeness {
                 likeness.add(general.address.clone(), &format!("{kind} {general:?}"));
             }
         }
-        for OutputChange { name, action, before, after, .. } in plan.outputs.iter().filter(|it| it.action.is_some()) {
+        for OutputChange {
+            name,
+            action,
+            before,
+            after,
+            ..
+        } in plan.outputs.iter().filter(|it| it.action.is_some())
+        {
             let values = [before, after].map(|value| own.value_in_general(value));
             likeness.add(format!("output.{name}"), &format!("{action:?} {values:?}"));
         }
@@ -197,13 +249,30 @@ impl Likeness {
 
     /// Returns the addresses and outputs in which the two differ, with placeholders for what is a place's own.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let only_there = other.0.keys().filter(|subject| !self.0.contains_key(*subject));
-        let differing = self.0.iter().filter(|(subject, said)| other.0.get(*subject) != Some(said));
+        let only_there = other
+            .0
+            .keys()
+            .filter(|subject| !self.0.contains_key(*subject));
+        let differing = self
+            .0
+            .iter()
+            .filter(|(subject, said)| other.0.get(*subject) != Some(said));
         let readable = |subject: &String| {
-            let names = [("\0a", "{account}"), ("\0r", "{region}"), ("\0w", "{workspace}"), ("\0", "")];
-            names.iter().fold(subject.clone(), |text, (mark, name)| text.replace(mark, name))
+            let names = [
+                ("\0a", "{account}"),
+                ("\0r", "{region}"),
+                ("\0w", "{workspace}"),
+                ("\0", ""),
+            ];
+            names.iter().fold(subject.clone(), |text, (mark, name)| {
+                text.replace(mark, name)
+            })
         };
-        differing.map(|(subject, _)| subject).chain(only_there).map(readable).collect()
+        differing
+            .map(|(subject, _)| subject)
+            .chain(only_there)
+            .map(readable)
+            .collect()
     }
 }
 

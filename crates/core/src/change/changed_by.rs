@@ -6,8 +6,13 @@ use serde_json::Value;
 use super::ResourceChange;
 
 /// Beginnings of the types whose events are all in one region.
-const GLOBAL: &[&str] =
-    &["aws_iam_", "aws_cloudfront_", "aws_route53_zone", "aws_route53_record", "aws_organizations_"];
+const GLOBAL: &[&str] = &[
+    "aws_iam_",
+    "aws_cloudfront_",
+    "aws_route53_zone",
+    "aws_route53_record",
+    "aws_organizations_",
+];
 
 /// A change of one of these is a data event, and CloudTrail's event history has only management events.
 const DATA: &[&str] = &[
@@ -31,8 +36,16 @@ pub struct Lookup<'a> {
 impl<'a> Lookup<'a> {
     /// Otherwise why nothing is asked. `account` is the one whose events can be read.
     pub fn of(drift: &'a ResourceChange, account: Option<&str>) -> Result<Self, &'static str> {
-        let value = |name: &str| drift.before.get(name).text().filter(|text| !text.is_empty());
-        let arn: Vec<_> = value("arn").map(|arn| arn.split(':').collect()).unwrap_or_default();
+        let value = |name: &str| {
+            drift
+                .before
+                .get(name)
+                .text()
+                .filter(|text| !text.is_empty())
+        };
+        let arn: Vec<_> = value("arn")
+            .map(|arn| arn.split(':').collect())
+            .unwrap_or_default();
         let of_arn = |at: usize| arn.get(at).copied().filter(|part| !part.is_empty());
         if !drift.kind.starts_with("aws_") && !drift.kind.starts_with("awscc_") {
             return Err("it is not an AWS resource");
@@ -40,16 +53,30 @@ impl<'a> Lookup<'a> {
         if DATA.contains(&drift.kind.as_str()) {
             return Err("its event history does not hold changes of data");
         }
-        if of_arn(4).zip(account).is_some_and(|(own, readable)| own != readable) {
+        if of_arn(4)
+            .zip(account)
+            .is_some_and(|(own, readable)| own != readable)
+        {
             return Err("it is in another account");
         }
         let role = value("role").filter(|_| drift.kind.starts_with("aws_iam_role_"));
-        let mut names: Vec<_> = role.into_iter().chain(NAMES.iter().filter_map(|name| value(name))).collect();
+        let mut names: Vec<_> = role
+            .into_iter()
+            .chain(NAMES.iter().filter_map(|name| value(name)))
+            .collect();
         names.dedup();
-        let is_global =
-            GLOBAL.iter().any(|kind| drift.kind.starts_with(kind)) && of_arn(1).is_none_or(|it| it == "aws");
-        let region = if is_global { Some("us-east-1") } else { value("region").or(of_arn(3)) };
-        if names.is_empty() { Err("its id is sensitive or missing") } else { Ok(Self { names, region }) }
+        let is_global = GLOBAL.iter().any(|kind| drift.kind.starts_with(kind))
+            && of_arn(1).is_none_or(|it| it == "aws");
+        let region = if is_global {
+            Some("us-east-1")
+        } else {
+            value("region").or(of_arn(3))
+        };
+        if names.is_empty() {
+            Err("its id is sensitive or missing")
+        } else {
+            Ok(Self { names, region })
+        }
     }
 }
 
@@ -60,7 +87,9 @@ pub fn describe(event: &str, since: Option<Timestamp>) -> Option<String> {
     if event["readOnly"] == true || event["errorCode"].is_string() || Some(time) <= since {
         return None;
     }
-    let who = ["arn", "invokedBy", "principalId"].iter().find_map(|key| event["userIdentity"][key].as_str());
+    let who = ["arn", "invokedBy", "principalId"]
+        .iter()
+        .find_map(|key| event["userIdentity"][key].as_str());
     let service = event["eventSource"].as_str()?.split('.').next()?;
     Some(format!(
         "last changed by {} at {}, with {service}:{}",
@@ -80,8 +109,13 @@ mod tests {
     #[test]
     fn a_resource_is_looked_up_where_its_events_are_or_not_at_all() {
         let lookup = |kind: &str, before: Value, marks: Value| {
-            let plan = plan(&[(&format!("{kind}.a"), "delete", json!({"before": before, "before_sensitive": marks}))]);
-            Lookup::of(&plan.changes[0], Some("1")).map(|it| format!("{} in {:?}", it.names.join(" "), it.region))
+            let plan = plan(&[(
+                &format!("{kind}.a"),
+                "delete",
+                json!({"before": before, "before_sensitive": marks}),
+            )]);
+            Lookup::of(&plan.changes[0], Some("1"))
+                .map(|it| format!("{} in {:?}", it.names.join(" "), it.region))
         };
         let plain = |kind, before| lookup(kind, before, json!({}));
         assert_eq!(
@@ -89,12 +123,26 @@ mod tests {
             r#"r r:p in Some("us-east-1")"#
         );
         assert_eq!(
-            plain("aws_s3_bucket", json!({"id": "b", "bucket": "b", "region": "x"})).unwrap(),
+            plain(
+                "aws_s3_bucket",
+                json!({"id": "b", "bucket": "b", "region": "x"})
+            )
+            .unwrap(),
             r#"b in Some("x")"#
         );
-        assert_eq!(plain("aws_sns_topic", json!({"arn": "arn:aws:sns:x:2:t"})), Err("it is in another account"));
-        assert!(plain("aws_s3_object", json!({"id": "k", "bucket": "b"})).unwrap_err().contains("changes of data"));
-        assert_eq!(plain("local_file", json!({"id": "f"})), Err("it is not an AWS resource"));
+        assert_eq!(
+            plain("aws_sns_topic", json!({"arn": "arn:aws:sns:x:2:t"})),
+            Err("it is in another account")
+        );
+        assert!(
+            plain("aws_s3_object", json!({"id": "k", "bucket": "b"}))
+                .unwrap_err()
+                .contains("changes of data")
+        );
+        assert_eq!(
+            plain("local_file", json!({"id": "f"})),
+            Err("it is not an AWS resource")
+        );
         assert!(lookup("aws_thing", json!({"id": "secret"}), json!({"id": true})).is_err());
     }
 }

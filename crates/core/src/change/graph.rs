@@ -21,7 +21,9 @@ impl Dependencies {
                 .trim()
                 .strip_prefix("\"[root] ")
                 .and_then(|line| line.strip_suffix('"')?.split_once("\" -> \"[root] "));
-            if let Some((Some(from), Some(to))) = edge.map(|(from, to)| (node_name(from), node_name(to))) {
+            if let Some((Some(from), Some(to))) =
+                edge.map(|(from, to)| (node_name(from), node_name(to)))
+            {
                 graph.add(&from, &to);
             }
         }
@@ -60,7 +62,9 @@ impl Dependencies {
     }
 
     pub fn depends_on(&self, dependent: &str, dependency: &str) -> bool {
-        let (Some(from), Some(to)) = (self.index.get(dependent), self.index.get(dependency)) else { return false };
+        let (Some(from), Some(to)) = (self.index.get(dependent), self.index.get(dependency)) else {
+            return false;
+        };
         let mut found = false;
         self.search(*from, |node| {
             found = node == *to;
@@ -89,7 +93,13 @@ impl Dependencies {
 fn node_name(quoted: &str) -> Option<String> {
     let mut letters = quoted.chars();
     let unquoted: String = std::iter::from_fn(|| {
-        letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) })
+        letters.next().and_then(|letter| {
+            if letter == '\\' {
+                letters.next()
+            } else {
+                Some(letter)
+            }
+        })
     })
     .collect();
     if unquoted.starts_with("provider[") {
@@ -104,7 +114,10 @@ fn is_resource(name: &str) -> bool {
     let first = local.split(['.', '[']).next().unwrap_or_default();
     local.contains('.')
         && !name.contains(' ')
-        && !["module", "var", "local", "output", "provider", "check", "meta"].contains(&first)
+        && ![
+            "module", "var", "local", "output", "provider", "check", "meta",
+        ]
+        .contains(&first)
 }
 
 #[cfg(test)]
@@ -123,6 +136,8 @@ mod tests {
             "#,
         );
         assert_eq!(graph.resource_edges(), [("module.m.t.i", "t.a")]);
-        assert!(graph.depends_on("module.m.t.i", "t.a") && !graph.depends_on("t.a", "module.m.t.i"));
+        assert!(
+            graph.depends_on("module.m.t.i", "t.a") && !graph.depends_on("t.a", "module.m.t.i")
+        );
     }
 }

@@ -85,7 +85,11 @@ impl ResourceChange {
 
     /// Any provider may call its types `aws_`, so the name alone does not tell.
     pub fn is_of_aws_provider(&self) -> bool {
-        ["registry.terraform.io/hashicorp/aws", "registry.opentofu.org/hashicorp/aws"].contains(&self.provider.as_str())
+        [
+            "registry.terraform.io/hashicorp/aws",
+            "registry.opentofu.org/hashicorp/aws",
+        ]
+        .contains(&self.provider.as_str())
     }
 
     /// What the journal calls it.
@@ -180,7 +184,8 @@ impl StateCounts {
         for change in plans.into_iter().flat_map(|plan| &plan.changes) {
             counts.imported += usize::from(change.imported);
             counts.moved += usize::from(change.previous_address.is_some());
-            counts.forgotten += usize::from(change.action == Action::Forget || change.forgets_old_object);
+            counts.forgotten +=
+                usize::from(change.action == Action::Forget || change.forgets_old_object);
         }
         Some(counts).filter(|counts| *counts != Self::default())
     }
@@ -195,26 +200,35 @@ impl StateCounts {
     }
 
     fn in_words(&self, words: [&str; 3]) -> String {
-        let counts = [self.imported, self.moved, self.forgotten].into_iter().zip(words);
-        counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}")).collect()
+        let counts = [self.imported, self.moved, self.forgotten]
+            .into_iter()
+            .zip(words);
+        counts
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, word)| format!(", {count} {word}"))
+            .collect()
     }
 }
 
 impl Counts {
     /// As Terraform counts: a replace both adds and destroys.
     pub fn of(actions: impl IntoIterator<Item = Action>) -> Self {
-        actions.into_iter().fold(Self::default(), |sum, action| Self {
-            add: sum.add + usize::from(action.creates()),
-            change: sum.change + usize::from(action == Action::Update),
-            destroy: sum.destroy + usize::from(action.destroys()),
-        })
+        actions
+            .into_iter()
+            .fold(Self::default(), |sum, action| Self {
+                add: sum.add + usize::from(action.creates()),
+                change: sum.change + usize::from(action == Action::Update),
+                destroy: sum.destroy + usize::from(action.destroys()),
+            })
     }
 }
 
 impl Plan {
     /// A read alone is no change: a `check` block plans one on every run.
     pub fn has_changes(&self) -> bool {
-        self.changes.iter().any(|change| change.action != Action::Read)
+        self.changes
+            .iter()
+            .any(|change| change.action != Action::Read)
             || self.changes_outputs()
             || self.accepted_drift() > 0
             || (self.is_check && !self.drift.is_empty())
@@ -222,12 +236,17 @@ impl Plan {
 
     /// The plan's JSON does not say whether it only refreshes.
     pub fn made_for(self, options: &RunOptions) -> Self {
-        Self { only_refreshes: options.only_refreshes(), ..self }
+        Self {
+            only_refreshes: options.only_refreshes(),
+            ..self
+        }
     }
 
     /// Whether the code names that argument, outside any dynamic block. It may, if the plan lacks that code.
     pub fn may_name(&self, config_address: &str, argument: &str) -> bool {
-        self.arguments.get(config_address).is_none_or(|names| names.iter().any(|name| name == argument))
+        self.arguments
+            .get(config_address)
+            .is_none_or(|names| names.iter().any(|name| name == argument))
     }
 
     /// What a finding about access stands for, with its position among the changes and then the drift.
@@ -239,7 +258,11 @@ impl Plan {
     }
 
     pub fn accepted_drift(&self) -> usize {
-        if self.only_refreshes { self.drift.len() } else { 0 }
+        if self.only_refreshes {
+            self.drift.len()
+        } else {
+            0
+        }
     }
 
     /// A preview, with whatever came from a stand-in for an upstream output made unknown.
@@ -258,7 +281,11 @@ impl Plan {
         let mut plan = Cow::Borrowed(self);
         for (at, change) in self.changes.iter().enumerate() {
             for (name, text) in evaluated.get(&change.address).into_iter().flatten() {
-                let value = text.as_deref().map_or(change.before.get(name).clone(), |text| Val::Text(text.into()));
+                let value = text
+                    .as_deref()
+                    .map_or(change.before.get(name).clone(), |text| {
+                        Val::Text(text.into())
+                    });
                 plan.to_mut().changes[at].after.set(name, value);
             }
         }
@@ -268,14 +295,24 @@ impl Plan {
     /// An old value that stands where a secret is about to stand is taken for that secret's last value.
     pub fn learn_replaced_secrets(&self, secrets: &Secrets) {
         let redactor = secrets.redactor();
-        let of_resources = self.changes.iter().map(|change| (&change.before, &change.after));
-        let of_outputs = self.outputs.iter().map(|output| (&output.before, &output.after));
+        let of_resources = self
+            .changes
+            .iter()
+            .map(|change| (&change.before, &change.after));
+        let of_outputs = self
+            .outputs
+            .iter()
+            .map(|output| (&output.before, &output.after));
         for (before, after) in of_resources.chain(of_outputs) {
             Val::walk(before, after, &mut |_, old, new| {
-                let (Some(old), Some(new)) = (old.text(), new.text()) else { return };
+                let (Some(old), Some(new)) = (old.text(), new.text()) else {
+                    return;
+                };
                 for span in redactor.lasting_secrets_in(new) {
                     let rest = old.strip_prefix(&new[..span.start]);
-                    if let Some(replaced) = rest.and_then(|rest| rest.strip_suffix(&new[span.end..])) {
+                    if let Some(replaced) =
+                        rest.and_then(|rest| rest.strip_suffix(&new[span.end..]))
+                    {
                         secrets.learn_marked(&replaced.into());
                     }
                 }
@@ -297,7 +334,11 @@ pub mod testing {
 
     /// A plan from `(address, actions, rest of the change)`. Actions are separated by commas.
     pub fn plan(changes: &[(&str, &str, Value)]) -> Plan {
-        Plan::parse(plan_json(changes).to_string().as_bytes(), &Default::default()).unwrap()
+        Plan::parse(
+            plan_json(changes).to_string().as_bytes(),
+            &Default::default(),
+        )
+        .unwrap()
     }
 
     pub fn plan_json(changes: &[(&str, &str, Value)]) -> Value {
@@ -305,7 +346,12 @@ pub mod testing {
             let mut change = rest.clone();
             change["actions"] = actions.split(',').collect();
             let bare = config_address(address);
-            let kind = split_module(&bare).1.trim_start_matches("data.").split('.').next().unwrap();
+            let kind = split_module(&bare)
+                .1
+                .trim_start_matches("data.")
+                .split('.')
+                .next()
+                .unwrap();
             let provider = match kind.split('_').next().unwrap() {
                 "terraform" => "terraform.io/builtin/terraform".to_owned(),
                 name => format!("registry.terraform.io/hashicorp/{name}"),

@@ -63,7 +63,8 @@ impl<'a> Document<'a> {
                 | Path::NewtypeVariant { parent } => keys(parent, found),
             }
         }
-        let (mut unknown, mut input) = (BTreeSet::new(), serde_json::Deserializer::from_slice(json));
+        let (mut unknown, mut input) =
+            (BTreeSet::new(), serde_json::Deserializer::from_slice(json));
         let document = serde_ignored::deserialize(&mut input, |path| {
             let mut found = Vec::new();
             keys(&path, &mut found);

@@ -30,7 +30,10 @@ const STEADY: &[&str] = &[
 /// Whether the address is that of a data source which may give something else tomorrow.
 pub fn reads_outside(address: &str) -> bool {
     let bare = config_address(address);
-    let kind = split_module(&bare).1.strip_prefix("data.").and_then(|rest| rest.split('.').next());
+    let kind = split_module(&bare)
+        .1
+        .strip_prefix("data.")
+        .and_then(|rest| rest.split('.').next());
     kind.is_some_and(|kind| !STEADY.contains(&kind))
 }
 
@@ -54,31 +57,44 @@ impl Reads {
     pub fn add_data_source(&mut self, address: &str, kind: &str, values: impl FnOnce() -> Value) {
         if let Some((_, arguments)) = FILE_READERS.iter().find(|(reader, _)| *reader == kind) {
             let values = values();
-            self.files.extend(arguments.iter().filter_map(|name| Some(values[name].as_str()?.to_owned())));
+            self.files.extend(
+                arguments
+                    .iter()
+                    .filter_map(|name| Some(values[name].as_str()?.to_owned())),
+            );
         } else if kind != remote_state::DATA_SOURCE && reads_outside(address) {
-            self.doubts.insert(format!("{} reads what lies outside the source", config_address(address)));
+            self.doubts.insert(format!(
+                "{} reads what lies outside the source",
+                config_address(address)
+            ));
         }
     }
 
     /// The plan does not show which file or state such a data source reads.
     pub fn add_deferred(&mut self, address: &str) {
         if reads_outside(address) {
-            self.doubts.insert(format!("{} was read only during the last apply", config_address(address)));
+            self.doubts.insert(format!(
+                "{} was read only during the last apply",
+                config_address(address)
+            ));
         }
     }
 
     pub fn add_module(&mut self, address: &str, source: &str, version: &str) {
         let is_local = source.starts_with("./") || source.starts_with("../");
         if !is_local && !is_exact(version) && !is_pinned(source) {
-            self.doubts.insert(format!("{address} is not pinned to a commit or an exact version"));
+            self.doubts.insert(format!(
+                "{address} is not pinned to a commit or an exact version"
+            ));
         }
     }
 }
 
 /// Of a constraint on a version.
 pub fn is_exact(version: &str) -> bool {
-    static EXACT: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^\s*=?\s*v?\d+\.\d+\.\d+[\w.+-]*\s*$").expect("a valid pattern"));
+    static EXACT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^\s*=?\s*v?\d+\.\d+\.\d+[\w.+-]*\s*$").expect("a valid pattern")
+    });
     EXACT.is_match(version)
 }
 
@@ -101,8 +117,16 @@ mod tests {
         for (source, version, is_steady) in [
             ("../a", "", true),
             ("git::https://host/a.git//b?ref=v1.2.3", "", true),
-            ("git::https://host/a.git?depth=1&ref=vpc-1.2.3-rc.1", "", true),
-            ("git::https://host/a.git?ref=51d462976d84fdea54b47d80dcabbf680badcdb8", "", true),
+            (
+                "git::https://host/a.git?depth=1&ref=vpc-1.2.3-rc.1",
+                "",
+                true,
+            ),
+            (
+                "git::https://host/a.git?ref=51d462976d84fdea54b47d80dcabbf680badcdb8",
+                "",
+                true,
+            ),
             ("a/b/aws", "= 5.1.0", true),
             ("git::https://host/a.git?ref=main", "", false),
             ("git::https://host/a.git?ref=v1", "", false),

@@ -37,11 +37,22 @@ impl Val {
     /// Joins a value with its marks, and teaches `secrets` whatever is marked sensitive.
     pub fn marked(value: &Value, unknown: &Value, sensitive: &Value, secrets: &Secrets) -> Self {
         if is_set(unknown) && value.is_null() {
-            return if is_set(sensitive) { Self::Sensitive(Box::new(Self::Unknown)) } else { Self::Unknown };
+            return if is_set(sensitive) {
+                Self::Sensitive(Box::new(Self::Unknown))
+            } else {
+                Self::Unknown
+            };
         }
-        if !value.is_null() && (is_set(sensitive) || (value.is_string() && is_set_anywhere(sensitive))) {
+        if !value.is_null()
+            && (is_set(sensitive) || (value.is_string() && is_set_anywhere(sensitive)))
+        {
             secrets.learn_marked(value);
-            return Self::Sensitive(Box::new(Self::marked(value, unknown, &Value::Null, secrets)));
+            return Self::Sensitive(Box::new(Self::marked(
+                value,
+                unknown,
+                &Value::Null,
+                secrets,
+            )));
         }
         match value {
             Value::Null => Self::Null,
@@ -62,10 +73,16 @@ impl Val {
                     .flatten()
                     .filter(|(key, mark)| is_set(mark) && !map.contains_key(*key));
                 let child = |key: &String| {
-                    (key.as_str().into(), Self::marked(&value[key], &unknown[key], &sensitive[key], secrets))
+                    (
+                        key.as_str().into(),
+                        Self::marked(&value[key], &unknown[key], &sensitive[key], secrets),
+                    )
                 };
-                let mut entries: Box<[(Box<str>, Self)]> =
-                    map.keys().chain(absent.map(|(key, _)| key)).map(child).collect();
+                let mut entries: Box<[(Box<str>, Self)]> = map
+                    .keys()
+                    .chain(absent.map(|(key, _)| key))
+                    .map(child)
+                    .collect();
                 entries.sort_by(|a, b| a.0.cmp(&b.0));
                 Self::Map(entries)
             }
@@ -74,9 +91,9 @@ impl Val {
 
     pub fn get(&self, key: &str) -> &Self {
         match self {
-            Self::Map(entries) => {
-                entries.binary_search_by(|(name, _)| (**name).cmp(key)).map_or(&Self::Null, |at| &entries[at].1)
-            }
+            Self::Map(entries) => entries
+                .binary_search_by(|(name, _)| (**name).cmp(key))
+                .map_or(&Self::Null, |at| &entries[at].1),
             _ => &Self::Null,
         }
     }
@@ -86,15 +103,22 @@ impl Val {
         match self {
             Self::Sensitive(inner) => inner.set(key, value),
             Self::Map(entries) => {
-                let at = entries.binary_search_by(|(name, _)| (**name).cmp(key)).unwrap_or_else(|at| {
-                    let mut all = std::mem::take(entries).into_vec();
-                    all.insert(at, (key.into(), Self::Null));
-                    *entries = all.into();
-                    at
-                });
+                let at = entries
+                    .binary_search_by(|(name, _)| (**name).cmp(key))
+                    .unwrap_or_else(|at| {
+                        let mut all = std::mem::take(entries).into_vec();
+                        all.insert(at, (key.into(), Self::Null));
+                        *entries = all.into();
+                        at
+                    });
                 let old = &mut entries[at].1;
-                let is_marked = matches!(old, Self::Sensitive(_)) && !matches!(value, Self::Sensitive(_));
-                *old = if is_marked { Self::Sensitive(Box::new(value)) } else { value };
+                let is_marked =
+                    matches!(old, Self::Sensitive(_)) && !matches!(value, Self::Sensitive(_));
+                *old = if is_marked {
+                    Self::Sensitive(Box::new(value))
+                } else {
+                    value
+                };
             }
             _ => {}
         }
@@ -102,17 +126,29 @@ impl Val {
 
     /// Those of a map, whether or not it is marked.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
-        let entries = if let Self::Map(entries) = self.unmarked() { &entries[..] } else { &[] };
+        let entries = if let Self::Map(entries) = self.unmarked() {
+            &entries[..]
+        } else {
+            &[]
+        };
         entries.iter().map(|(key, value)| (&**key, value))
     }
 
     /// Of a string, a number or a boolean.
     pub fn text(&self) -> Option<&str> {
-        if let Self::Text(text) | Self::Literal(text) = self { Some(text) } else { None }
+        if let Self::Text(text) | Self::Literal(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn unmarked(&self) -> &Self {
-        if let Self::Sensitive(inner) = self { inner } else { self }
+        if let Self::Sensitive(inner) = self {
+            inner
+        } else {
+            self
+        }
     }
 
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
@@ -143,7 +179,10 @@ impl Val {
             Self::Literal(text) => serde_json::from_str(text).unwrap_or_default(),
             Self::Text(text) => (**text).into(),
             Self::List(items) => items.iter().map(|item| item.to_json(unknown)).collect(),
-            Self::Map(entries) => entries.iter().map(|(key, item)| (&**key, item.to_json(unknown))).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .map(|(key, item)| (&**key, item.to_json(unknown)))
+                .collect(),
             Self::Unknown => unknown.clone(),
             Self::Sensitive(inner) => inner.to_json(unknown),
         }
@@ -152,7 +191,9 @@ impl Val {
     /// Makes unknown every text that holds a stand-in.
     pub fn forget(&mut self, stand_ins: &[String]) {
         match self {
-            Self::Text(text) if stand_ins.iter().any(|stand_in| text.contains(stand_in)) => *self = Self::Unknown,
+            Self::Text(text) if stand_ins.iter().any(|stand_in| text.contains(stand_in)) => {
+                *self = Self::Unknown
+            }
             Self::List(items) => {
                 let was_known = items.iter().any(|item| *item != Self::Unknown);
                 items.iter_mut().for_each(|item| item.forget(stand_ins));
@@ -161,7 +202,9 @@ impl Val {
                     *self = Self::Unknown;
                 }
             }
-            Self::Map(entries) => entries.iter_mut().for_each(|(_, item)| item.forget(stand_ins)),
+            Self::Map(entries) => entries
+                .iter_mut()
+                .for_each(|(_, item)| item.forget(stand_ins)),
             Self::Sensitive(inner) => inner.forget(stand_ins),
             _ => {}
         }
@@ -169,7 +212,11 @@ impl Val {
 
     /// Visits two values side by side, down to where they stop being collections of one kind.
     /// Paths read `tags.Name` and `rule[0].port`. Nothing sensitive is entered.
-    pub fn walk<'a>(before: &'a Self, after: &'a Self, visit: &mut impl FnMut(&str, &'a Self, &'a Self)) {
+    pub fn walk<'a>(
+        before: &'a Self,
+        after: &'a Self,
+        visit: &mut impl FnMut(&str, &'a Self, &'a Self),
+    ) {
         Self::walk_with(by_position, before, after, visit);
     }
 
@@ -194,7 +241,13 @@ impl Val {
             _ if before.is_empty() && after.is_empty() => visit(path, before, after),
             (Self::Map(_) | Self::Null, Self::Map(_) | Self::Null) => {
                 let keys = |value: &'a Self| {
-                    if let Self::Map(entries) = value { &entries[..] } else { &[] }.iter().map(|(key, _)| &**key)
+                    if let Self::Map(entries) = value {
+                        &entries[..]
+                    } else {
+                        &[]
+                    }
+                    .iter()
+                    .map(|(key, _)| &**key)
                 };
                 let mut keys: Vec<&str> = keys(before).chain(keys(after)).collect();
                 keys.sort_unstable();
@@ -206,7 +259,13 @@ impl Val {
                 }
             }
             (Self::List(_) | Self::Null, Self::List(_) | Self::Null) => {
-                let items = |value: &'a Self| if let Self::List(items) = value { &items[..] } else { &[] };
+                let items = |value: &'a Self| {
+                    if let Self::List(items) = value {
+                        &items[..]
+                    } else {
+                        &[]
+                    }
+                };
                 for (index, old, new) in pairing(items(before), items(after)) {
                     path.push_str(&format!("[{index}]"));
                     Self::walk_at(path, pairing, old, new, visit);
@@ -238,5 +297,6 @@ pub fn path_below(name: &str, path: &str) -> String {
 
 /// Whether `path` is `prefix` or lies below it.
 pub fn is_under(path: &str, prefix: &str) -> bool {
-    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    path.strip_prefix(prefix)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

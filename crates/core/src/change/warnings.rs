@@ -100,26 +100,51 @@ const SLOW: &[&str] = &[
 
 /// Types whose whole purpose is to run a program or a function.
 pub fn runs_code(kind: &str) -> bool {
-    ["external", "local_command", "shell_script", "toolbox_external", "aws_lambda_invocation"].contains(&kind)
+    [
+        "external",
+        "local_command",
+        "shell_script",
+        "toolbox_external",
+        "aws_lambda_invocation",
+    ]
+    .contains(&kind)
 }
 
 pub fn is_slow(change: &ResourceChange) -> bool {
-    change.action.touches_infrastructure() && change.kind.strip_prefix("aws_").is_some_and(|kind| SLOW.contains(&kind))
+    change.action.touches_infrastructure()
+        && change
+            .kind
+            .strip_prefix("aws_")
+            .is_some_and(|kind| SLOW.contains(&kind))
 }
 
 pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let mut about = |code: WarningCode, test: &dyn Fn(&ResourceChange) -> bool, say: &dyn Fn(String) -> String| {
-        let addresses: Vec<_> =
-            plan.changes.iter().filter(|change| test(change)).map(ResourceChange::step_name).collect();
+    let mut about = |code: WarningCode,
+                     test: &dyn Fn(&ResourceChange) -> bool,
+                     say: &dyn Fn(String) -> String| {
+        let addresses: Vec<_> = plan
+            .changes
+            .iter()
+            .filter(|change| test(change))
+            .map(ResourceChange::step_name)
+            .collect();
         warnings.extend((!addresses.is_empty()).then(|| code.says(say(text::list(addresses, 10)))));
     };
-    about(WarningCode::UnknownAction, &|change| change.unknown_action.is_some(), &|which| {
-        format!("tfrelay does not know the action planned for {which}, and counts it as a replace.")
-    });
+    about(
+        WarningCode::UnknownAction,
+        &|change| change.unknown_action.is_some(),
+        &|which| {
+            format!(
+                "tfrelay does not know the action planned for {which}, and counts it as a replace."
+            )
+        },
+    );
     about(
         WarningCode::StatefulDestroy,
-        &|change| change.action.destroys() && STATEFUL.iter().any(|ending| change.kind.ends_with(ending)),
+        &|change| {
+            change.action.destroys() && STATEFUL.iter().any(|ending| change.kind.ends_with(ending))
+        },
         &|which| format!("Data may be lost for good with {which}."),
     );
     let provisioned: HashSet<&String> = plan.provisioned.iter().collect();
@@ -132,9 +157,15 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     about(WarningCode::RunsCode, &provisions, &|which| {
         format!("Provisioners run commands as the apply role for {which}.")
     });
-    about(WarningCode::RunsCode, &|change| change.action == Action::Invoke, &|which| {
-        format!("An action runs as the apply role, and the plan cannot show what it does: {which}.")
-    });
+    about(
+        WarningCode::RunsCode,
+        &|change| change.action == Action::Invoke,
+        &|which| {
+            format!(
+                "An action runs as the apply role, and the plan cannot show what it does: {which}."
+            )
+        },
+    );
     about(WarningCode::SlowOperation, &is_slow, &|which| {
         format!(
             "One operation can outlast a Lambda invocation for {which}. A function hands such an apply to CodeBuild. Without a project, it refuses to create one of these."
@@ -142,25 +173,29 @@ pub fn of(plan: &Plan, graph: &Dependencies) -> Vec<Warning> {
     });
     if !plan.external_programs.is_empty() {
         let which = text::list(&plan.external_programs, 10);
-        warnings.push(
-            WarningCode::RunsCode.says(format!("A program runs at plan, and perhaps as the apply role, for {which}.")),
-        );
+        warnings.push(WarningCode::RunsCode.says(format!(
+            "A program runs at plan, and perhaps as the apply role, for {which}."
+        )));
     }
     warnings.extend(
-        missing_dependency::find(plan, graph).into_iter().map(|message| WarningCode::MissingDependency.says(message)),
+        missing_dependency::find(plan, graph)
+            .into_iter()
+            .map(|message| WarningCode::MissingDependency.says(message)),
     );
-    warnings.extend(
-        plan.failed_checks
-            .iter()
-            .map(|(address, message)| WarningCode::FailedCheck.says(format!("{address} fails: {message}"))),
-    );
+    warnings.extend(plan.failed_checks.iter().map(|(address, message)| {
+        WarningCode::FailedCheck.says(format!("{address} fails: {message}"))
+    }));
     warnings
 }
 
 /// Those that need more than the plan's JSON.
 pub fn of_notes(plan: &Plan, notes: &PlanNotes, options: &RunOptions) -> Vec<Warning> {
     let is_provisioned = |change: &ResourceChange| {
-        change.action == Action::Delete && notes.provisioned_on_removal.iter().any(|from| is_named(change, from))
+        change.action == Action::Delete
+            && notes
+                .provisioned_on_removal
+                .iter()
+                .any(|from| is_named(change, from))
     };
     let missing = missing_programs(plan, notes).into_iter().map(|(owner, program)| {
         WarningCode::MissingProgram.says(format!(
@@ -168,23 +203,47 @@ pub fn of_notes(plan: &Plan, notes: &PlanNotes, options: &RunOptions) -> Vec<War
         ))
     });
     let runs = |change: &&ResourceChange| {
-        is_provisioned(change) || (change.action.touches_infrastructure() && runs_code(&change.kind))
+        is_provisioned(change)
+            || (change.action.touches_infrastructure() && runs_code(&change.kind))
     };
-    let programs: Vec<_> =
-        plan.changes.iter().filter(runs).map(|change| &change.address).chain(&plan.other_programs).collect();
+    let programs: Vec<_> = plan
+        .changes
+        .iter()
+        .filter(runs)
+        .map(|change| &change.address)
+        .chain(&plan.other_programs)
+        .collect();
     let code = (!programs.is_empty()).then(|| {
-        WarningCode::RunsCode.says(format!("Code may run as the apply role for {}.", text::list(programs, 10)))
+        WarningCode::RunsCode.says(format!(
+            "Code may run as the apply role for {}.",
+            text::list(programs, 10)
+        ))
     });
-    let is_known_partial =
-        options.targets.is_some() || notes.warnings.iter().any(|warning| warning.code == WarningCode::PartialPlan);
-    let partial = (!plan.deferred.is_empty() || (plan.is_incomplete && !is_known_partial)).then(|| {
-        let which = if plan.deferred.is_empty() { "some changes".into() } else { text::list(&plan.deferred, 10) };
-        WarningCode::PartialPlan.says(format!("Terraform leaves {which} to a later plan."))
-    });
+    let is_known_partial = options.targets.is_some()
+        || notes
+            .warnings
+            .iter()
+            .any(|warning| warning.code == WarningCode::PartialPlan);
+    let partial =
+        (!plan.deferred.is_empty() || (plan.is_incomplete && !is_known_partial)).then(|| {
+            let which = if plan.deferred.is_empty() {
+                "some changes".into()
+            } else {
+                text::list(&plan.deferred, 10)
+            };
+            WarningCode::PartialPlan.says(format!("Terraform leaves {which} to a later plan."))
+        });
     // `failed_check` has it already.
-    let is_check =
-        |warning: &Warning| plan.failed_checks.iter().any(|(_, it)| !it.is_empty() && warning.message.ends_with(it));
-    let noted = notes.warnings.iter().filter(|warning| !is_check(warning)).cloned();
+    let is_check = |warning: &Warning| {
+        plan.failed_checks
+            .iter()
+            .any(|(_, it)| !it.is_empty() && warning.message.ends_with(it))
+    };
+    let noted = notes
+        .warnings
+        .iter()
+        .filter(|warning| !is_check(warning))
+        .cloned();
     code.into_iter()
         .chain(missing)
         .chain(partial)
@@ -198,7 +257,9 @@ pub fn of_access(plan: &Plan, access: &[AccessChange]) -> Option<Warning> {
     let mut wider: Vec<_> = wider.map(|it| &plan.cause_of(it).1.address).collect();
     wider.dedup();
     let which = text::list(&wider, 10);
-    (!wider.is_empty()).then(|| WarningCode::WidensAccess.says(format!("Access widens, or may widen, with {which}.")))
+    (!wider.is_empty()).then(|| {
+        WarningCode::WidensAccess.says(format!("Access widens, or may widen, with {which}."))
+    })
 }
 
 fn is_named(change: &ResourceChange, address: &str) -> bool {
@@ -207,12 +268,23 @@ fn is_named(change: &ResourceChange, address: &str) -> bool {
 
 /// Each program that the plan's apply starts and that the plan did not find, after what starts it.
 pub fn missing_programs<'a>(plan: &Plan, notes: &'a PlanNotes) -> Vec<&'a (String, String)> {
-    let starts =
-        |action| matches!(action, Action::Create | Action::Replace | Action::Delete | Action::Invoke | Action::Read);
-    let will_start = |(owner, _): &&(String, String)| {
-        plan.changes.iter().any(|change| starts(change.action) && is_named(change, owner))
+    let starts = |action| {
+        matches!(
+            action,
+            Action::Create | Action::Replace | Action::Delete | Action::Invoke | Action::Read
+        )
     };
-    notes.missing_programs.iter().filter(will_start).chain(&notes.missing_hook_programs).collect()
+    let will_start = |(owner, _): &&(String, String)| {
+        plan.changes
+            .iter()
+            .any(|change| starts(change.action) && is_named(change, owner))
+    };
+    notes
+        .missing_programs
+        .iter()
+        .filter(will_start)
+        .chain(&notes.missing_hook_programs)
+        .collect()
 }
 
 #[cfg(test)]
@@ -226,14 +298,25 @@ mod tests {
     fn types_warn_by_what_happens_to_them() {
         use WarningCode::{SlowOperation, StatefulDestroy};
         for (address, action, expected) in [
-            ("aws_db_instance.a", "delete,create", &[StatefulDestroy, SlowOperation][..]),
+            (
+                "aws_db_instance.a",
+                "delete,create",
+                &[StatefulDestroy, SlowOperation][..],
+            ),
             ("aws_db_instance.a", "create", &[SlowOperation]),
             ("aws_db_instance.a", "forget", &[]),
             ("aws_s3_bucket.a", "delete", &[StatefulDestroy]),
             ("aws_s3_bucket_policy.a", "delete", &[]),
         ] {
-            let found = of(&plan(&[(address, action, json!({}))]), &Dependencies::default());
-            assert_eq!(found.iter().map(|warning| warning.code).collect::<Vec<_>>(), expected, "{address} {action}");
+            let found = of(
+                &plan(&[(address, action, json!({}))]),
+                &Dependencies::default(),
+            );
+            assert_eq!(
+                found.iter().map(|warning| warning.code).collect::<Vec<_>>(),
+                expected,
+                "{address} {action}"
+            );
         }
     }
 }

@@ -57,8 +57,15 @@ impl Baseline {
 
     /// `is_stored` tells whether the stack has a record, readable or not.
     pub fn new(record: Option<StackRecord>, is_stored: bool) -> Self {
-        let known = record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default();
-        Self { is_damaged: is_stored && record.is_none(), record, known }
+        let known = record
+            .as_ref()
+            .map(|record| record.known_units.clone())
+            .unwrap_or_default();
+        Self {
+            is_damaged: is_stored && record.is_none(),
+            record,
+            known,
+        }
     }
 
     /// This is for a plan that may not look up the versions of secrets.
@@ -76,7 +83,10 @@ impl Baseline {
                 unit.accepted_access.clone_from(&applied.accepted_access);
             }
             if unit.state.is_none() {
-                unit.state = self.known.with_inputs_of(unit).and_then(|applied| applied.state.clone());
+                unit.state = self
+                    .known
+                    .with_inputs_of(unit)
+                    .and_then(|applied| applied.state.clone());
             }
             if !options.skips_unchanged() {
                 unit.reason = None;
@@ -88,12 +98,26 @@ impl Baseline {
     }
 
     /// `missing` says what becomes of the stack's units that the selection lacks.
-    pub fn settle(&self, selection: Selection, missing: Missing, options: &RunOptions) -> Result<Settled> {
-        let Selection { mut units, mut plans, mut warnings, .. } = selection;
+    pub fn settle(
+        &self,
+        selection: Selection,
+        missing: Missing,
+        options: &RunOptions,
+    ) -> Result<Settled> {
+        let Selection {
+            mut units,
+            mut plans,
+            mut warnings,
+            ..
+        } = selection;
         warnings.extend(missing.warnings);
         if self.is_damaged {
             let is_tree = units.iter().all(UnitSpec::is_in_tree);
-            let code = if is_tree { WarningCode::RemovedUnit } else { WarningCode::ChangedGuard };
+            let code = if is_tree {
+                WarningCode::RemovedUnit
+            } else {
+                WarningCode::ChangedGuard
+            };
             warnings.push(code.says(format!(
                 "The record of {} is damaged, so a removed unit, a changed guard or a lost state would not be noticed.",
                 options.stack.as_deref().unwrap_or_default()
@@ -108,7 +132,10 @@ impl Baseline {
 
         selection::order_destroys(&mut units, &self.known, options.destroys())?;
         let names = units.iter().map(|unit| &unit.name);
-        let skipped: BTreeSet<UnitName> = names.filter(|name| !plans.contains_key(*name)).cloned().collect();
+        let skipped: BTreeSet<UnitName> = names
+            .filter(|name| !plans.contains_key(*name))
+            .cloned()
+            .collect();
         let (specs, unchanged) = selection::without_skipped(units, &skipped);
         let with_plan = |spec: UnitSpec| {
             let plan = plans.remove(&spec.name)?;
@@ -116,23 +143,47 @@ impl Baseline {
         };
         let planned = specs.into_iter().filter_map(with_plan).collect();
 
-        let to_destroy = |name| LeftOutUnit { name, why: LeftOut::ToDestroy, depends_on: Vec::new() };
+        let to_destroy = |name| LeftOutUnit {
+            name,
+            why: LeftOut::ToDestroy,
+            depends_on: Vec::new(),
+        };
         let mut left_out = missing.left_out;
         left_out.extend(missing.to_destroy.into_iter().map(to_destroy));
         left_out.extend(unchanged);
-        Ok(Settled { planned, left_out, warnings })
+        Ok(Settled {
+            planned,
+            left_out,
+            warnings,
+        })
     }
 }
 
 /// In another account Terraform would find none of the resources, and forget them.
-pub fn check_account_of_destroy(unit: &UnitSpec, applied: &Manifest, options: &RunOptions) -> Result<()> {
+pub fn check_account_of_destroy(
+    unit: &UnitSpec,
+    applied: &Manifest,
+    options: &RunOptions,
+) -> Result<()> {
     let roles = [unit.role_in(&applied.options)?, unit.role_in(options)?];
-    let without_role =
-        applied.identity.as_ref().and_then(|it| it.principal.as_ref()).filter(|_| applied.options.role_arn.is_none());
-    let [old, new] = roles.map(|role| AwsIdentity { principal: role.or(without_role.cloned()), region: None });
-    match old.account().filter(|account| new.account() != Some(account)) {
+    let without_role = applied
+        .identity
+        .as_ref()
+        .and_then(|it| it.principal.as_ref())
+        .filter(|_| applied.options.role_arn.is_none());
+    let [old, new] = roles.map(|role| AwsIdentity {
+        principal: role.or(without_role.cloned()),
+        region: None,
+    });
+    match old
+        .account()
+        .filter(|account| new.account() != Some(account))
+    {
         Some(account) => Err(Code::WrongTarget.error(
-            format!("{} was applied in account {account}, and would be destroyed from another", unit.name),
+            format!(
+                "{} was applied in account {account}, and would be destroyed from another",
+                unit.name
+            ),
             "Keep its role in role_arns, or in fleet.role_name, until it is destroyed.",
         )),
         None => Ok(()),

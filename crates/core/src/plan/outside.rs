@@ -30,7 +30,8 @@ pub fn keep_real_changes(
         let refresh = Refresh::new(plan, &declared, Surroundings::of(unit, &identity));
         if plan.is_check {
             let outside = refresh.outside_changes(Some(&unit.spec.accepted_access));
-            found.push(plan.drift_among(outside, &ignore, |at, drift| refresh.access_of(at, drift)));
+            found
+                .push(plan.drift_among(outside, &ignore, |at, drift| refresh.access_of(at, drift)));
         } else if plan.only_refreshes {
             found.push((plan.drift.clone(), Vec::new()));
             manifest.units[at].spec.accepted_access = refresh.undeclared_access();
@@ -39,6 +40,9 @@ pub fn keep_real_changes(
         }
     }
     let (drifts, access): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-    plans.iter_mut().zip(drifts).for_each(|(plan, drift)| plan.drift = drift);
+    plans
+        .iter_mut()
+        .zip(drifts)
+        .for_each(|(plan, drift)| plan.drift = drift);
     Ok(access)
 }

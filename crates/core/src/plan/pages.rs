@@ -45,7 +45,10 @@ impl Pages {
         let report = report.with_groups_once();
         Ok(Self {
             summary,
-            texts: [("report.html", html::render(&report)?), ("summary.md", markdown::render(&report, link))],
+            texts: [
+                ("report.html", html::render(&report)?),
+                ("summary.md", markdown::render(&report, link)),
+            ],
         })
     }
 
@@ -68,14 +71,23 @@ impl Pages {
     }
 
     pub fn with_label(mut self, label: Option<String>) -> Self {
-        self.summary.preview.iter_mut().for_each(|preview| preview.label.clone_from(&label));
+        self.summary
+            .preview
+            .iter_mut()
+            .for_each(|preview| preview.label.clone_from(&label));
         self
     }
 }
 
 impl Review {
     pub fn pages(&self, report: Report, digest: Option<&str>, link: &str) -> Result<Pages> {
-        Pages::of(report, &self.manifest.run_id, self.manifest.options.stack.as_ref(), digest, link)
+        Pages::of(
+            report,
+            &self.manifest.run_id,
+            self.manifest.options.stack.as_ref(),
+            digest,
+            link,
+        )
     }
 
     pub fn report(&self, redactor: &Redactor) -> Report {
@@ -83,12 +95,17 @@ impl Review {
         let mut versions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for unit in units {
             let engine = unit.spec.settings.engine.unwrap_or(options.engine());
-            versions.entry(engine.program()).or_default().extend(&unit.engine_version);
+            versions
+                .entry(engine.program())
+                .or_default()
+                .extend(&unit.engine_version);
         }
         if versions.is_empty() {
             versions.insert(options.engine().program(), BTreeSet::new());
         }
-        let engines = versions.into_iter().map(|(program, versions)| format!("{program} {}", text::list(versions, 5)));
+        let engines = versions
+            .into_iter()
+            .map(|(program, versions)| format!("{program} {}", text::list(versions, 5)));
         let engine = text::list(engines, 2);
         let is_drift = self.mode == PlanMode::Drift;
         let groups = self.groups();
@@ -114,13 +131,23 @@ impl Review {
             depends_on: &unit.spec.depends_on,
             deferred: deferral(unit, rule).filter(|_| !is_drift),
             reason: unit.spec.reason.as_deref(),
-            wave: unit.spec.place.as_ref().filter(|_| !is_drift).map(|_| unit.wave),
+            wave: unit
+                .spec
+                .place
+                .as_ref()
+                .filter(|_| !is_drift)
+                .map(|_| unit.wave),
             plan,
             graph: &review.graph,
             access: &review.access,
             risks: &review.risks,
         });
-        Report::new(&heading, &shown.collect::<Vec<_>>(), &self.warnings_by_group(&groups), redactor)
+        Report::new(
+            &heading,
+            &shown.collect::<Vec<_>>(),
+            &self.warnings_by_group(&groups),
+            redactor,
+        )
     }
 }
 

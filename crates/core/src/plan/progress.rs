@@ -42,7 +42,10 @@ pub(super) struct UnitProgress {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { made_by: RELEASE.into(), units: BTreeMap::new() }
+        Self {
+            made_by: RELEASE.into(),
+            units: BTreeMap::new(),
+        }
     }
 }
 
@@ -53,17 +56,34 @@ impl Progress {
 
     /// Whether to go on from here. Only the pause counts, so a plan that advances may take any time.
     /// `workers_active` is when workers were last known to be planning.
-    pub fn can_resume(&self, mode: PlanMode, workers_active: Option<Timestamp>, now: Timestamp) -> bool {
-        let longest_pause = if mode == PlanMode::Drift { LONGEST_PAUSE_OF_CHECK } else { LONGEST_PAUSE };
-        let last_active = self.plans().map(|plan| plan.began).chain(workers_active).max();
-        self.made_by == RELEASE && last_active.is_some_and(|at| now.duration_since(at) <= longest_pause)
+    pub fn can_resume(
+        &self,
+        mode: PlanMode,
+        workers_active: Option<Timestamp>,
+        now: Timestamp,
+    ) -> bool {
+        let longest_pause = if mode == PlanMode::Drift {
+            LONGEST_PAUSE_OF_CHECK
+        } else {
+            LONGEST_PAUSE
+        };
+        let last_active = self
+            .plans()
+            .map(|plan| plan.began)
+            .chain(workers_active)
+            .max();
+        self.made_by == RELEASE
+            && last_active.is_some_and(|at| now.duration_since(at) <= longest_pause)
     }
 }
 
 impl UnitProgress {
     pub fn add_reads(&mut self, reads: &BTreeMap<StateId, UsedOutputs>) {
         for (state, used) in reads {
-            self.reads.entry(state.clone()).or_insert(UsedOutputs::NONE).add(used);
+            self.reads
+                .entry(state.clone())
+                .or_insert(UsedOutputs::NONE)
+                .add(used);
         }
     }
 }

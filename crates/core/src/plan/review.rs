@@ -71,8 +71,13 @@ impl Review {
         let access_by_drift = outside::keep_real_changes(&mut manifest, &mut plans, mode)?;
         let mut units = Vec::new();
         let mut warnings = Vec::new();
-        let facts = graphs.into_iter().zip(owns).zip(refreshed).zip(access_by_drift);
-        for ((unit, plan), (((graph, own), refreshed), access_by_drift)) in manifest.units.iter().zip(&plans).zip(facts)
+        let facts = graphs
+            .into_iter()
+            .zip(owns)
+            .zip(refreshed)
+            .zip(access_by_drift);
+        for ((unit, plan), (((graph, own), refreshed), access_by_drift)) in
+            manifest.units.iter().zip(&plans).zip(facts)
         {
             let identity = manifest.identity_of(&unit.spec)?;
             let surroundings = Surroundings::of(unit, &identity);
@@ -81,7 +86,11 @@ impl Review {
             let judged = notes.map_or(Cow::Borrowed(plan), |notes| plan.with(&notes.evaluated));
             let access_by_changes = access::of(&judged, surroundings);
             let risks = risk::of(&judged, &access_by_changes, surroundings);
-            let access = if plan.is_check { access_by_drift } else { access_by_changes };
+            let access = if plan.is_check {
+                access_by_drift
+            } else {
+                access_by_changes
+            };
 
             let mut found = match &unit.plan_kind {
                 _ if mode == PlanMode::Drift => Vec::new(),
@@ -92,11 +101,24 @@ impl Review {
             };
             found.extend(warnings::of_access(plan, &access));
             warnings.extend(in_unit(unit, found));
-            units.push(UnitReview { graph, own, access, risks, refreshed });
+            units.push(UnitReview {
+                graph,
+                own,
+                access,
+                risks,
+                refreshed,
+            });
         }
         warnings.extend(warnings_of_notes(&manifest, &plans, mode));
         warnings.extend(warnings_of_run(&manifest, mode));
-        Ok(Self { manifest, mode, plans, warnings, refusal: None, units })
+        Ok(Self {
+            manifest,
+            mode,
+            plans,
+            warnings,
+            refusal: None,
+            units,
+        })
     }
 
     /// Only a release that nothing refuses gets a bundle.
@@ -107,22 +129,38 @@ impl Review {
     /// Returns the plans as Terraform has saved them.
     pub fn into_saved(self) -> (Manifest, Vec<Plan>) {
         let plans = self.plans.into_iter().zip(self.units);
-        let plans = plans.map(|(plan, unit)| Plan { drift: unit.refreshed, ..plan });
+        let plans = plans.map(|(plan, unit)| Plan {
+            drift: unit.refreshed,
+            ..plan
+        });
         (self.manifest, plans.collect())
     }
 
     /// A unit that reads an unknown state during its apply would get old or new outputs, by chance.
     pub fn refuse_unknown_order(&self) -> Result<()> {
         let graph = UnitGraph::of(self.manifest.specs());
-        let is_ordered = |a: &str, b: &str| graph.closure([a]).contains(b) || graph.closure([b]).contains(a);
+        let is_ordered =
+            |a: &str, b: &str| graph.closure([a]).contains(b) || graph.closure([b]).contains(a);
         for unit in &self.manifest.units {
-            let Some(unresolved) = unit.unresolved_dependency() else { continue };
+            let Some(unresolved) = unit.unresolved_dependency() else {
+                continue;
+            };
             let name = &unit.spec.name;
-            let changing = self.manifest.unit_names().zip(&self.plans).filter(|(_, plan)| plan.changes_outputs());
-            let unordered: Vec<_> = changing.map(|(other, _)| other).filter(|other| !is_ordered(name, other)).collect();
+            let changing = self
+                .manifest
+                .unit_names()
+                .zip(&self.plans)
+                .filter(|(_, plan)| plan.changes_outputs());
+            let unordered: Vec<_> = changing
+                .map(|(other, _)| other)
+                .filter(|other| !is_ordered(name, other))
+                .collect();
             if !unordered.is_empty() {
                 return Err(Code::DependencyNotApplied.error(
-                    format!("{name} may read outputs that this run changes, of {}", text::list(unordered, 10)),
+                    format!(
+                        "{name} may read outputs that this run changes, of {}",
+                        text::list(unordered, 10)
+                    ),
                     &unresolved.message,
                 ));
             }
@@ -132,7 +170,9 @@ impl Review {
 
     /// Gives each unit of a fleet its wave.
     pub fn assign_waves(&mut self) -> Result<()> {
-        let Some(fleet) = &self.manifest.options.fleet else { return Ok(()) };
+        let Some(fleet) = &self.manifest.options.fleet else {
+            return Ok(());
+        };
         let no_place = Default::default();
         let mut candidates = Vec::new();
         for (unit, plan) in self.manifest.units.iter().zip(&self.plans) {
@@ -144,7 +184,10 @@ impl Review {
             });
         }
         let waves = waves::assign(fleet, &candidates, &self.manifest.apply_order())?;
-        self.manifest.units.iter_mut().for_each(|unit| unit.wave = waves[&unit.spec.name]);
+        self.manifest
+            .units
+            .iter_mut()
+            .for_each(|unit| unit.wave = waves[&unit.spec.name]);
         Ok(())
     }
 
@@ -161,8 +204,7 @@ impl Review {
         if let Some(record) = record {
             let mut differences = since_last_apply::differences(record, &self.manifest, &guards);
             if record.guards.is_none() && self.plans.iter().any(Plan::has_changes) {
-                let message =
-                    "An earlier release made the last apply, and did not record its guards, policies or account.";
+                let message = "An earlier release made the last apply, and did not record its guards, policies or account.";
                 differences.push(WarningCode::ChangedGuard.says(message));
             }
             self.warnings.extend(differences.clone());
@@ -186,7 +228,11 @@ impl Review {
         record: Option<&StackRecord>,
     ) -> Option<String> {
         if let Some(record) = record.filter(|record| record.run_id != self.manifest.run_id) {
-            findings.extend(since_last_apply::differences(record, &self.manifest, guards));
+            findings.extend(since_last_apply::differences(
+                record,
+                &self.manifest,
+                guards,
+            ));
             // A later apply has written the state, and the check for a stale plan says so.
             let is_overtaken = self.manifest.compared_with.as_ref() != Some(&record.run_id);
             findings.retain(|finding| !is_overtaken || finding.code != WarningCode::LostState);
@@ -215,16 +261,25 @@ fn warnings_of_notes(manifest: &Manifest, plans: &[Plan], mode: PlanMode) -> Vec
     for (unit, plan) in manifest.units.iter().zip(plans) {
         let Some(notes) = &unit.notes else { continue };
         for Warning { code, message } in warnings::of_notes(plan, notes, &manifest.options) {
-            let is_about_apply =
-                matches!(code, WarningCode::RunsCode | WarningCode::SharedRole | WarningCode::MissingProgram);
+            let is_about_apply = matches!(
+                code,
+                WarningCode::RunsCode | WarningCode::SharedRole | WarningCode::MissingProgram
+            );
             if mode != PlanMode::Drift || !is_about_apply {
-                units_by_warning.entry((code, message)).or_default().push(unit);
+                units_by_warning
+                    .entry((code, message))
+                    .or_default()
+                    .push(unit);
             }
         }
     }
     let with_names = |((code, message), units): ((WarningCode, String), Vec<&PlannedUnit>)| {
         let names = text::list(units.iter().map(|unit| &unit.spec.name), 5);
-        code.says(if units[0].spec.is_in_tree() { format!("{names}: {message}") } else { message })
+        code.says(if units[0].spec.is_in_tree() {
+            format!("{names}: {message}")
+        } else {
+            message
+        })
     };
     units_by_warning.into_iter().map(with_names).collect()
 }
@@ -233,16 +288,23 @@ fn warnings_of_run(manifest: &Manifest, mode: PlanMode) -> Vec<Warning> {
     let mut found = manifest.warnings.clone();
     if manifest.options.refresh == Some(false) {
         found.push(
-            WarningCode::NoRefresh.says("refresh is false, so the plan misses whatever has changed outside Terraform."),
+            WarningCode::NoRefresh.says(
+                "refresh is false, so the plan misses whatever has changed outside Terraform.",
+            ),
         );
     }
     let targets = items(&manifest.options.targets);
     if !targets.is_empty() {
-        found.push(
-            WarningCode::PartialPlan.says(format!("Only {} and what that needs was planned.", text::list(targets, 10))),
-        );
+        found.push(WarningCode::PartialPlan.says(format!(
+            "Only {} and what that needs was planned.",
+            text::list(targets, 10)
+        )));
     }
-    if manifest.identity.as_ref().is_some_and(|identity| identity.account().is_none()) {
+    if manifest
+        .identity
+        .as_ref()
+        .is_some_and(|identity| identity.account().is_none())
+    {
         found.push(WarningCode::UnknownAccount.says(
             "tfrelay has no AWS credentials here, so it cannot tell the account. An apply that has some is refused.",
         ));
@@ -254,14 +316,22 @@ fn warnings_of_run(manifest: &Manifest, mode: PlanMode) -> Vec<Warning> {
 }
 
 /// Puts the unit's name before each warning, if the run is a tree.
-pub fn in_unit(unit: &PlannedUnit, warnings: Vec<Warning>) -> impl Iterator<Item = Warning> + use<> {
+pub fn in_unit(
+    unit: &PlannedUnit,
+    warnings: Vec<Warning>,
+) -> impl Iterator<Item = Warning> + use<> {
     let place = unit.spec.label();
-    warnings.into_iter().map(move |warning| warning.code.says(place.clone() + &warning.message))
+    warnings
+        .into_iter()
+        .map(move |warning| warning.code.says(place.clone() + &warning.message))
 }
 
 fn hooks(units: &[PlannedUnit]) -> Option<Warning> {
     let names: BTreeSet<_> = units.iter().flat_map(|unit| &unit.hooks).collect();
-    let places = units.iter().filter(|unit| !unit.hooks.is_empty()).map(|unit| &unit.spec.name);
+    let places = units
+        .iter()
+        .filter(|unit| !unit.hooks.is_empty())
+        .map(|unit| &unit.spec.name);
     (!names.is_empty()).then(|| {
         WarningCode::RunsCode.says(format!(
             "Terragrunt hooks run commands, perhaps as the apply role, in {}: {}.",

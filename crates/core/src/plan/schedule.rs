@@ -115,7 +115,14 @@ impl<'a> Schedule<'a> {
             if let Some(applied) = known.with_inputs_of(&spec) {
                 progress.add_reads(&applied.reads);
             }
-            units.insert(spec.name.clone(), Entry { spec, progress, stage: Stage::Waiting });
+            units.insert(
+                spec.name.clone(),
+                Entry {
+                    spec,
+                    progress,
+                    stage: Stage::Waiting,
+                },
+            );
         }
         let mut schedule = Self {
             mode,
@@ -143,7 +150,9 @@ impl<'a> Schedule<'a> {
     pub fn next(&mut self, capacity: Capacity) -> Next {
         self.advance();
         let must_stop = self.failure.is_some() || capacity.is_draining;
-        let fan_out = capacity.fan_out.filter(|fan_out| fan_out.is_due(self.ready.len(), self.least_to_plan()));
+        let fan_out = capacity
+            .fan_out
+            .filter(|fan_out| fan_out.is_due(self.ready.len(), self.least_to_plan()));
         let room = capacity.parallel_units.saturating_sub(self.running.len());
 
         if !must_stop && fan_out.is_none() && room > 0 && !self.ready.is_empty() {
@@ -158,9 +167,13 @@ impl<'a> Schedule<'a> {
             return Next::Wait;
         }
         match (&self.failure, fan_out) {
-            (Some(error), _) if error.code != Code::TimedOut || !self.has_advanced => Next::Fail(error.clone()),
+            (Some(error), _) if error.code != Code::TimedOut || !self.has_advanced => {
+                Next::Fail(error.clone())
+            }
             _ if self.ready.is_empty() => Next::Finish,
-            (None, Some(fan_out)) if !must_stop => Next::Spread(fan_out.batches(self.ready_tasks().collect())),
+            (None, Some(fan_out)) if !must_stop => {
+                Next::Spread(fan_out.batches(self.ready_tasks().collect()))
+            }
             _ if self.has_advanced => Next::Pause,
             _ => Next::Fail(out_of_time("the plan")),
         }
@@ -195,29 +208,48 @@ impl<'a> Schedule<'a> {
         for result in results {
             self.add_plan(result);
         }
-        let (timeouts, failures): (Vec<_>, Vec<_>) = errors.into_iter().partition(|error| error.code == Code::TimedOut);
+        let (timeouts, failures): (Vec<_>, Vec<_>) = errors
+            .into_iter()
+            .partition(|error| error.code == Code::TimedOut);
         if let Some(error) = failures.into_iter().next() {
             return self.fail(error);
         }
-        let stall = is_stalled.then(|| timeouts.into_iter().next().unwrap_or_else(|| no_progress(execution)));
+        let stall = is_stalled.then(|| {
+            timeouts
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| no_progress(execution))
+        });
         if let Some(error) = stop.or(stall) {
-            let (planned, others): (Vec<_>, Vec<_>) =
-                self.order.iter().partition(|name| self.units[*name].progress.plan.is_some());
+            let (planned, others): (Vec<_>, Vec<_>) = self
+                .order
+                .iter()
+                .partition(|name| self.units[*name].progress.plan.is_some());
             let planned = text::list(planned, self.order.len());
             let others = text::list(others, self.order.len());
-            self.fail(error.noting(format!("Nothing was changed.\nPlanned: {planned}.\nNot planned: {others}.")));
+            self.fail(error.noting(format!(
+                "Nothing was changed.\nPlanned: {planned}.\nNot planned: {others}."
+            )));
         }
     }
 
     pub fn progress(&self) -> Progress {
         let mut progress = Progress::default();
-        progress.units = self.units.iter().map(|(name, entry)| (name.clone(), entry.progress.clone())).collect();
+        progress.units = self
+            .units
+            .iter()
+            .map(|(name, entry)| (name.clone(), entry.progress.clone()))
+            .collect();
         progress
     }
 
     /// How many units are planned or skipped, and how many there are.
     pub fn counts(&self) -> (usize, usize) {
-        let settled = self.units.values().filter(|entry| entry.is_settled()).count();
+        let settled = self
+            .units
+            .values()
+            .filter(|entry| entry.is_settled())
+            .count();
         (settled, self.units.len())
     }
 
@@ -226,13 +258,33 @@ impl<'a> Schedule<'a> {
     }
 
     pub fn selection(mut self) -> Selection {
-        let started = self.units.values().filter_map(Entry::valid_plan).map(|plan| plan.began).min();
-        let mut selection = Selection { units: Vec::new(), plans: BTreeMap::new(), started, warnings: Vec::new() };
-        for Entry { mut spec, progress, stage } in self.order.iter().filter_map(|name| self.units.remove(name)) {
+        let started = self
+            .units
+            .values()
+            .filter_map(Entry::valid_plan)
+            .map(|plan| plan.began)
+            .min();
+        let mut selection = Selection {
+            units: Vec::new(),
+            plans: BTreeMap::new(),
+            started,
+            warnings: Vec::new(),
+        };
+        for Entry {
+            mut spec,
+            progress,
+            stage,
+        } in self.order.iter().filter_map(|name| self.units.remove(name))
+        {
             if let (Stage::Planned(reason), Some(plan)) = (stage, progress.plan) {
                 if let Some(why) = plan.ignored_failure {
-                    let message = format!("{} is left out, since its errors block ignores this: {why}", spec.name);
-                    selection.warnings.push(WarningCode::SkippedUnit.says(message));
+                    let message = format!(
+                        "{} is left out, since its errors block ignores this: {why}",
+                        spec.name
+                    );
+                    selection
+                        .warnings
+                        .push(WarningCode::SkippedUnit.says(message));
                     continue;
                 }
                 // Nobody can tell which outputs reach a unit that reads an unknown state.
@@ -254,22 +306,27 @@ impl<'a> Schedule<'a> {
     }
 
     fn entry_mut(&mut self, name: &UnitName) -> &mut Entry {
-        self.units.get_mut(name).expect("only the run's own units are looked up")
+        self.units
+            .get_mut(name)
+            .expect("only the run's own units are looked up")
     }
 
     /// The first failure counts, but any other says more than a timeout.
     fn fail(&mut self, error: Error) {
-        let says_more = |first: &Error| first.code == Code::TimedOut && error.code != Code::TimedOut;
+        let says_more =
+            |first: &Error| first.code == Code::TimedOut && error.code != Code::TimedOut;
         if self.failure.as_ref().is_none_or(says_more) {
             self.failure = Some(error);
         }
     }
 
     fn ready_tasks(&self) -> impl Iterator<Item = UnitTask> {
-        self.ready.iter().filter_map(|name| match &self.units[name].stage {
-            Stage::Ready(task) => Some(UnitTask::clone(task)),
-            _ => None,
-        })
+        self.ready
+            .iter()
+            .filter_map(|name| match &self.units[name].stage {
+                Stage::Ready(task) => Some(UnitTask::clone(task)),
+                _ => None,
+            })
     }
 
     fn least_to_plan(&self) -> usize {
@@ -284,13 +341,19 @@ impl<'a> Schedule<'a> {
     /// Decides on each waiting unit whose dependencies are settled.
     fn advance(&mut self) {
         while let Some(name) = self.to_look_at.pop_first() {
-            let is_waiting = matches!(self.units[&name].stage, Stage::Waiting) && !self.running.contains(&name);
-            if !is_waiting || !self.graph.is_ready(&name, |other| self.units[other].is_settled()) {
+            let is_waiting =
+                matches!(self.units[&name].stage, Stage::Waiting) && !self.running.contains(&name);
+            if !is_waiting
+                || !self
+                    .graph
+                    .is_ready(&name, |other| self.units[other].is_settled())
+            {
                 continue;
             }
             self.decide(&name);
             if self.units[&name].is_settled() {
-                self.to_look_at.extend(self.dependents.0[&name].iter().cloned());
+                self.to_look_at
+                    .extend(self.dependents.0[&name].iter().cloned());
             } else {
                 self.ready.insert(name);
             }
@@ -306,39 +369,76 @@ impl<'a> Schedule<'a> {
                 entry.progress.plan = None;
                 Stage::Skipped
             }
-            Some(task) if entry.keeps_plan(&task.planned_on, mode) => Stage::Planned(task.spec.reason),
+            Some(task) if entry.keeps_plan(&task.planned_on, mode) => {
+                Stage::Planned(task.spec.reason)
+            }
             Some(task) => Stage::Ready(task.into()),
         };
     }
 
     /// This is `None` if the unit is unchanged, and no changed output reaches it.
     fn task_for(&self, spec: &UnitSpec) -> Option<UnitTask> {
-        let upstream: Vec<_> = spec.depends_on.iter().filter_map(|other| self.units.get(other)?.valid_plan()).collect();
+        let upstream: Vec<_> = spec
+            .depends_on
+            .iter()
+            .filter_map(|other| self.units.get(other)?.valid_plan())
+            .collect();
         let mut reason = spec.reason.clone();
         if reason.is_none() && self.skips_unchanged {
-            reason = Some(upstream.iter().find_map(|plan| self.reason_from(plan, spec))?);
+            reason = Some(
+                upstream
+                    .iter()
+                    .find_map(|plan| self.reason_from(plan, spec))?,
+            );
         }
-        let awaited = upstream.iter().filter_map(|plan| Some((plan.name().clone(), plan.awaited_by(spec)?)));
-        let last_run = self.known.0.get(&spec.name).and_then(|applied| applied.run_id.clone());
+        let awaited = upstream
+            .iter()
+            .filter_map(|plan| Some((plan.name().clone(), plan.awaited_by(spec)?)));
+        let last_run = self
+            .known
+            .0
+            .get(&spec.name)
+            .and_then(|applied| applied.run_id.clone());
         Some(UnitTask {
-            spec: UnitSpec { reason, ..spec.clone() },
+            spec: UnitSpec {
+                reason,
+                ..spec.clone()
+            },
             planned_upstream: upstream.iter().map(|plan| plan.name().clone()).collect(),
-            planned_on: PlannedOn { last_run, awaited: awaited.collect() },
+            planned_on: PlannedOn {
+                last_run,
+                awaited: awaited.collect(),
+            },
         })
     }
 
     /// Why `reader` must be planned for the sake of `upstream`, if it must.
     fn reason_from(&self, upstream: &UnitResult, reader: &UnitSpec) -> Option<String> {
         let outputs = &upstream.outputs;
-        let changed = selection::reached(reader, upstream.name(), self.known, &outputs.digests, &outputs.changing);
-        changed.or_else(|| upstream.awaited_by(reader).map(|_| format!("it waits for {}", upstream.name())))
+        let changed = selection::reached(
+            reader,
+            upstream.name(),
+            self.known,
+            &outputs.digests,
+            &outputs.changing,
+        );
+        changed.or_else(|| {
+            upstream
+                .awaited_by(reader)
+                .map(|_| format!("it waits for {}", upstream.name()))
+        })
     }
 
     fn add_plan(&mut self, result: UnitResult) {
         let name = result.name().clone();
         // A release may have removed the unit while a worker was checking it.
-        let Some(entry) = self.units.get_mut(&name) else { return };
-        let new_state = result.state.clone().filter(|state| entry.spec.state.as_ref() != Some(state));
+        let Some(entry) = self.units.get_mut(&name) else {
+            return;
+        };
+        let new_state = result
+            .state
+            .clone()
+            .filter(|state| entry.spec.state.as_ref() != Some(state));
         entry.progress.state = result.state.clone().or(entry.progress.state.take());
         entry.progress.add_reads(&result.reads);
         entry.progress.plan = Some(result);
@@ -356,7 +456,10 @@ impl<'a> Schedule<'a> {
         }
         let mut readers = vec![name.clone()];
         if let Some(state) = new_state {
-            let reading = self.units.iter().filter(|(_, entry)| entry.progress.reads.contains_key(&state));
+            let reading = self
+                .units
+                .iter()
+                .filter(|(_, entry)| entry.progress.reads.contains_key(&state));
             readers.extend(reading.map(|(reader, _)| reader.clone()));
             self.owners.remove(&self.units[&name].spec);
             self.entry_mut(&name).spec.state = Some(state);
@@ -370,9 +473,17 @@ impl<'a> Schedule<'a> {
         let mut changed = BTreeSet::new();
         for reader in readers {
             for (state, used) in self.units[&reader].progress.reads.clone() {
-                let Some(owner) = self.owners.get(&state).cloned() else { continue };
-                if self.may_depend(&reader, &owner) && self.entry_mut(&reader).spec.add_dependency(&owner, &used) {
-                    self.graph.0.entry(reader.clone()).or_default().insert(owner);
+                let Some(owner) = self.owners.get(&state).cloned() else {
+                    continue;
+                };
+                if self.may_depend(&reader, &owner)
+                    && self.entry_mut(&reader).spec.add_dependency(&owner, &used)
+                {
+                    self.graph
+                        .0
+                        .entry(reader.clone())
+                        .or_default()
+                        .insert(owner);
                     changed.insert(reader.clone());
                 }
             }
@@ -392,7 +503,11 @@ impl<'a> Schedule<'a> {
             return false;
         }
         // Terragrunt knows nothing of these reads, and so runs a tree in which they form a cycle.
-        spec.tool == Tool::Engine || !self.graph.closure([owner.as_str()]).contains(reader.as_str())
+        spec.tool == Tool::Engine
+            || !self
+                .graph
+                .closure([owner.as_str()])
+                .contains(reader.as_str())
     }
 
     fn sort(&mut self) -> Result<()> {
@@ -405,7 +520,9 @@ impl<'a> Schedule<'a> {
     /// Has these units looked at again, and all that depend on them. Their plans stay, in case they still hold.
     fn unsettle(&mut self, names: impl IntoIterator<Item = UnitName>) {
         let names = Vec::from_iter(names);
-        let unsettled = self.dependents.closure(names.iter().map(|name| name.as_str()));
+        let unsettled = self
+            .dependents
+            .closure(names.iter().map(|name| name.as_str()));
         for name in Vec::from_iter(unsettled.into_iter().map(UnitName::from)) {
             self.entry_mut(&name).stage = Stage::Waiting;
             self.ready.remove(&name);
@@ -420,13 +537,18 @@ impl Entry {
     }
 
     fn valid_plan(&self) -> Option<&UnitResult> {
-        self.progress.plan.as_ref().filter(|_| matches!(self.stage, Stage::Planned(_)))
+        self.progress
+            .plan
+            .as_ref()
+            .filter(|_| matches!(self.stage, Stage::Planned(_)))
     }
 
     /// Whether its plan holds for `now`. One that does not is dropped.
     fn keeps_plan(&mut self, now: &PlannedOn, mode: PlanMode) -> bool {
         let progress = &mut self.progress;
-        let Some(plan) = &progress.plan else { return false };
+        let Some(plan) = &progress.plan else {
+            return false;
+        };
         let was_applied_since = plan.planned_on.last_run != now.last_run;
         let holds = if was_applied_since && mode == PlanMode::Drift {
             // The check was true when it was made, but the release may have mended what it found. Looking again after

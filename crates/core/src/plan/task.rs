@@ -86,7 +86,9 @@ impl UnitResult {
         let used = reader.outputs_used_of(self.name());
         let must_wait = match reader.tool {
             Tool::Terragrunt => outputs.is_unsettled,
-            Tool::Engine => outputs.is_new || outputs.changing.iter().any(|name| used.includes(name)),
+            Tool::Engine => {
+                outputs.is_new || outputs.changing.iter().any(|name| used.includes(name))
+            }
         };
         must_wait.then(|| AwaitedOutputs {
             state: self.state.clone(),

@@ -11,16 +11,24 @@ use base64::{
 const SHORTEST: usize = 12;
 const MOST_UNZIPPED: u64 = 16 << 20;
 const GZIP: &[u8] = &[0x1f, 0x8b];
-const LENIENT: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+const LENIENT: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    NO_PAD.with_decode_allow_trailing_bits(true),
+);
 
 pub fn each(text: &str, mut visit: impl FnMut(Range<usize>, &str)) {
-    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_');
+    let is_digit =
+        |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_');
     let mut start = 0;
     for run in text.as_bytes().split(|byte| !is_digit(byte)) {
         // Names and hashes are the other long runs, and they have no capitals.
         if run.len() >= SHORTEST && run.iter().any(u8::is_ascii_uppercase) {
             let end = start + run.len();
-            let padding = text[end..].bytes().take(2).take_while(|byte| *byte == b'=').count();
+            let padding = text[end..]
+                .bytes()
+                .take(2)
+                .take_while(|byte| *byte == b'=')
+                .count();
             visit(start..end + padding, &decoded(run));
             // A path or a prefix may stand before it.
             let offset = (run.len() + padding) % 4;
@@ -45,7 +53,9 @@ fn decoded(run: &[u8]) -> String {
     if bytes.starts_with(GZIP) {
         let mut unzipped = Vec::new();
         // What comes before any damage is searched all the same.
-        let _ = flate2::read::GzDecoder::new(&bytes[..]).take(MOST_UNZIPPED).read_to_end(&mut unzipped);
+        let _ = flate2::read::GzDecoder::new(&bytes[..])
+            .take(MOST_UNZIPPED)
+            .read_to_end(&mut unzipped);
         bytes = unzipped;
     }
     String::from_utf8_lossy(&bytes).into_owned()

@@ -6,10 +6,14 @@ pub fn each_text(json: &str, visit: &mut impl FnMut(&str)) {
     loop {
         let (between, quoted) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
         let numbers = between.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
-        numbers.filter(|number| !number.is_empty()).for_each(&mut *visit);
+        numbers
+            .filter(|number| !number.is_empty())
+            .for_each(&mut *visit);
 
         let mut strings = serde_json::Deserializer::from_str(quoted).into_iter::<String>();
-        let Some(Ok(text)) = strings.next() else { return };
+        let Some(Ok(text)) = strings.next() else {
+            return;
+        };
         visit(&text);
         if text.trim_start().starts_with(['{', '[']) {
             each_text(&text, visit);

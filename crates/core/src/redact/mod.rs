@@ -53,7 +53,11 @@ impl Clean {
 
     /// Cutting comes after masking, or half of a secret would be left.
     pub fn shortened(self, limit: usize) -> Self {
-        if self.0.len() <= limit { self } else { Self(shorten(&self.0, limit)) }
+        if self.0.len() <= limit {
+            self
+        } else {
+            Self(shorten(&self.0, limit))
+        }
     }
 
     pub fn printable(self) -> Self {
@@ -93,7 +97,11 @@ impl<T> std::ops::Deref for Redacted<T> {
 impl Redacted<String> {
     /// The lines must hold no secret, as those of public outputs do not.
     pub fn followed_by(self, public_lines: &[String]) -> Self {
-        Self(public_lines.iter().fold(self.0, |text, line| text + line + "\n"))
+        Self(
+            public_lines
+                .iter()
+                .fold(self.0, |text, line| text + line + "\n"),
+        )
     }
 }
 
@@ -110,7 +118,11 @@ impl Redact for String {
 impl Redact for Error {
     fn redacted(self, redactor: &Redactor) -> Self {
         let Self { code, cause, fix } = self;
-        Self { code, cause: redactor.text(&cause).shortened(LONGEST_CAUSE).0, fix: fix.redacted(redactor) }
+        Self {
+            code,
+            cause: redactor.text(&cause).shortened(LONGEST_CAUSE).0,
+            fix: fix.redacted(redactor),
+        }
     }
 }
 
@@ -173,7 +185,9 @@ impl Known {
     fn learn_json(&mut self, value: &Value, secrecy: Secrecy) {
         match value {
             Value::String(text) => self.learn(text, secrecy),
-            Value::Number(number) if !is_short(number.as_str()) => self.learn(number.as_str(), secrecy),
+            Value::Number(number) if !is_short(number.as_str()) => {
+                self.learn(number.as_str(), secrecy)
+            }
             Value::Array(items) => items.iter().for_each(|item| self.learn_json(item, secrecy)),
             Value::Object(map) => map.values().for_each(|item| self.learn_json(item, secrecy)),
             _ => {}
@@ -181,7 +195,12 @@ impl Known {
     }
 
     /// Visits the parts of `text` that give a secret away. `accept` says whether a part counts.
-    fn find(&self, text: &str, encodings: usize, accept: &mut dyn FnMut(Range<usize>, Secrecy) -> bool) {
+    fn find(
+        &self,
+        text: &str,
+        encodings: usize,
+        accept: &mut dyn FnMut(Range<usize>, Secrecy) -> bool,
+    ) {
         self.pieces.find(text, &mut *accept);
         if encodings == 0 || self.pieces.is_empty() {
             return;
@@ -200,13 +219,25 @@ impl Known {
 
     /// Whether this secret would be in many a text even if nobody had copied it there.
     fn is_common(&self, secret: &str) -> bool {
-        const WORDS: &[&str] =
-            &["prod", "production", "stage", "staging", "test", "development", "default", "main", "true", "false"];
+        const WORDS: &[&str] = &[
+            "prod",
+            "production",
+            "stage",
+            "staging",
+            "test",
+            "development",
+            "default",
+            "main",
+            "true",
+            "false",
+        ];
         static WORD_OR_NUMBER: LazyLock<regex::Regex> = LazyLock::new(|| {
-            regex::Regex::new(r"^([A-Za-z][a-z]{3,9}|[0-9]{4,5}|[0-9]{12})$").expect("a valid pattern")
+            regex::Regex::new(r"^([A-Za-z][a-z]{3,9}|[0-9]{4,5}|[0-9]{12})$")
+                .expect("a valid pattern")
         });
         WORDS.contains(&secret)
-            || (WORD_OR_NUMBER.is_match(secret) && !self.declared.contains(&hash(secret.as_bytes())))
+            || (WORD_OR_NUMBER.is_match(secret)
+                && !self.declared.contains(&hash(secret.as_bytes())))
     }
 }
 
@@ -229,8 +260,10 @@ fn is_short(text: &str) -> bool {
 
 fn is_region_or_zone(text: &str) -> bool {
     static SHAPE: LazyLock<regex::Regex> = LazyLock::new(|| {
-        regex::Regex::new(r"^[a-z]{2}(-gov)?-((north|south)?(east|west)|north|south|central)-[0-9][a-z]?$")
-            .expect("a valid pattern")
+        regex::Regex::new(
+            r"^[a-z]{2}(-gov)?-((north|south)?(east|west)|north|south|central)-[0-9][a-z]?$",
+        )
+        .expect("a valid pattern")
     });
     SHAPE.is_match(text)
 }
@@ -256,7 +289,10 @@ impl Secrets {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor { known: self.0.lock().clone(), masked: None }
+        Redactor {
+            known: self.0.lock().clone(),
+            masked: None,
+        }
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -267,14 +303,22 @@ impl Secrets {
         Redacted(value.redacted(&self.redactor()))
     }
 
-    pub fn redact_result<T: Redact>(&self, result: Result<T, Error>) -> Result<Redacted<T>, Redacted<Error>> {
-        result.map(|value| self.redact(value)).map_err(|error| self.redact(error))
+    pub fn redact_result<T: Redact>(
+        &self,
+        result: Result<T, Error>,
+    ) -> Result<Redacted<T>, Redacted<Error>> {
+        result
+            .map(|value| self.redact(value))
+            .map_err(|error| self.redact(error))
     }
 
     /// Learns what an earlier invocation has masked.
     pub fn restore(&self, masked: &Masked) {
         let mut known = self.0.lock();
-        let short_values = masked.short_values.iter().map(|value| (value, Secrecy::Marked));
+        let short_values = masked
+            .short_values
+            .iter()
+            .map(|value| (value, Secrecy::Marked));
         for (part, secrecy) in masked.all_parts().chain(short_values) {
             Arc::make_mut(&mut known).learn(part, secrecy);
         }
@@ -308,43 +352,70 @@ impl Masked {
 
     fn all_parts(&self) -> impl Iterator<Item = (&String, Secrecy)> {
         let marked = self.parts.iter().map(|part| (part, Secrecy::Marked));
-        marked.chain(self.lasting_parts.iter().map(|(part, secrecy)| (part, *secrecy)))
+        marked.chain(
+            self.lasting_parts
+                .iter()
+                .map(|(part, secrecy)| (part, *secrecy)),
+        )
     }
 }
 
 impl From<&Masked> for Redactor {
     fn from(masked: &Masked) -> Self {
-        let short = masked.short_values.iter().map(|value| hash(value.as_bytes())).collect();
-        let mut known = Known { short, ..Known::default() };
+        let short = masked
+            .short_values
+            .iter()
+            .map(|value| hash(value.as_bytes()))
+            .collect();
+        let mut known = Known {
+            short,
+            ..Known::default()
+        };
         for (part, secrecy) in masked.all_parts().filter(|(part, _)| !is_short(part)) {
             known.pieces.add_piece(part, secrecy);
         }
-        Self { known: known.into(), masked: None }
+        Self {
+            known: known.into(),
+            masked: None,
+        }
     }
 }
 
 impl Redactor {
     /// What `work` returns, and what it had masked.
     pub fn recording<T>(&self, work: impl FnOnce(&Self) -> T) -> (T, Masked) {
-        let recorder = Self { known: self.known.clone(), masked: Some(Mutex::default()) };
-        (work(&recorder), recorder.masked.unwrap_or_default().into_inner())
+        let recorder = Self {
+            known: self.known.clone(),
+            masked: Some(Mutex::default()),
+        };
+        (
+            work(&recorder),
+            recorder.masked.unwrap_or_default().into_inner(),
+        )
     }
 
     /// What must be masked wherever a part of this document is shown.
     pub fn masks_for(&self, json: &str) -> Masked {
-        self.recording(|redactor| json::each_text(json, &mut |text| drop(redactor.value(text)))).1
+        self.recording(|redactor| json::each_text(json, &mut |text| drop(redactor.value(text))))
+            .1
     }
 
     pub fn text(&self, text: &str) -> Clean {
-        let mut spans: Vec<_> = urls::credentials(text).into_iter().map(|credential| credential.span).collect();
-        self.known.find(text, MOST_ENCODINGS, &mut |found, secrecy| {
-            let Some(piece) = text.get(found.clone()) else { return false };
-            if let Some(masked) = &self.masked {
-                masked.lock().add(piece, secrecy);
-            }
-            spans.push(found);
-            true
-        });
+        let mut spans: Vec<_> = urls::credentials(text)
+            .into_iter()
+            .map(|credential| credential.span)
+            .collect();
+        self.known
+            .find(text, MOST_ENCODINGS, &mut |found, secrecy| {
+                let Some(piece) = text.get(found.clone()) else {
+                    return false;
+                };
+                if let Some(masked) = &self.masked {
+                    masked.lock().add(piece, secrecy);
+                }
+                spans.push(found);
+                true
+            });
         let (mut clean, mut done) = (String::new(), 0);
         for span in merged(spans) {
             clean.extend([&text[done..span.start], MASK]);
@@ -357,14 +428,17 @@ impl Redactor {
     /// Where `text` has secrets that stay secret when nothing marks them any more.
     pub(crate) fn lasting_secrets_in(&self, text: &str) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
-        self.known.find(text, MOST_ENCODINGS, &mut |found, secrecy| {
-            let is_distinctive = |part: &str| !is_region_or_zone(part) && !self.known.is_common(part);
-            let is_lasting = secrecy > Secrecy::Marked && text.get(found.clone()).is_some_and(is_distinctive);
-            if is_lasting {
-                spans.push(found);
-            }
-            is_lasting
-        });
+        self.known
+            .find(text, MOST_ENCODINGS, &mut |found, secrecy| {
+                let is_distinctive =
+                    |part: &str| !is_region_or_zone(part) && !self.known.is_common(part);
+                let is_lasting = secrecy > Secrecy::Marked
+                    && text.get(found.clone()).is_some_and(is_distinctive);
+                if is_lasting {
+                    spans.push(found);
+                }
+                is_lasting
+            });
         merged(spans)
     }
 
@@ -386,9 +460,13 @@ impl Redactor {
     /// Whether data would give a secret away. A region does not, nor does a common word inside a longer text.
     pub fn finds_secret_in(&self, value: &Value) -> bool {
         let in_text = |text: &str| {
-            let mut is_found = urls::credentials(text).iter().any(|credential| credential.is_certain);
+            let mut is_found = urls::credentials(text)
+                .iter()
+                .any(|credential| credential.is_certain);
             self.known.find(text, MOST_ENCODINGS, &mut |found, _| {
-                let is_public = |part: &str| is_region_or_zone(part) || (part != text && self.known.is_common(part));
+                let is_public = |part: &str| {
+                    is_region_or_zone(part) || (part != text && self.known.is_common(part))
+                };
                 is_found |= !text.get(found).is_some_and(is_public);
                 is_found
             });
@@ -398,7 +476,9 @@ impl Redactor {
             Value::String(text) => self.is_short_secret(text) || in_text(text),
             Value::Number(number) => in_text(number.as_str()),
             Value::Array(items) => items.iter().any(|item| self.finds_secret_in(item)),
-            Value::Object(map) => map.iter().any(|(key, item)| in_text(key) || self.finds_secret_in(item)),
+            Value::Object(map) => map
+                .iter()
+                .any(|(key, item)| in_text(key) || self.finds_secret_in(item)),
             Value::Null | Value::Bool(_) => false,
         }
     }
@@ -414,7 +494,10 @@ impl Redactor {
             Value::String(text) => Value::String(self.value(text).0),
             Value::Number(number) if self.text(number.as_str()).0 != number.as_str() => MASK.into(),
             Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Value::Object(map) => map.iter().map(|(key, item)| (self.text(key).0, self.json(item))).collect(),
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, item)| (self.text(key).0, self.json(item)))
+                .collect(),
             other => other.clone(),
         }
     }
@@ -440,7 +523,10 @@ mod tests {
 
     #[test]
     fn overlapping_secrets_leave_nothing_of_either() {
-        assert_eq!(knowing(&["abcdef", "defghi", "cdef"]).mask("<abcdefghi>"), "<(sensitive)>");
+        assert_eq!(
+            knowing(&["abcdef", "defghi", "cdef"]).mask("<abcdefghi>"),
+            "<(sensitive)>"
+        );
     }
 
     #[test]
@@ -453,17 +539,27 @@ mod tests {
     #[test]
     fn indented_lines_and_json_leaves_are_masked() {
         let secrets = knowing(&["first line\nsecond line", r#"{"password":"tiger-lily"}"#]);
-        assert_eq!(secrets.mask("  + first line\n  + second line"), "  + (sensitive)\n  + (sensitive)");
-        assert_eq!(secrets.mask(r#"password = "tiger-lily""#), r#"password = "(sensitive)""#);
+        assert_eq!(
+            secrets.mask("  + first line\n  + second line"),
+            "  + (sensitive)\n  + (sensitive)"
+        );
+        assert_eq!(
+            secrets.mask(r#"password = "tiger-lily""#),
+            r#"password = "(sensitive)""#
+        );
     }
 
     #[test]
     fn every_text_of_a_failure_and_of_an_answer_is_masked() {
         let secrets = knowing(&["hunter22"]);
-        let error = secrets.redact(crate::base::error::Code::InitFailed.error("at hunter22", "try hunter22"));
+        let error = secrets
+            .redact(crate::base::error::Code::InitFailed.error("at hunter22", "try hunter22"));
         assert_eq!(error.message(), "at (sensitive)\nNext: try (sensitive)");
         let outcome = Outcome::bare(Status::Applied, "hunter22");
-        let answer = secrets.redact(Answer { details: vec!["hunter22".into()], ..outcome.into() });
+        let answer = secrets.redact(Answer {
+            details: vec!["hunter22".into()],
+            ..outcome.into()
+        });
         assert_eq!([&answer.outcome.summary, &answer.details[0]], [MASK; 2]);
     }
 
@@ -488,13 +584,29 @@ mod tests {
     #[test]
     fn a_common_word_costs_only_the_data_that_is_that_word() {
         let secrets = knowing(&["swordfish", "prod"]);
-        secrets.learn_marked(&json!(["us-east-1", "orders", "5432", "k9!xQ2", "swordfish", "on"]));
+        secrets.learn_marked(&json!([
+            "us-east-1",
+            "orders",
+            "5432",
+            "k9!xQ2",
+            "swordfish",
+            "on"
+        ]));
         let finds = |value: Value| secrets.redactor().finds_secret_in(&value);
-        for kept in [json!("arn:aws:sqs:us-east-1:1:orders-prod"), json!("us-east-1"), json!({"db:5432": "only"})] {
+        for kept in [
+            json!("arn:aws:sqs:us-east-1:1:orders-prod"),
+            json!("us-east-1"),
+            json!({"db:5432": "only"}),
+        ] {
             assert!(!finds(kept.clone()), "{kept}");
         }
-        for lost in [json!("orders"), json!([5432]), json!({"a-k9!xQ2": 1}), json!("me:swordfish@orders"), json!("on")]
-        {
+        for lost in [
+            json!("orders"),
+            json!([5432]),
+            json!({"a-k9!xQ2": 1}),
+            json!("me:swordfish@orders"),
+            json!("on"),
+        ] {
             assert!(finds(lost.clone()), "{lost}");
         }
     }
@@ -502,7 +614,10 @@ mod tests {
     #[test]
     fn a_long_secret_is_masked_whole() {
         let secret: String = (0..999).map(|n| format!("é{n}")).collect();
-        assert_eq!(knowing(&[&secret]).mask(&format!("<{secret}>")), "<(sensitive)>");
+        assert_eq!(
+            knowing(&[&secret]).mask(&format!("<{secret}>")),
+            "<(sensitive)>"
+        );
     }
 
     proptest! {

@@ -46,14 +46,19 @@ impl Pieces {
     pub fn add(&mut self, text: &str, secrecy: Secrecy) {
         for offset in (0..text.len()).step_by(PIECE) {
             let start = offset.min(text.len().saturating_sub(PIECE));
-            self.add_piece(&text[text.floor_char_boundary(start)..text.ceil_char_boundary(start + PIECE)], secrecy);
+            self.add_piece(
+                &text[text.floor_char_boundary(start)..text.ceil_char_boundary(start + PIECE)],
+                secrecy,
+            );
         }
     }
 
     /// For a piece that [`Self::find`] has found before. It is not cut again.
     pub fn add_piece(&mut self, piece: &str, secrecy: Secrecy) {
         let piece = piece.as_bytes();
-        let Some(prefix) = piece.first_chunk() else { return };
+        let Some(prefix) = piece.first_chunk() else {
+            return;
+        };
         let known = self.whole.entry(hash(piece)).or_insert(secrecy);
         *known = secrecy.max(*known);
         let size = (piece.len().min(PIECE) / PREFIX).ilog2() as usize;
@@ -84,7 +89,8 @@ impl Pieces {
                 }
                 for end in lengths.iter().map(|length| start + length) {
                     if end > reached
-                        && let Some(secrecy) = hash_of(end - start).and_then(|it| self.whole.get(&it))
+                        && let Some(secrecy) =
+                            hash_of(end - start).and_then(|it| self.whole.get(&it))
                         && accept(start..end, *secrecy)
                     {
                         reached = end;

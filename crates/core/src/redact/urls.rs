@@ -16,11 +16,14 @@ pub struct Credential {
 pub fn credentials(text: &str) -> Vec<Credential> {
     // A password may hold a slash that nobody has escaped. Digits before the slash are a port.
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(https?)?://([^\s"'/?#]+|[^\s"'/:@\[]+:[0-9]*[^\s"'/@0-9][^\s"'@]*)@"#).expect("a valid pattern")
+        Regex::new(r#"(https?)?://([^\s"'/?#]+|[^\s"'/:@\[]+:[0-9]*[^\s"'/@0-9][^\s"'@]*)@"#)
+            .expect("a valid pattern")
     });
     static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)[?&](?:sshkey|sig|[\w-]*(?:token|secret|password|signature))=([^\s"'&#\\]+)"#)
-            .expect("a valid pattern")
+        Regex::new(
+            r#"(?i)[?&](?:sshkey|sig|[\w-]*(?:token|secret|password|signature))=([^\s"'&#\\]+)"#,
+        )
+        .expect("a valid pattern")
     });
     if !text.contains("://") && !text.contains("sshkey=") {
         return Vec::new();
@@ -30,10 +33,20 @@ pub fn credentials(text: &str) -> Vec<Credential> {
         let is_certain = login.as_str().contains(':') || login.len() >= SHORTEST_TOKEN;
         // Other schemes name a user as a matter of course, as in `ssh://git@host`.
         let is_http = found.get(1).is_some();
-        (is_http || login.as_str().contains(':')).then(|| Credential { span: login.range(), is_certain })
+        (is_http || login.as_str().contains(':')).then(|| Credential {
+            span: login.range(),
+            is_certain,
+        })
     });
-    let parameters = PARAMETER.captures_iter(text).filter_map(|found| found.get(1));
-    logins.chain(parameters.map(|value| Credential { span: value.range(), is_certain: true })).collect()
+    let parameters = PARAMETER
+        .captures_iter(text)
+        .filter_map(|found| found.get(1));
+    logins
+        .chain(parameters.map(|value| Credential {
+            span: value.range(),
+            is_certain: true,
+        }))
+        .collect()
 }
 
 #[cfg(test)]
@@ -43,16 +56,30 @@ mod tests {
     #[test]
     fn only_credentials_are_masked() {
         for (text, masked) in [
-            ("git::https://t0ken:x-oauth-basic@host/a.git?ref=v1", "git::https://(sensitive)@host/a.git?ref=v1"),
+            (
+                "git::https://t0ken:x-oauth-basic@host/a.git?ref=v1",
+                "git::https://(sensitive)@host/a.git?ref=v1",
+            ),
             ("'https://t0ken@host': no", "'https://(sensitive)@host': no"),
             ("postgres://app:p@ss@db/x", "postgres://(sensitive)@db/x"),
             ("https://id:ab/cd+e@host/a", "https://(sensitive)@host/a"),
-            ("git::ssh://git@host/a?sshkey=QUJD&ref=v1", "git::ssh://git@host/a?sshkey=(sensitive)&ref=v1"),
-            ("s3::https://host/a?aws_access_key_secret=abc", "s3::https://host/a?aws_access_key_secret=(sensitive)"),
+            (
+                "git::ssh://git@host/a?sshkey=QUJD&ref=v1",
+                "git::ssh://git@host/a?sshkey=(sensitive)&ref=v1",
+            ),
+            (
+                "s3::https://host/a?aws_access_key_secret=abc",
+                "s3::https://host/a?aws_access_key_secret=(sensitive)",
+            ),
         ] {
             assert_eq!(Secrets::default().mask(text), masked);
         }
-        for text in ["https://host:8443/a@v1", "https://host/@scope/name", "https://host?to=a@b.c", "a:b@c"] {
+        for text in [
+            "https://host:8443/a@v1",
+            "https://host/@scope/name",
+            "https://host?to=a@b.c",
+            "a:b@c",
+        ] {
             assert_eq!(Secrets::default().mask(text), text);
         }
     }
@@ -60,7 +87,10 @@ mod tests {
     #[test]
     fn an_output_with_a_users_name_alone_is_kept() {
         let gives_away = |text: &str| Secrets::default().redactor().finds_secret_in(&text.into());
-        assert!(gives_away("https://user:password@host") && gives_away("https://ghp_0123456789abcdefghij@host"));
+        assert!(
+            gives_away("https://user:password@host")
+                && gives_away("https://ghp_0123456789abcdefghij@host")
+        );
         assert!(!gives_away("https://user@host"));
     }
 }

@@ -46,7 +46,13 @@ impl AccessRow {
 
     pub fn entry(&self) -> AccessEntry {
         let [unit, address, what] = [&self.unit, &self.address, &self.what].map(Clean::to_string);
-        AccessEntry { unit, address, kind: self.kind, effect: self.effect, what }
+        AccessEntry {
+            unit,
+            address,
+            kind: self.kind,
+            effect: self.effect,
+            what,
+        }
     }
 
     pub fn tone(&self) -> &'static str {
@@ -60,7 +66,11 @@ impl AccessRow {
 
 impl AccessEntry {
     pub fn place(&self, is_tree: bool) -> String {
-        if is_tree { format!("{}: {}", self.unit, self.address) } else { self.address.clone() }
+        if is_tree {
+            format!("{}: {}", self.unit, self.address)
+        } else {
+            self.address.clone()
+        }
     }
 
     pub fn line(&self, is_tree: bool) -> String {

@@ -29,25 +29,48 @@ pub struct Answer {
 
 impl Answer {
     pub fn with_outputs(self, outputs: Option<PublicOutputs>) -> Self {
-        let (outputs, outputs_left_out) = outputs.map(|outputs| (outputs.values, outputs.left_out)).unzip();
-        Self { outputs, outputs_left_out, ..self }
+        let (outputs, outputs_left_out) = outputs
+            .map(|outputs| (outputs.values, outputs.left_out))
+            .unzip();
+        Self {
+            outputs,
+            outputs_left_out,
+            ..self
+        }
     }
 
     pub fn public_outputs(&self) -> Option<PublicOutputs> {
-        Some(PublicOutputs { values: self.outputs.clone()?, left_out: self.outputs_left_out.clone()? })
+        Some(PublicOutputs {
+            values: self.outputs.clone()?,
+            left_out: self.outputs_left_out.clone()?,
+        })
     }
 }
 
 impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, details: Vec::new(), outputs: None, outputs_left_out: None, runs: None }
+        Self {
+            outcome,
+            details: Vec::new(),
+            outputs: None,
+            outputs_left_out: None,
+            runs: None,
+        }
     }
 }
 
 /// Its outputs were chosen for holding no secret, and masking a common word would damage them.
 impl Redact for Answer {
     fn redacted(self, redactor: &Redactor) -> Self {
-        let details = self.details.into_iter().map(|line| line.redacted(redactor)).collect();
-        Self { outcome: self.outcome.redacted(redactor), details, ..self }
+        let details = self
+            .details
+            .into_iter()
+            .map(|line| line.redacted(redactor))
+            .collect();
+        Self {
+            outcome: self.outcome.redacted(redactor),
+            details,
+            ..self
+        }
     }
 }

@@ -36,15 +36,27 @@ pub struct Change {
 }
 
 impl Unit {
-    pub fn new(unit: &UnitPlan<'_>, numbers: &mut std::ops::RangeFrom<usize>, redactor: &Redactor) -> Self {
+    pub fn new(
+        unit: &UnitPlan<'_>,
+        numbers: &mut std::ops::RangeFrom<usize>,
+        redactor: &Redactor,
+    ) -> Self {
         let mut view = |change| Change::new(change, numbers.next().unwrap_or_default(), redactor);
         let mut modules: BTreeMap<&str, Vec<Change>> = BTreeMap::new();
         for change in &unit.plan.changes {
-            modules.entry(&change.module).or_default().push(view(change));
+            modules
+                .entry(&change.module)
+                .or_default()
+                .push(view(change));
         }
-        modules.values_mut().for_each(|changes| changes.sort_by_key(|change| change.action));
+        modules
+            .values_mut()
+            .for_each(|changes| changes.sort_by_key(|change| change.action));
         let output = |output: &crate::change::OutputChange| {
-            Some((output.action?, Diff::new(&output.name, &output.before, &output.after, &[], redactor)))
+            Some((
+                output.action?,
+                Diff::new(&output.name, &output.before, &output.after, &[], redactor),
+            ))
         };
         let drift = unit.plan.drift.iter().map(|change| Change {
             changed_by: unit
@@ -57,10 +69,15 @@ impl Unit {
         Self {
             name: Clean::identifier(unit.name),
             deferred: unit.deferred.map(|rule| redactor.text(rule)),
-            modules: modules.into_iter().map(|(module, changes)| (redactor.address(module), changes)).collect(),
+            modules: modules
+                .into_iter()
+                .map(|(module, changes)| (redactor.address(module), changes))
+                .collect(),
             outputs: unit.plan.outputs.iter().filter_map(output).collect(),
             // A provider that turns null into an empty list on its first refresh has seen no change.
-            drift: drift.filter(|change| !change.diff.changed.is_empty()).collect(),
+            drift: drift
+                .filter(|change| !change.diff.changed.is_empty())
+                .collect(),
             drawing: graph::of_resources(unit.plan, unit.graph, redactor),
         }
     }
@@ -75,12 +92,23 @@ impl Change {
         // A path that leads into a sensitive value would show its keys.
         let forcing = change.replace_paths.iter().map(|path| {
             let top = path.split(['.', '[']).next().unwrap_or(path);
-            if change.before.get(top).has_sensitive() || change.after.get(top).has_sensitive() { top } else { path }
+            if change.before.get(top).has_sensitive() || change.after.get(top).has_sensitive() {
+                top
+            } else {
+                path
+            }
         });
         let notes = [
-            change.unknown_action.as_ref().map(|action| format!("unknown action: {action}")),
-            change.deposed.as_ref().map(|key| format!("deposed object {key}, left by an earlier replace")),
-            (!change.replace_paths.is_empty()).then(|| format!("forced by {}", crate::base::text::list(forcing, 5))),
+            change
+                .unknown_action
+                .as_ref()
+                .map(|action| format!("unknown action: {action}")),
+            change
+                .deposed
+                .as_ref()
+                .map(|key| format!("deposed object {key}, left by an earlier replace")),
+            (!change.replace_paths.is_empty())
+                .then(|| format!("forced by {}", crate::base::text::list(forcing, 5))),
             change.reason.as_deref().and_then(reason),
             (change.action == Action::Replace && change.unknown_action.is_none()).then(|| {
                 if change.create_before_destroy {
@@ -91,12 +119,22 @@ impl Change {
                 .to_owned()
             }),
             change.trigger.as_ref().map(ToString::to_string),
-            change.forgets_old_object.then(|| "the old one leaves the state, and is not destroyed".to_owned()),
-            (change.action == Action::Forget).then(|| "leaves the state, and is not destroyed".to_owned()),
-            change.previous_address.as_ref().map(|previous| format!("moved from {previous}")),
+            change
+                .forgets_old_object
+                .then(|| "the old one leaves the state, and is not destroyed".to_owned()),
+            (change.action == Action::Forget)
+                .then(|| "leaves the state, and is not destroyed".to_owned()),
+            change
+                .previous_address
+                .as_ref()
+                .map(|previous| format!("moved from {previous}")),
             (change.imported && change.action != Action::Import).then(|| "imported".to_owned()),
         ];
-        let after = if change.action == Action::Forget { &change.before } else { &change.after };
+        let after = if change.action == Action::Forget {
+            &change.before
+        } else {
+            &change.after
+        };
         Self {
             number,
             address: redactor.address(&change.address),
@@ -124,9 +162,9 @@ fn reason(code: &str) -> Option<String> {
             "delete_because_count_index" => "its index is past count",
             "delete_because_each_key" => "its key is no longer in for_each",
             "delete_because_no_move_target" => "it is moved to an address that does not exist",
-            "read_because_config_unknown" | "read_because_dependency_pending" | "read_because_check_nested" => {
-                "read during apply"
-            }
+            "read_because_config_unknown"
+            | "read_because_dependency_pending"
+            | "read_because_check_nested" => "read during apply",
             other => return Some(other.replace('_', " ")),
         }
         .to_owned(),

@@ -25,7 +25,10 @@ pub struct Message {
 impl Message {
     pub fn of(title: String, thread: &str, result: Result<&Outcome, &Error>) -> Self {
         let line = result.map_or_else(Error::to_string, |outcome| outcome.summary.clone());
-        let report = result.ok().map(|outcome| outcome.report_url.clone()).filter(|link| link != NONE);
+        let report = result
+            .ok()
+            .map(|outcome| outcome.report_url.clone())
+            .filter(|link| link != NONE);
         Self {
             title,
             thread: thread.to_owned(),
@@ -35,13 +38,25 @@ impl Message {
     }
 
     pub fn to_json(&self) -> String {
-        let (title, text) =
-            (text::shorten(&self.title, LONGEST_TITLE), text::shorten(&self.lines.join("\n"), LONGEST_TEXT));
+        let (title, text) = (
+            text::shorten(&self.title, LONGEST_TITLE),
+            text::shorten(&self.lines.join("\n"), LONGEST_TEXT),
+        );
         // Slack finds mentions and links even inside code, and the two chats escape them differently.
-        let inert =
-            text::printable(&text).replace('`', "'").replace('<', "‹").replace('>', "›").replace('@', "@\u{200b}");
-        let links: String = self.links.iter().map(|(name, link)| format!("\n{name}: {link}")).collect();
-        let description = format!("```\n{}\n```{links}", text::shorten(&inert, 3 * LONGEST_TEXT));
+        let inert = text::printable(&text)
+            .replace('`', "'")
+            .replace('<', "‹")
+            .replace('>', "›")
+            .replace('@', "@\u{200b}");
+        let links: String = self
+            .links
+            .iter()
+            .map(|(name, link)| format!("\n{name}: {link}"))
+            .collect();
+        let description = format!(
+            "```\n{}\n```{links}",
+            text::shorten(&inert, 3 * LONGEST_TEXT)
+        );
         json!({"version": "1.0", "source": "custom",
             "content": {"textType": "client-markdown", "title": title, "description": description},
             "metadata": {"threadId": self.thread, "summary": title}})

@@ -26,11 +26,21 @@ impl Label {
     pub fn new(given: Option<String>, summary: Option<&Summary>) -> Self {
         let own = || {
             summary.and_then(|it| {
-                it.preview.as_ref().map_or(it.stack.as_ref().map(StackName::to_string), |preview| preview.label.clone())
+                it.preview
+                    .as_ref()
+                    .map_or(it.stack.as_ref().map(StackName::to_string), |preview| {
+                        preview.label.clone()
+                    })
             })
         };
-        let name = given.or_else(own).filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "root".into());
-        Self(text::shorten(&text::printable(&name).replace(['\n', '\t'], " "), 200))
+        let name = given
+            .or_else(own)
+            .filter(|name| !name.trim().is_empty())
+            .unwrap_or_else(|| "root".into());
+        Self(text::shorten(
+            &text::printable(&name).replace(['\n', '\t'], " "),
+            200,
+        ))
     }
 
     pub fn status_name(&self) -> String {
@@ -70,27 +80,71 @@ impl Comment<'_> {
     /// In at most `limit` bytes. Attributes are the first to go.
     pub fn body(&self, limit: usize) -> String {
         let summary = &self.summary.with_groups_once();
-        let mut page = Page { text: self.heading(), limit, cut: 0 };
+        let mut page = Page {
+            text: self.heading(),
+            limit,
+            cut: 0,
+        };
         let mut changes: BTreeMap<&String, Vec<&Entry>> = BTreeMap::new();
-        summary.changes.iter().for_each(|entry| changes.entry(&entry.unit).or_default().push(entry));
+        summary
+            .changes
+            .iter()
+            .for_each(|entry| changes.entry(&entry.unit).or_default().push(entry));
         let is_tree = summary.units.len() > 1 || changes.len() > 1;
-        page.section("Places that differ", "text", groups::differing(&summary.groups));
-        let destroyed = summary.changes.iter().filter(|entry| entry.action.destroys()).map(|entry| {
-            let unit = if is_tree { format!("{}: ", entry.unit) } else { String::new() };
-            markdown::action_and_name(entry.action, &(unit + &entry.address))
-        });
+        page.section(
+            "Places that differ",
+            "text",
+            groups::differing(&summary.groups),
+        );
+        let destroyed = summary
+            .changes
+            .iter()
+            .filter(|entry| entry.action.destroys())
+            .map(|entry| {
+                let unit = if is_tree {
+                    format!("{}: ", entry.unit)
+                } else {
+                    String::new()
+                };
+                markdown::action_and_name(entry.action, &(unit + &entry.address))
+            });
         if self.is_public {
-            page.section("Error", "text", summary.failure().map(|failure| failure.code.as_str().to_owned()));
+            page.section(
+                "Error",
+                "text",
+                summary
+                    .failure()
+                    .map(|failure| failure.code.as_str().to_owned()),
+            );
             page.section("Destroyed or replaced", "diff", destroyed);
-            let codes: BTreeSet<_> = summary.warnings.iter().map(|warning| warning.code.clone()).collect();
+            let codes: BTreeSet<_> = summary
+                .warnings
+                .iter()
+                .map(|warning| warning.code.clone())
+                .collect();
             page.section("Warnings", "text", codes);
         } else {
             page.section("Error", "text", summary.failure().map(ToString::to_string));
             page.section("Refused", "text", summary.refusal.clone());
             page.section("Destroyed or replaced", "diff", destroyed);
-            page.section("Access", "text", summary.access.iter().map(|entry| entry.line(is_tree)));
-            page.section("Warnings", "text", summary.warnings.iter().map(|it| format!("{}: {}", it.code, it.message)));
-            page.section("Not known to be harmless", "diff", risk::lines(&summary.risk, is_tree));
+            page.section(
+                "Access",
+                "text",
+                summary.access.iter().map(|entry| entry.line(is_tree)),
+            );
+            page.section(
+                "Warnings",
+                "text",
+                summary
+                    .warnings
+                    .iter()
+                    .map(|it| format!("{}: {}", it.code, it.message)),
+            );
+            page.section(
+                "Not known to be harmless",
+                "diff",
+                risk::lines(&summary.risk, is_tree),
+            );
         }
 
         let units = self.summary.changing_units();
@@ -98,18 +152,37 @@ impl Comment<'_> {
             let mut page = page.clone();
             for (name, is_deferred) in &units {
                 let entries = changes.get(name).map(Vec::as_slice).unwrap_or_default();
-                let addresses = || entries.iter().map(|it| markdown::action_and_name(it.action, &it.address)).collect();
+                let addresses = || {
+                    entries
+                        .iter()
+                        .map(|it| markdown::action_and_name(it.action, &it.address))
+                        .collect()
+                };
                 let title = unit_title(is_tree.then_some(name), entries.len(), *is_deferred);
-                page.fold(&title, diffs.and_then(|diffs| diffs.get(name).cloned()).unwrap_or_else(addresses));
+                page.fold(
+                    &title,
+                    diffs
+                        .and_then(|diffs| diffs.get(name).cloned())
+                        .unwrap_or_else(addresses),
+                );
             }
             page
         };
-        let diffs = summary.preview.as_ref().and_then(|preview| preview.diffs.as_ref()).filter(|_| !self.is_public);
-        let whole = diffs.map(|diffs| with_units(Some(diffs))).filter(|whole| whole.cut == page.cut);
+        let diffs = summary
+            .preview
+            .as_ref()
+            .and_then(|preview| preview.diffs.as_ref())
+            .filter(|_| !self.is_public);
+        let whole = diffs
+            .map(|diffs| with_units(Some(diffs)))
+            .filter(|whole| whole.cut == page.cut);
         let lacks_attributes = whole.is_none() && !units.is_empty();
         let Page { text, cut, .. } = whole.unwrap_or_else(|| with_units(None));
-        let public =
-            if self.is_public { "\nThis repository is public, so values and messages are left out.\n" } else { "" };
+        let public = if self.is_public {
+            "\nThis repository is public, so values and messages are left out.\n"
+        } else {
+            ""
+        };
         text + &self.unit_counts() + &left_out(lacks_attributes, cut) + public
     }
 
@@ -128,21 +201,44 @@ impl Comment<'_> {
     }
 
     fn replaces(&self) -> usize {
-        self.summary.changes.iter().filter(|entry| entry.action == Action::Replace).count()
+        self.summary
+            .changes
+            .iter()
+            .filter(|entry| entry.action == Action::Replace)
+            .count()
     }
 
     fn counts(&self) -> String {
         let (outcome, replaces) = (&self.summary.outcome, self.replaces());
-        let [add, destroy] = [outcome.add, outcome.destroy].map(|count| count.saturating_sub(replaces));
-        let replace = if replaces > 0 { format!(", {replaces} to replace") } else { String::new() };
+        let [add, destroy] =
+            [outcome.add, outcome.destroy].map(|count| count.saturating_sub(replaces));
+        let replace = if replaces > 0 {
+            format!(", {replaces} to replace")
+        } else {
+            String::new()
+        };
         let others = outcome.state_only.unwrap_or_default().as_planned();
-        let counts = format!(" {add} to add, {} to change{replace}, {destroy} to destroy{others}.", outcome.change);
-        let places = groups::in_words(&self.summary.groups).map(|words| format!(" {words}.")).unwrap_or_default();
-        if outcome.has_changes { places + &counts } else { String::new() }
+        let counts = format!(
+            " {add} to add, {} to change{replace}, {destroy} to destroy{others}.",
+            outcome.change
+        );
+        let places = groups::in_words(&self.summary.groups)
+            .map(|words| format!(" {words}."))
+            .unwrap_or_default();
+        if outcome.has_changes {
+            places + &counts
+        } else {
+            String::new()
+        }
     }
 
     fn heading(&self) -> String {
-        let Self { label, commit, link, .. } = self;
+        let Self {
+            label,
+            commit,
+            link,
+            ..
+        } = self;
         format!(
             "{}\n### {}: {}\n\nCommit `{}`.{}{}\n",
             label.marker(),
@@ -150,15 +246,28 @@ impl Comment<'_> {
             self.verdict(),
             commit.get(..7).unwrap_or(commit),
             self.counts(),
-            link.map(|link| format!(" [Full report](<{link}>)")).unwrap_or_default()
+            link.map(|link| format!(" [Full report](<{link}>)"))
+                .unwrap_or_default()
         )
     }
 
     fn unit_counts(&self) -> String {
         let mut counts = BTreeMap::new();
-        self.summary.units.iter().for_each(|unit| *counts.entry(unit.status).or_insert(0) += 1);
-        let counts = text::list(counts.iter().map(|(status, count)| format!("{count} {}", status.words())), 5);
-        if self.summary.units.len() > 1 { format!("\nUnits: {counts}.\n") } else { String::new() }
+        self.summary
+            .units
+            .iter()
+            .for_each(|unit| *counts.entry(unit.status).or_insert(0) += 1);
+        let counts = text::list(
+            counts
+                .iter()
+                .map(|(status, count)| format!("{count} {}", status.words())),
+            5,
+        );
+        if self.summary.units.len() > 1 {
+            format!("\nUnits: {counts}.\n")
+        } else {
+            String::new()
+        }
     }
 }
 
@@ -192,14 +301,28 @@ impl Page {
             return;
         }
         self.cut += block.cut;
-        self.text += &format!("\n<details><summary>{title}</summary>\n\n{}\n</details>\n", block.text);
+        self.text += &format!(
+            "\n<details><summary>{title}</summary>\n\n{}\n</details>\n",
+            block.text
+        );
     }
 }
 
 /// GitLab looks for quick actions by rules of its own, so even in code no line begins with a slash.
 fn inert_lines(texts: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
-    let inert = |line: &str| if line.trim_start().starts_with('/') { format!("| {line}") } else { line.to_owned() };
-    texts.into_iter().flat_map(move |text| text::printable(&text).lines().map(inert).collect::<Vec<_>>())
+    let inert = |line: &str| {
+        if line.trim_start().starts_with('/') {
+            format!("| {line}")
+        } else {
+            line.to_owned()
+        }
+    };
+    texts.into_iter().flat_map(move |text| {
+        text::printable(&text)
+            .lines()
+            .map(inert)
+            .collect::<Vec<_>>()
+    })
 }
 
 fn unit_title(name: Option<&String>, changes: usize, is_deferred: bool) -> String {
@@ -210,20 +333,38 @@ fn unit_title(name: Option<&String>, changes: usize, is_deferred: bool) -> Strin
         (_, false) => text::count(changes, "change"),
         (_, true) => text::count(changes, "change") + ", planned again at apply",
     };
-    name.map(|name| format!("<code>{}</code>: ", as_html(name))).unwrap_or_default() + &what
+    name.map(|name| format!("<code>{}</code>: ", as_html(name)))
+        .unwrap_or_default()
+        + &what
 }
 
 /// For a `<summary>`, where Markdown's code spans do not work.
 fn as_html(name: &str) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || "/._-".contains(letter);
-    let spelt = |letter| if is_plain(letter) { String::from(letter) } else { format!("&#{};", u32::from(letter)) };
-    text::shorten(&text::printable(name), 120).chars().map(spelt).collect()
+    let spelt = |letter| {
+        if is_plain(letter) {
+            String::from(letter)
+        } else {
+            format!("&#{};", u32::from(letter))
+        }
+    };
+    text::shorten(&text::printable(name), 120)
+        .chars()
+        .map(spelt)
+        .collect()
 }
 
 fn left_out(lacks_attributes: bool, cut: usize) -> String {
-    let parts =
-        [lacks_attributes.then(|| "the attributes".to_owned()), (cut > 0).then(|| text::count(cut, "more line"))];
-    match parts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
+    let parts = [
+        lacks_attributes.then(|| "the attributes".to_owned()),
+        (cut > 0).then(|| text::count(cut, "more line")),
+    ];
+    match parts
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" and ")
+    {
         none if none.is_empty() => none,
         parts => format!("\nLeft out here: {parts}. The full report has them.\n"),
     }
@@ -241,17 +382,37 @@ mod tests {
     const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
     fn summary(units: &[(&str, Vec<String>)], more: Value) -> Summary {
-        let mut all = json!(Outcome { has_changes: true, ..Outcome::bare(Status::Previewed, "-") });
+        let mut all = json!(Outcome {
+            has_changes: true,
+            ..Outcome::bare(Status::Previewed, "-")
+        });
         let entries = |(unit, addresses): &(&str, Vec<String>)| {
-            addresses.iter().map(|it| json!({"unit": unit, "address": it, "action": "create"})).collect::<Vec<_>>()
+            addresses
+                .iter()
+                .map(|it| json!({"unit": unit, "address": it, "action": "create"}))
+                .collect::<Vec<_>>()
         };
         let row = |(name, _): &(&str, _)| json!({"name": name, "status": "planned", "reason": "", "depends_on": []});
         let diff = |(name, addresses): &(&str, Vec<String>)| {
-            (name.to_string(), addresses.iter().flat_map(|it| [it.clone(), "  size = 1".repeat(9)]).collect::<Value>())
+            (
+                name.to_string(),
+                addresses
+                    .iter()
+                    .flat_map(|it| [it.clone(), "  size = 1".repeat(9)])
+                    .collect::<Value>(),
+            )
         };
-        (all["changes"], all["units"]) = (units.iter().flat_map(entries).collect(), units.iter().map(row).collect());
-        (all["warnings"], all["preview"]) = (json!([]), json!({"diffs": units.iter().map(diff).collect::<Value>()}));
-        all.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        (all["changes"], all["units"]) = (
+            units.iter().flat_map(entries).collect(),
+            units.iter().map(row).collect(),
+        );
+        (all["warnings"], all["preview"]) = (
+            json!([]),
+            json!({"diffs": units.iter().map(diff).collect::<Value>()}),
+        );
+        all.as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         serde_json::from_str(&all.to_string()).unwrap()
     }
 
@@ -270,17 +431,26 @@ mod tests {
     fn attributes_go_first_and_then_lines_and_the_comment_counts_them() {
         let addresses: Vec<_> = (0..300).map(|at| format!("a.n{at}")).collect();
         let summary = summary(&[("one", addresses.clone()), ("two", addresses)], json!({}));
-        let [whole, shorter, shortest] = [100_000, 20_000, 5_000].map(|limit| body(&summary, limit));
+        let [whole, shorter, shortest] =
+            [100_000, 20_000, 5_000].map(|limit| body(&summary, limit));
         assert!(whole.contains("size = 1") && !whole.contains("Left out"));
-        assert_eq!((shorter.matches("a.n").count(), shorter.contains("size = 1")), (600, false));
+        assert_eq!(
+            (shorter.matches("a.n").count(), shorter.contains("size = 1")),
+            (600, false)
+        );
         assert!(shorter.ends_with("Left out here: the attributes. The full report has them.\n"));
         let missing = 600 - shortest.matches("a.n").count();
-        assert!(missing > 0 && shortest.contains(&format!("the attributes and {missing} more lines")), "{shortest}");
+        assert!(
+            missing > 0 && shortest.contains(&format!("the attributes and {missing} more lines")),
+            "{shortest}"
+        );
     }
 
     #[test]
     fn a_marker_counts_only_at_the_start_and_for_its_own_label() {
-        let (text, label) = (body(&summary(&[], json!({})), 9000), |name: &str| Label::new(Some(name.into()), None));
+        let (text, label) = (body(&summary(&[], json!({})), 9000), |name: &str| {
+            Label::new(Some(name.into()), None)
+        });
         assert!(label("root").marks(&text));
         assert!(!label("other").marks(&text) && !label("root").marks(&format!("> {text}")));
     }
@@ -291,7 +461,8 @@ mod tests {
         summary.units[0].status = crate::report::units::UnitStatus::Deferred;
         let body = body(&summary, 9000);
         assert!(
-            body.contains("app</code>: planned at apply") && body.contains("net</code>: no resource changes"),
+            body.contains("app</code>: planned at apply")
+                && body.contains("net</code>: no resource changes"),
             "{body}"
         );
     }
@@ -320,7 +491,8 @@ mod tests {
             "\u{2028}",
             "é",
         ];
-        prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..9).prop_map(|pieces| pieces.concat() + "EVIL")
+        prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..9)
+            .prop_map(|pieces| pieces.concat() + "EVIL")
     }
 
     proptest! {

@@ -34,7 +34,13 @@ pub struct Row {
 }
 
 impl Diff {
-    pub fn new(name: &str, before: &Val, after: &Val, replace_paths: &[String], redactor: &Redactor) -> Self {
+    pub fn new(
+        name: &str,
+        before: &Val,
+        after: &Val,
+        replace_paths: &[String],
+        redactor: &Redactor,
+    ) -> Self {
         let mut diff = Self::default();
         Val::walk_with(by_content, before, after, &mut |path, old, new| {
             if old.is_empty() && new.is_empty() && (name.is_empty() || !path.is_empty()) {
@@ -42,16 +48,26 @@ impl Diff {
             }
             // The AWS provider copies `tags` into `tags_all`.
             let tag = path.strip_prefix("tags_all.").filter(|_| name.is_empty());
-            if tag.is_some_and(|key| [before, after].map(|side| side.get("tags").get(key)) == [old, new]) {
+            if tag.is_some_and(|key| {
+                [before, after].map(|side| side.get("tags").get(key)) == [old, new]
+            }) {
                 return;
             }
             let same = old == new && !old.is_empty();
-            let rows = if same { &mut diff.unchanged } else { &mut diff.changed };
+            let rows = if same {
+                &mut diff.unchanged
+            } else {
+                &mut diff.changed
+            };
             if rows.len() >= MOST_ROWS {
                 diff.left_out += 1;
                 return;
             }
-            let lines = if same { Vec::new() } else { by_line(old, new, redactor) };
+            let lines = if same {
+                Vec::new()
+            } else {
+                by_line(old, new, redactor)
+            };
             let side = |value: &Val| {
                 (lines.is_empty() && *value != Val::Null)
                     .then(|| show(value, redactor).printable().shortened(LONGEST_VALUE))
@@ -63,17 +79,23 @@ impl Diff {
                     (_, Val::Null) => "-",
                     _ => "~",
                 },
-                path: redactor.text(&path_below(name, path)).printable().shortened(300),
+                path: redactor
+                    .text(&path_below(name, path))
+                    .printable()
+                    .shortened(300),
                 before: if same { None } else { side(old) },
                 after: side(new),
                 forces_replace: !same
-                    && replace_paths.iter().any(|forcing| is_under(path, forcing) || is_under(forcing, path)),
+                    && replace_paths
+                        .iter()
+                        .any(|forcing| is_under(path, forcing) || is_under(forcing, path)),
                 is_unknown: *new.unmarked() == Val::Unknown,
                 lines,
             });
         });
         // What the reviewer decides on comes first, and what the provider will compute last.
-        diff.changed.sort_by_key(|row| (!row.forces_replace, row.is_unknown));
+        diff.changed
+            .sort_by_key(|row| (!row.forces_replace, row.is_unknown));
         diff
     }
 }
@@ -94,17 +116,25 @@ fn show(value: &Val, redactor: &Redactor) -> Clean {
 
 /// Compares the masked texts, so that a diff cannot take a secret apart.
 fn by_line(old: &Val, new: &Val, redactor: &Redactor) -> Vec<(&'static str, Clean)> {
-    let (Some(old), Some(new)) = (laid_out(old, redactor), laid_out(new, redactor)) else { return Vec::new() };
+    let (Some(old), Some(new)) = (laid_out(old, redactor), laid_out(new, redactor)) else {
+        return Vec::new();
+    };
     if old == new || !(old.trim_end().contains('\n') || new.trim_end().contains('\n')) {
         return Vec::new();
     }
     let diff = TextDiff::from_lines(&old, &new);
     let mut lines = Vec::new();
     for group in diff.grouped_ops(3) {
-        if group.first().is_some_and(|first| first.old_range().start > 0) {
+        if group
+            .first()
+            .is_some_and(|first| first.old_range().start > 0)
+        {
             lines.push((" ", "…".into()));
         }
-        for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {
+        for change in group
+            .iter()
+            .flat_map(|operation| diff.iter_changes(operation))
+        {
             if lines.len() >= MOST_LINES {
                 lines.push((" ", "[…more lines cut; plan.txt has them…]".into()));
                 return lines;
@@ -116,7 +146,10 @@ fn by_line(old: &Val, new: &Val, redactor: &Redactor) -> Vec<(&'static str, Clea
             };
             lines.push((
                 sign,
-                redactor.text(change.value().trim_end_matches('\n')).printable().shortened(LONGEST_VALUE),
+                redactor
+                    .text(change.value().trim_end_matches('\n'))
+                    .printable()
+                    .shortened(LONGEST_VALUE),
             ));
         }
     }
@@ -130,6 +163,13 @@ fn laid_out(value: &Val, redactor: &Redactor) -> Option<String> {
         Val::Text(text) => redactor.value(text),
         _ => return None,
     };
-    let document = text.as_str().starts_with(['{', '[']).then(|| serde_json::from_str(text.as_str()).ok()).flatten();
-    Some(document.map_or_else(|| text.to_string(), |document| format!("{:#}\n", redactor.json(&document))))
+    let document = text
+        .as_str()
+        .starts_with(['{', '['])
+        .then(|| serde_json::from_str(text.as_str()).ok())
+        .flatten();
+    Some(document.map_or_else(
+        || text.to_string(),
+        |document| format!("{:#}\n", redactor.json(&document)),
+    ))
 }

@@ -30,12 +30,15 @@ impl EndingPage<'_> {
     }
 
     fn status(&self) -> &'static str {
-        self.result.map_or_else(|error| error.code.as_str(), |outcome| outcome.status.into())
+        self.result
+            .map_or_else(|error| error.code.as_str(), |outcome| outcome.status.into())
     }
 
     fn headline(&self) -> String {
         match self.result {
-            Ok(outcome) if outcome.status == Status::NeedsApproval => "What is left needs a new approval".into(),
+            Ok(outcome) if outcome.status == Status::NeedsApproval => {
+                "What is left needs a new approval".into()
+            }
             Ok(_) => "Applied".into(),
             Err(_) => format!("The {} failed", self.command.to_lowercase()),
         }

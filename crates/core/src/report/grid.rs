@@ -63,9 +63,19 @@ impl Grid {
                 UnitStatus::Skipped => UnitState::Applied.word(),
                 _ => log.map_or(UnitState::Pending.word(), |log| log.state.word()),
             };
-            let was_drifted = self.units.get(unit.name.as_str()).is_some_and(|cell| cell.is_drifted);
+            let was_drifted = self
+                .units
+                .get(unit.name.as_str())
+                .is_some_and(|cell| cell.is_drifted);
             let is_drifted = was_drifted && log.is_none_or(|log| log.state != UnitState::Applied);
-            units.insert(unit.name.as_str().into(), Cell { apply: apply.into(), wave: unit.wave, is_drifted });
+            units.insert(
+                unit.name.as_str().into(),
+                Cell {
+                    apply: apply.into(),
+                    wave: unit.wave,
+                    is_drifted,
+                },
+            );
         }
         self.units = units;
         self.likeness = groups::in_words(&summary.groups);
@@ -73,7 +83,11 @@ impl Grid {
         self.applied = Some(journal.updated);
     }
 
-    pub fn note_check<'a>(&mut self, units: impl Iterator<Item = (&'a UnitName, bool)>, now: Timestamp) {
+    pub fn note_check<'a>(
+        &mut self,
+        units: impl Iterator<Item = (&'a UnitName, bool)>,
+        now: Timestamp,
+    ) {
         for (name, is_drifted) in units {
             self.units.entry(name.clone()).or_default().is_drifted = is_drifted;
         }
@@ -87,21 +101,41 @@ impl Grid {
             *counts.entry(&cell.apply).or_default() += 1;
         }
         let drifted = self.units.values().filter(|cell| cell.is_drifted).count();
-        let counts = counts.into_iter().chain([("drifted", drifted)]).filter(|(_, count)| *count > 0);
+        let counts = counts
+            .into_iter()
+            .chain([("drifted", drifted)])
+            .filter(|(_, count)| *count > 0);
         let counts = text::list(counts.map(|(word, count)| format!("{count} {word}")), 10);
-        self.likeness.iter().map(|likeness| format!("{likeness}. ")).chain([counts, ".".into()]).collect()
+        self.likeness
+            .iter()
+            .map(|likeness| format!("{likeness}. "))
+            .chain([counts, ".".into()])
+            .collect()
     }
 
     pub fn page(&self, stack: &StackName, index_link: &str) -> Result<String> {
         let mut tables: BTreeMap<_, Table<'_>> = BTreeMap::new();
         for (name, cell) in &self.units {
-            let Some((folder, mut place)) = Place::split(name) else { continue };
+            let Some((folder, mut place)) = Place::split(name) else {
+                continue;
+            };
             let region = place.region.take().unwrap_or_default();
             let table = tables.entry(folder).or_default();
             table.regions.insert(region.clone());
-            table.rows.entry(place.to_string()).or_default().insert(region, cell);
+            table
+                .rows
+                .entry(place.to_string())
+                .or_default()
+                .insert(region, cell);
         }
-        Page { stack, grid: self, tables, index_link }.render().map_err(Error::internal)
+        Page {
+            stack,
+            grid: self,
+            tables,
+            index_link,
+        }
+        .render()
+        .map_err(Error::internal)
     }
 }
 

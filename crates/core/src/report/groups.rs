@@ -24,22 +24,38 @@ pub struct Group {
 impl Group {
     pub(super) fn redacted(&self, redactor: &Redactor) -> Self {
         let clean = |address: &String| redactor.address(address).printable().to_string();
-        Self { differs_in: self.differs_in.iter().map(clean).collect(), ..self.clone() }
+        Self {
+            differs_in: self.differs_in.iter().map(clean).collect(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn label(&self) -> String {
-        label(self.units.first().map_or("", String::as_str), self.units.len())
+        label(
+            self.units.first().map_or("", String::as_str),
+            self.units.len(),
+        )
     }
 }
 
 /// What stands for `count` units, of which `first` is shown.
 pub fn label(first: &str, count: usize) -> String {
-    if count > 1 { format!("{first} and {} alike", count - 1) } else { first.to_owned() }
+    if count > 1 {
+        format!("{first} and {} alike", count - 1)
+    } else {
+        first.to_owned()
+    }
 }
 
 /// Such as `298 alike, 2 differ`. It is `None` outside a fleet.
 pub fn in_words(groups: &[Group]) -> Option<String> {
-    let count = |differs| groups.iter().filter(|it| it.differs == differs).map(|it| it.units.len()).sum::<usize>();
+    let count = |differs| {
+        groups
+            .iter()
+            .filter(|it| it.differs == differs)
+            .map(|it| it.units.len())
+            .sum::<usize>()
+    };
     Some(match (count(false), count(true)) {
         (0, 0) => return None,
         (1, 0) => "1 planned".to_owned(),
@@ -51,10 +67,13 @@ pub fn in_words(groups: &[Group]) -> Option<String> {
 
 /// Returns a line for each group that differs.
 pub(super) fn differing(groups: &[Group]) -> impl Iterator<Item = String> {
-    groups.iter().filter(|group| group.differs).map(|group| match &group.differs_in[..] {
-        [] => group.label(),
-        addresses => format!("{}: {}", group.label(), text::list(addresses, 10)),
-    })
+    groups
+        .iter()
+        .filter(|group| group.differs)
+        .map(|group| match &group.differs_in[..] {
+            [] => group.label(),
+            addresses => format!("{}: {}", group.label(), text::list(addresses, 10)),
+        })
 }
 
 /// For each unit that has a group: the group's position and label if it is the one that is shown.
@@ -65,7 +84,12 @@ impl Shown {
         let mut shown = BTreeMap::new();
         for (position, group) in groups.iter().enumerate() {
             shown.extend(group.units.iter().map(|name| (name.clone(), None)));
-            shown.extend(group.units.first().map(|name| (name.clone(), Some((position, group.label())))));
+            shown.extend(
+                group
+                    .units
+                    .first()
+                    .map(|name| (name.clone(), Some((position, group.label())))),
+            );
         }
         Self(shown)
     }
@@ -73,7 +97,11 @@ impl Shown {
     /// Keeps the items of the units that are shown, in the order of the groups and under their labels.
     fn keep<T>(&self, items: &mut Vec<T>, unit_of: fn(&T) -> &str, relabel: fn(&mut T, &str)) {
         items.retain(|item| !matches!(self.0.get(unit_of(item)), Some(None)));
-        items.sort_by_key(|item| self.0.get(unit_of(item)).and_then(|shown| Some(shown.as_ref()?.0)));
+        items.sort_by_key(|item| {
+            self.0
+                .get(unit_of(item))
+                .and_then(|shown| Some(shown.as_ref()?.0))
+        });
         for item in items {
             if let Some(Some((_, label))) = self.0.get(unit_of(item)) {
                 relabel(item, label);
@@ -86,9 +114,21 @@ impl Report {
     /// The counts and the list of units stay whole.
     pub fn with_groups_once(mut self) -> Self {
         let shown = Shown::of(&self.groups);
-        shown.keep(&mut self.units, |it| it.name.as_str(), |it, label| it.name = Clean::published(label));
-        shown.keep(&mut self.risks, |it| it.unit.as_str(), |it, label| it.unit = Clean::published(label));
-        shown.keep(&mut self.access, |it| it.unit.as_str(), |it, label| it.unit = Clean::published(label));
+        shown.keep(
+            &mut self.units,
+            |it| it.name.as_str(),
+            |it, label| it.name = Clean::published(label),
+        );
+        shown.keep(
+            &mut self.risks,
+            |it| it.unit.as_str(),
+            |it, label| it.unit = Clean::published(label),
+        );
+        shown.keep(
+            &mut self.access,
+            |it| it.unit.as_str(),
+            |it, label| it.unit = Clean::published(label),
+        );
         self.access.sort_by_key(|row| (row.effect, row.rank));
         self
     }
@@ -99,13 +139,33 @@ impl Summary {
     pub fn with_groups_once(&self) -> Self {
         let shown = Shown::of(&self.groups);
         let mut once = self.clone();
-        shown.keep(&mut once.changes, |it| &it.unit, |it, label| it.unit = label.into());
-        shown.keep(&mut once.risk, |it| &it.unit, |it, label| it.unit = label.into());
-        shown.keep(&mut once.access, |it| &it.unit, |it, label| it.unit = label.into());
+        shown.keep(
+            &mut once.changes,
+            |it| &it.unit,
+            |it, label| it.unit = label.into(),
+        );
+        shown.keep(
+            &mut once.risk,
+            |it| &it.unit,
+            |it, label| it.unit = label.into(),
+        );
+        shown.keep(
+            &mut once.access,
+            |it| &it.unit,
+            |it, label| it.unit = label.into(),
+        );
         once.access.sort_by_key(|entry| entry.effect);
-        if let Some(diffs) = once.preview.as_mut().and_then(|preview| preview.diffs.as_mut()) {
+        if let Some(diffs) = once
+            .preview
+            .as_mut()
+            .and_then(|preview| preview.diffs.as_mut())
+        {
             let mut by_unit = Vec::from_iter(std::mem::take(diffs));
-            shown.keep(&mut by_unit, |(unit, _)| unit, |(unit, _), label| *unit = label.into());
+            shown.keep(
+                &mut by_unit,
+                |(unit, _)| unit,
+                |(unit, _), label| *unit = label.into(),
+            );
             diffs.extend(by_unit);
         }
         once
@@ -113,13 +173,22 @@ impl Summary {
 
     /// Returns the label of each unit or group that changes, and whether it is deferred. Those that differ come first.
     pub(super) fn changing_units(&self) -> Vec<(String, bool)> {
-        let changing = self.units.iter().filter(|it| matches!(it.status, UnitStatus::Planned | UnitStatus::Deferred));
-        let mut units: Vec<_> = changing.map(|it| (it.name.clone(), it.status == UnitStatus::Deferred)).collect();
+        let changing = self
+            .units
+            .iter()
+            .filter(|it| matches!(it.status, UnitStatus::Planned | UnitStatus::Deferred));
+        let mut units: Vec<_> = changing
+            .map(|it| (it.name.clone(), it.status == UnitStatus::Deferred))
+            .collect();
         // A summary of release 0.1.0 lists no units.
         units.extend(self.changes.iter().map(|entry| (entry.unit.clone(), false)));
         units.sort_by(|a, b| a.0.cmp(&b.0));
         units.dedup_by(|later, first| later.0 == first.0);
-        Shown::of(&self.groups).keep(&mut units, |(unit, _)| unit, |(unit, _), label| *unit = label.into());
+        Shown::of(&self.groups).keep(
+            &mut units,
+            |(unit, _)| unit,
+            |(unit, _), label| *unit = label.into(),
+        );
         units
     }
 }

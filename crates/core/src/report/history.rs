@@ -58,41 +58,80 @@ impl Run {
     /// `None` until the apply has ended.
     pub fn of(journal: &Journal) -> Option<Self> {
         let counts = match &journal.phase {
-            Phase::Succeeded(it) if it.status == Status::Applied => {
-                Counts { add: it.add, change: it.change, destroy: it.destroy }
-            }
-            _ => Counts::of(journal.units.values().flat_map(|log| log.finished()).map(|step| step.action)),
+            Phase::Succeeded(it) if it.status == Status::Applied => Counts {
+                add: it.add,
+                change: it.change,
+                destroy: it.destroy,
+            },
+            _ => Counts::of(
+                journal
+                    .units
+                    .values()
+                    .flat_map(|log| log.finished())
+                    .map(|step| step.action),
+            ),
         };
-        let state_only = if let Phase::Succeeded(outcome) = &journal.phase { outcome.state_only } else { None };
+        let state_only = if let Phase::Succeeded(outcome) = &journal.phase {
+            outcome.state_only
+        } else {
+            None
+        };
         let (run_id, status) = (journal.run_id.clone(), journal.phase.ending()?.to_owned());
-        Some(Self { run_id, status, finished: journal.updated, counts: Some(counts), state_only, ..Self::default() })
+        Some(Self {
+            run_id,
+            status,
+            finished: journal.updated,
+            counts: Some(counts),
+            state_only,
+            ..Self::default()
+        })
     }
 }
 
 impl History {
     /// A run that is there already stays as it is, unless less was known of it.
     pub fn add(&mut self, run: Run) {
-        self.runs.retain(|other| other.run_id != run.run_id || other.counts.is_some() || run.counts.is_none());
+        self.runs.retain(|other| {
+            other.run_id != run.run_id || other.counts.is_some() || run.counts.is_none()
+        });
         if self.runs.iter().all(|other| other.run_id != run.run_id) {
-            self.runs.insert(self.runs.partition_point(|other| other.finished > run.finished), run);
+            self.runs.insert(
+                self.runs
+                    .partition_point(|other| other.finished > run.finished),
+                run,
+            );
             self.dropped += self.runs.len().saturating_sub(MOST_RUNS);
             self.runs.truncate(MOST_RUNS);
         }
     }
 
     pub fn after_damage(copy: String) -> Self {
-        Self { damaged_copy: Some(copy), ..Self::default() }
+        Self {
+            damaged_copy: Some(copy),
+            ..Self::default()
+        }
     }
 
     pub fn left_out(&self) -> Option<String> {
         if self.dropped > 0 {
-            return Some(format!("No longer listed: {}.", text::count(self.dropped, "older run")));
+            return Some(format!(
+                "No longer listed: {}.",
+                text::count(self.dropped, "older run")
+            ));
         }
-        self.damaged_copy.as_ref().map(|copy| format!("The earlier history was damaged, and is kept at {copy}."))
+        self.damaged_copy
+            .as_ref()
+            .map(|copy| format!("The earlier history was damaged, and is kept at {copy}."))
     }
 
     pub fn page(&self, stack: &StackName, index_link: &str) -> Result<String> {
-        Page { stack, history: self, index_link }.render().map_err(Error::internal)
+        Page {
+            stack,
+            history: self,
+            index_link,
+        }
+        .render()
+        .map_err(Error::internal)
     }
 }
 
@@ -102,15 +141,35 @@ fn is_commit_id(revision: &str) -> bool {
 
 /// A pipeline's revision is a commit's id or an S3 object's version.
 pub fn pipeline_release_command(pipeline: &str, revision: &str) -> String {
-    let kind = if is_commit_id(revision) { "COMMIT_ID" } else { "S3_OBJECT_VERSION_ID" };
-    let revisions = format!("actionName=Source,revisionType={kind},revisionValue={}", quoted(revision));
-    format!("aws codepipeline start-pipeline-execution --name {} --source-revisions {revisions}", quoted(pipeline))
+    let kind = if is_commit_id(revision) {
+        "COMMIT_ID"
+    } else {
+        "S3_OBJECT_VERSION_ID"
+    };
+    let revisions = format!(
+        "actionName=Source,revisionType={kind},revisionValue={}",
+        quoted(revision)
+    );
+    format!(
+        "aws codepipeline start-pipeline-execution --name {} --source-revisions {revisions}",
+        quoted(pipeline)
+    )
 }
 
 /// `None` if the folder had changes that were never committed.
-pub fn local_release_command(commit: &str, stack: &StackName, dir: Option<&str>, flags: &str) -> Option<String> {
-    let dir = dir.filter(|dir| *dir != ".").map(|dir| format!(" --dir {}", quoted(dir))).unwrap_or_default();
-    is_commit_id(commit).then(|| format!("git switch --detach {commit} && tfrelay plan{dir} --stack {stack}{flags}"))
+pub fn local_release_command(
+    commit: &str,
+    stack: &StackName,
+    dir: Option<&str>,
+    flags: &str,
+) -> Option<String> {
+    let dir = dir
+        .filter(|dir| *dir != ".")
+        .map(|dir| format!(" --dir {}", quoted(dir)))
+        .unwrap_or_default();
+    is_commit_id(commit).then(|| {
+        format!("git switch --detach {commit} && tfrelay plan{dir} --stack {stack}{flags}")
+    })
 }
 
 #[cfg(test)]
@@ -120,21 +179,46 @@ mod tests {
     #[test]
     fn runs_are_listed_once_newest_first_and_the_oldest_are_counted_when_they_go() {
         let mut history = History::default();
-        for second in (0..502).chain([501]).map(|at| if at == 7 { 900 } else { at }) {
+        for second in (0..502)
+            .chain([501])
+            .map(|at| if at == 7 { 900 } else { at })
+        {
             let finished = Timestamp::from_second(second).unwrap();
-            history.add(Run { run_id: second.to_string().into(), finished, ..Run::default() });
+            history.add(Run {
+                run_id: second.to_string().into(),
+                finished,
+                ..Run::default()
+            });
         }
         let ids: Vec<_> = history.runs.iter().map(|run| run.run_id.as_str()).collect();
         assert_eq!((&ids[..3], ids[499]), (&["900", "501", "500"][..], "2"));
-        history.add(Run { run_id: "501".into(), counts: Some(Counts::default()), ..history.runs[1].clone() });
+        history.add(Run {
+            run_id: "501".into(),
+            counts: Some(Counts::default()),
+            ..history.runs[1].clone()
+        });
         assert!(history.runs[1].counts.is_some());
-        assert!(history.page(&"s".into(), "").unwrap().contains("No longer listed: 2 older runs."));
+        assert!(
+            history
+                .page(&"s".into(), "")
+                .unwrap()
+                .contains("No longer listed: 2 older runs.")
+        );
     }
 
     #[test]
     fn a_revision_stays_one_word_of_its_command() {
-        assert!(pipeline_release_command("p", &"a".repeat(40)).contains("revisionType=COMMIT_ID,revisionValue=aaa"));
-        assert!(pipeline_release_command("p", "v; rm").ends_with("S3_OBJECT_VERSION_ID,revisionValue='v; rm'"));
-        assert_eq!(local_release_command(&format!("{}-dirty", "a".repeat(40)), &"s".into(), None, ""), None);
+        assert!(
+            pipeline_release_command("p", &"a".repeat(40))
+                .contains("revisionType=COMMIT_ID,revisionValue=aaa")
+        );
+        assert!(
+            pipeline_release_command("p", "v; rm")
+                .ends_with("S3_OBJECT_VERSION_ID,revisionValue='v; rm'")
+        );
+        assert_eq!(
+            local_release_command(&format!("{}-dirty", "a".repeat(40)), &"s".into(), None, ""),
+            None
+        );
     }
 }

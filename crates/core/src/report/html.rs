@@ -27,8 +27,16 @@ struct Page<'a> {
 
 pub fn render(report: &Report) -> Result<String> {
     let tone = match report.has_changes {
-        _ if report.refusal.is_some() || report.failure.is_some() || report.has_destroys() => "delete",
-        _ if report.access.first().is_some_and(|row| row.effect == Effect::Widens) => "delete",
+        _ if report.refusal.is_some() || report.failure.is_some() || report.has_destroys() => {
+            "delete"
+        }
+        _ if report
+            .access
+            .first()
+            .is_some_and(|row| row.effect == Effect::Widens) =>
+        {
+            "delete"
+        }
         true => "update",
         false => "create",
     };
@@ -36,5 +44,14 @@ pub fn render(report: &Report) -> Result<String> {
     let script_hash = STANDARD.encode(Sha256::digest(script));
     let places = groups::in_words(&report.groups);
     let unfolded = report.changes().count() <= FEW;
-    Page { report, places, tone, unfolded, script, script_hash }.render().map_err(Error::internal)
+    Page {
+        report,
+        places,
+        tone,
+        unfolded,
+        script,
+        script_hash,
+    }
+    .render()
+    .map_err(Error::internal)
 }

@@ -47,7 +47,11 @@ pub struct Cell {
 impl Row {
     /// The earlier of two applies may be the later to say how it ended.
     pub fn note_apply(&mut self, cell: Cell) {
-        if self.apply.as_ref().is_none_or(|shown| shown.started <= cell.started) {
+        if self
+            .apply
+            .as_ref()
+            .is_none_or(|shown| shown.started <= cell.started)
+        {
             self.apply = Some(cell);
         }
     }

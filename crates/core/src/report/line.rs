@@ -1,23 +1,47 @@
 //! The one line, for the approval's text.
 
 use super::{Report, groups};
-use crate::{base::text, change::access::Effect, run::outcome::one_line, terraform::action::Action};
+use crate::{
+    base::text, change::access::Effect, run::outcome::one_line, terraform::action::Action,
+};
 
 pub fn render(report: &Report) -> String {
     if let Some(failure) = &report.failure {
-        return one_line(&format!("Failed: {}: {}", failure.code.as_str(), failure.cause));
+        return one_line(&format!(
+            "Failed: {}: {}",
+            failure.code.as_str(),
+            failure.cause
+        ));
     }
-    let mut codes: Vec<_> = report.warnings.iter().map(|(code, _)| code.to_string()).collect();
+    let mut codes: Vec<_> = report
+        .warnings
+        .iter()
+        .map(|(code, _)| code.to_string())
+        .collect();
     codes.dedup();
-    let warnings = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", text::list(codes, 5)) };
-    let lead = match (report.refusal.is_some(), report.is_drift(), report.has_changes) {
+    let warnings = if codes.is_empty() {
+        String::new()
+    } else {
+        format!(" Warnings: {}.", text::list(codes, 5))
+    };
+    let lead = match (
+        report.refusal.is_some(),
+        report.is_drift(),
+        report.has_changes,
+    ) {
         (true, ..) => "Refused: ",
         (_, true, true) => "Drift: ",
         (_, _, false) => return one_line(&format!("{}.{warnings}", report.verdict())),
         _ => "",
     };
-    let places = groups::in_words(&report.groups).map(|words| format!("{words}. ")).unwrap_or_default();
-    one_line(&format!("{lead}{places}{}.{}{warnings}", report.counts_in_words, access(report).unwrap_or_default()))
+    let places = groups::in_words(&report.groups)
+        .map(|words| format!("{words}. "))
+        .unwrap_or_default();
+    one_line(&format!(
+        "{lead}{places}{}.{}{warnings}",
+        report.counts_in_words,
+        access(report).unwrap_or_default()
+    ))
 }
 
 fn access(report: &Report) -> Option<String> {
@@ -28,27 +52,46 @@ fn access(report: &Report) -> Option<String> {
         (false, Effect::Widens) => "Widens access",
         (false, _) => "May widen access",
     };
-    let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
+    let more = if others.is_empty() {
+        String::new()
+    } else {
+        format!(", and {} more", others.len())
+    };
     let (place, what) = (first.entry().place(report.is_tree), first.what.as_str());
     // What would undo a drift has no room here.
-    let what = what.rsplit_once(". An apply would").map_or(what, |(allowed, _)| allowed);
-    Some(format!(" {lead}: {}: {}{more}.", text::shorten(&place, 72), text::shorten(what, 120)))
+    let what = what
+        .rsplit_once(". An apply would")
+        .map_or(what, |(allowed, _)| allowed);
+    Some(format!(
+        " {lead}: {}: {}{more}.",
+        text::shorten(&place, 72),
+        text::shorten(what, 120)
+    ))
 }
 
 /// Destroys first, by name.
 pub(super) fn counts(report: &Report) -> String {
     let mut parts = Vec::new();
     let (counts, replaces) = (report.counts, report.replaces());
-    for (count, verb) in [(counts.destroy - replaces, "destroy"), (replaces, "replace")] {
-        let named =
-            report.destroyed().filter(|(_, it)| (replaces > 0 && it.action == Action::Replace) == (verb == "replace"));
+    for (count, verb) in [
+        (counts.destroy - replaces, "destroy"),
+        (replaces, "replace"),
+    ] {
+        let named = report.destroyed().filter(|(_, it)| {
+            (replaces > 0 && it.action == Action::Replace) == (verb == "replace")
+        });
         let names = named.map(|(unit, change)| text::shorten(&report.full_name(unit, change), 72));
         // With both kinds, two names of each would crowd out the rest of the line.
         let most = if count == counts.destroy { 2 } else { 1 };
-        parts.extend((count > 0).then(|| format!("{count} to {verb} ({})", text::list(names, most))));
+        parts.extend(
+            (count > 0).then(|| format!("{count} to {verb} ({})", text::list(names, most))),
+        );
     }
     if report.units_to_destroy > 0 {
-        parts.push(format!("{} to destroy", text::count(report.units_to_destroy, "unit")));
+        parts.push(format!(
+            "{} to destroy",
+            text::count(report.units_to_destroy, "unit")
+        ));
     }
     let of = |action| report.tally.get(&action).copied().unwrap_or(0);
     let others = [
@@ -60,11 +103,23 @@ pub(super) fn counts(report: &Report) -> String {
         (of(Action::Forget), "forget"),
         (report.accepted_drift, "accept into the state"),
     ];
-    parts.extend(others.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")));
+    parts.extend(
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, verb)| format!("{count} to {verb}")),
+    );
     if report.output_count() > 0 {
-        parts.push(format!("{} to change", text::count(report.output_count(), "output")));
+        parts.push(format!(
+            "{} to change",
+            text::count(report.output_count(), "output")
+        ));
     }
-    let deferred = report.units.iter().filter(|unit| unit.deferred.is_some()).count();
+    let deferred = report
+        .units
+        .iter()
+        .filter(|unit| unit.deferred.is_some())
+        .count();
     if deferred > 0 {
         parts.push(format!("{} deferred", text::count(deferred, "unit")));
     }

@@ -122,7 +122,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(heading: &Heading<'_>, plans: &[UnitPlan<'_>], warnings: &[Warning], redactor: &Redactor) -> Self {
+    pub fn new(
+        heading: &Heading<'_>,
+        plans: &[UnitPlan<'_>],
+        warnings: &[Warning],
+        redactor: &Redactor,
+    ) -> Self {
         let clean = |text: &str| redactor.text(text).printable().shortened(2000);
         let time = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
         let facts = [
@@ -130,25 +135,60 @@ impl Report {
             ("Folder", Some(heading.dir.to_owned())),
             ("Revision", heading.revision.map(str::to_owned)),
             ("Engine", heading.engine.map(str::to_owned)),
-            (if heading.mode == PlanMode::Drift { "Checked" } else { "Planned" }, Some(time(heading.created))),
+            (
+                if heading.mode == PlanMode::Drift {
+                    "Checked"
+                } else {
+                    "Planned"
+                },
+                Some(time(heading.created)),
+            ),
             ("Expires", heading.expires.map(time)),
         ];
-        let mut facts: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some((name, clean(&value?)))).collect();
-        let target = heading.target.clone().map(|target| target.redacted(redactor));
+        let mut facts: Vec<_> = facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, clean(&value?))))
+            .collect();
+        let target = heading
+            .target
+            .clone()
+            .map(|target| target.redacted(redactor));
         let after_folder = 1 + usize::from(heading.stack.is_some());
-        let landing = target.iter().flat_map(Target::facts).map(|(name, value)| (name, Clean::published(&value)));
+        let landing = target
+            .iter()
+            .flat_map(Target::facts)
+            .map(|(name, value)| (name, Clean::published(&value)));
         facts.splice(after_folder..after_folder, landing);
-        let rows = heading.left_out.map(|left_out| units::rows(plans, left_out, redactor)).unwrap_or_default();
-        let lists_units = heading.left_out.is_some_and(|left_out| heading.is_tree || !left_out.is_empty());
-        let counts =
-            units::by_status(&rows).into_iter().map(|(status, rows)| format!("{} {}", rows.len(), status.words()));
-        facts.extend(lists_units.then(|| ("Units", Clean::published(&crate::base::text::list(counts, 5)))));
+        let rows = heading
+            .left_out
+            .map(|left_out| units::rows(plans, left_out, redactor))
+            .unwrap_or_default();
+        let lists_units = heading
+            .left_out
+            .is_some_and(|left_out| heading.is_tree || !left_out.is_empty());
+        let counts = units::by_status(&rows)
+            .into_iter()
+            .map(|(status, rows)| format!("{} {}", rows.len(), status.words()));
+        facts.extend(lists_units.then(|| {
+            (
+                "Units",
+                Clean::published(&crate::base::text::list(counts, 5)),
+            )
+        }));
         facts.push(("Run", Clean::identifier(heading.run_id)));
 
-        let actions = || plans.iter().flat_map(|unit| &unit.plan.changes).map(|change| change.action);
+        let actions = || {
+            plans
+                .iter()
+                .flat_map(|unit| &unit.plan.changes)
+                .map(|change| change.action)
+        };
         let mut tally = BTreeMap::new();
         actions().for_each(|action| *tally.entry(action).or_default() += 1);
-        let mut warnings: Vec<_> = warnings.iter().map(|warning| (warning.code, clean(&warning.message))).collect();
+        let mut warnings: Vec<_> = warnings
+            .iter()
+            .map(|warning| (warning.code, clean(&warning.message)))
+            .collect();
         warnings.sort_by_key(|(code, _)| *code);
         let mut numbers = 0..;
 
@@ -159,19 +199,27 @@ impl Report {
             units.push(Unit::new(unit, &mut numbers, redactor));
         }
         access.sort_by_key(|row| (row.effect, row.rank));
-        let units_to_destroy =
-            heading.left_out.into_iter().flatten().filter(|unit| matches!(unit.why, LeftOut::ToDestroy)).count();
+        let units_to_destroy = heading
+            .left_out
+            .into_iter()
+            .flatten()
+            .filter(|unit| matches!(unit.why, LeftOut::ToDestroy))
+            .count();
         let is_deferred = plans.iter().any(|unit| unit.deferred.is_some());
-        let has_changes = units_to_destroy > 0 || is_deferred || plans.iter().any(|unit| unit.plan.has_changes());
+        let has_changes =
+            units_to_destroy > 0 || is_deferred || plans.iter().any(|unit| unit.plan.has_changes());
         let next_step = match heading.refusal {
             Some(error) => Some(clean(&error.fix)),
-            None if heading.mode == PlanMode::Drift && tally.is_empty() && !access.is_empty() => Some(Clean::from(
-                "To undo this, remove it by hand. To keep it, declare it in the code, or plan with refresh_only and apply that.",
-            )),
+            None if heading.mode == PlanMode::Drift && tally.is_empty() && !access.is_empty() => {
+                Some(Clean::from(
+                    "To undo this, remove it by hand. To keep it, declare it in the code, or plan with refresh_only and apply that.",
+                ))
+            }
             None => next_step(heading.mode, has_changes, is_deferred).map(Clean::from),
         };
         // One box for each of hundreds of places would show nothing.
-        let is_drawn = heading.groups.is_empty() || plans.iter().any(|unit| !unit.depends_on.is_empty());
+        let is_drawn =
+            heading.groups.is_empty() || plans.iter().any(|unit| !unit.depends_on.is_empty());
         let report = Self {
             mode: heading.mode,
             title: clean(
@@ -190,7 +238,11 @@ impl Report {
             units_to_destroy,
             counts: Counts::of(actions()),
             counts_in_words: String::new(),
-            groups: heading.groups.iter().map(|group| group.redacted(redactor)).collect(),
+            groups: heading
+                .groups
+                .iter()
+                .map(|group| group.redacted(redactor))
+                .collect(),
             state_only: StateCounts::of(plans.iter().map(|unit| unit.plan)),
             accepted_drift: plans.iter().map(|unit| unit.plan.accepted_drift()).sum(),
             tally,
@@ -198,16 +250,28 @@ impl Report {
             access,
             risks,
             units,
-            unit_order: is_drawn.then(|| graph::of_units(plans, heading.left_out, redactor)).flatten(),
+            unit_order: is_drawn
+                .then(|| graph::of_units(plans, heading.left_out, redactor))
+                .flatten(),
             is_tree: heading.is_tree,
             rows,
             lists_units,
         };
-        Self { counts_in_words: line::counts(&report), ..report }
+        Self {
+            counts_in_words: line::counts(&report),
+            ..report
+        }
     }
 
-    pub fn of_failure(heading: &Heading<'_>, failure: Redacted<Error>, redactor: &Redactor) -> Self {
-        Self { failure: Some(failure), ..Self::new(heading, &[], &[], redactor) }
+    pub fn of_failure(
+        heading: &Heading<'_>,
+        failure: Redacted<Error>,
+        redactor: &Redactor,
+    ) -> Self {
+        Self {
+            failure: Some(failure),
+            ..Self::new(heading, &[], &[], redactor)
+        }
     }
 
     /// Apart from the heading, since the bundle is packed after the report is redacted.
@@ -218,8 +282,12 @@ impl Report {
     /// Takes over the warnings that cannot be worked out again from the bundle.
     pub fn add_external_warnings(&mut self, published: &summary::Summary) {
         let code = WarningCode::PolicyWarning;
-        let notices = published.warnings.iter().filter(|notice| notice.code == code.to_string());
-        self.warnings.extend(notices.map(|notice| (code, Clean::published(&notice.message))));
+        let notices = published
+            .warnings
+            .iter()
+            .filter(|notice| notice.code == code.to_string());
+        self.warnings
+            .extend(notices.map(|notice| (code, Clean::published(&notice.message))));
         self.warnings.sort_by_key(|(code, _)| *code);
     }
 
@@ -232,16 +300,22 @@ impl Report {
     }
 
     fn changes(&self) -> impl Iterator<Item = (&Unit, &Change)> {
-        self.units.iter().flat_map(|unit| unit.changes().map(move |change| (unit, change)))
+        self.units
+            .iter()
+            .flat_map(|unit| unit.changes().map(move |change| (unit, change)))
     }
 
     fn destroyed(&self) -> impl Iterator<Item = (&Unit, &Change)> {
-        self.changes().filter(|(_, change)| change.action.destroys())
+        self.changes()
+            .filter(|(_, change)| change.action.destroys())
     }
 
     /// Those that widen or may widen, and those that narrow.
     fn access_by_effect(&self) -> (&[AccessRow], &[AccessRow]) {
-        self.access.split_at(self.access.partition_point(|row| row.effect != Effect::Narrows))
+        self.access.split_at(
+            self.access
+                .partition_point(|row| row.effect != Effect::Narrows),
+        )
     }
 
     fn output_count(&self) -> usize {
@@ -253,15 +327,25 @@ impl Report {
     }
 
     fn shown_units(&self) -> impl Iterator<Item = &Unit> {
-        self.units.iter().filter(|unit| !self.lists_units || !unit.modules.is_empty() || unit.deferred.is_some())
+        self.units
+            .iter()
+            .filter(|unit| !self.lists_units || !unit.modules.is_empty() || unit.deferred.is_some())
     }
 
     fn units_by_status(&self) -> Vec<(UnitStatus, Vec<&UnitRow>)> {
-        if self.lists_units { units::by_status(&self.rows) } else { Vec::new() }
+        if self.lists_units {
+            units::by_status(&self.rows)
+        } else {
+            Vec::new()
+        }
     }
 
     fn full_name(&self, unit: &Unit, change: &Change) -> String {
-        if self.is_tree { format!("{}: {}", unit.name, change.address) } else { change.address.to_string() }
+        if self.is_tree {
+            format!("{}: {}", unit.name, change.address)
+        } else {
+            change.address.to_string()
+        }
     }
 
     fn replaces(&self) -> usize {
@@ -304,7 +388,9 @@ fn next_step(mode: PlanMode, has_changes: bool, is_deferred: bool) -> Option<&'s
             "This needs no approval: its apply only records the run. If a pipeline asks all the same, approve it."
         }
         (PlanMode::Release(_), true, false) => "If you approve, exactly this is applied.",
-        (PlanMode::Release(_), true, true) => "If you approve, some of this is planned again before it is applied.",
+        (PlanMode::Release(_), true, true) => {
+            "If you approve, some of this is planned again before it is applied."
+        }
         (PlanMode::Drift, true, _) => {
             "To undo this, plan and apply. To keep it, change the code to match, or if only the state is behind, plan with refresh_only and apply that."
         }

@@ -45,10 +45,23 @@ impl RiskRow {
             why: redactor.text(why).printable().shortened(1000),
         };
         let changes = &unit.plan.changes;
-        let own = unit.risks.iter().map(|risk| row(risk.change, &changes[risk.change].address, risk.kind, &risk.why));
-        let accepted = unit.plan.drift.iter().take(unit.plan.accepted_drift()).zip(changes.len()..);
+        let own = unit.risks.iter().map(|risk| {
+            row(
+                risk.change,
+                &changes[risk.change].address,
+                risk.kind,
+                &risk.why,
+            )
+        });
+        let accepted = unit
+            .plan
+            .drift
+            .iter()
+            .take(unit.plan.accepted_drift())
+            .zip(changes.len()..);
         let why = "the state takes over what was changed outside Terraform";
-        own.chain(accepted.map(|(change, at)| row(at, &change.address, RiskKind::Change, why))).collect()
+        own.chain(accepted.map(|(change, at)| row(at, &change.address, RiskKind::Change, why)))
+            .collect()
     }
 }
 
@@ -64,21 +77,44 @@ impl Report {
         };
         let mut entries = Vec::new();
         for row in self.access_by_effect().0 {
-            entries.push(entry(row.unit.as_str(), row.address.as_str(), RiskKind::Access, row.what.as_str()));
+            entries.push(entry(
+                row.unit.as_str(),
+                row.address.as_str(),
+                RiskKind::Access,
+                row.what.as_str(),
+            ));
         }
-        for (_, message) in self.warnings.iter().filter(|(code, _)| !code.adds_no_risk()) {
+        for (_, message) in self
+            .warnings
+            .iter()
+            .filter(|(code, _)| !code.adds_no_risk())
+        {
             let follows = |name: &Clean| message.as_str().strip_prefix(name.as_str());
-            let is_its_own = |name: &&Clean| !self.is_tree || follows(name).is_some_and(|rest| rest.starts_with(": "));
+            let is_its_own = |name: &&Clean| {
+                !self.is_tree || follows(name).is_some_and(|rest| rest.starts_with(": "))
+            };
             let unit = self.units.iter().map(|unit| &unit.name).find(is_its_own);
-            entries.push(entry(unit.map_or("", Clean::as_str), "", RiskKind::Warning, message.as_str()));
+            entries.push(entry(
+                unit.map_or("", Clean::as_str),
+                "",
+                RiskKind::Warning,
+                message.as_str(),
+            ));
         }
         for unit in &self.units {
             entries.extend(
-                unit.deferred.iter().map(|rule| entry(unit.name.as_str(), "", RiskKind::Warning, rule.as_str())),
+                unit.deferred
+                    .iter()
+                    .map(|rule| entry(unit.name.as_str(), "", RiskKind::Warning, rule.as_str())),
             );
         }
         for row in self.risks.iter().filter(|row| row.kind != RiskKind::Change) {
-            entries.push(entry(row.unit.as_str(), row.address.as_str(), row.kind, row.why.as_str()));
+            entries.push(entry(
+                row.unit.as_str(),
+                row.address.as_str(),
+                row.kind,
+                row.why.as_str(),
+            ));
         }
         entries.extend(self.doubt_entries());
         entries.sort_by_key(|entry| entry.kind);
@@ -87,18 +123,30 @@ impl Report {
 
     /// Those of the kind that no other part of a page tells of.
     pub(super) fn doubt_entries(&self) -> impl Iterator<Item = RiskEntry> {
-        self.doubts().into_iter().enumerate().map(|(at, row)| RiskEntry {
-            unit: row.unit.to_string(),
-            address: row.address.to_string(),
-            kind: row.kind,
-            why: row.why.to_string(),
-            arguments: if at < MOST_CREATES { self.arguments_if_new(row.number) } else { Vec::new() },
-        })
+        self.doubts()
+            .into_iter()
+            .enumerate()
+            .map(|(at, row)| RiskEntry {
+                unit: row.unit.to_string(),
+                address: row.address.to_string(),
+                kind: row.kind,
+                why: row.why.to_string(),
+                arguments: if at < MOST_CREATES {
+                    self.arguments_if_new(row.number)
+                } else {
+                    Vec::new()
+                },
+            })
     }
 
     fn arguments_if_new(&self, number: usize) -> Vec<String> {
-        let new = self.changes().find(|(_, change)| change.number == number && change.action == Action::Create);
-        let rows = new.iter().flat_map(|(_, change)| &change.diff.changed).filter(|row| !row.is_unknown);
+        let new = self
+            .changes()
+            .find(|(_, change)| change.number == number && change.action == Action::Create);
+        let rows = new
+            .iter()
+            .flat_map(|(_, change)| &change.diff.changed)
+            .filter(|row| !row.is_unknown);
         let mut lines: Vec<_> = rows.flat_map(markdown::row).collect();
         if lines.len() > MOST_ARGUMENTS {
             lines.truncate(MOST_ARGUMENTS);
@@ -108,15 +156,25 @@ impl Report {
     }
 
     pub(super) fn doubts(&self) -> Vec<&RiskRow> {
-        self.risks.iter().filter(|row| row.kind == RiskKind::Change).collect()
+        self.risks
+            .iter()
+            .filter(|row| row.kind == RiskKind::Change)
+            .collect()
     }
 }
 
 /// The lines of a diff that tell of the changes which are not known to be harmless.
 pub(super) fn lines(entries: &[RiskEntry], is_tree: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    for entry in entries.iter().filter(|entry| entry.kind == RiskKind::Change) {
-        let unit = if is_tree { format!("{}: ", entry.unit) } else { String::new() };
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.kind == RiskKind::Change)
+    {
+        let unit = if is_tree {
+            format!("{}: ", entry.unit)
+        } else {
+            String::new()
+        };
         lines.push(format!("!   {unit}{}: {}", entry.address, entry.why));
         lines.extend(entry.arguments.iter().cloned());
     }

@@ -99,9 +99,33 @@ pub struct Notice {
 impl Summary {
     /// With nothing but its outcome.
     pub fn bare(outcome: Outcome) -> Self {
-        let (stack, target, refusal, changes, warnings, units, access, risk, groups, drift, preview) =
-            Default::default();
-        Self { outcome, stack, target, refusal, changes, warnings, units, access, risk, groups, drift, preview }
+        let (
+            stack,
+            target,
+            refusal,
+            changes,
+            warnings,
+            units,
+            access,
+            risk,
+            groups,
+            drift,
+            preview,
+        ) = Default::default();
+        Self {
+            outcome,
+            stack,
+            target,
+            refusal,
+            changes,
+            warnings,
+            units,
+            access,
+            risk,
+            groups,
+            drift,
+            preview,
+        }
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -110,17 +134,40 @@ impl Summary {
 
     /// Of a drift check. An apply would not change all of them.
     pub fn drifted_resources(&self) -> usize {
-        let changed = self.changes.iter().map(|entry| (&entry.unit, &entry.address));
-        BTreeSet::from_iter(changed.chain(self.access.iter().map(|entry| (&entry.unit, &entry.address)))).len()
+        let changed = self
+            .changes
+            .iter()
+            .map(|entry| (&entry.unit, &entry.address));
+        BTreeSet::from_iter(
+            changed.chain(
+                self.access
+                    .iter()
+                    .map(|entry| (&entry.unit, &entry.address)),
+            ),
+        )
+        .len()
     }
 
     /// Whether both tell of the same changes, in whatever words.
     pub fn has_facts_of(&self, other: &Self) -> bool {
-        let counts = |it: &Outcome| (it.status, it.has_changes, it.has_destroys, it.add, it.change, it.destroy);
+        let counts = |it: &Outcome| {
+            (
+                it.status,
+                it.has_changes,
+                it.has_destroys,
+                it.add,
+                it.change,
+                it.destroy,
+            )
+        };
         counts(&self.outcome) == counts(&other.outcome)
             && self.stack == other.stack
             && self.changes.len() == other.changes.len()
-            && self.changes.iter().zip(&other.changes).all(|(ours, theirs)| ours.is_like(theirs))
+            && self
+                .changes
+                .iter()
+                .zip(&other.changes)
+                .all(|(ours, theirs)| ours.is_like(theirs))
     }
 
     /// `base` gives the run's id, its digest and the report's link.
@@ -163,7 +210,10 @@ impl Summary {
             warnings: report
                 .warnings
                 .iter()
-                .map(|(code, message)| Notice { code: code.to_string(), message: message.to_string() })
+                .map(|(code, message)| Notice {
+                    code: code.to_string(),
+                    message: message.to_string(),
+                })
                 .collect(),
             units: report
                 .rows
@@ -204,15 +254,33 @@ impl Entry {
 fn drift_of(unit: &Unit) -> impl Iterator<Item = DriftEntry> {
     unit.drift.iter().filter_map(|change| {
         let changed_by = change.changed_by.as_ref()?.to_string();
-        Some(DriftEntry { unit: unit.name.to_string(), address: change.address.to_string(), changed_by })
+        Some(DriftEntry {
+            unit: unit.name.to_string(),
+            address: change.address.to_string(),
+            changed_by,
+        })
     })
 }
 
 fn diffs(report: &Report) -> Option<BTreeMap<String, Vec<String>>> {
     let mut room = MOST_DIFF_BYTES;
-    let mut fitting = |line: String| room.checked_sub(line.len()).inspect(|left| room = *left).and(Some(line));
-    let repeated: BTreeSet<_> = report.groups.iter().flat_map(|group| &group.units[1..]).map(String::as_str).collect();
-    let shown = report.units.iter().filter(|unit| !repeated.contains(unit.name.as_str()));
+    let mut fitting = |line: String| {
+        room.checked_sub(line.len())
+            .inspect(|left| room = *left)
+            .and(Some(line))
+    };
+    let repeated: BTreeSet<_> = report
+        .groups
+        .iter()
+        .flat_map(|group| &group.units[1..])
+        .map(String::as_str)
+        .collect();
+    let shown = report
+        .units
+        .iter()
+        .filter(|unit| !repeated.contains(unit.name.as_str()));
     let of_units = shown.map(|unit| (unit.name.to_string(), markdown::diff(unit)));
-    of_units.map(|(name, lines)| Some((name, lines.map(&mut fitting).collect::<Option<_>>()?))).collect()
+    of_units
+        .map(|(name, lines)| Some((name, lines.map(&mut fitting).collect::<Option<_>>()?)))
+        .collect()
 }

@@ -51,7 +51,12 @@ pub struct FleetTarget {
 impl FleetTarget {
     fn of(fleet: &Fleet, manifest: &Manifest, plans: &[Plan], mode: PlanMode) -> Self {
         let mut waves: BTreeMap<usize, BTreeSet<_>> = BTreeMap::new();
-        for (unit, plan) in manifest.units.iter().zip(plans).filter(|_| mode != PlanMode::Drift) {
+        for (unit, plan) in manifest
+            .units
+            .iter()
+            .zip(plans)
+            .filter(|_| mode != PlanMode::Drift)
+        {
             if unit.is_deferred() || plan.has_changes() {
                 waves.entry(unit.wave).or_default().insert(&unit.spec.place);
             }
@@ -71,7 +76,11 @@ impl FleetTarget {
     fn pace(&self) -> String {
         let sizes = text::list(self.waves.iter().map(usize::to_string), 20);
         let mut pace = format!("{sizes}; max_failures is {}", self.max_failures);
-        pace.extend(self.pause.iter().map(|pause| format!("; {pause} between waves")));
+        pace.extend(
+            self.pause
+                .iter()
+                .map(|pause| format!("; {pause} between waves")),
+        );
         if !self.alarms.is_empty() {
             pace += &format!("; stopped by {}", text::list(&self.alarms, 10));
         }
@@ -88,9 +97,20 @@ impl Target {
             role: identity.principal,
             role_arn: manifest.options.role_arn.clone(),
             role_arns: manifest.options.role_arns.clone().unwrap_or_default(),
-            fleet: manifest.options.fleet.as_ref().map(|fleet| FleetTarget::of(fleet, manifest, plans, mode)),
-            providers: plans.iter().flat_map(|plan| plan.aws_providers.clone()).collect(),
-            workspace: manifest.options.workspace.clone().unwrap_or_else(|| "default".into()),
+            fleet: manifest
+                .options
+                .fleet
+                .as_ref()
+                .map(|fleet| FleetTarget::of(fleet, manifest, plans, mode)),
+            providers: plans
+                .iter()
+                .flat_map(|plan| plan.aws_providers.clone())
+                .collect(),
+            workspace: manifest
+                .options
+                .workspace
+                .clone()
+                .unwrap_or_else(|| "default".into()),
             states: manifest.states(),
             commit: manifest.revision.clone(),
         }
@@ -101,29 +121,69 @@ impl Target {
         let clean = |text: String| redactor.text(&text).printable().to_string();
         Self {
             providers: self.providers.into_iter().map(clean).collect(),
-            states: self.states.into_iter().map(|(unit, state)| (unit, clean(state))).collect(),
+            states: self
+                .states
+                .into_iter()
+                .map(|(unit, state)| (unit, clean(state)))
+                .collect(),
             commit: self.commit.map(clean),
             ..self
         }
     }
 
     pub fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let roles = self.role_arns.iter().map(|(glob, role)| format!("{glob} as {role}"));
+        let roles = self
+            .role_arns
+            .iter()
+            .map(|(glob, role)| format!("{glob} as {role}"));
         let fleet = self.fleet.as_ref();
         let of_fleet = |list: fn(&FleetTarget) -> &Vec<String>| {
-            fleet.map(list).filter(|list| !list.is_empty()).map(|list| text::list(list, 10))
+            fleet
+                .map(list)
+                .filter(|list| !list.is_empty())
+                .map(|list| text::list(list, 10))
         };
         let role_name = fleet.and_then(|fleet| fleet.role_name.as_ref());
         let facts = [
-            ("Account", of_fleet(|fleet| &fleet.accounts).or(self.account.clone())),
-            ("Region", of_fleet(|fleet| &fleet.regions).or(self.region.clone())),
-            ("Role", role_name.map(|name| format!("{name} in each account")).or(self.role.clone())),
-            ("Roles", (!self.role_arns.is_empty()).then(|| text::list(roles, 20))),
-            ("Providers", (!self.providers.is_empty()).then(|| text::list(&self.providers, 20))),
-            ("Workspace", of_fleet(|fleet| &fleet.workspaces).or(Some(self.workspace.clone()))),
-            ("Waves", fleet.filter(|fleet| !fleet.waves.is_empty()).map(FleetTarget::pace)),
-            ("State", (!self.states.is_empty()).then(|| text::list(self.states.values(), 5))),
+            (
+                "Account",
+                of_fleet(|fleet| &fleet.accounts).or(self.account.clone()),
+            ),
+            (
+                "Region",
+                of_fleet(|fleet| &fleet.regions).or(self.region.clone()),
+            ),
+            (
+                "Role",
+                role_name
+                    .map(|name| format!("{name} in each account"))
+                    .or(self.role.clone()),
+            ),
+            (
+                "Roles",
+                (!self.role_arns.is_empty()).then(|| text::list(roles, 20)),
+            ),
+            (
+                "Providers",
+                (!self.providers.is_empty()).then(|| text::list(&self.providers, 20)),
+            ),
+            (
+                "Workspace",
+                of_fleet(|fleet| &fleet.workspaces).or(Some(self.workspace.clone())),
+            ),
+            (
+                "Waves",
+                fleet
+                    .filter(|fleet| !fleet.waves.is_empty())
+                    .map(FleetTarget::pace),
+            ),
+            (
+                "State",
+                (!self.states.is_empty()).then(|| text::list(self.states.values(), 5)),
+            ),
         ];
-        facts.into_iter().filter_map(|(name, value)| Some((name, value?)))
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
     }
 }

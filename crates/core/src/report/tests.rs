@@ -35,8 +35,10 @@ fn heading() -> Heading<'static> {
 /// HTML, Markdown and JSON.
 fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
     let secrets = Secrets::default();
-    let (plan, graph) =
-        (Plan::parse(plan_json(changes).to_string().as_bytes(), &secrets).unwrap(), Dependencies::default());
+    let (plan, graph) = (
+        Plan::parse(plan_json(changes).to_string().as_bytes(), &secrets).unwrap(),
+        Dependencies::default(),
+    );
     let access = &crate::change::access::of(&plan, Default::default());
     let risks = &crate::change::risk::of(&plan, access, Default::default());
     let unit = UnitPlan {
@@ -50,18 +52,40 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
         access,
         risks,
     };
-    let report = Report::new(&heading(), &[unit], &warnings::of(&plan, &graph), &secrets.redactor());
+    let report = Report::new(
+        &heading(),
+        &[unit],
+        &warnings::of(&plan, &graph),
+        &secrets.redactor(),
+    );
     let summary = Summary::of(&report, Outcome::bare(Status::Planned, "-"), None);
-    assert!(summary.outcome.summary.chars().count() < 400 && !summary.outcome.summary.contains(['\n', '"']));
-    assert!(summary.changes.iter().map(|entry| entry.action).eq(plan.changes.iter().map(|change| change.action)));
-    [html::render(&report).unwrap(), markdown::render(&report, "link"), json!(summary).to_string()]
+    assert!(
+        summary.outcome.summary.chars().count() < 400
+            && !summary.outcome.summary.contains(['\n', '"'])
+    );
+    assert!(
+        summary
+            .changes
+            .iter()
+            .map(|entry| entry.action)
+            .eq(plan.changes.iter().map(|change| change.action))
+    );
+    [
+        html::render(&report).unwrap(),
+        markdown::render(&report, "link"),
+        json!(summary).to_string(),
+    ]
 }
 
 /// The lines outside fenced code, by CommonMark's rule. Panics if a fence stays open.
 fn outside_fences(markdown: &str) -> Vec<&str> {
     let mut open = 0;
     let outside = markdown.lines().filter(|line| {
-        let ticks = line.trim_start().chars().take_while(|letter| *letter == '`').count();
+        let ticks = line
+            .trim_start()
+            .chars()
+            .take_while(|letter| *letter == '`')
+            .count();
         let was_open = open;
         match open {
             0 if ticks >= 3 && !line.trim_start()[ticks..].contains('`') => open = ticks,
@@ -88,18 +112,35 @@ fn a_policy_is_compared_line_by_line() {
         .filter(|line| line.contains("s3:"))
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
-    assert_eq!(changed, [r#"- "Action": "s3:Get*","#, r#"+ "Action": "s3:*","#]);
+    assert_eq!(
+        changed,
+        [r#"- "Action": "s3:Get*","#, r#"+ "Action": "s3:*","#]
+    );
 }
 
 #[test]
 fn a_risky_create_is_shown_with_its_arguments() {
     let after = json!({"name": "AWS-RunShellScript", "parameters": {"commands": "reboot"}});
-    let [page, markdown, json] = formats(&[("aws_ssm_association.a", "create", json!({"after": after}))]);
+    let [page, markdown, json] =
+        formats(&[("aws_ssm_association.a", "create", json!({"after": after}))]);
     let summary: Summary = serde_json::from_str(&json).unwrap();
     let label = &comment::Label::new(None, None);
-    let body = |is_public| comment::Comment { label, commit: "0", link: None, summary: &summary, is_public }.body(9000);
+    let body = |is_public| {
+        comment::Comment {
+            label,
+            commit: "0",
+            link: None,
+            summary: &summary,
+            is_public,
+        }
+        .body(9000)
+    };
     assert!(summary.outcome.risky && page.contains(&summary.risk[0].why));
-    assert!([markdown, body(false)].iter().all(|text| text.contains(r#"parameters.commands = "reboot""#)));
+    assert!(
+        [markdown, body(false)]
+            .iter()
+            .all(|text| text.contains(r#"parameters.commands = "reboot""#))
+    );
     assert!(!body(true).contains("reboot"));
 }
 
@@ -112,10 +153,21 @@ fn huge_values_and_huge_plans_are_cut_with_a_note() {
     )]);
     assert!(page.len() < 100_000 && page.contains("bytes cut") && page.contains("more lines cut"));
 
-    let addresses: Vec<_> = (0..3000).map(|at| format!("module.m{at}.a.b[\"語\"]")).collect();
-    let [page, markdown, _] =
-        formats(&addresses.iter().map(|address| (address.as_str(), "delete", json!({}))).collect::<Vec<_>>());
-    assert!(markdown.len() <= 60_000 && outside_fences(&markdown).iter().any(|line| line.contains("more lines cut")));
+    let addresses: Vec<_> = (0..3000)
+        .map(|at| format!("module.m{at}.a.b[\"語\"]"))
+        .collect();
+    let [page, markdown, _] = formats(
+        &addresses
+            .iter()
+            .map(|address| (address.as_str(), "delete", json!({})))
+            .collect::<Vec<_>>(),
+    );
+    assert!(
+        markdown.len() <= 60_000
+            && outside_fences(&markdown)
+                .iter()
+                .any(|line| line.contains("more lines cut"))
+    );
     assert_eq!(page.matches("<rect").count(), 40);
 }
 
@@ -161,9 +213,14 @@ proptest! {
 #[test]
 fn a_large_tree_opens_on_the_units_that_change() {
     use crate::unit::LeftOut;
-    let (changing, quiet, graph) =
-        (crate::change::testing::plan(&[("a.b", "create", json!({}))]), Plan::default(), Dependencies::default());
-    let names: Vec<_> = (0..200).map(|at| UnitName::from(format!("u{at}"))).collect();
+    let (changing, quiet, graph) = (
+        crate::change::testing::plan(&[("a.b", "create", json!({}))]),
+        Plan::default(),
+        Dependencies::default(),
+    );
+    let names: Vec<_> = (0..200)
+        .map(|at| UnitName::from(format!("u{at}")))
+        .collect();
     let unit = |at: usize| UnitPlan {
         name: &names[at],
         depends_on: &names[at + 100..=at + 100],
@@ -175,17 +232,43 @@ fn a_large_tree_opens_on_the_units_that_change() {
         access: &[],
         risks: &[],
     };
-    let skipped = |name: &UnitName| LeftOutUnit { name: name.clone(), why: LeftOut::Unchanged, depends_on: Vec::new() };
+    let skipped = |name: &UnitName| LeftOutUnit {
+        name: name.clone(),
+        why: LeftOut::Unchanged,
+        depends_on: Vec::new(),
+    };
     let left_out: Vec<_> = names[50..].iter().map(skipped).collect();
-    let heading = Heading { left_out: Some(&left_out), is_tree: true, ..heading() };
-    let report = Report::new(&heading, &Vec::from_iter((0..50).map(unit)), &[], &Secrets::default().redactor());
+    let heading = Heading {
+        left_out: Some(&left_out),
+        is_tree: true,
+        ..heading()
+    };
+    let report = Report::new(
+        &heading,
+        &Vec::from_iter((0..50).map(unit)),
+        &[],
+        &Secrets::default().redactor(),
+    );
     let page = html::render(&report).unwrap();
     let found = |pattern: &str| -> Vec<_> {
-        regex::Regex::new(pattern).unwrap().captures_iter(&page).map(|it| it[1].to_owned()).collect()
+        regex::Regex::new(pattern)
+            .unwrap()
+            .captures_iter(&page)
+            .map(|it| it[1].to_owned())
+            .collect()
     };
     assert_eq!(found(r"<h3>Unit (\w+)"), ["u0", "u1"]);
     assert_eq!(found(r"<title>(u\d+)"), ["u0", "u1", "u100", "u101"]);
-    assert_eq!(found(r#"<details class="group" open><summary>(\d.*?)<"#), ["2 with changes"]);
-    assert_eq!(found(r#"<details class="group"><summary>(\d.*?)<"#), ["48 without changes", "150 skipped"]);
-    assert!(!page.contains("<x>") && markdown::render(&report, "link").contains("u0 (with changes): changed: <x>"));
+    assert_eq!(
+        found(r#"<details class="group" open><summary>(\d.*?)<"#),
+        ["2 with changes"]
+    );
+    assert_eq!(
+        found(r#"<details class="group"><summary>(\d.*?)<"#),
+        ["48 without changes", "150 skipped"]
+    );
+    assert!(
+        !page.contains("<x>")
+            && markdown::render(&report, "link").contains("u0 (with changes): changed: <x>")
+    );
 }

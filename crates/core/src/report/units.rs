@@ -41,7 +41,11 @@ impl UnitStatus {
     }
 }
 
-pub(super) fn rows(plans: &[UnitPlan<'_>], left_out: &[LeftOutUnit], redactor: &Redactor) -> Vec<UnitRow> {
+pub(super) fn rows(
+    plans: &[UnitPlan<'_>],
+    left_out: &[LeftOutUnit],
+    redactor: &Redactor,
+) -> Vec<UnitRow> {
     let row = |name: &str, status, reason: &str, depends_on: &[UnitName]| UnitRow {
         name: Clean::published(name),
         status,
@@ -56,29 +60,53 @@ pub(super) fn rows(plans: &[UnitPlan<'_>], left_out: &[LeftOutUnit], redactor: &
             (_, false) => UnitStatus::NoChanges,
         };
         let reason = unit.reason.unwrap_or("every unit is planned");
-        UnitRow { wave: unit.wave.map(|wave| wave + 1), ..row(unit.name, status, reason, unit.depends_on) }
+        UnitRow {
+            wave: unit.wave.map(|wave| wave + 1),
+            ..row(unit.name, status, reason, unit.depends_on)
+        }
     });
-    let others = left_out.iter().map(|LeftOutUnit { name, why, depends_on }| {
-        let (status, reason) = match why {
-            LeftOut::Unchanged => (UnitStatus::Skipped, "it is as the stack last applied it".to_owned()),
-            LeftOut::Removed => (UnitStatus::Removed, "the source no longer has it, and its resources stay".into()),
-            LeftOut::LeftFleet => (UnitStatus::Removed, "the fleet no longer has it, and its resources stay".into()),
-            LeftOut::ToDestroy => {
-                (UnitStatus::Removed, "destroy_removed names it, so all that it has is destroyed".into())
-            }
-            LeftOut::Dismissed => {
-                (UnitStatus::Removed, "dismissed: the stack forgets it, and its resources stay".into())
-            }
-            LeftOut::MovedTo(other) => (UnitStatus::Removed, format!("moved: {other} has its state now")),
-        };
-        row(name, status, &reason, depends_on)
-    });
+    let others = left_out.iter().map(
+        |LeftOutUnit {
+             name,
+             why,
+             depends_on,
+         }| {
+            let (status, reason) = match why {
+                LeftOut::Unchanged => (
+                    UnitStatus::Skipped,
+                    "it is as the stack last applied it".to_owned(),
+                ),
+                LeftOut::Removed => (
+                    UnitStatus::Removed,
+                    "the source no longer has it, and its resources stay".into(),
+                ),
+                LeftOut::LeftFleet => (
+                    UnitStatus::Removed,
+                    "the fleet no longer has it, and its resources stay".into(),
+                ),
+                LeftOut::ToDestroy => (
+                    UnitStatus::Removed,
+                    "destroy_removed names it, so all that it has is destroyed".into(),
+                ),
+                LeftOut::Dismissed => (
+                    UnitStatus::Removed,
+                    "dismissed: the stack forgets it, and its resources stay".into(),
+                ),
+                LeftOut::MovedTo(other) => (
+                    UnitStatus::Removed,
+                    format!("moved: {other} has its state now"),
+                ),
+            };
+            row(name, status, &reason, depends_on)
+        },
+    );
     planned.chain(others).collect()
 }
 
 /// Each status that some unit has, with those units.
 pub(super) fn by_status(rows: &[UnitRow]) -> Vec<(UnitStatus, Vec<&UnitRow>)> {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-    rows.iter().for_each(|row| groups.entry(row.status).or_default().push(row));
+    rows.iter()
+        .for_each(|row| groups.entry(row.status).or_default().push(row));
     groups.into_iter().collect()
 }

@@ -29,7 +29,9 @@ impl fmt::Display for Verdict {
         let destroys = match (self.is_drift, self.has_changes, self.destroys, access) {
             _ if self.has_failed => return f.write_str("Failed: no plan could be made"),
             _ if self.is_refused => return f.write_str("Refused: this plan cannot be applied"),
-            (true, true, ..) if self.is_lasting => return f.write_str("Drift: access was added by hand"),
+            (true, true, ..) if self.is_lasting => {
+                return f.write_str("Drift: access was added by hand");
+            }
             (true, true, ..) => return f.write_str("Drift: an apply would make changes"),
             (true, false, ..) => return f.write_str("No drift"),
             (false, false, ..) => return f.write_str("No changes"),
@@ -39,7 +41,10 @@ impl fmt::Display for Verdict {
             (.., Some(count), _) => match (count.saturating_sub(self.replaces), self.replaces) {
                 (gone, 0) => format!("Destroys {}", text::count(gone, "resource")),
                 (0, replaced) => format!("Replaces {}", text::count(replaced, "resource")),
-                (gone, replaced) => format!("Destroys {} and replaces {replaced}", text::count(gone, "resource")),
+                (gone, replaced) => format!(
+                    "Destroys {} and replaces {replaced}",
+                    text::count(gone, "resource")
+                ),
             },
         };
         match (access, self.destroys) {

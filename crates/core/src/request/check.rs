@@ -9,7 +9,14 @@ use crate::base::{
 };
 
 /// These steer Terraform, Terragrunt or tfrelay itself, and would undo what a reviewer relies on.
-const RESERVED_PREFIXES: &[&str] = &["TF_CLI_ARGS", "TF_LOG", "TF_PLUGIN_CACHE", "TFRELAY_", "LD_", "TG_TF_"];
+const RESERVED_PREFIXES: &[&str] = &[
+    "TF_CLI_ARGS",
+    "TF_LOG",
+    "TF_PLUGIN_CACHE",
+    "TFRELAY_",
+    "LD_",
+    "TG_TF_",
+];
 const RESERVED_NAMES: &[&str] = &[
     "TF_REATTACH_PROVIDERS",
     "TF_DATA_DIR",
@@ -40,10 +47,15 @@ impl<'a> SecretRef<'a> {
     pub fn parse(name: &str, reference: &'a str) -> Result<Self> {
         match reference.trim().split_once(':') {
             Some(("ssm", parameter)) if !parameter.is_empty() => Ok(Self::Parameter(parameter)),
-            Some(("secretsmanager", secret)) if !secret.is_empty() => Ok(match secret.split_once('#') {
-                Some((id, key)) => Self::Secret { id, key: Some(key) },
-                None => Self::Secret { id: secret, key: None },
-            }),
+            Some(("secretsmanager", secret)) if !secret.is_empty() => {
+                Ok(match secret.split_once('#') {
+                    Some((id, key)) => Self::Secret { id, key: Some(key) },
+                    None => Self::Secret {
+                        id: secret,
+                        key: None,
+                    },
+                })
+            }
             // The value is not repeated: it may be the secret itself.
             _ => Err(invalid(
                 format!("secrets.{name} is not a reference to a secret"),
@@ -61,7 +73,11 @@ impl RawRequest {
         check_name("lock_id", &mut self.lock_id)?;
         check_name("progress_id", &mut self.progress_id)?;
         if let Some(digest) = &mut self.digest {
-            *digest = digest.trim().trim_start_matches("sha256:").to_lowercase().into();
+            *digest = digest
+                .trim()
+                .trim_start_matches("sha256:")
+                .to_lowercase()
+                .into();
         }
         if let Some(source) = &self.source {
             s3_location(source)?;
@@ -81,18 +97,36 @@ impl RunOptions {
                 )
             })?;
         }
-        for file in self.var_files.iter_mut().chain(&mut self.backend_config_files).flatten() {
+        for file in self
+            .var_files
+            .iter_mut()
+            .chain(&mut self.backend_config_files)
+            .flatten()
+        {
             *file = file.replace('\\', "/");
         }
         check_name("stack", &mut self.stack)?;
         // A name with a placeholder is checked once that is filled in.
-        if !self.workspace.as_ref().is_some_and(|name| name.contains('{')) {
+        if !self
+            .workspace
+            .as_ref()
+            .is_some_and(|name| name.contains('{'))
+        {
             check_name("workspace", &mut self.workspace)?;
         }
-        self.fleet = self.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).normalised().map(Arc::new)).transpose()?;
+        self.fleet = self
+            .fleet
+            .map(|fleet| Arc::unwrap_or_clone(fleet).normalised().map(Arc::new))
+            .transpose()?;
         self.normalise_globs()?;
-        let roles = || self.role_arn.iter().chain(entries(&self.role_arns).map(|(_, role)| role));
-        if let Some(role) = roles().find(|role| !role.starts_with("arn:") || !role.contains(":role/")) {
+        let roles = || {
+            self.role_arn
+                .iter()
+                .chain(entries(&self.role_arns).map(|(_, role)| role))
+        };
+        if let Some(role) =
+            roles().find(|role| !role.starts_with("arn:") || !role.contains(":role/"))
+        {
             return Err(invalid(
                 format!("the role {role:?} is not a role's ARN"),
                 "Write it as arn:aws:iam::111122223333:role/NAME.",
@@ -104,25 +138,32 @@ impl RunOptions {
             ("protect", &self.protect),
             ("ignore", &self.ignore),
         ] {
-            items(addresses).iter().try_for_each(|address| check_address(field, address))?;
+            items(addresses)
+                .iter()
+                .try_for_each(|address| check_address(field, address))?;
         }
         self.check_environment()?;
         self.check_controls()?;
-        if let Some((name, _)) =
-            entries(&self.vars).chain(entries(&self.backend_config)).find(|(_, value)| depth(value) > MOST_DEPTH)
+        if let Some((name, _)) = entries(&self.vars)
+            .chain(entries(&self.backend_config))
+            .find(|(_, value)| depth(value) > MOST_DEPTH)
         {
             return Err(invalid(
                 format!("the value of {name} nests more than {MOST_DEPTH} deep"),
                 "Flatten it, or give it in a file in the source.",
             ));
         }
-        entries(&self.backend_config).try_for_each(|(key, _)| check_backend_setting("backend_config.", key))?;
+        entries(&self.backend_config)
+            .try_for_each(|(key, _)| check_backend_setting("backend_config.", key))?;
         Ok(self)
     }
 
     fn normalise_globs(&mut self) -> Result<()> {
         if self.units.as_ref().is_some_and(Vec::is_empty) {
-            return Err(invalid("units is an empty list", r#"Leave it out, or give globs such as ["**"]."#));
+            return Err(invalid(
+                "units is an empty list",
+                r#"Leave it out, or give globs such as ["**"]."#,
+            ));
         }
         for (field, all) in [
             ("units", &mut self.units),
@@ -133,9 +174,14 @@ impl RunOptions {
                 *glob = globs::normalised(field, glob)?;
             }
         }
-        let normalised =
-            |(glob, role): (String, String)| globs::normalised("role_arns", &glob).map(|glob| (glob, role));
-        self.role_arns = self.role_arns.take().map(|roles| roles.into_iter().map(normalised).collect()).transpose()?;
+        let normalised = |(glob, role): (String, String)| {
+            globs::normalised("role_arns", &glob).map(|glob| (glob, role))
+        };
+        self.role_arns = self
+            .role_arns
+            .take()
+            .map(|roles| roles.into_iter().map(normalised).collect())
+            .transpose()?;
         Ok(())
     }
 
@@ -143,13 +189,18 @@ impl RunOptions {
         if self.parallelism == Some(0) {
             return Err(invalid("parallelism is 0", "Give a whole number from 1."));
         }
-        if let Some(given) = self.lock_timeout.as_ref().filter(|_| self.lock_timeout().is_none()) {
+        if let Some(given) = self
+            .lock_timeout
+            .as_ref()
+            .filter(|_| self.lock_timeout().is_none())
+        {
             return Err(invalid(
                 format!("lock_timeout {given:?} is not a duration"),
                 "Give it a unit, such as 5m or 90s.",
             ));
         }
-        let changes_more = self.destroys() || !items(&self.replace).is_empty() || self.refresh == Some(false);
+        let changes_more =
+            self.destroys() || !items(&self.replace).is_empty() || self.refresh == Some(false);
         if self.only_refreshes() && changes_more {
             return Err(invalid(
                 "refresh_only cannot go with destroy, replace or refresh = false",
@@ -182,7 +233,10 @@ impl RunOptions {
 }
 
 pub fn steers_terraform(name: &str) -> bool {
-    RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    RESERVED_NAMES.contains(&name)
+        || RESERVED_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// `place` goes before the key in the error.
@@ -191,7 +245,9 @@ pub fn check_backend_setting(place: &str, key: &str) -> Result<()> {
         return Ok(());
     }
     Err(invalid(
-        format!("{place}{key} is a credential, which the saved plan would keep and use again at apply"),
+        format!(
+            "{place}{key} is a credential, which the saved plan would keep and use again at apply"
+        ),
         "Give backend credentials through role_arn, or as environment variables in secrets.",
     ))
 }
@@ -199,7 +255,9 @@ pub fn check_backend_setting(place: &str, key: &str) -> Result<()> {
 /// `path` as seen from the top of the source, or `None` if it leaves the source.
 pub fn relative_path(base: &str, path: &str) -> Option<String> {
     if path.starts_with(['/', '\\'])
-        || path.get(1..3).is_some_and(|drive| drive == ":\\" || drive == ":/")
+        || path
+            .get(1..3)
+            .is_some_and(|drive| drive == ":\\" || drive == ":/")
         || path.contains('\0')
     {
         return None;
@@ -212,14 +270,26 @@ pub fn relative_path(base: &str, path: &str) -> Option<String> {
             name => parts.push(name),
         }
     }
-    Some(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
+    Some(if parts.is_empty() {
+        ".".to_owned()
+    } else {
+        parts.join("/")
+    })
 }
 
 pub fn s3_location(url: &str) -> Result<(&str, &str)> {
-    let location = url.trim().strip_prefix("s3://").and_then(|rest| rest.split_once('/'));
+    let location = url
+        .trim()
+        .strip_prefix("s3://")
+        .and_then(|rest| rest.split_once('/'));
     location
         .filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty())
-        .ok_or_else(|| invalid(format!("{url:?} is not an S3 location"), "Write it as s3://bucket/key."))
+        .ok_or_else(|| {
+            invalid(
+                format!("{url:?} is not an S3 location"),
+                "Write it as s3://bucket/key.",
+            )
+        })
 }
 
 fn check_name<T: AsRef<str> + From<String>>(field: &str, given: &mut Option<T>) -> Result<()> {
@@ -233,12 +303,17 @@ fn check_name<T: AsRef<str> + From<String>>(field: &str, given: &mut Option<T>) 
 pub fn checked_name(field: &str, given: &str) -> Result<String> {
     let name = given.trim();
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-    if name.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && name.len() <= 90 && name.chars().all(allowed)
+    if name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+        && name.len() <= 90
+        && name.chars().all(allowed)
     {
         return Ok(name.to_owned());
     }
     Err(invalid(
-        format!("{field} {:?} is not a valid name", crate::base::text::shorten(name, 120)),
+        format!(
+            "{field} {:?} is not a valid name",
+            crate::base::text::shorten(name, 120)
+        ),
         "Use 1 to 90 letters, digits, dots, hyphens and underscores, starting with a letter or digit.",
     ))
 }

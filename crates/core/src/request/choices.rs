@@ -49,7 +49,10 @@ choices! {
 
 impl Command {
     pub fn runs_terraform(self) -> bool {
-        matches!(self, Self::Plan | Self::Preview | Self::Apply | Self::Drift | Self::Validate | Self::Unlock)
+        matches!(
+            self,
+            Self::Plan | Self::Preview | Self::Apply | Self::Drift | Self::Validate | Self::Unlock
+        )
     }
 
     pub fn as_str(self) -> &'static str {

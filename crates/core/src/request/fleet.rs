@@ -50,11 +50,12 @@ pub struct Fleet {
 impl Fleet {
     /// Takes what is not set here from `weaker`. Accounts and organisational units are one choice.
     pub(super) fn over(self, weaker: Self) -> Self {
-        let (accounts, organizational_units) = if self.accounts.is_some() || self.organizational_units.is_some() {
-            (self.accounts, self.organizational_units)
-        } else {
-            (weaker.accounts, weaker.organizational_units)
-        };
+        let (accounts, organizational_units) =
+            if self.accounts.is_some() || self.organizational_units.is_some() {
+                (self.accounts, self.organizational_units)
+            } else {
+                (weaker.accounts, weaker.organizational_units)
+            };
         Self {
             accounts,
             organizational_units,
@@ -70,7 +71,10 @@ impl Fleet {
 
     /// This is all that an apply may say of a fleet.
     pub fn only_role(&self) -> Self {
-        Self { role_name: self.role_name.clone(), ..Self::default() }
+        Self {
+            role_name: self.role_name.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn names_accounts(&self) -> bool {
@@ -83,11 +87,15 @@ impl Fleet {
     }
 
     pub fn listed_accounts(&self) -> impl Iterator<Item = &String> {
-        items(&self.accounts).iter().filter(|account| !account.starts_with('!'))
+        items(&self.accounts)
+            .iter()
+            .filter(|account| !account.starts_with('!'))
     }
 
     pub fn leaves_out(&self, account: &str) -> bool {
-        items(&self.accounts).iter().any(|listed| listed.strip_prefix('!') == Some(account))
+        items(&self.accounts)
+            .iter()
+            .any(|listed| listed.strip_prefix('!') == Some(account))
     }
 
     /// `accounts` are the listed ones and those of the organisational units, or else the run's own.
@@ -95,10 +103,21 @@ impl Fleet {
         accounts.retain(|account| !self.leaves_out(account));
         drop_repeats(&mut accounts);
         if accounts.is_empty() {
-            return Err(invalid("has no account", "Name an account, or an organisational unit that has one."));
+            return Err(invalid(
+                "has no account",
+                "Name an account, or an organisational unit that has one.",
+            ));
         }
-        let regions = self.regions.clone().unwrap_or_else(|| vec![own_region.to_owned()]);
-        Ok(Self { accounts: Some(accounts), organizational_units: None, regions: Some(regions), ..self.clone() })
+        let regions = self
+            .regions
+            .clone()
+            .unwrap_or_else(|| vec![own_region.to_owned()]);
+        Ok(Self {
+            accounts: Some(accounts),
+            organizational_units: None,
+            regions: Some(regions),
+            ..self.clone()
+        })
     }
 
     /// An apply has a fleet without places, so only a plan asks this.
@@ -107,18 +126,29 @@ impl Fleet {
             return Ok(());
         }
         if self.workspaces.is_none() {
-            return Err(invalid("names no place", "Give accounts, organizational_units, regions or workspaces."));
+            return Err(invalid(
+                "names no place",
+                "Give accounts, organizational_units, regions or workspaces.",
+            ));
         }
         match self.role_name {
-            Some(_) => Err(invalid("has a role_name and no accounts", "Name the accounts, or give role_arn instead.")),
+            Some(_) => Err(invalid(
+                "has a role_name and no accounts",
+                "Name the accounts, or give role_arn instead.",
+            )),
             None => Ok(()),
         }
     }
 
     /// Returns how many of `places` each of the first waves takes. Without `waves`, the first takes one.
     pub fn wave_sizes(&self, places: usize) -> Vec<usize> {
-        let Some(waves) = &self.waves else { return vec![1] };
-        waves.iter().filter_map(|wave| wave_size(wave, places)).collect()
+        let Some(waves) = &self.waves else {
+            return vec![1];
+        };
+        waves
+            .iter()
+            .filter_map(|wave| wave_size(wave, places))
+            .collect()
     }
 
     /// This is zero also if it cannot be read.
@@ -143,42 +173,81 @@ impl Fleet {
             ("workspaces", &mut self.workspaces),
         ] {
             if list.as_ref().is_some_and(Vec::is_empty) {
-                return Err(invalid(format!("has an empty list of {key}"), "Name at least one, or leave the key out."));
+                return Err(invalid(
+                    format!("has an empty list of {key}"),
+                    "Name at least one, or leave the key out.",
+                ));
             }
             list.iter_mut().for_each(drop_repeats);
         }
-        if let Some(id) = items(&self.organizational_units).iter().find(|id| !is_organizational_unit(id)) {
+        if let Some(id) = items(&self.organizational_units)
+            .iter()
+            .find(|id| !is_organizational_unit(id))
+        {
             let fix = "Give its id, such as ou-ab12-cdef3456, or the root's, such as r-ab12.";
-            return Err(invalid(format!("has {id:?}, which is no organisational unit"), fix));
+            return Err(invalid(
+                format!("has {id:?}, which is no organisational unit"),
+                fix,
+            ));
         }
-        self.role_name = self.role_name.as_deref().map(checked_role_name).transpose()?;
+        self.role_name = self
+            .role_name
+            .as_deref()
+            .map(checked_role_name)
+            .transpose()?;
         self.check_pace()?;
         Ok(self)
     }
 
     fn check_pace(&self) -> Result<()> {
-        if let Some(wave) = items(&self.waves).iter().find(|wave| wave_size(wave, 1).is_none()) {
+        if let Some(wave) = items(&self.waves)
+            .iter()
+            .find(|wave| wave_size(wave, 1).is_none())
+        {
             let fix = r#"Give counts from 1 or percentages up to 100, such as [1, "10%"]."#;
-            return Err(invalid(format!("has the wave {wave:?}, which is no size"), fix));
+            return Err(invalid(
+                format!("has the wave {wave:?}, which is no size"),
+                fix,
+            ));
         }
-        if let Some(pause) = self.pause.as_ref().filter(|it| duration(it).is_none_or(|it| it > LONGEST_PAUSE)) {
-            return Err(invalid(format!("has the pause {pause:?}"), "Give a duration of up to 6h, such as 10m."));
+        if let Some(pause) = self
+            .pause
+            .as_ref()
+            .filter(|it| duration(it).is_none_or(|it| it > LONGEST_PAUSE))
+        {
+            return Err(invalid(
+                format!("has the pause {pause:?}"),
+                "Give a duration of up to 6h, such as 10m.",
+            ));
         }
         if items(&self.alarms).iter().any(String::is_empty) {
-            return Err(invalid("has an alarm with no name", "Give each alarm's name or ARN."));
+            return Err(invalid(
+                "has an alarm with no name",
+                "Give each alarm's name or ARN.",
+            ));
         }
         Ok(())
     }
 }
 
 fn wave_size(wave: &str, places: usize) -> Option<usize> {
-    let Some(percent) = wave.strip_suffix('%') else { return wave.parse().ok().filter(|count| *count > 0) };
-    let percent: usize = percent.trim().parse().ok().filter(|percent| (1..=100).contains(percent))?;
+    let Some(percent) = wave.strip_suffix('%') else {
+        return wave.parse().ok().filter(|count| *count > 0);
+    };
+    let percent: usize = percent
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percent| (1..=100).contains(percent))?;
     Some((places * percent).div_ceil(100))
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    text.trim().parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+    text.trim()
+        .parse::<jiff::SignedDuration>()
+        .ok()?
+        .try_into()
+        .ok()
 }
 
 fn drop_repeats(list: &mut Vec<String>) {
@@ -200,8 +269,9 @@ fn checked_account(given: &str) -> Result<String> {
 }
 
 fn is_organizational_unit(id: &str) -> bool {
-    let is_part =
-        |part: &str, shortest| part.len() >= shortest && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_part = |part: &str, shortest| {
+        part.len() >= shortest && part.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
     match id.split('-').collect::<Vec<_>>()[..] {
         ["r", root] => is_part(root, 4),
         ["ou", root, own] => is_part(root, 4) && is_part(own, 8),
@@ -249,24 +319,52 @@ mod tests {
         });
         let [typed, clean] = [typed, clean].map(|fleet| read("plan", fleet).unwrap());
         assert_eq!([typed.wave_sizes(301), clean.wave_sizes(301)], [[1, 31]; 2]);
-        assert!(Fleet { waves: None, ..typed } == Fleet { waves: None, ..clean });
+        assert!(
+            Fleet {
+                waves: None,
+                ..typed
+            } == Fleet {
+                waves: None,
+                ..clean
+            }
+        );
     }
 
     #[test]
     fn a_slip_is_refused_by_name() {
         for (command, fleet, words) in [
             ("plan", json!({"acounts": []}), "Did you mean `accounts`"),
-            ("plan", json!({"accounts": [11122223333_u64]}), "leading zeros"),
+            (
+                "plan",
+                json!({"accounts": [11122223333_u64]}),
+                "leading zeros",
+            ),
             ("plan", json!({"regions": []}), "empty list of regions"),
-            ("plan", json!({"regions": ["eu-west-1,eu-west-2"]}), "not a valid name"),
+            (
+                "plan",
+                json!({"regions": ["eu-west-1,eu-west-2"]}),
+                "not a valid name",
+            ),
             ("plan", json!({"workspaces": ["a/b"]}), "not a valid name"),
-            ("plan", json!({"organizational_units": ["Workloads"]}), "no organisational unit"),
-            ("plan", json!({"role_name": "arn:aws:iam::111122223333:role/a"}), "what follows role/"),
+            (
+                "plan",
+                json!({"organizational_units": ["Workloads"]}),
+                "no organisational unit",
+            ),
+            (
+                "plan",
+                json!({"role_name": "arn:aws:iam::111122223333:role/a"}),
+                "what follows role/",
+            ),
             ("plan", json!({"waves": [0]}), "no size"),
             ("plan", json!({"waves": ["150%"]}), "no size"),
             ("plan", json!({"waves": [0.5]}), "no size"),
             ("plan", json!({"pause": "10"}), "such as 10m"),
-            ("apply", json!({"role_name": "a", "accounts": ["111122223333"]}), "only role_name"),
+            (
+                "apply",
+                json!({"role_name": "a", "accounts": ["111122223333"]}),
+                "only role_name",
+            ),
         ] {
             let said = read(command, fleet).err().unwrap().to_string();
             assert!(said.contains(words), "{said}");

@@ -8,12 +8,25 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// `*` stays within one name, and `**` crosses folders. `a/**` covers `a` too.
 pub fn matches(glob: &str, path: &str) -> bool {
-    let Some(wildcard) = glob.find(WILDCARDS) else { return glob == path };
-    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let Some(wildcard) = glob.find(WILDCARDS) else {
+        return glob == path;
+    };
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
+    };
     match path {
         "." => glob == "**",
-        _ if glob.strip_suffix("/**").is_some_and(|folder| matches(folder, path)) => true,
-        _ => path.starts_with(&glob[..wildcard]) && Pattern::new(glob).is_ok_and(|it| it.matches_with(path, options)),
+        _ if glob
+            .strip_suffix("/**")
+            .is_some_and(|folder| matches(folder, path)) =>
+        {
+            true
+        }
+        _ => {
+            path.starts_with(&glob[..wildcard])
+                && Pattern::new(glob).is_ok_and(|it| it.matches_with(path, options))
+        }
     }
 }
 
@@ -32,16 +45,36 @@ pub struct GlobTarget<'a> {
 
 impl GlobTarget<'_> {
     pub fn is_selected_by(self, globs: &[String]) -> bool {
-        let is_match = |glob: &str| matches(glob, if glob.contains('@') { self.name } else { self.folder });
-        let mut wanted = globs.iter().filter(|glob| !glob.starts_with('!')).peekable();
-        let is_wanted = (wanted.peek().is_none() && !globs.is_empty()) || wanted.any(|glob| is_match(glob));
-        is_wanted && !globs.iter().filter_map(|glob| glob.strip_prefix('!')).any(is_match)
+        let is_match = |glob: &str| {
+            matches(
+                glob,
+                if glob.contains('@') {
+                    self.name
+                } else {
+                    self.folder
+                },
+            )
+        };
+        let mut wanted = globs
+            .iter()
+            .filter(|glob| !glob.starts_with('!'))
+            .peekable();
+        let is_wanted =
+            (wanted.peek().is_none() && !globs.is_empty()) || wanted.any(|glob| is_match(glob));
+        is_wanted
+            && !globs
+                .iter()
+                .filter_map(|glob| glob.strip_prefix('!'))
+                .any(is_match)
     }
 }
 
 impl<'a> From<&'a str> for GlobTarget<'a> {
     fn from(folder: &'a str) -> Self {
-        Self { name: folder, folder }
+        Self {
+            name: folder,
+            folder,
+        }
     }
 }
 
@@ -53,7 +86,12 @@ impl std::fmt::Display for GlobTarget<'_> {
 
 /// Of two globs that match, the one with the higher number wins.
 pub fn specificity(glob: &str) -> (usize, bool) {
-    (glob.chars().filter(|letter| !WILDCARDS.contains(letter)).count(), !glob.contains("**"))
+    (
+        glob.chars()
+            .filter(|letter| !WILDCARDS.contains(letter))
+            .count(),
+        !glob.contains("**"),
+    )
 }
 
 /// The glob that matches only `path`.
@@ -63,16 +101,33 @@ pub fn escape(path: &str) -> String {
 
 /// Without `./`, backslashes or a slash at the end.
 pub fn normalised(field: &str, glob: &str) -> Result<String> {
-    let invalid = |why: &str, fix: &str| Code::InvalidRequest.error(format!("{field} has {glob:?}, which {why}"), fix);
-    let (sign, rest) = glob.trim().strip_prefix('!').map_or(("", glob.trim()), |rest| ("!", rest.trim()));
+    let invalid = |why: &str, fix: &str| {
+        Code::InvalidRequest.error(format!("{field} has {glob:?}, which {why}"), fix)
+    };
+    let (sign, rest) = glob
+        .trim()
+        .strip_prefix('!')
+        .map_or(("", glob.trim()), |rest| ("!", rest.trim()));
     let is_plain = !rest.is_empty() && rest.split(['/', '\\']).all(|part| part != "..");
     let path = super::relative_path(".", rest).filter(|_| is_plain);
-    let path =
-        path.ok_or_else(|| invalid("is no relative path", "Write it as envs/** is, without .. or a leading /."))?;
+    let path = path.ok_or_else(|| {
+        invalid(
+            "is no relative path",
+            "Write it as envs/** is, without .. or a leading /.",
+        )
+    })?;
     if path.contains(['{', ',']) {
-        return Err(invalid("lists alternatives", "Give each as a glob of its own."));
+        return Err(invalid(
+            "lists alternatives",
+            "Give each as a glob of its own.",
+        ));
     }
-    Pattern::new(&path).map_err(|error| invalid(&format!("is no glob: {}", error.msg), "Write it as envs/** is."))?;
+    Pattern::new(&path).map_err(|error| {
+        invalid(
+            &format!("is no glob: {}", error.msg),
+            "Write it as envs/** is.",
+        )
+    })?;
     Ok(format!("{sign}{path}"))
 }
 
@@ -94,11 +149,24 @@ mod tests {
             (&["! a/**", "!m/*"], &[".", "ab"]),
             (&[], &[]),
         ] {
-            let globs: Vec<_> = globs.iter().map(|glob| normalised("units", glob).unwrap()).collect();
-            assert_eq!(all.into_iter().filter(|path| selects(&globs, path)).collect::<Vec<_>>(), selected, "{globs:?}");
+            let globs: Vec<_> = globs
+                .iter()
+                .map(|glob| normalised("units", glob).unwrap())
+                .collect();
+            assert_eq!(
+                all.into_iter()
+                    .filter(|path| selects(&globs, path))
+                    .collect::<Vec<_>>(),
+                selected,
+                "{globs:?}"
+            );
         }
         for bad in ["", "../a", "/a", "a**", "{a,b}", "a,b", "a/["] {
-            assert_eq!(normalised("units", bad).unwrap_err().code, Code::InvalidRequest, "{bad}");
+            assert_eq!(
+                normalised("units", bad).unwrap_err().code,
+                Code::InvalidRequest,
+                "{bad}"
+            );
         }
     }
 

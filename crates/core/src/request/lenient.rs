@@ -7,8 +7,8 @@ use serde_json::Value;
 use serde_with::{DeserializeAs, OneOrMany, Same};
 
 pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
-    let items: Option<Vec<String>> =
-        Option::<OneOrMany<Same>>::deserialize_as(input).map_err(|_| D::Error::custom("expected a list of strings"))?;
+    let items: Option<Vec<String>> = Option::<OneOrMany<Same>>::deserialize_as(input)
+        .map_err(|_| D::Error::custom("expected a list of strings"))?;
     Ok(items.map(|items| items.iter().map(|item| item.trim().to_owned()).collect()))
 }
 
@@ -19,8 +19,13 @@ pub fn scalars<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>
         Some(Value::Array(items)) => items,
         Some(one) => vec![one],
     };
-    let texts: Option<Vec<_>> = items.into_iter().map(|item| Some(as_text(item)?.trim().to_owned())).collect();
-    texts.map(Some).ok_or_else(|| D::Error::custom("expected a list of strings or numbers"))
+    let texts: Option<Vec<_>> = items
+        .into_iter()
+        .map(|item| Some(as_text(item)?.trim().to_owned()))
+        .collect();
+    texts
+        .map(Some)
+        .ok_or_else(|| D::Error::custom("expected a list of strings or numbers"))
 }
 
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
@@ -31,17 +36,28 @@ pub fn number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::E
     scalar(input, "expected a whole number from 0")
 }
 
-fn scalar<'de, D: Deserializer<'de>, T: std::str::FromStr>(input: D, expected: &str) -> Result<Option<T>, D::Error> {
+fn scalar<'de, D: Deserializer<'de>, T: std::str::FromStr>(
+    input: D,
+    expected: &str,
+) -> Result<Option<T>, D::Error> {
     let parse = |value| as_text(value)?.trim().to_lowercase().parse().ok();
-    Option::<Value>::deserialize(input)?.map(|value| parse(value).ok_or_else(|| D::Error::custom(expected))).transpose()
+    Option::<Value>::deserialize(input)?
+        .map(|value| parse(value).ok_or_else(|| D::Error::custom(expected)))
+        .transpose()
 }
 
-pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, String>>, D::Error> {
+pub fn texts<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<BTreeMap<String, String>>, D::Error> {
     let entry = |(name, value)| match as_text(value) {
         Some(text) => Ok((name, text)),
-        None => Err(D::Error::custom(format!("{name} must be a string, a number or a boolean"))),
+        None => Err(D::Error::custom(format!(
+            "{name} must be a string, a number or a boolean"
+        ))),
     };
-    Option::<BTreeMap<String, Value>>::deserialize(input)?.map(|map| map.into_iter().map(entry).collect()).transpose()
+    Option::<BTreeMap<String, Value>>::deserialize(input)?
+        .map(|map| map.into_iter().map(entry).collect())
+        .transpose()
 }
 
 fn as_text(value: Value) -> Option<String> {
@@ -63,13 +79,24 @@ pub fn slip(text: &str) -> Option<&'static str> {
             text.contains(['\u{a0}', '\u{202f}']),
             "Replace the no-break spaces, as web pages write them, with plain ones.",
         ),
-        (text.contains(['\u{200b}', '\u{feff}']), "Remove the invisible zero-width character, or type the text again."),
-        (text.trim_start().starts_with("```"), "Remove the Markdown code fence around it."),
+        (
+            text.contains(['\u{200b}', '\u{feff}']),
+            "Remove the invisible zero-width character, or type the text again.",
+        ),
+        (
+            text.trim_start().starts_with("```"),
+            "Remove the Markdown code fence around it.",
+        ),
         (
             text.trim_end().contains('\r') && !text.contains('\n'),
             "Lines end in a bare carriage return. Save it with LF or CRLF.",
         ),
-        (text.contains('\\'), "In double quotes, a backslash starts an escape. Write paths with forward slashes."),
+        (
+            text.contains('\\'),
+            "In double quotes, a backslash starts an escape. Write paths with forward slashes.",
+        ),
     ];
-    slips.into_iter().find_map(|(shows, fix)| shows.then_some(fix))
+    slips
+        .into_iter()
+        .find_map(|(shows, fix)| shows.then_some(fix))
 }

@@ -16,7 +16,9 @@ mod unit_settings;
 
 use std::collections::BTreeMap;
 
-pub use check::{SecretRef, check_backend_setting, checked_name, relative_path, s3_location, steers_terraform};
+pub use check::{
+    SecretRef, check_backend_setting, checked_name, relative_path, s3_location, steers_terraform,
+};
 pub use choices::{Approval, Command, Deferred, EngineKind, Lockfile, LogLevel, Only, Runner};
 pub use fleet::Fleet;
 pub use options::RunOptions;

@@ -98,7 +98,11 @@ impl RunOptions {
     /// Takes what is not set here from `weaker`. Maps merge by key, and guards only tighten.
     pub fn over(self, weaker: Self) -> Self {
         let fleet = match (self.fleet, weaker.fleet) {
-            (Some(own), Some(weaker)) => Some(Arc::unwrap_or_clone(own).over(Arc::unwrap_or_clone(weaker)).into()),
+            (Some(own), Some(weaker)) => Some(
+                Arc::unwrap_or_clone(own)
+                    .over(Arc::unwrap_or_clone(weaker))
+                    .into(),
+            ),
             (own, weaker) => own.or(weaker),
         };
         let mut options = Self {
@@ -149,11 +153,22 @@ impl RunOptions {
     pub fn label(&self) -> Option<String> {
         let dir = self.dir.as_deref().filter(|dir| *dir != ".");
         let backend_files = items(&self.backend_config_files).iter().map(String::as_str);
-        let backend = self.backend_config.as_ref().filter(|settings| !settings.is_empty());
-        let backend = backend.map(|settings| crate::base::digest::short(serde_json::json!(settings).to_string()));
-        let parts = dir.into_iter().chain(self.workspace.as_deref()).chain(backend_files).chain(backend.as_deref());
+        let backend = self
+            .backend_config
+            .as_ref()
+            .filter(|settings| !settings.is_empty());
+        let backend = backend
+            .map(|settings| crate::base::digest::short(serde_json::json!(settings).to_string()));
+        let parts = dir
+            .into_iter()
+            .chain(self.workspace.as_deref())
+            .chain(backend_files)
+            .chain(backend.as_deref());
         let parts: Vec<_> = parts.collect();
-        self.stack.as_ref().map(StackName::to_string).or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
+        self.stack
+            .as_ref()
+            .map(StackName::to_string)
+            .or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
     }
 
     pub fn destroys(&self) -> bool {
@@ -162,7 +177,11 @@ impl RunOptions {
 
     /// The options of a drift check, with those that it lacks from the run that was `applied`. The places are that run's.
     pub fn checking(&self, applied: &Self) -> Self {
-        let lasting = Self { targets: None, log_level: None, ..applied.clone() };
+        let lasting = Self {
+            targets: None,
+            log_level: None,
+            ..applied.clone()
+        };
         Self {
             replace: None,
             destroy: None,
@@ -182,7 +201,10 @@ impl RunOptions {
 
     /// Any other kind of plan is about more than what the source has changed, so it covers every unit.
     pub fn skips_unchanged(&self) -> bool {
-        self.only == Some(Only::Changed) && !self.destroys() && !self.is_partial() && items(&self.replace).is_empty()
+        self.only == Some(Only::Changed)
+            && !self.destroys()
+            && !self.is_partial()
+            && items(&self.replace).is_empty()
     }
 
     /// Whether its apply leaves some of the source's changes undone.
@@ -192,19 +214,33 @@ impl RunOptions {
 
     /// `None` also if it cannot be read.
     pub fn lock_timeout(&self) -> Option<std::time::Duration> {
-        self.lock_timeout.as_ref()?.trim().parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+        self.lock_timeout
+            .as_ref()?
+            .trim()
+            .parse::<jiff::SignedDuration>()
+            .ok()?
+            .try_into()
+            .ok()
     }
 
     /// With the roles of `other`.
     pub fn with_roles_of(self, other: &Self) -> Self {
         let fleet = self.fleet_with_role(other.role_name());
-        Self { role_arn: other.role_arn.clone(), role_arns: other.role_arns.clone(), fleet, ..self }
+        Self {
+            role_arn: other.role_arn.clone(),
+            role_arns: other.role_arns.clone(),
+            fleet,
+            ..self
+        }
     }
 
     /// The roles alone, as an apply is given them.
     pub fn roles(&self) -> Self {
         let fleet = self.fleet.as_ref().map(|fleet| fleet.only_role().into());
-        Self { fleet, ..Self::default().with_roles_of(self) }
+        Self {
+            fleet,
+            ..Self::default().with_roles_of(self)
+        }
     }
 
     pub fn role_name(&self) -> Option<&String> {
@@ -213,7 +249,13 @@ impl RunOptions {
 
     fn fleet_with_role(&self, role_name: Option<&String>) -> Option<Arc<Fleet>> {
         let fleet = self.fleet.as_deref()?;
-        Some(Fleet { role_name: role_name.cloned(), ..fleet.clone() }.into())
+        Some(
+            Fleet {
+                role_name: role_name.cloned(),
+                ..fleet.clone()
+            }
+            .into(),
+        )
     }
 
     /// Whether the request asks for several units, even if it then finds only one.
@@ -234,7 +276,10 @@ impl RunOptions {
 }
 
 /// Adds `more` at the end of a list, or over the entries of a map.
-pub(super) fn merged<T: IntoIterator + Extend<T::Item>>(first: Option<T>, more: Option<T>) -> Option<T> {
+pub(super) fn merged<T: IntoIterator + Extend<T::Item>>(
+    first: Option<T>,
+    more: Option<T>,
+) -> Option<T> {
     let Some(mut all) = first else { return more };
     all.extend(more.into_iter().flatten());
     Some(all)

@@ -22,7 +22,10 @@ impl RawRequest {
         let input = input.trim_start_matches('\u{feff}').trim();
         let mut request = if input.chars().all(|letter| letter.is_ascii_alphabetic()) {
             Self {
-                command: Some(input).filter(|word| !word.is_empty()).map(command_named).transpose()?,
+                command: Some(input)
+                    .filter(|word| !word.is_empty())
+                    .map(command_named)
+                    .transpose()?,
                 ..Self::default()
             }
         } else {
@@ -33,42 +36,68 @@ impl RawRequest {
             }
         };
         if let Some(command) = command.map(command_named).transpose()?
-            && request.command.replace(command).is_some_and(|other| other != command)
+            && request
+                .command
+                .replace(command)
+                .is_some_and(|other| other != command)
         {
-            return Err(Code::InvalidRequest
-                .error("Command and Parameters name different commands", "Leave the command out of Parameters."));
+            return Err(Code::InvalidRequest.error(
+                "Command and Parameters name different commands",
+                "Leave the command out of Parameters.",
+            ));
         }
         request.checked()
     }
 
     pub fn command(&self) -> Result<Command> {
-        self.command.ok_or_else(|| invalid("the request has no command"))
+        self.command
+            .ok_or_else(|| invalid("the request has no command"))
     }
 }
 
 pub(super) fn from_fields(fields: &Map<String, Value>, input: &str) -> Result<RawRequest> {
-    refuse_unknown(fields.keys().map(String::as_str), &field_names::<RawRequest>(), "the request")?;
+    refuse_unknown(
+        fields.keys().map(String::as_str),
+        &field_names::<RawRequest>(),
+        "the request",
+    )?;
     if let Some(Value::Object(fleet)) = fields.get("fleet") {
-        refuse_unknown(fleet.keys().map(String::as_str), &field_names::<Fleet>(), "fleet")?;
+        refuse_unknown(
+            fleet.keys().map(String::as_str),
+            &field_names::<Fleet>(),
+            "fleet",
+        )?;
     }
     // The options are read apart, since serde names no path for an error in a flattened struct.
     let options = read(input)?;
-    Ok(RawRequest { options, ..read(input)? })
+    Ok(RawRequest {
+        options,
+        ..read(input)?
+    })
 }
 
 /// Reads the text again, since a map has already lost a key that was given twice.
 fn read<T: DeserializeOwned>(input: &str) -> Result<T> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(input)).map_err(|error| {
-        Code::InvalidRequest.error(
-            format!("the request is not valid at `{}`: {}", error.path(), without_value(&error.inner().to_string())),
-            "Correct that field. `tfrelay schema request` prints the type of each.",
-        )
-    })
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(input)).map_err(
+        |error| {
+            Code::InvalidRequest.error(
+                format!(
+                    "the request is not valid at `{}`: {}",
+                    error.path(),
+                    without_value(&error.inner().to_string())
+                ),
+                "Correct that field. `tfrelay schema request` prints the type of each.",
+            )
+        },
+    )
 }
 
 /// Serde quotes a string of the wrong type, which may be a secret in the wrong place.
 fn without_value(message: &str) -> String {
-    match (message.split_once("string \""), message.rsplit_once("\", expected")) {
+    match (
+        message.split_once("string \""),
+        message.rsplit_once("\", expected"),
+    ) {
         (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
         _ => message.to_owned(),
     }
@@ -76,7 +105,12 @@ fn without_value(message: &str) -> String {
 
 pub(super) fn field_names<T: Default + Serialize>() -> BTreeSet<String> {
     let blank = serde_json::json!(T::default());
-    blank.as_object().into_iter().flat_map(Map::keys).cloned().collect()
+    blank
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .cloned()
+        .collect()
 }
 
 pub(super) fn refuse_unknown<'a>(
@@ -91,7 +125,13 @@ pub(super) fn refuse_unknown<'a>(
         Some(nearest) => format!("Did you mean `{nearest}`?"),
         None => format!("The fields are {}.", text::list(known, 99)),
     };
-    Err(Code::UnknownField.error(format!("{place} has the unknown field `{}`", text::shorten(field, 100)), fix))
+    Err(Code::UnknownField.error(
+        format!(
+            "{place} has the unknown field `{}`",
+            text::shorten(field, 100)
+        ),
+        fix,
+    ))
 }
 
 fn command_named(word: &str) -> Result<Command> {
@@ -99,8 +139,8 @@ fn command_named(word: &str) -> Result<Command> {
 }
 
 pub(super) fn not_json(input: &str, error: &serde_json::Error) -> Error {
-    let single_quotes =
-        (input.contains('\'') && !input.contains('"')).then_some("Replace the single quotes with double ones.");
+    let single_quotes = (input.contains('\'') && !input.contains('"'))
+        .then_some("Replace the single quotes with double ones.");
     let cause = format!("the request is not JSON: {error}");
     match lenient::slip(input).or(single_quotes) {
         Some(fix) => Code::InvalidRequest.error(cause, fix),
@@ -121,12 +161,19 @@ mod tests {
     use super::*;
 
     fn fields_of(input: &str) -> Value {
-        RawRequest::parse(input).map(|request| request.to_json().into()).unwrap()
+        RawRequest::parse(input)
+            .map(|request| request.to_json().into())
+            .unwrap()
     }
 
     #[test]
     fn forms_that_people_type_equal_the_clean_form() {
-        for word in ["plan", " Plan\r\n", "\"PLAN\"", "\u{feff}{\"command\":\"plan\",\"dir\":null}"] {
+        for word in [
+            "plan",
+            " Plan\r\n",
+            "\"PLAN\"",
+            "\u{feff}{\"command\":\"plan\",\"dir\":null}",
+        ] {
             assert_eq!(fields_of(word), json!({"command": "plan"}), "{word}");
         }
         let typed = r#"{"command":"Plan","dir":".\\env/stg/","var_files":"a.tfvars","destroy":"True",
@@ -142,32 +189,104 @@ mod tests {
         for (input, code, words) in [
             (String::new(), Code::InvalidRequest, "no command"),
             ("deploy".into(), Code::InvalidRequest, "plan, apply, drift"),
-            ("{“command”:“plan”}".into(), Code::InvalidRequest, "curly quotes"),
+            (
+                "{“command”:“plan”}".into(),
+                Code::InvalidRequest,
+                "curly quotes",
+            ),
             ("[1]".into(), Code::InvalidRequest, "not a JSON object"),
-            (r#"{"command":"apply","dir":"x"}"#.into(), Code::InvalidRequest, "does not take the field `dir`"),
-            (plan(r#""ignore":[]"#), Code::InvalidRequest, "It is a field of drift."),
-            (r#"{"command":"apply","run_id":"../x"}"#.into(), Code::InvalidRequest, "run_id"),
-            (r#"{"command":"drift","ignore":["a[\"b"]}"#.into(), Code::InvalidRequest, "ignore"),
-            (plan(r#""concurrency":1"#), Code::UnknownField, "The fields are"),
+            (
+                r#"{"command":"apply","dir":"x"}"#.into(),
+                Code::InvalidRequest,
+                "does not take the field `dir`",
+            ),
+            (
+                plan(r#""ignore":[]"#),
+                Code::InvalidRequest,
+                "It is a field of drift.",
+            ),
+            (
+                r#"{"command":"apply","run_id":"../x"}"#.into(),
+                Code::InvalidRequest,
+                "run_id",
+            ),
+            (
+                r#"{"command":"drift","ignore":["a[\"b"]}"#.into(),
+                Code::InvalidRequest,
+                "ignore",
+            ),
+            (
+                plan(r#""concurrency":1"#),
+                Code::UnknownField,
+                "The fields are",
+            ),
             (plan(r#""varfiles":[]"#), Code::UnknownField, "`var_files`"),
-            (plan(r#""dir":"a","dir":"b""#), Code::InvalidRequest, "duplicate field `dir`"),
-            (plan(r#""dir":"a/../../b""#), Code::DirOutsideSource, "outside"),
+            (
+                plan(r#""dir":"a","dir":"b""#),
+                Code::InvalidRequest,
+                "duplicate field `dir`",
+            ),
+            (
+                plan(r#""dir":"a/../../b""#),
+                Code::DirOutsideSource,
+                "outside",
+            ),
             (plan(r#""dir":"/etc""#), Code::DirOutsideSource, "outside"),
             (
-                plan(&format!(r#""vars":{{"v":{}{}}}"#, "[".repeat(125), "]".repeat(125))),
+                plan(&format!(
+                    r#""vars":{{"v":{}{}}}"#,
+                    "[".repeat(125),
+                    "]".repeat(125)
+                )),
                 Code::InvalidRequest,
                 "100 deep",
             ),
-            (plan(r#""parallelism":0"#), Code::InvalidRequest, "parallelism"),
-            (plan(r#""lock_timeout":"5""#), Code::InvalidRequest, "such as 5m"),
-            (plan(r#""refresh_only":true,"destroy":true"#), Code::InvalidRequest, "refresh_only"),
-            (plan(r#""max_destroy":-1"#), Code::InvalidRequest, "max_destroy"),
+            (
+                plan(r#""parallelism":0"#),
+                Code::InvalidRequest,
+                "parallelism",
+            ),
+            (
+                plan(r#""lock_timeout":"5""#),
+                Code::InvalidRequest,
+                "such as 5m",
+            ),
+            (
+                plan(r#""refresh_only":true,"destroy":true"#),
+                Code::InvalidRequest,
+                "refresh_only",
+            ),
+            (
+                plan(r#""max_destroy":-1"#),
+                Code::InvalidRequest,
+                "max_destroy",
+            ),
             (plan(r#""targets":[""]"#), Code::InvalidRequest, "targets"),
-            (plan(r#""workspace":"a; b""#), Code::InvalidRequest, "workspace"),
-            (plan(r#""env":{"TF_CLI_ARGS_plan":"-x"}"#), Code::InvalidRequest, "TF_CLI_ARGS_plan"),
-            (plan(r#""secrets":{"TF_LOG":"ssm:x"}"#), Code::InvalidRequest, "TF_LOG"),
-            (plan(r#""backend_config":{"secret_key":"x"}"#), Code::InvalidRequest, "saved plan"),
-            (plan(r#""source":"https://x/y""#), Code::InvalidRequest, "s3://bucket/key"),
+            (
+                plan(r#""workspace":"a; b""#),
+                Code::InvalidRequest,
+                "workspace",
+            ),
+            (
+                plan(r#""env":{"TF_CLI_ARGS_plan":"-x"}"#),
+                Code::InvalidRequest,
+                "TF_CLI_ARGS_plan",
+            ),
+            (
+                plan(r#""secrets":{"TF_LOG":"ssm:x"}"#),
+                Code::InvalidRequest,
+                "TF_LOG",
+            ),
+            (
+                plan(r#""backend_config":{"secret_key":"x"}"#),
+                Code::InvalidRequest,
+                "saved plan",
+            ),
+            (
+                plan(r#""source":"https://x/y""#),
+                Code::InvalidRequest,
+                "s3://bucket/key",
+            ),
         ] {
             let error = RawRequest::parse(&input).err().unwrap();
             assert_eq!(error.code, code, "{input}");
@@ -178,15 +297,21 @@ mod tests {
     #[test]
     fn a_misplaced_secret_is_not_repeated() {
         for fields in [r#""secrets":{"A":"hunter22"}"#, r#""vars":"hunter22""#] {
-            let error = RawRequest::parse(&format!(r#"{{"command":"plan",{fields}}}"#)).err().unwrap();
+            let error = RawRequest::parse(&format!(r#"{{"command":"plan",{fields}}}"#))
+                .err()
+                .unwrap();
             assert!(!error.to_string().contains("hunter22"), "{error}");
         }
     }
 
     #[test]
     fn large_numbers_keep_every_digit() {
-        let request = fields_of(r#"{"command":"plan","vars":{"n":123456789012345678901234567890}}"#);
-        assert_eq!(request["vars"]["n"].to_string(), "123456789012345678901234567890");
+        let request =
+            fields_of(r#"{"command":"plan","vars":{"n":123456789012345678901234567890}}"#);
+        assert_eq!(
+            request["vars"]["n"].to_string(),
+            "123456789012345678901234567890"
+        );
     }
 
     proptest! {

@@ -79,7 +79,10 @@ impl RawRequest {
 
     /// The fields that are set.
     pub fn to_json(&self) -> Map<String, Value> {
-        let mut fields = serde_json::json!(self).as_object().cloned().unwrap_or_default();
+        let mut fields = serde_json::json!(self)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         fields.retain(|_, value| !value.is_null());
         fields
     }
@@ -93,10 +96,18 @@ impl RawRequest {
                 "Remove the other keys. The plan has pinned the places and their waves.",
             ));
         }
-        let Some((field, _)) = self.left_by(command).into_iter().next() else { return self.normalised() };
-        let takers = Command::VARIANTS.iter().filter(|other| !self.left_by(**other).contains_key(&field));
+        let Some((field, _)) = self.left_by(command).into_iter().next() else {
+            return self.normalised();
+        };
+        let takers = Command::VARIANTS
+            .iter()
+            .filter(|other| !self.left_by(**other).contains_key(&field));
         let takers = text::list(takers.map(|other| other.as_str()), 99);
-        let why = if command == Command::Apply { " Apply gets everything about the plan from its bundle." } else { "" };
+        let why = if command == Command::Apply {
+            " Apply gets everything about the plan from its bundle."
+        } else {
+            ""
+        };
         Err(Code::InvalidRequest.error(
             format!("{} does not take the field `{field}`", command.as_str()),
             format!("Remove it.{why} It is a field of {takers}."),
@@ -105,7 +116,12 @@ impl RawRequest {
 
     /// The fields that are set and that `command` does not take.
     pub(super) fn left_by(&self, command: Command) -> Map<String, Value> {
-        let mut rest = Self { command: None, settings: None, progress_id: None, ..self.clone() };
+        let mut rest = Self {
+            command: None,
+            settings: None,
+            progress_id: None,
+            ..self.clone()
+        };
         // Whether a field is missing does not matter here.
         let _ = rest.take(command);
         rest.to_json()
@@ -115,9 +131,10 @@ impl RawRequest {
     fn take(&mut self, command: Command) -> Result<Request> {
         Ok(match command {
             Command::Plan => Request::Plan(self.take_plan()),
-            Command::Preview => {
-                Request::Preview(PreviewRequest { source: self.take_plan().source, run_id: self.run_id.take() })
-            }
+            Command::Preview => Request::Preview(PreviewRequest {
+                source: self.take_plan().source,
+                run_id: self.run_id.take(),
+            }),
             Command::PreviewPullRequest => Request::PreviewPullRequest(PullRequestPreview {
                 source: self.take_plan().source,
                 pull_request: self.take_pull_request()?,
@@ -136,15 +153,26 @@ impl RawRequest {
             Command::Status => Request::Status(self.take_status()?),
             Command::Outputs => Request::Outputs(OutputsRequest {
                 output_variables: self.output_variables.take().unwrap_or_default(),
-                stack: self.options.stack.take().ok_or_else(|| needs_stack(command))?,
+                stack: self
+                    .options
+                    .stack
+                    .take()
+                    .ok_or_else(|| needs_stack(command))?,
             }),
-            Command::History => Request::History(self.options.stack.take().ok_or_else(|| needs_stack(command))?),
+            Command::History => Request::History(
+                self.options
+                    .stack
+                    .take()
+                    .ok_or_else(|| needs_stack(command))?,
+            ),
             Command::Unlock => Request::Unlock(self.take_unlock()?),
             Command::Doctor => Request::Doctor(DoctorRequest {
                 wait: Duration::from_secs(self.wait_seconds.take().unwrap_or(0) as u64),
                 options: take_doctor_options(&mut self.options),
             }),
-            Command::Warm => Request::Warm(WarmRequest { pipeline: self.pipeline.take() }),
+            Command::Warm => Request::Warm(WarmRequest {
+                pipeline: self.pipeline.take(),
+            }),
         })
     }
 
@@ -174,7 +202,10 @@ impl RawRequest {
         let commit = self.commit.take();
         let stack = self.options.stack.take();
         let Some(run_id) = self.run_id.take() else {
-            return Err(invalid("comment needs a run_id", "Give the id of a preview or of a plan."));
+            return Err(invalid(
+                "comment needs a run_id",
+                "Give the id of a preview or of a plan.",
+            ));
         };
         Ok(CommentRequest {
             run_id,
@@ -197,8 +228,15 @@ impl RawRequest {
             ..ApplyRequest::default()
         };
         match (self.run_id.take(), self.digest.take()) {
-            (Some(run_id), Some(digest)) => Ok(ApplyRequest { run_id, digest, ..request }),
-            _ => Err(invalid("apply needs both run_id and digest", "Give the two values that plan returned.")),
+            (Some(run_id), Some(digest)) => Ok(ApplyRequest {
+                run_id,
+                digest,
+                ..request
+            }),
+            _ => Err(invalid(
+                "apply needs both run_id and digest",
+                "Give the two values that plan returned.",
+            )),
         }
     }
 
@@ -206,7 +244,10 @@ impl RawRequest {
         match (self.run_id.take(), self.options.stack.take()) {
             (Some(run_id), None) => Ok(RunOrStack::Run(run_id)),
             (None, Some(stack)) => Ok(RunOrStack::Stack(stack)),
-            _ => Err(invalid("status needs either a run_id or a stack", "Give exactly one of them.")),
+            _ => Err(invalid(
+                "status needs either a run_id or a stack",
+                "Give exactly one of them.",
+            )),
         }
     }
 
@@ -215,7 +256,11 @@ impl RawRequest {
         let run = self.run_id.take().map(RunOrStack::Run);
         let stack = self.options.stack.take().map(RunOrStack::Stack);
         match (self.lock_id.take(), run.or(stack)) {
-            (Some(lock_id), Some(left_by)) => Ok(UnlockRequest { lock_id, left_by, options }),
+            (Some(lock_id), Some(left_by)) => Ok(UnlockRequest {
+                lock_id,
+                left_by,
+                options,
+            }),
             _ => Err(invalid(
                 "unlock needs a lock_id, and a run_id or a stack",
                 "Give the lock's id from the failure, and the run that left it.",
@@ -245,7 +290,11 @@ fn take_drift_options(given: &mut RunOptions) -> RunOptions {
 }
 
 fn take_apply_options(given: &mut RunOptions) -> RunOptions {
-    RunOptions { protect: given.protect.take(), max_destroy: given.max_destroy.take(), ..take_controls(given) }
+    RunOptions {
+        protect: given.protect.take(),
+        max_destroy: given.max_destroy.take(),
+        ..take_controls(given)
+    }
 }
 
 fn take_doctor_options(given: &mut RunOptions) -> RunOptions {
@@ -299,7 +348,10 @@ pub fn missing_from_pull_request(field: &str) -> Error {
 }
 
 fn needs_stack(command: Command) -> Error {
-    invalid(&format!("{} needs a stack", command.as_str()), "Name a stack that has been applied.")
+    invalid(
+        &format!("{} needs a stack", command.as_str()),
+        "Name a stack that has been applied.",
+    )
 }
 
 fn invalid(cause: &str, fix: &str) -> Error {

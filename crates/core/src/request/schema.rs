@@ -39,8 +39,7 @@ fn of_stack_file() -> Value {
         fields.retain(|name, _| !ONLY_IN_REQUESTS.contains(&name.as_str()));
     }
     let stack = json!({"type": "object", "properties": fields, "additionalProperties": false});
-    fields["stacks"] =
-        json!({"description": "Settings by stack name.", "type": "object", "additionalProperties": stack});
+    fields["stacks"] = json!({"description": "Settings by stack name.", "type": "object", "additionalProperties": stack});
     json!({
         "$schema": generator.settings().meta_schema,
         "title": "StackFile",

@@ -16,25 +16,39 @@ impl RawRequest {
     ///
     /// Maps merge by key, and guards only tighten. One file may serve several commands, so each takes its own fields.
     pub fn over_settings(self, location: &str, content: &str) -> Result<Self> {
-        let settings = self
-            .read_settings(content)
-            .map_err(|error| Error { cause: format!("in {location}: {}", error.cause), ..error })?;
+        let settings = self.read_settings(content).map_err(|error| Error {
+            cause: format!("in {location}: {}", error.cause),
+            ..error
+        })?;
         let mut fields = settings.to_json();
         fields.extend(self.to_json());
         let options = self.options.over(settings.options);
-        Self { settings: None, options, ..of_fields(fields)? }.checked()
+        Self {
+            settings: None,
+            options,
+            ..of_fields(fields)?
+        }
+        .checked()
     }
 
     fn read_settings(&self, content: &str) -> Result<Self> {
         let command = self.command()?;
-        let fields: Map<String, Value> = serde_json::from_str(content).map_err(|error| match error.is_data() {
-            true => {
-                Code::InvalidRequest.error("the settings are not a JSON object", "Write them as a request's fields.")
-            }
-            false => not_json(content, &error),
-        })?;
-        if let Some(field) = ONLY_IN_REQUESTS.iter().find(|field| fields.contains_key(**field)) {
-            return Err(Code::InvalidRequest.error(format!("settings cannot set `{field}`"), "Give it in the request."));
+        let fields: Map<String, Value> =
+            serde_json::from_str(content).map_err(|error| match error.is_data() {
+                true => Code::InvalidRequest.error(
+                    "the settings are not a JSON object",
+                    "Write them as a request's fields.",
+                ),
+                false => not_json(content, &error),
+            })?;
+        if let Some(field) = ONLY_IN_REQUESTS
+            .iter()
+            .find(|field| fields.contains_key(**field))
+        {
+            return Err(Code::InvalidRequest.error(
+                format!("settings cannot set `{field}`"),
+                "Give it in the request.",
+            ));
         }
         let mut settings = from_fields(&fields, content)?.normalised()?;
         if command == Command::Status && self.run_id.is_some() {
@@ -62,13 +76,15 @@ mod tests {
 
     fn merged(request: Value, settings: Value) -> Result<Value> {
         let request = RawRequest::parse(&request.to_string())?;
-        Ok(request.over_settings("s.json", &settings.to_string())?.to_json().into())
+        Ok(request
+            .over_settings("s.json", &settings.to_string())?
+            .to_json()
+            .into())
     }
 
     #[test]
     fn the_request_wins_and_each_command_takes_its_own_fields() {
-        let settings =
-            json!({"dir": "a", "stack": "s", "vars": {"x": 1, "y": 2}, "max_destroy": 1, "runner": "lambda"});
+        let settings = json!({"dir": "a", "stack": "s", "vars": {"x": 1, "y": 2}, "max_destroy": 1, "runner": "lambda"});
         let plan = json!({"command": "plan", "settings": "s", "dir": "b", "vars": {"y": 3}, "max_destroy": 9});
         assert_eq!(
             merged(plan, settings.clone()).unwrap(),
@@ -90,8 +106,13 @@ mod tests {
             (json!({"dir": "../a"}), "outside the source"),
             (json!(["dir"]), "not a JSON object"),
         ] {
-            let cause = merged(json!({"command": "apply"}), settings).unwrap_err().cause;
-            assert!(cause.starts_with("in s.json: ") && cause.contains(words), "{cause}");
+            let cause = merged(json!({"command": "apply"}), settings)
+                .unwrap_err()
+                .cause;
+            assert!(
+                cause.starts_with("in s.json: ") && cause.contains(words),
+                "{cause}"
+            );
         }
     }
 }

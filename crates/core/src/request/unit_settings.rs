@@ -71,22 +71,43 @@ impl UnitSettings {
 
     /// Whether the order of the two matters, other than for lists.
     fn contradicts(&self, other: &Self) -> bool {
-        let values =
-            |it: Self| (it.vars, it.backend_config, it.workspace, it.engine, it.env, it.secrets, it.fleet_region);
+        let values = |it: Self| {
+            (
+                it.vars,
+                it.backend_config,
+                it.workspace,
+                it.engine,
+                it.env,
+                it.secrets,
+                it.fleet_region,
+            )
+        };
         values(self.clone().under(other)) != values(other.clone().under(self))
     }
 }
 
 impl UnitTables {
     /// Of two tables with one glob, the later one wins.
-    pub(super) fn new<'a>(tables: impl Iterator<Item = (&'a String, &'a UnitSettings)>) -> Result<Self> {
+    pub(super) fn new<'a>(
+        tables: impl Iterator<Item = (&'a String, &'a UnitSettings)>,
+    ) -> Result<Self> {
         let checked = |(glob, settings): (&String, &UnitSettings)| {
             let place = format!("[units.{glob:?}] of tfrelay.toml");
             let RunOptions { workspace, .. } = RunOptions::default()
                 .with(settings)
                 .normalised()
-                .map_err(|error| error.code.error(format!("in {place}: {}", error.cause), error.fix))?;
-            Ok((globs::normalised("tfrelay.toml", glob)?, UnitSettings { workspace, ..settings.clone() }))
+                .map_err(|error| {
+                    error
+                        .code
+                        .error(format!("in {place}: {}", error.cause), error.fix)
+                })?;
+            Ok((
+                globs::normalised("tfrelay.toml", glob)?,
+                UnitSettings {
+                    workspace,
+                    ..settings.clone()
+                },
+            ))
         };
         let mut tables = tables.map(checked).collect::<Result<Vec<_>>>()?;
         tables.sort_by_key(|(glob, _)| globs::specificity(glob));
@@ -96,7 +117,8 @@ impl UnitTables {
     /// Without what `request` sets, which wins.
     pub fn yielding_to(mut self, options: &RunOptions) -> Self {
         fn leave<T>(map: &mut Option<BTreeMap<String, T>>, given: &Option<BTreeMap<String, T>>) {
-            map.iter_mut().for_each(|map| entries(given).for_each(|(key, _)| drop(map.remove(key))));
+            map.iter_mut()
+                .for_each(|map| entries(given).for_each(|(key, _)| drop(map.remove(key))));
         }
         for (_, settings) in &mut self.0 {
             leave(&mut settings.vars, &options.vars);
@@ -121,9 +143,12 @@ impl UnitTables {
         let is_match = |(glob, _): &&(String, _)| unit.is_selected_by(std::slice::from_ref(glob));
         let found: Vec<_> = self.0.iter().filter(is_match).collect();
         for (at, (glob, settings)) in found.iter().enumerate() {
-            let is_rival = |other: &String| other != glob && globs::specificity(other) == globs::specificity(glob);
-            if let Some((other, _)) =
-                found[..at].iter().find(|(other, its)| is_rival(other) && its.contradicts(settings))
+            let is_rival = |other: &String| {
+                other != glob && globs::specificity(other) == globs::specificity(glob)
+            };
+            if let Some((other, _)) = found[..at]
+                .iter()
+                .find(|(other, its)| is_rival(other) && its.contradicts(settings))
             {
                 return Err(Code::InvalidStackFile.error(
                     format!("[units.{other:?}] and [units.{glob:?}] of tfrelay.toml give {unit} different values"),
@@ -131,7 +156,11 @@ impl UnitTables {
                 ));
             }
         }
-        Ok(found.iter().fold(UnitSettings::default(), |all, (_, settings)| all.under(settings)))
+        Ok(found
+            .iter()
+            .fold(UnitSettings::default(), |all, (_, settings)| {
+                all.under(settings)
+            }))
     }
 }
 
@@ -157,8 +186,12 @@ impl RunOptions {
         let is_match = |(glob, _): &(&String, _)| unit.is_selected_by(std::slice::from_ref(glob));
         let mut found: Vec<_> = entries(&self.role_arns).filter(is_match).collect();
         found.sort_by_key(|(glob, _)| globs::specificity(glob));
-        let Some((glob, role)) = found.pop() else { return Ok(None) };
-        match found.iter().find(|(other, its)| *its != role && globs::specificity(other) == globs::specificity(glob)) {
+        let Some((glob, role)) = found.pop() else {
+            return Ok(None);
+        };
+        match found.iter().find(|(other, its)| {
+            *its != role && globs::specificity(other) == globs::specificity(glob)
+        }) {
             Some((other, _)) => Err(Code::InvalidRequest.error(
                 format!("{other} and {glob} of role_arns give {unit} different roles"),
                 "The longer glob wins, and these are equally long. Make one longer.",
@@ -177,11 +210,23 @@ mod tests {
         let role = |name: &str| format!("arn:aws:iam::111122223333:role/{name}");
         let roles = json!({"./prod/**": role("prod"), "prod/dns": role("dns"), "*/dns/a": role("a"), "prod/*/a": role("b"), "*/db/*": role("x"), "*/*/db": role("y")});
         let options = json!({"command": "apply", "role_arn": role("other"), "role_arns": roles});
-        let options = crate::request::RawRequest::parse(&options.to_string()).unwrap().options;
-        for (unit, name) in [("prod/app", "prod"), ("prod/dns", "dns"), ("prod/dns/a", "b")] {
+        let options = crate::request::RawRequest::parse(&options.to_string())
+            .unwrap()
+            .options;
+        for (unit, name) in [
+            ("prod/app", "prod"),
+            ("prod/dns", "dns"),
+            ("prod/dns/a", "b"),
+        ] {
             assert_eq!(options.role_by_glob(unit.into()), Ok(Some(&role(name))));
         }
         assert_eq!(options.role_by_glob("stg/app".into()), Ok(None));
-        assert!(options.role_by_glob("stg/db/db".into()).unwrap_err().cause.contains("different roles"));
+        assert!(
+            options
+                .role_by_glob("stg/db/db".into())
+                .unwrap_err()
+                .cause
+                .contains("different roles")
+        );
     }
 }

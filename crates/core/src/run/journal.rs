@@ -211,7 +211,12 @@ impl Phase {
 impl Owner {
     pub fn new(id: &str, killed_at: Option<Timestamp>, now: Timestamp) -> Self {
         let deadline = killed_at.unwrap_or(now + LEASE);
-        Self { id: id.to_owned(), deadline, is_killed_on_time: killed_at.is_some(), disk_id: None }
+        Self {
+            id: id.to_owned(),
+            deadline,
+            is_killed_on_time: killed_at.is_some(),
+            disk_id: None,
+        }
     }
 
     pub fn renew(&mut self, now: Timestamp) {
@@ -241,7 +246,10 @@ impl UnitLog {
 
     pub fn add_printed(&mut self, more: &str, secrets: &Secrets) {
         let all = self.printed.as_deref().cloned().unwrap_or_default() + more;
-        self.printed = Some(secrets.redact(text::shorten(&text::printable(&secrets.mask(&all)), MOST_PRINTED)));
+        self.printed = Some(secrets.redact(text::shorten(
+            &text::printable(&secrets.mask(&all)),
+            MOST_PRINTED,
+        )));
     }
 
     pub fn set_outputs(&mut self, all: &Outputs, secrets: &Secrets) {
@@ -251,7 +259,10 @@ impl UnitLog {
     }
 
     pub fn public_outputs(&self) -> PublicOutputs {
-        PublicOutputs { values: self.outputs.clone().into_iter().collect(), left_out: self.outputs_left_out.clone() }
+        PublicOutputs {
+            values: self.outputs.clone().into_iter().collect(),
+            left_out: self.outputs_left_out.clone(),
+        }
     }
 
     pub fn finished(&self) -> impl Iterator<Item = &Step> {
@@ -266,8 +277,14 @@ impl UnitLog {
     /// What must not happen again. No state tells how far an action got, so one that has begun counts.
     pub fn done(&self) -> Done {
         let mut done = Done::new();
-        for step in self.steps.iter().filter(|step| step.finished.is_some() || step.action == Action::Invoke) {
-            done.entry(step.address.clone()).or_default().insert(step.action);
+        for step in self
+            .steps
+            .iter()
+            .filter(|step| step.finished.is_some() || step.action == Action::Invoke)
+        {
+            done.entry(step.address.clone())
+                .or_default()
+                .insert(step.action);
         }
         done
     }
@@ -280,7 +297,11 @@ impl UnitState {
     }
 
     pub fn error(&self) -> Option<&Error> {
-        if let Self::Failed(error) = self { Some(error) } else { None }
+        if let Self::Failed(error) = self {
+            Some(error)
+        } else {
+            None
+        }
     }
 
     pub fn word(&self) -> &'static str {
@@ -307,7 +328,10 @@ impl Journal {
 
     /// Started here, or given to CodeBuild or to workers.
     pub fn is_committed(&self) -> bool {
-        self.has_started() || self.handover.is_some() || self.execution.is_some() || self.batch.is_some()
+        self.has_started()
+            || self.handover.is_some()
+            || self.execution.is_some()
+            || self.batch.is_some()
     }
 
     /// Takes the units' records from a worker's journal.
@@ -320,7 +344,8 @@ impl Journal {
     pub fn with_batches<'a>(mut self, batches: impl IntoIterator<Item = &'a Self>) -> Self {
         for batch in batches {
             self.merge(batch);
-            self.awaits_worker |= matches!(batch.phase, Phase::Open) && self.retryable_error.is_none();
+            self.awaits_worker |=
+                matches!(batch.phase, Phase::Open) && self.retryable_error.is_none();
             if let Phase::Running(worker) = &batch.phase
                 && !matches!(&self.phase, Phase::Running(owner) if owner.deadline > worker.deadline)
             {
@@ -332,12 +357,19 @@ impl Journal {
 
     /// Such as `3 of 40 units are applied.`
     pub fn units_applied(&self) -> String {
-        let applied = self.units.values().filter(|log| log.state == UnitState::Applied).count();
+        let applied = self
+            .units
+            .values()
+            .filter(|log| log.state == UnitState::Applied)
+            .count();
         format!("{applied} of {} units are applied.", self.units.len())
     }
 
     pub fn finished_steps(&self) -> usize {
-        self.units.values().map(|unit| unit.finished().count()).sum()
+        self.units
+            .values()
+            .map(|unit| unit.finished().count())
+            .sum()
     }
 
     pub fn is_being_applied(&self, now: Timestamp) -> bool {
@@ -347,7 +379,9 @@ impl Journal {
 
     /// Whether somebody is applying it, or is about to go on.
     pub fn is_under_way(&self, now: Timestamp) -> bool {
-        let is_paused = matches!(self.phase, Phase::Open) && self.is_committed() && self.retryable_error.is_none();
+        let is_paused = matches!(self.phase, Phase::Open)
+            && self.is_committed()
+            && self.retryable_error.is_none();
         self.is_being_applied(now) || (is_paused && now < self.updated + BETWEEN_INVOCATIONS)
     }
 
@@ -357,7 +391,9 @@ impl Journal {
             return None;
         }
         let mut all = PublicOutputs::default();
-        self.units.iter().for_each(|(unit, log)| all.add(self.is_of_tree.then_some(unit), log.public_outputs()));
+        self.units
+            .iter()
+            .for_each(|(unit, log)| all.add(self.is_of_tree.then_some(unit), log.public_outputs()));
         Some(all)
     }
 }

@@ -72,29 +72,61 @@ pub struct Manifest {
 impl Manifest {
     /// What that unit was planned as.
     pub fn identity_of(&self, unit: &UnitSpec) -> Result<AwsIdentity> {
-        self.identity.clone().unwrap_or_default().of_unit(&self.options, unit)
+        self.identity
+            .clone()
+            .unwrap_or_default()
+            .of_unit(&self.options, unit)
     }
 
     /// The account and the region that Terraform starts with for that unit.
     pub fn place_of(&self, unit: &PlannedUnit) -> (Option<String>, Option<String>) {
-        if let Some(place) = unit.spec.place.as_ref().filter(|place| place.account.is_some()) {
+        if let Some(place) = unit
+            .spec
+            .place
+            .as_ref()
+            .filter(|place| place.account.is_some())
+        {
             return (place.account.clone(), place.region.clone());
         }
-        let account = self.identity_of(&unit.spec).ok().and_then(|identity| Some(identity.account()?.to_owned()));
-        let of_unit = unit.spec.settings.env.as_ref().and_then(|env| env.get("AWS_REGION"));
-        (account, of_unit.or(self.identity.as_ref().and_then(|identity| identity.region.as_ref())).cloned())
+        let account = self
+            .identity_of(&unit.spec)
+            .ok()
+            .and_then(|identity| Some(identity.account()?.to_owned()));
+        let of_unit = unit
+            .spec
+            .settings
+            .env
+            .as_ref()
+            .and_then(|env| env.get("AWS_REGION"));
+        (
+            account,
+            of_unit
+                .or(self
+                    .identity
+                    .as_ref()
+                    .and_then(|identity| identity.region.as_ref()))
+                .cloned(),
+        )
     }
 
     /// By unit.
     pub fn states(&self) -> BTreeMap<String, String> {
         self.units
             .iter()
-            .filter_map(|unit| Some((unit.spec.name.to_string(), unit.notes.as_ref()?.state.to_string())))
+            .filter_map(|unit| {
+                Some((
+                    unit.spec.name.to_string(),
+                    unit.notes.as_ref()?.state.to_string(),
+                ))
+            })
             .collect()
     }
 
     pub fn skipped_units(&self) -> impl Iterator<Item = &UnitName> {
-        self.left_out.iter().filter(|unit| unit.why == LeftOut::Unchanged).map(|unit| &unit.name)
+        self.left_out
+            .iter()
+            .filter(|unit| unit.why == LeftOut::Unchanged)
+            .map(|unit| &unit.name)
     }
 
     /// Whether what is said of a unit carries its name.
@@ -113,6 +145,10 @@ impl Manifest {
     /// What each unit's apply waits for. A destroy goes the other way round.
     pub fn apply_order(&self) -> UnitGraph {
         let graph = UnitGraph::of(self.specs());
-        if self.options.destroys() { graph.reversed() } else { graph }
+        if self.options.destroys() {
+            graph.reversed()
+        } else {
+            graph
+        }
     }
 }

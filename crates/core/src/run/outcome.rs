@@ -78,11 +78,18 @@ impl Outcome {
 
     /// Of a run that has no summary yet. A continuation goes on under its id.
     pub fn in_progress(run_id: &RunId, summary: &str) -> Self {
-        Self { run_id: run_id.to_owned(), ..Self::bare(Status::InProgress, summary) }
+        Self {
+            run_id: run_id.to_owned(),
+            ..Self::bare(Status::InProgress, summary)
+        }
     }
 
     pub fn with(&self, status: Status, summary: &str) -> Self {
-        Self { status, summary: one_line(summary), ..self.clone() }
+        Self {
+            status,
+            summary: one_line(summary),
+            ..self.clone()
+        }
     }
 
     /// Whether the pipeline asks for an approval of this plan, as its module's rules decide it.
@@ -97,22 +104,41 @@ impl Outcome {
 
     pub fn variables(&self) -> BTreeMap<String, String> {
         // A pipeline's variables are the same ones at every run.
-        let fields =
-            serde_json::json!(Self { state_only: None, ..self.clone() }).as_object().cloned().unwrap_or_default();
-        let as_text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        fields.into_iter().map(|(name, value)| (name, as_text(value))).collect()
+        let fields = serde_json::json!(Self {
+            state_only: None,
+            ..self.clone()
+        })
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+        let as_text = |value: serde_json::Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
+        fields
+            .into_iter()
+            .map(|(name, value)| (name, as_text(value)))
+            .collect()
     }
 }
 
 /// CodePipeline pastes variables into JSON unescaped, so quotes and backslashes go too.
 pub fn one_line(text: &str) -> String {
-    let flat = text.replace(char::is_control, " ").replace('"', "'").replace('\\', "/").replace("#{", "# {");
+    let flat = text
+        .replace(char::is_control, " ")
+        .replace('"', "'")
+        .replace('\\', "/")
+        .replace("#{", "# {");
     crate::base::text::shorten(&flat, 399)
 }
 
 /// Its other texts are identifiers.
 impl Redact for Outcome {
     fn redacted(self, redactor: &Redactor) -> Self {
-        Self { summary: one_line(redactor.text(&self.summary).as_str()), ..self }
+        Self {
+            summary: one_line(redactor.text(&self.summary).as_str()),
+            ..self
+        }
     }
 }

@@ -16,6 +16,10 @@ pub struct OpenRescue {
 
 impl OpenRescue {
     pub fn is_mended_in(&self, state: &State) -> bool {
-        state.revision != self.left_at && self.addresses.iter().all(|address| state.id_of(address).is_some())
+        state.revision != self.left_at
+            && self
+                .addresses
+                .iter()
+                .all(|address| state.id_of(address).is_some())
     }
 }

@@ -59,16 +59,32 @@ pub struct AppliedBundle {
 
 impl StackRecord {
     /// Each writer names its bundle after itself, so that one write swaps both the record and the bundle.
-    pub fn starting(manifest: &Manifest, no_changes: bool, writer: &str, last: Option<&Self>, now: Timestamp) -> Self {
+    pub fn starting(
+        manifest: &Manifest,
+        no_changes: bool,
+        writer: &str,
+        last: Option<&Self>,
+        now: Timestamp,
+    ) -> Self {
         let targeted = !items(&manifest.options.targets).is_empty();
-        let (bundle_file, mut known_units) =
-            (format!("{writer}.zip"), last.map(|last| last.known_units.clone()).unwrap_or_default());
-        let is_as_compared = last.is_some_and(|last| Some(&last.run_id) == manifest.compared_with.as_ref());
+        let (bundle_file, mut known_units) = (
+            format!("{writer}.zip"),
+            last.map(|last| last.known_units.clone())
+                .unwrap_or_default(),
+        );
+        let is_as_compared =
+            last.is_some_and(|last| Some(&last.run_id) == manifest.compared_with.as_ref());
         known_units.start(manifest, &bundle_file, is_as_compared);
         // A plan without changes may have skipped its approval, so the next plan tells of a guard that has gone.
-        let earlier_guards = last.filter(|_| no_changes).and_then(|last| last.guards.clone()).unwrap_or_default();
+        let earlier_guards = last
+            .filter(|_| no_changes)
+            .and_then(|last| last.guards.clone())
+            .unwrap_or_default();
         Self {
-            guards: manifest.guards.as_ref().map(|guards| guards | &earlier_guards),
+            guards: manifest
+                .guards
+                .as_ref()
+                .map(|guards| guards | &earlier_guards),
             run_id: manifest.run_id.clone(),
             started: last.map_or(now, |last| now.max(last.started + Duration::from_millis(1))),
             ending: None,
@@ -84,7 +100,9 @@ impl StackRecord {
             has_unit_details: true,
             bundle_file,
             no_changes,
-            changed_by: last.and_then(Self::last_changing_run).filter(|_| no_changes),
+            changed_by: last
+                .and_then(Self::last_changing_run)
+                .filter(|_| no_changes),
             last_good: last.and_then(|last| match last.ending.as_deref() {
                 Some("applied") => Some((last.run_id.clone(), last.started)),
                 _ => last.last_good.clone(),
@@ -100,7 +118,10 @@ impl StackRecord {
         let mut all = PublicOutputs::default();
         self.known_units.add_outputs(
             &mut all,
-            self.units.iter().chain(&self.skipped_units).map(UnitName::as_str),
+            self.units
+                .iter()
+                .chain(&self.skipped_units)
+                .map(UnitName::as_str),
             self.is_tree,
         );
         Some(all)
@@ -111,23 +132,36 @@ impl StackRecord {
         if self.no_changes {
             self.changed_by.clone()
         } else {
-            Some(AppliedBundle { run_id: self.run_id.clone(), bundle_file: self.bundle_file.clone() })
+            Some(AppliedBundle {
+                run_id: self.run_id.clone(),
+                bundle_file: self.bundle_file.clone(),
+            })
         }
     }
 
     /// What to say if `manifest` shares no state with this record.
     pub fn name_taken_by(&self, manifest: &Manifest) -> Option<String> {
         let (stack, known) = (manifest.options.stack.as_ref()?, &self.known_units.0);
-        let planned: BTreeSet<_> = manifest.units.iter().filter_map(|unit| unit.spec.state.as_ref()).collect();
-        let states: BTreeSet<_> = known.values().filter_map(|unit| unit.state.as_ref()).collect();
+        let planned: BTreeSet<_> = manifest
+            .units
+            .iter()
+            .filter_map(|unit| unit.spec.state.as_ref())
+            .collect();
+        let states: BTreeSet<_> = known
+            .values()
+            .filter_map(|unit| unit.state.as_ref())
+            .collect();
         let (is_same, which) = if states.is_empty() || planned.is_empty() {
-            (manifest.unit_names().any(|name| known.contains_key(name)), text::list(known.keys(), 3))
+            (
+                manifest.unit_names().any(|name| known.contains_key(name)),
+                text::list(known.keys(), 3),
+            )
         } else {
             (!planned.is_disjoint(&states), text::list(&states, 3))
         };
         // A tree's units stay on record, whichever of them a run covers.
-        let is_same_tree =
-            self.has_picked_units && manifest.options.picks_units() || manifest.skipped_units().next().is_some();
+        let is_same_tree = self.has_picked_units && manifest.options.picks_units()
+            || manifest.skipped_units().next().is_some();
         (!is_same && !is_same_tree && !known.is_empty() && !manifest.units.is_empty()).then(|| {
             format!(
                 "The name {stack} belonged to another state ({which}), whose drift is not checked once this plan is applied. Unless the state has moved, give each root a stack of its own."
@@ -138,7 +172,11 @@ impl StackRecord {
     pub fn bundle_files(&self) -> BTreeSet<&String> {
         let of_units = self.known_units.0.values();
         of_units
-            .flat_map(|unit| unit.applied_bundle_file().into_iter().chain([&unit.bundle_file]))
+            .flat_map(|unit| {
+                unit.applied_bundle_file()
+                    .into_iter()
+                    .chain([&unit.bundle_file])
+            })
             .chain([&self.bundle_file])
             .chain(self.changed_by.as_ref().map(|earlier| &earlier.bundle_file))
             .collect()
@@ -146,7 +184,10 @@ impl StackRecord {
 
     /// Those that `next`, which replaces it, no longer needs.
     pub fn bundles_left_by(&self, next: &Self) -> Vec<String> {
-        self.bundle_files().difference(&next.bundle_files()).map(|file| (*file).clone()).collect()
+        self.bundle_files()
+            .difference(&next.bundle_files())
+            .map(|file| (*file).clone())
+            .collect()
     }
 
     /// With what the run's journal has, which is written first.
@@ -154,11 +195,21 @@ impl StackRecord {
         if self.has_unit_details {
             self.known_units.complete_from(journal);
         }
-        let Some(ending) = journal.phase.ending() else { return self };
-        let has_more =
-            self.has_picked_units && self.known_units.0.values().any(|unit| unit.progress != Progress::Removed);
+        let Some(ending) = journal.phase.ending() else {
+            return self;
+        };
+        let has_more = self.has_picked_units
+            && self
+                .known_units
+                .0
+                .values()
+                .any(|unit| unit.progress != Progress::Removed);
         let destroyed = self.destroys && ending == "applied" && !has_more;
-        Self { ending: Some(ending.to_owned()), destroyed, ..self }
+        Self {
+            ending: Some(ending.to_owned()),
+            destroyed,
+            ..self
+        }
     }
 
     /// Why the last apply did not cover the whole source, if it did not.

@@ -86,15 +86,24 @@ pub fn encode<T: Document>(document: &T) -> Result<Vec<u8>> {
         #[serde(flatten)]
         document: T,
     }
-    serde_json::to_vec_pretty(&Numbered { format: FORMAT, document: document.to_stored() }).map_err(Error::internal)
+    serde_json::to_vec_pretty(&Numbered {
+        format: FORMAT,
+        document: document.to_stored(),
+    })
+    .map_err(Error::internal)
 }
 
 pub fn decode<T: Document>(name: &str, bytes: &[u8]) -> Result<T> {
     refuse_later_format(name, bytes)?;
-    let stored = serde_json::from_slice::<Header>(bytes).and_then(|_| serde_json::from_slice(bytes));
+    let stored =
+        serde_json::from_slice::<Header>(bytes).and_then(|_| serde_json::from_slice(bytes));
     stored.map(T::from_stored).map_err(|error| {
         Code::UnsupportedFormat.error(
-            format!("{name} is damaged or is not tfrelay's (line {}, column {})", error.line(), error.column()),
+            format!(
+                "{name} is damaged or is not tfrelay's (line {}, column {})",
+                error.line(),
+                error.column()
+            ),
             "Restore an earlier version of it, or plan again.",
         )
     })
@@ -126,7 +135,13 @@ mod tests {
     fn a_later_format_is_refused_by_number_and_never_counts_as_damaged() {
         let decode = |bytes| decode_unless_damaged::<BTreeMap<String, u32>>("x.json", bytes);
         let error = decode(br#"{"format":2}"#).unwrap_err();
-        assert_eq!((error.code, error.cause.contains("format 2")), (Code::UnsupportedFormat, true));
-        assert_eq!((decode(br#"{"format":1"#), decode(b"{}")), (Ok(None), Ok(None)));
+        assert_eq!(
+            (error.code, error.cause.contains("format 2")),
+            (Code::UnsupportedFormat, true)
+        );
+        assert_eq!(
+            (decode(br#"{"format":1"#), decode(b"{}")),
+            (Ok(None), Ok(None))
+        );
     }
 }

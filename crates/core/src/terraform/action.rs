@@ -4,7 +4,19 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Action {
@@ -27,7 +39,10 @@ impl Action {
 
     /// Whether a provider changes a resource.
     pub fn touches_infrastructure(self) -> bool {
-        matches!(self, Self::Create | Self::Update | Self::Replace | Self::Delete)
+        matches!(
+            self,
+            Self::Create | Self::Update | Self::Replace | Self::Delete
+        )
     }
 
     pub fn creates(self) -> bool {
@@ -51,7 +66,11 @@ pub struct Trigger {
 
 impl std::fmt::Display for Trigger {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let event = self.event.to_lowercase().replace("before", "before_").replace("after", "after_");
+        let event = self
+            .event
+            .to_lowercase()
+            .replace("before", "before_")
+            .replace("after", "after_");
         write!(f, "on {event} of {}", self.resource)?;
         match self.position {
             (0, 0) => Ok(()),
@@ -62,5 +81,7 @@ impl std::fmt::Display for Trigger {
 
 /// An action can be invoked many times, so its steps are named with their trigger.
 pub fn step_name<'a>(address: &'a str, trigger: Option<&Trigger>) -> Cow<'a, str> {
-    trigger.map_or(address.into(), |trigger| format!("{address} {trigger}").into())
+    trigger.map_or(address.into(), |trigger| {
+        format!("{address} {trigger}").into()
+    })
 }

@@ -23,7 +23,11 @@ pub fn canonical(address: &str) -> Cow<'_, str> {
 fn unquote(letters: &mut std::str::Chars<'_>) -> String {
     let mut key = String::new();
     while let Some(letter) = letters.next().filter(|letter| *letter != '"') {
-        key.extend(if letter == '\\' { unescape(letters) } else { Some(letter) });
+        key.extend(if letter == '\\' {
+            unescape(letters)
+        } else {
+            Some(letter)
+        });
     }
     key.replace("$${", "${").replace("%%{", "%{")
 }
@@ -77,10 +81,16 @@ pub fn config_address(address: &str) -> String {
 /// A configuration address as its module path and the resource within it.
 pub fn split_module(config_address: &str) -> (&str, &str) {
     let mut rest = config_address;
-    while let Some((_, after)) = rest.strip_prefix("module.").and_then(|rest| rest.split_once('.')) {
+    while let Some((_, after)) = rest
+        .strip_prefix("module.")
+        .and_then(|rest| rest.split_once('.'))
+    {
         rest = after;
     }
-    (config_address[..config_address.len() - rest.len()].trim_end_matches('.'), rest)
+    (
+        config_address[..config_address.len() - rest.len()].trim_end_matches('.'),
+        rest,
+    )
 }
 
 #[cfg(test)]
@@ -97,7 +107,10 @@ mod tests {
 
     #[test]
     fn escapes_in_the_keys_of_modules_and_resources_are_undone() {
-        assert_eq!(canonical(r#"module.a["%%{x}"].b.c["$${y}\U0001f600\t"]"#), r#"module.a["%{x}"].b.c["${y}😀\t"]"#);
+        assert_eq!(
+            canonical(r#"module.a["%%{x}"].b.c["$${y}\U0001f600\t"]"#),
+            r#"module.a["%{x}"].b.c["${y}😀\t"]"#
+        );
     }
 
     proptest! {

@@ -128,7 +128,8 @@ impl Event {
             kind: String,
         }
         let Typed { kind } = serde_json::from_str(line).ok()?;
-        (!UNREAD.contains(&kind.as_str())).then(|| serde_json::from_str(line).unwrap_or(Self::Unknown(kind)))
+        (!UNREAD.contains(&kind.as_str()))
+            .then(|| serde_json::from_str(line).unwrap_or(Self::Unknown(kind)))
     }
 
     /// Only an address and an action: an apply can make secrets that nobody knows yet.
@@ -139,14 +140,23 @@ impl Event {
             Self::ApplyComplete { .. } | Self::ActionComplete { .. } => "finished",
             _ => "failed",
         };
-        self.subject().map(|(name, action)| format!("{name}: {action} {word}"))
+        self.subject()
+            .map(|(name, action)| format!("{name}: {action} {word}"))
     }
 
     /// What a provisioner or an action has printed. It may hold secrets.
     pub fn printed(&self) -> Option<String> {
         match self {
-            Self::ProvisionProgress { hook } => Some(format!("{}: {}\n", hook.resource.addr, hook.output.as_ref()?)),
-            Self::ActionProgress { hook } => Some(format!("{}: {}\n", hook.action.addr, hook.message.as_ref()?.trim())),
+            Self::ProvisionProgress { hook } => Some(format!(
+                "{}: {}\n",
+                hook.resource.addr,
+                hook.output.as_ref()?
+            )),
+            Self::ActionProgress { hook } => Some(format!(
+                "{}: {}\n",
+                hook.action.addr,
+                hook.message.as_ref()?.trim()
+            )),
             _ => None,
         }
     }
@@ -158,13 +168,18 @@ impl Event {
             | Self::ApplyProgress { hook }
             | Self::ApplyComplete { hook }
             | Self::ApplyErrored { hook } => Some((hook.resource.addr.clone(), &hook.action)),
-            Self::ActionStart { hook } | Self::ActionComplete { hook } | Self::ActionErrored { hook } => {
+            Self::ActionStart { hook }
+            | Self::ActionComplete { hook }
+            | Self::ActionErrored { hook } => {
                 let trigger = hook.lifecycle.as_ref().map(|it| Trigger {
                     resource: it.resource.addr.clone(),
                     event: it.trigger_event.clone(),
                     position: (it.trigger_index, it.actions_index),
                 });
-                Some((step_name(&hook.action.addr, trigger.as_ref()).into_owned(), Action::Invoke.as_str()))
+                Some((
+                    step_name(&hook.action.addr, trigger.as_ref()).into_owned(),
+                    Action::Invoke.as_str(),
+                ))
             }
             _ => None,
         }
@@ -182,7 +197,17 @@ impl Event {
             _ => return None,
         };
         let (address, word) = self.subject()?;
-        let steps = [Action::Create, Action::Update, Action::Delete, Action::Invoke];
-        Some(ApplyEvent::Step { address, action: steps.into_iter().find(|step| step.as_str() == word)?, id, progress })
+        let steps = [
+            Action::Create,
+            Action::Update,
+            Action::Delete,
+            Action::Invoke,
+        ];
+        Some(ApplyEvent::Step {
+            address,
+            action: steps.into_iter().find(|step| step.as_str() == word)?,
+            id,
+            progress,
+        })
     }
 }

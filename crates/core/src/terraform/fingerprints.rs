@@ -27,7 +27,12 @@ impl Fingerprints {
         json::each_text(&state.json, &mut |text| {
             for span in redactor.lasting_secrets_in(text) {
                 let digest = state.revision.keyed_digest(&text[span.clone()]);
-                found.insert(Fingerprint { length: text.len(), start: span.start, end: span.end, digest });
+                found.insert(Fingerprint {
+                    length: text.len(),
+                    start: span.start,
+                    end: span.end,
+                    digest,
+                });
             }
         });
         Self(found)
@@ -40,9 +45,16 @@ impl Fingerprints {
         }
         let mut spans_by_length: BTreeMap<usize, BTreeSet<_>> = BTreeMap::new();
         for fingerprint in &self.0 {
-            spans_by_length.entry(fingerprint.length).or_default().insert((fingerprint.start, fingerprint.end));
+            spans_by_length
+                .entry(fingerprint.length)
+                .or_default()
+                .insert((fingerprint.start, fingerprint.end));
         }
-        let digests: BTreeSet<_> = self.0.iter().map(|fingerprint| &fingerprint.digest).collect();
+        let digests: BTreeSet<_> = self
+            .0
+            .iter()
+            .map(|fingerprint| &fingerprint.digest)
+            .collect();
         json::each_text(&state.json, &mut |text| {
             let spans = spans_by_length.get(&text.len()).into_iter().flatten();
             for part in spans.filter_map(|(start, end)| text.get(*start..*end)) {
@@ -70,8 +82,7 @@ mod tests {
     use crate::redact::MASK;
 
     fn state_with(lineage: &str, input: Value) -> State {
-        let resource =
-            json!({"mode": "managed", "type": "t", "name": "n", "instances": [{"attributes": {"input": input}}]});
+        let resource = json!({"mode": "managed", "type": "t", "name": "n", "instances": [{"attributes": {"input": input}}]});
         let file = json!({"lineage": lineage, "serial": 1, "resources": [resource]});
         State::parse(file.to_string().as_bytes(), &Secrets::default()).unwrap()
     }

@@ -46,7 +46,11 @@ impl RemoteState {
 
     /// The data source's label.
     pub fn name(&self) -> String {
-        config_address(&self.address).rsplit('.').next().unwrap_or_default().to_owned()
+        config_address(&self.address)
+            .rsplit('.')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// The data source hands on every output unmarked. `now` is what the state has, or `None` if it cannot be read.
@@ -71,7 +75,10 @@ impl RemoteState {
 
 /// An object with each output's value.
 pub fn values_of(outputs: &Outputs) -> Value {
-    outputs.iter().map(|(name, output)| (name.clone(), parse_bounded(&output.value))).collect()
+    outputs
+        .iter()
+        .map(|(name, output)| (name.clone(), parse_bounded(&output.value)))
+        .collect()
 }
 
 impl UsedOutputs {
@@ -93,8 +100,16 @@ impl UsedOutputs {
 
     /// The used keys at which two objects differ.
     pub fn differing(&self, old: &Value, new: &Value) -> Vec<String> {
-        let names: BTreeSet<_> = [old, new].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
-        names.into_iter().filter(|name| self.includes(name) && old[name] != new[name]).cloned().collect()
+        let names: BTreeSet<_> = [old, new]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|it| it.keys())
+            .collect();
+        names
+            .into_iter()
+            .filter(|name| self.includes(name) && old[name] != new[name])
+            .cloned()
+            .collect()
     }
 }
 
@@ -111,11 +126,19 @@ mod tests {
             json!({"defaults": {"d": 1, "e": 1}, "outputs": {"a": "x", "b": "x", "d": 1, "e": 1, "gone": 1}}),
         );
         let output = |value: Value| json!({"type": "string", "value": value});
-        let now =
-            json!({"a": output(json!("x")), "b": output(json!("y")), "e": output(json!(2)), "new": output(json!(1))});
+        let now = json!({"a": output(json!("x")), "b": output(json!("y")), "e": output(json!(2)), "new": output(json!(1))});
         let now = serde_json::from_str(&now.to_string()).unwrap();
-        assert_eq!(read.changed_outputs(&now, &UsedOutputs::All), ["b", "e", "gone", "new"]);
-        assert_eq!(read.changed_outputs(&now, &UsedOutputs::Only(["a", "d", "e"].map(String::from).into())), ["e"]);
+        assert_eq!(
+            read.changed_outputs(&now, &UsedOutputs::All),
+            ["b", "e", "gone", "new"]
+        );
+        assert_eq!(
+            read.changed_outputs(
+                &now,
+                &UsedOutputs::Only(["a", "d", "e"].map(String::from).into())
+            ),
+            ["e"]
+        );
         assert_eq!(read.name(), "net");
     }
 }

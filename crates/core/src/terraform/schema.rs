@@ -44,7 +44,10 @@ impl Schemas {
                 "Use a version of Terraform or OpenTofu that this tfrelay knows, or update tfrelay.",
             )
         })?;
-        let resources = document.provider_schemas.into_values().flat_map(|provider| provider.resource_schemas);
+        let resources = document
+            .provider_schemas
+            .into_values()
+            .flat_map(|provider| provider.resource_schemas);
         let mut types = BTreeMap::new();
         for (name, schema) in resources.filter(|(name, _)| wanted(name)) {
             let found = Type::of_block(&parse_bounded(schema)["block"]);
@@ -70,7 +73,11 @@ impl Type {
     }
 
     pub fn element(&self) -> &Self {
-        if let Self::List(element) | Self::Set(element) = self { element } else { &Self::Other }
+        if let Self::List(element) | Self::Set(element) = self {
+            element
+        } else {
+            &Self::Other
+        }
     }
 
     fn of_block(block: &Value) -> Self {
@@ -78,9 +85,12 @@ impl Type {
             Some(nested) => Self::of_block(nested).within(&nested["nesting_mode"]),
             None => Self::of_constraint(&attribute["type"]),
         };
-        let of_nested = |nested: &Value| Self::of_block(&nested["block"]).within(&nested["nesting_mode"]);
+        let of_nested =
+            |nested: &Value| Self::of_block(&nested["block"]).within(&nested["nesting_mode"]);
         Self::Object(
-            entries(&block["attributes"], of_attribute).chain(entries(&block["block_types"], of_nested)).collect(),
+            entries(&block["attributes"], of_attribute)
+                .chain(entries(&block["block_types"], of_nested))
+                .collect(),
         )
     }
 
@@ -88,7 +98,9 @@ impl Type {
     fn of_constraint(constraint: &Value) -> Self {
         match constraint[0].as_str() {
             Some("object") => Self::Object(entries(&constraint[1], Self::of_constraint).collect()),
-            Some("list" | "set" | "map") => Self::of_constraint(&constraint[1]).within(&constraint[0]),
+            Some("list" | "set" | "map") => {
+                Self::of_constraint(&constraint[1]).within(&constraint[0])
+            }
             _ => Self::Other,
         }
     }
@@ -104,5 +116,8 @@ impl Type {
 }
 
 fn entries(map: &Value, read: impl Fn(&Value) -> Type) -> impl Iterator<Item = (String, Type)> {
-    map.as_object().into_iter().flatten().map(move |(name, item)| (name.clone(), read(item)))
+    map.as_object()
+        .into_iter()
+        .flatten()
+        .map(move |(name, item)| (name.clone(), read(item)))
 }

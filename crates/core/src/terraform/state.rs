@@ -115,10 +115,16 @@ impl State {
                 "Check it with `terraform state pull`.",
             )
         })?;
-        let mut state = Self { json: String::from_utf8_lossy(json).into(), ..Self::default() };
+        let mut state = Self {
+            json: String::from_utf8_lossy(json).into(),
+            ..Self::default()
+        };
         // A state that was never written gets a new lineage every time it is read.
         if file.serial > 0 || !file.resources.is_empty() {
-            state.revision = Revision { lineage: file.lineage, serial: file.serial };
+            state.revision = Revision {
+                lineage: file.lineage,
+                serial: file.serial,
+            };
         }
         file.outputs
             .values()
@@ -126,9 +132,14 @@ impl State {
             .for_each(|output| secrets.learn_marked(&parse_bounded(&output.value)));
         state.outputs = file.outputs;
         for resource in file.resources {
-            let module = resource.module.map(|module| format!("{}.", address::canonical(&module))).unwrap_or_default();
+            let module = resource
+                .module
+                .map(|module| format!("{}.", address::canonical(&module)))
+                .unwrap_or_default();
             for instance in resource.instances {
-                let Some(attributes) = instance.attributes else { continue };
+                let Some(attributes) = instance.attributes else {
+                    continue;
+                };
                 if !instance.sensitive_attributes.is_empty() {
                     let values = parse_bounded(attributes);
                     instance
@@ -140,14 +151,26 @@ impl State {
                 if resource.kind == DATA_SOURCE
                     && let Value::Object(values) = parse_bounded(attributes)
                 {
-                    let values = values.iter().map(|(name, value)| (name.clone(), unwrapped(value).clone()));
+                    let values = values
+                        .iter()
+                        .map(|(name, value)| (name.clone(), unwrapped(value).clone()));
                     let address = format!("{module}data.{DATA_SOURCE}.{}", resource.name);
-                    state.remote_states.push(RemoteState::of(address, values.collect()));
+                    state
+                        .remote_states
+                        .push(RemoteState::of(address, values.collect()));
                 }
                 if resource.mode == "managed" && instance.deposed.is_none() {
-                    let key = instance.index_key.map(|key| format!("[{key}]")).unwrap_or_default();
-                    let id = serde_json::from_str(attributes.get()).ok().and_then(|found: Identified| found.id);
-                    state.ids.insert(format!("{module}{}.{}{key}", resource.kind, resource.name), id);
+                    let key = instance
+                        .index_key
+                        .map(|key| format!("[{key}]"))
+                        .unwrap_or_default();
+                    let id = serde_json::from_str(attributes.get())
+                        .ok()
+                        .and_then(|found: Identified| found.id);
+                    state.ids.insert(
+                        format!("{module}{}.{}{key}", resource.kind, resource.name),
+                        id,
+                    );
                 }
             }
             state.types.insert(resource.kind);
@@ -158,7 +181,9 @@ impl State {
 
 /// A value of a dynamic attribute is stored together with its type.
 fn unwrapped(value: &Value) -> &Value {
-    let is_wrapper = value.as_object().is_some_and(|map| map.len() == 2 && map.contains_key("type"));
+    let is_wrapper = value
+        .as_object()
+        .is_some_and(|map| map.len() == 2 && map.contains_key("type"));
     value.get("value").filter(|_| is_wrapper).unwrap_or(value)
 }
 

@@ -34,9 +34,13 @@ impl FanOut {
     /// Of even size, and as many as keep every worker busy to the end.
     pub fn batches<T>(self, units: Vec<T>) -> Vec<Vec<T>> {
         let rounds = units.len().div_ceil(MOST_IN_BATCH * self.workers);
-        let count = (rounds * self.workers).min(units.len().div_ceil(self.parallel_units.min(MOST_IN_BATCH)));
+        let count = (rounds * self.workers)
+            .min(units.len().div_ceil(self.parallel_units.min(MOST_IN_BATCH)));
         let mut batches: Vec<Vec<T>> = std::iter::repeat_with(Vec::new).take(count).collect();
-        units.into_iter().enumerate().for_each(|(at, unit)| batches[at % count].push(unit));
+        units
+            .into_iter()
+            .enumerate()
+            .for_each(|(at, unit)| batches[at % count].push(unit));
         batches
     }
 }
@@ -72,9 +76,16 @@ impl ExecutionStatus {
     }
 
     pub fn failure(&self, execution: &str) -> Option<Error> {
-        let Self::EndedEarly(status) = self else { return None };
-        let cause = format!("the Step Functions execution {execution} ended as {status} before its units were done");
-        Some(Code::ExecutionFailed.error(cause, "Unless somebody stopped it, read that execution's events."))
+        let Self::EndedEarly(status) = self else {
+            return None;
+        };
+        let cause = format!(
+            "the Step Functions execution {execution} ended as {status} before its units were done"
+        );
+        Some(Code::ExecutionFailed.error(
+            cause,
+            "Unless somebody stopped it, read that execution's events.",
+        ))
     }
 }
 

@@ -19,7 +19,12 @@ pub struct UnitGraph(pub BTreeMap<UnitName, BTreeSet<UnitName>>);
 impl UnitGraph {
     pub fn of<'a>(units: impl IntoIterator<Item = &'a UnitSpec>) -> Self {
         let before = |unit: &UnitSpec| unit.depends_on.iter().chain(&unit.after).cloned().collect();
-        Self(units.into_iter().map(|unit| (unit.name.clone(), before(unit))).collect())
+        Self(
+            units
+                .into_iter()
+                .map(|unit| (unit.name.clone(), before(unit)))
+                .collect(),
+        )
     }
 
     /// `names`, and all that they depend on at any distance.
@@ -36,7 +41,11 @@ impl UnitGraph {
     /// Dependencies first. A cycle is refused by name.
     pub fn sorted(&self) -> Result<Vec<&UnitName>> {
         let mut graph = DiGraph::<&UnitName, ()>::new();
-        let nodes: BTreeMap<_, _> = self.0.keys().map(|name| (name, graph.add_node(name))).collect();
+        let nodes: BTreeMap<_, _> = self
+            .0
+            .keys()
+            .map(|name| (name, graph.add_node(name)))
+            .collect();
         for (name, others) in &self.0 {
             for other in others.iter().filter_map(|other| nodes.get(other)) {
                 graph.add_edge(nodes[name], *other, ());
@@ -44,33 +53,49 @@ impl UnitGraph {
         }
         let single = |group: Vec<_>| match group[..] {
             [node] if !graph.contains_edge(node, node) => Ok(graph[node]),
-            _ => Err(dependency_cycle(group.iter().map(|node| graph[*node]).collect())),
+            _ => Err(dependency_cycle(
+                group.iter().map(|node| graph[*node]).collect(),
+            )),
         };
         tarjan_scc(&graph).into_iter().map(single).collect()
     }
 
     pub fn reversed(&self) -> Self {
-        let mut reversed: BTreeMap<_, _> = self.0.keys().map(|name| (name.clone(), BTreeSet::new())).collect();
+        let mut reversed: BTreeMap<_, _> = self
+            .0
+            .keys()
+            .map(|name| (name.clone(), BTreeSet::new()))
+            .collect();
         for (name, others) in &self.0 {
             for other in others {
-                reversed.entry(other.clone()).and_modify(|dependents| _ = dependents.insert(name.clone()));
+                reversed
+                    .entry(other.clone())
+                    .and_modify(|dependents| _ = dependents.insert(name.clone()));
             }
         }
         Self(reversed)
     }
 
     pub fn is_ready(&self, name: &str, has_finished: impl Fn(&str) -> bool) -> bool {
-        self.0[name].iter().all(|other| !self.0.contains_key(other) || has_finished(other))
+        self.0[name]
+            .iter()
+            .all(|other| !self.0.contains_key(other) || has_finished(other))
     }
 
     /// The units of a run that `name` depends on only through units that the run leaves out.
-    pub fn reached_through_others(&self, name: &str, is_in_run: impl Fn(&str) -> bool) -> Vec<UnitName> {
+    pub fn reached_through_others(
+        &self,
+        name: &str,
+        is_in_run: impl Fn(&str) -> bool,
+    ) -> Vec<UnitName> {
         let direct = &self.0[name];
         let next = |unit: &&str| {
             let goes_on = *unit == name || !is_in_run(unit);
             self.before(unit).filter(move |_| goes_on)
         };
-        let reached = dfs_reach(name, next).skip(1).filter(|other| is_in_run(other) && !direct.contains(*other));
+        let reached = dfs_reach(name, next)
+            .skip(1)
+            .filter(|other| is_in_run(other) && !direct.contains(*other));
         let sorted: BTreeSet<_> = reached.collect();
         sorted.into_iter().map(UnitName::from).collect()
     }
@@ -102,7 +127,9 @@ impl StateOwners {
     }
 
     pub fn add(&mut self, unit: &UnitSpec) -> Result<()> {
-        let Some(state) = &unit.state else { return Ok(()) };
+        let Some(state) = &unit.state else {
+            return Ok(());
+        };
         match self.0.insert(state.clone(), unit.name.clone()) {
             None => Ok(()),
             Some(other) => {
@@ -112,8 +139,13 @@ impl StateOwners {
                     }
                     None => "Give each a key or a workspace of its own, or leave one out of units.",
                 };
-                Err(Code::SharedState
-                    .error(format!("{other} and {} keep their state in the same place, {state}", unit.name), fix))
+                Err(Code::SharedState.error(
+                    format!(
+                        "{other} and {} keep their state in the same place, {state}",
+                        unit.name
+                    ),
+                    fix,
+                ))
             }
         }
     }
@@ -131,7 +163,10 @@ impl StateOwners {
 
 pub fn dependency_cycle<T: AsRef<str>>(members: BTreeSet<T>) -> Error {
     Code::DependencyCycle.error(
-        format!("these units depend on each other: {}", text::list(members, 50)),
+        format!(
+            "these units depend on each other: {}",
+            text::list(members, 50)
+        ),
         "Remove one of the dependencies between them.",
     )
 }
@@ -145,12 +180,21 @@ mod tests {
     #[test]
     fn a_cycle_names_its_members_only() {
         let edges = [("a", "b"), ("b", "a"), ("c", "a")];
-        let graph = UnitGraph(edges.map(|(name, other)| (name.into(), [other.into()].into())).into());
+        let graph = UnitGraph(
+            edges
+                .map(|(name, other)| (name.into(), [other.into()].into()))
+                .into(),
+        );
         assert!(graph.sorted().unwrap_err().cause.ends_with(": a, b"));
     }
 
     fn reaches(graph: &UnitGraph, from: &str, to: &str) -> bool {
-        graph.0.get(from).into_iter().flatten().any(|next| next == to || reaches(graph, next, to))
+        graph
+            .0
+            .get(from)
+            .into_iter()
+            .flatten()
+            .any(|next| next == to || reaches(graph, next, to))
     }
 
     proptest! {

@@ -194,15 +194,24 @@ pub struct BaseState {
 
 impl From<&State> for BaseState {
     fn from(state: &State) -> Self {
-        Self { revision: state.revision.clone(), types: state.types.iter().cloned().collect() }
+        Self {
+            revision: state.revision.clone(),
+            types: state.types.iter().cloned().collect(),
+        }
     }
 }
 
 impl UnitSpec {
     /// Returns a unit with nothing but its name and its place.
     pub fn at(folder: &str, place: Option<Place>) -> Self {
-        let name = place.as_ref().map_or_else(|| folder.into(), |place| place.unit_name(folder));
-        Self { name, place, ..Self::default() }
+        let name = place
+            .as_ref()
+            .map_or_else(|| folder.into(), |place| place.unit_name(folder));
+        Self {
+            name,
+            place,
+            ..Self::default()
+        }
     }
 
     /// The same, for a name that is known to be, or not to be, of a fleet's unit.
@@ -220,7 +229,10 @@ impl UnitSpec {
     }
 
     pub fn glob_target(&self) -> GlobTarget<'_> {
-        GlobTarget { name: &self.name, folder: self.folder() }
+        GlobTarget {
+            name: &self.name,
+            folder: self.folder(),
+        }
     }
 
     /// A glob of `role_arns` wins over the fleet's `role_name`, and that over `role_arn`.
@@ -232,7 +244,10 @@ impl UnitSpec {
 
     /// Terragrunt knows a dependency by its folder. In a fleet that means the one in this place, or else the one that
     /// is kept to another region of this account.
-    pub fn by_folder<'a, T>(&self, by_name: impl IntoIterator<Item = (&'a UnitName, T)>) -> BTreeMap<UnitName, T> {
+    pub fn by_folder<'a, T>(
+        &self,
+        by_name: impl IntoIterator<Item = (&'a UnitName, T)>,
+    ) -> BTreeMap<UnitName, T> {
         let mut by_folder = BTreeMap::new();
         for (name, value) in by_name {
             let other = Self::named(name, self.place.is_some());
@@ -240,7 +255,9 @@ impl UnitSpec {
             let places = self.place.as_ref().zip(other.place.as_ref());
             if other.place == self.place {
                 by_folder.insert(folder, value);
-            } else if places.is_some_and(|(own, other)| own.kept_to(other.region.as_ref()) == *other) {
+            } else if places
+                .is_some_and(|(own, other)| own.kept_to(other.region.as_ref()) == *other)
+            {
                 by_folder.entry(folder).or_insert(value);
             }
         }
@@ -254,26 +271,65 @@ impl UnitSpec {
 
     /// What goes before a message about it.
     pub fn label(&self) -> String {
-        if self.is_in_tree() { format!("{}: ", self.name) } else { String::new() }
+        if self.is_in_tree() {
+            format!("{}: ", self.name)
+        } else {
+            String::new()
+        }
     }
 
     pub fn named_in(&self, error: Error) -> Error {
-        if self.is_in_tree() { Error { cause: format!("in {}: {}", self.name, error.cause), ..error } } else { error }
+        if self.is_in_tree() {
+            Error {
+                cause: format!("in {}: {}", self.name, error.cause),
+                ..error
+            }
+        } else {
+            error
+        }
     }
 
     /// The run's request, with this unit's settings and its role.
     pub fn options(&self, run: &RunOptions) -> Result<RunOptions> {
         let base = match &self.last_applied {
             None => run.clone(),
-            Some(last) if last.is_checked => return Self { last_applied: None, ..self.clone() }.options(&last.options),
+            Some(last) if last.is_checked => {
+                return Self {
+                    last_applied: None,
+                    ..self.clone()
+                }
+                .options(&last.options);
+            }
             Some(last) => {
-                let RunOptions { parallelism, lock_timeout, log_level, .. } = run.clone();
+                let RunOptions {
+                    parallelism,
+                    lock_timeout,
+                    log_level,
+                    ..
+                } = run.clone();
                 let (targets, replace, refresh, refresh_only) = Default::default();
-                let applied = RunOptions { parallelism, lock_timeout, log_level, ..last.options.clone() };
-                RunOptions { destroy: Some(true), targets, replace, refresh, refresh_only, ..applied }
+                let applied = RunOptions {
+                    parallelism,
+                    lock_timeout,
+                    log_level,
+                    ..last.options.clone()
+                };
+                RunOptions {
+                    destroy: Some(true),
+                    targets,
+                    replace,
+                    refresh,
+                    refresh_only,
+                    ..applied
+                }
             }
         };
-        let mut options = RunOptions { role_arn: self.role_in(run)?, role_arns: None, ..base }.with(&self.settings);
+        let mut options = RunOptions {
+            role_arn: self.role_in(run)?,
+            role_arns: None,
+            ..base
+        }
+        .with(&self.settings);
         if let Some(place) = &self.place {
             place.apply_to(&mut options)?;
         }
@@ -287,7 +343,9 @@ impl UnitSpec {
     /// Returns whether that is news. Terragrunt may hand on any output, so what is used counts only for a plain root.
     pub fn add_dependency(&mut self, other: &UnitName, used: &UsedOutputs) -> bool {
         let Err(at) = self.depends_on.binary_search(other) else {
-            let Some(known) = self.used_outputs.get_mut(other) else { return false };
+            let Some(known) = self.used_outputs.get_mut(other) else {
+                return false;
+            };
             let before = known.clone();
             known.add(used);
             return *known != before;
@@ -301,7 +359,11 @@ impl UnitSpec {
 
     /// Those whose outputs tfrelay hands to it. A plain root reads the states by itself.
     pub fn terragrunt_dependencies(&self) -> &[UnitName] {
-        if self.tool == Tool::Terragrunt { &self.depends_on } else { &[] }
+        if self.tool == Tool::Terragrunt {
+            &self.depends_on
+        } else {
+            &[]
+        }
     }
 }
 
@@ -322,12 +384,20 @@ impl PlannedUnit {
     /// Why it may not be skipped after this plan, even if its inputs stay the same. `units` are the folders of the run's units.
     pub fn doubt(&self, units: &BTreeSet<&str>) -> Option<String> {
         let inputs = self.spec.inputs.as_ref()?;
-        let Some((notes, doubts)) = self.notes.as_ref().and_then(|notes| Some((notes, notes.doubts.as_ref()?))) else {
+        let Some((notes, doubts)) = self
+            .notes
+            .as_ref()
+            .and_then(|notes| Some((notes, notes.doubts.as_ref()?)))
+        else {
             return Some("it had no preview, so tfrelay has not seen what it reads".into());
         };
-        let is_fixed =
-            |address: &&String| inputs.contains_key(MIRROR_INPUT) || inputs.contains_key(&provider_input(address));
-        let provider = notes.open_providers.iter().find(|address| !is_fixed(address));
+        let is_fixed = |address: &&String| {
+            inputs.contains_key(MIRROR_INPUT) || inputs.contains_key(&provider_input(address))
+        };
+        let provider = notes
+            .open_providers
+            .iter()
+            .find(|address| !is_fixed(address));
         // A folder's input leaves out the units below it.
         let is_input = |file: &&String| {
             let around = Path::new(file).ancestors().filter_map(Path::to_str);
@@ -336,7 +406,11 @@ impl PlannedUnit {
                 .find(|name| inputs.contains_key(*name) || units.contains(name))
                 .is_some_and(|it| inputs.contains_key(it))
         };
-        let file = notes.files_read.iter().find(|file| !is_input(file)).filter(|_| self.spec.settings.watch.is_none());
+        let file = notes
+            .files_read
+            .iter()
+            .find(|file| !is_input(file))
+            .filter(|_| self.spec.settings.watch.is_none());
         (doubts.first().cloned())
             .or(provider.map(|address| format!("no lock file pins the provider {address}")))
             .or(file.map(|file| format!("a data source reads {file}, and it has no watch")))
@@ -344,6 +418,10 @@ impl PlannedUnit {
 
     /// The warning of its plan, if only the apply will tell which state it reads.
     pub fn unresolved_dependency(&self) -> Option<&Warning> {
-        self.notes.as_ref()?.warnings.iter().find(|warning| warning.code == WarningCode::UnresolvedDependency)
+        self.notes
+            .as_ref()?
+            .warnings
+            .iter()
+            .find(|warning| warning.code == WarningCode::UnresolvedDependency)
     }
 }

@@ -31,11 +31,16 @@ impl Place {
             Some(list) => list.iter().cloned().map(Some).collect(),
             None => vec![None],
         };
-        let [accounts, regions, workspaces] = [&fleet.accounts, &fleet.regions, &fleet.workspaces].map(or_none);
+        let [accounts, regions, workspaces] =
+            [&fleet.accounts, &fleet.regions, &fleet.workspaces].map(or_none);
         let mut places = Vec::new();
         for account in &accounts {
             for region in &regions {
-                let place = |workspace| Self { account: account.clone(), region: region.clone(), workspace };
+                let place = |workspace| Self {
+                    account: account.clone(),
+                    region: region.clone(),
+                    workspace,
+                };
                 places.extend(workspaces.iter().cloned().map(place));
             }
         }
@@ -47,9 +52,20 @@ impl Place {
         let (folder, place) = name.rsplit_once('@')?;
         let own = |part: &str| Some(part.to_owned());
         let place = match place.split('/').collect::<Vec<_>>()[..] {
-            [workspace] => Self { workspace: own(workspace), ..Self::default() },
-            [account, region] => Self { account: own(account), region: own(region), workspace: None },
-            [account, region, name] => Self { account: own(account), region: own(region), workspace: own(name) },
+            [workspace] => Self {
+                workspace: own(workspace),
+                ..Self::default()
+            },
+            [account, region] => Self {
+                account: own(account),
+                region: own(region),
+                workspace: None,
+            },
+            [account, region, name] => Self {
+                account: own(account),
+                region: own(region),
+                workspace: own(name),
+            },
             _ => return None,
         };
         Some((folder, place))
@@ -61,7 +77,13 @@ impl Place {
 
     /// The same account and workspace, in the region that a root is kept to, if it is kept to one.
     pub fn kept_to(&self, region: Option<&String>) -> Self {
-        Self { region: self.region.as_ref().map(|own| region.unwrap_or(own).clone()), ..self.clone() }
+        Self {
+            region: self
+                .region
+                .as_ref()
+                .map(|own| region.unwrap_or(own).clone()),
+            ..self.clone()
+        }
     }
 
     pub fn role_named(&self, role_name: &str) -> Option<String> {
@@ -71,17 +93,28 @@ impl Place {
             region if region.starts_with("eusc-") => "aws-eusc",
             _ => "aws",
         };
-        Some(format!("arn:{partition}:iam::{}:role/{role_name}", self.account.as_ref()?))
+        Some(format!(
+            "arn:{partition}:iam::{}:role/{role_name}",
+            self.account.as_ref()?
+        ))
     }
 
     /// Gives a unit's options this region and workspace, and fills in their placeholders.
     pub fn apply_to(&self, options: &mut RunOptions) -> Result<()> {
         options.workspace = options.workspace.take().or(self.workspace.clone());
         placeholders::fill(options, Some(self))?;
-        let Some(region) = &self.region else { return Ok(()) };
+        let Some(region) = &self.region else {
+            return Ok(());
+        };
         for name in REGION_VARIABLES {
-            let given = options.env.get_or_insert_default().insert(name.into(), region.clone());
-            let is_secret = options.secrets.as_ref().is_some_and(|secrets| secrets.contains_key(name));
+            let given = options
+                .env
+                .get_or_insert_default()
+                .insert(name.into(), region.clone());
+            let is_secret = options
+                .secrets
+                .as_ref()
+                .is_some_and(|secrets| secrets.contains_key(name));
             if is_secret || given.is_some_and(|given| given != *region) {
                 return Err(Code::InvalidRequest.error(
                     format!("env or secrets sets {name}, and this place's region is {region}"),
@@ -107,7 +140,9 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [&self.account, &self.region, &self.workspace].into_iter().flatten();
+        let parts = [&self.account, &self.region, &self.workspace]
+            .into_iter()
+            .flatten();
         f.write_str(&parts.map(String::as_str).collect::<Vec<_>>().join("/"))
     }
 }
@@ -115,10 +150,15 @@ impl fmt::Display for Place {
 /// Returns the places of one root. `kept_to` is its `fleet_region`.
 pub fn of_root(fleet: &Fleet, folder: &str, kept_to: Option<&String>) -> Result<Vec<Place>> {
     let mut places = Place::all_of(fleet);
-    let (Some(region), Some(regions)) = (kept_to, &fleet.regions) else { return Ok(places) };
+    let (Some(region), Some(regions)) = (kept_to, &fleet.regions) else {
+        return Ok(places);
+    };
     if !regions.contains(region) {
         return Err(Code::InvalidStackFile.error(
-            format!("tfrelay.toml keeps {folder} to {region}, and the fleet's regions are {}", text::list(regions, 40)),
+            format!(
+                "tfrelay.toml keeps {folder} to {region}, and the fleet's regions are {}",
+                text::list(regions, 40)
+            ),
             "Make fleet_region one of those, or have the deployer add it to the fleet.",
         ));
     }
@@ -129,12 +169,16 @@ pub fn of_root(fleet: &Fleet, folder: &str, kept_to: Option<&String>) -> Result<
 /// Refuses a fleet that is too large before any of its units is made.
 pub fn check_count(fleet: &Fleet, roots: usize) -> Result<()> {
     let lists = [&fleet.accounts, &fleet.regions, &fleet.workspaces];
-    let units = lists.iter().fold(roots, |product, list| product.saturating_mul(items(list).len().max(1)));
+    let units = lists.iter().fold(roots, |product, list| {
+        product.saturating_mul(items(list).len().max(1))
+    });
     if units <= MOST_UNITS {
         return Ok(());
     }
     Err(Code::TooManyUnits.error(
-        format!("the fleet's places and roots make {units} units, and a run may cover {MOST_UNITS}"),
+        format!(
+            "the fleet's places and roots make {units} units, and a run may cover {MOST_UNITS}"
+        ),
         "Divide the accounts or the roots among several stacks.",
     ))
 }

@@ -22,28 +22,64 @@ static IN_BRACES: LazyLock<Regex> =
 
 /// Fills in a place's values. Without a place, it refuses the placeholders that would pick a state or a file.
 pub fn fill(options: &mut RunOptions, place: Option<&Place>) -> Result<()> {
-    for (name, value) in options.vars.iter_mut().flatten().filter(|_| place.is_some()) {
-        fill_value(value, Field { name: &format!("vars.{name}"), is_free_text: true }, place)?;
+    for (name, value) in options
+        .vars
+        .iter_mut()
+        .flatten()
+        .filter(|_| place.is_some())
+    {
+        fill_value(
+            value,
+            Field {
+                name: &format!("vars.{name}"),
+                is_free_text: true,
+            },
+            place,
+        )?;
     }
     for (name, value) in options.backend_config.iter_mut().flatten() {
-        fill_value(value, Field { name: &format!("backend_config.{name}"), is_free_text: false }, place)?;
+        fill_value(
+            value,
+            Field {
+                name: &format!("backend_config.{name}"),
+                is_free_text: false,
+            },
+            place,
+        )?;
     }
-    for file in options.var_files.iter_mut().chain(&mut options.backend_config_files).flatten() {
+    for file in options
+        .var_files
+        .iter_mut()
+        .chain(&mut options.backend_config_files)
+        .flatten()
+    {
         *file = in_file_name(file, place)?;
     }
     if let Some(workspace) = &mut options.workspace {
-        let field = Field { name: "workspace", is_free_text: false };
+        let field = Field {
+            name: "workspace",
+            is_free_text: false,
+        };
         *workspace = checked_name("workspace", &filled(workspace, field, place)?)?;
     }
     Ok(())
 }
 
 pub fn in_file_name(file: &str, place: Option<&Place>) -> Result<String> {
-    filled(file, Field { name: &format!("the file name {file}"), is_free_text: false }, place)
+    filled(
+        file,
+        Field {
+            name: &format!("the file name {file}"),
+            is_free_text: false,
+        },
+        place,
+    )
 }
 
 pub fn is_in(text: &str) -> bool {
-    NAMES.iter().any(|name| text.contains(&format!("{{{name}}}")))
+    NAMES
+        .iter()
+        .any(|name| text.contains(&format!("{{{name}}}")))
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +92,9 @@ struct Field<'a> {
 fn fill_value(value: &mut Value, field: Field<'_>, place: Option<&Place>) -> Result<()> {
     match value {
         Value::String(text) => *text = filled(text, field, place)?,
-        Value::Array(items) => items.iter_mut().try_for_each(|item| fill_value(item, field, place))?,
+        Value::Array(items) => items
+            .iter_mut()
+            .try_for_each(|item| fill_value(item, field, place))?,
         Value::Object(members) => {
             for (key, mut member) in std::mem::take(members) {
                 fill_value(&mut member, field, place)?;
@@ -80,8 +118,11 @@ fn filled(text: &str, field: Field<'_>, place: Option<&Place>) -> Result<String>
             result.extend([&text[done..start], value_of(word, field, place)?]);
             done = start + exact.len();
         } else if place.is_some() && (!field.is_free_text || resembles_one(word)) {
-            let literal =
-                if field.is_free_text { " If the braces are meant, move the value to a variable file." } else { "" };
+            let literal = if field.is_free_text {
+                " If the braces are meant, move the value to a variable file."
+            } else {
+                ""
+            };
             return Err(Code::InvalidRequest.error(
                 format!("{} has {written}, which is no placeholder", field.name),
                 format!("Write {{account}}, {{region}} or {{workspace}}.{literal}"),
@@ -99,7 +140,10 @@ fn value_of<'a>(name: &str, field: Field<'_>, place: Option<&'a Place>) -> Resul
     });
     value.ok_or_else(|| {
         Code::InvalidRequest.error(
-            format!("{} has {{{name}}}, and the request has no fleet with {name}s", field.name),
+            format!(
+                "{} has {{{name}}}, and the request has no fleet with {name}s",
+                field.name
+            ),
             format!("Give fleet.{name}s, or the settings that have it. Or write the value itself."),
         )
     })
@@ -108,8 +152,14 @@ fn value_of<'a>(name: &str, field: Field<'_>, place: Option<&'a Place>) -> Resul
 /// Such as `acount`, `AccountId` or `aws_region`.
 fn resembles_one(word: &str) -> bool {
     let plain = word.to_lowercase().replace(['_', '-', '.'], "");
-    let plain = ["aws", "terraform"].iter().fold(plain.as_str(), |rest, prefix| rest.trim_start_matches(prefix));
-    let plain = ["id", "name"].iter().fold(plain, |rest, suffix| rest.trim_end_matches(suffix));
+    let plain = ["aws", "terraform"]
+        .iter()
+        .fold(plain.as_str(), |rest, prefix| {
+            rest.trim_start_matches(prefix)
+        });
+    let plain = ["id", "name"]
+        .iter()
+        .fold(plain, |rest, suffix| rest.trim_end_matches(suffix));
     NAMES.iter().any(|name| text::is_typo_of(plain, name))
 }
 
@@ -123,8 +173,16 @@ mod tests {
     fn filled_in(mut fields: Value, place: &str) -> Result<Value> {
         fields["command"] = "plan".into();
         let mut request = RawRequest::parse(&fields.to_string())?;
-        fill(&mut request.options, Place::split(place).map(|(_, place)| place).as_ref())?;
-        Ok(RawRequest { command: None, ..request }.to_json().into())
+        fill(
+            &mut request.options,
+            Place::split(place).map(|(_, place)| place).as_ref(),
+        )?;
+        Ok(RawRequest {
+            command: None,
+            ..request
+        }
+        .to_json()
+        .into())
     }
 
     #[test]
@@ -153,16 +211,27 @@ mod tests {
             "{regoin}",
         ];
         for slip in slips {
-            for fields in
-                [json!({"vars": {"a": slip}}), json!({"backend_config": {"key": slip}}), json!({"workspace": slip})]
-            {
-                assert!(filled_in(fields, "a@1/r").unwrap_err().cause.contains("no placeholder"), "{slip}");
+            for fields in [
+                json!({"vars": {"a": slip}}),
+                json!({"backend_config": {"key": slip}}),
+                json!({"workspace": slip}),
+            ] {
+                assert!(
+                    filled_in(fields, "a@1/r")
+                        .unwrap_err()
+                        .cause
+                        .contains("no placeholder"),
+                    "{slip}"
+                );
             }
         }
         assert!(filled_in(json!({"var_files": "{env}.tfvars"}), "a@1/r").is_err());
         assert!(filled_in(json!({"workspace": "{region"}), "a@1/r").is_err());
         assert!(
-            filled_in(json!({"vars": {"a": "{workspace}"}}), "a@1/r").unwrap_err().fix.contains("fleet.workspaces")
+            filled_in(json!({"vars": {"a": "{workspace}"}}), "a@1/r")
+                .unwrap_err()
+                .fix
+                .contains("fleet.workspaces")
         );
     }
 

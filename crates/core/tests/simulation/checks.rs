@@ -43,20 +43,34 @@ pub type Violation = (Check, String);
 
 /// A status, or a failure's code.
 pub fn word(answer: &Result<Answer>) -> &'static str {
-    answer.as_ref().map_or_else(|error| error.code.as_str(), |answer| answer.outcome.status.into())
+    answer.as_ref().map_or_else(
+        |error| error.code.as_str(),
+        |answer| answer.outcome.status.into(),
+    )
 }
 
 fn text_of(answer: &Result<Answer>) -> String {
-    answer.as_ref().map_or_else(|error| error.cause.clone(), |answer| answer.details.join("\n"))
+    answer.as_ref().map_or_else(
+        |error| error.cause.clone(),
+        |answer| answer.details.join("\n"),
+    )
 }
 
 /// Whether the text tells a reader to look for that resource.
 fn warns_of(text: &str, address: &str) -> bool {
     let is_unread = text.contains("The state was not read");
-    let warnings = ["In flight:", "The state lacks:", "Not on record", "look for duplicates"];
-    let is_warning =
-        |line: &str| warnings.iter().any(|words| line.contains(words)) || (is_unread && line.contains("Finished:"));
-    text.lines().any(|line| line.contains(address) && is_warning(line))
+    let warnings = [
+        "In flight:",
+        "The state lacks:",
+        "Not on record",
+        "look for duplicates",
+    ];
+    let is_warning = |line: &str| {
+        warnings.iter().any(|words| line.contains(words))
+            || (is_unread && line.contains("Finished:"))
+    };
+    text.lines()
+        .any(|line| line.contains(address) && is_warning(line))
 }
 
 impl Simulation {
@@ -66,46 +80,79 @@ impl Simulation {
     }
 
     fn done_by(&self, run: usize) -> impl Iterator<Item = &Mutation> {
-        self.world.history.iter().filter(move |done| done.actor == Actor::Run(run))
+        self.world
+            .history
+            .iter()
+            .filter(move |done| done.actor == Actor::Run(run))
     }
 
     fn done_by_others_since_plan(&self, run: usize) -> impl Iterator<Item = &Mutation> {
-        self.world.history[self.runs[run].history_seen..].iter().filter(move |done| done.actor != Actor::Run(run))
+        self.world.history[self.runs[run].history_seen..]
+            .iter()
+            .filter(move |done| done.actor != Actor::Run(run))
     }
 
     /// By the run itself, or overtaken by somebody else.
     fn has_happened(&self, run: usize, change: &Change) -> bool {
-        let last = if change.action == Action::Replace { Action::Create } else { change.action };
-        self.done_by(run).any(|done| (done.address, done.action) == (change.address, last))
-            || self.done_by_others_since_plan(run).any(|done| done.address == change.address)
+        let last = if change.action == Action::Replace {
+            Action::Create
+        } else {
+            change.action
+        };
+        self.done_by(run)
+            .any(|done| (done.address, done.action) == (change.address, last))
+            || self
+                .done_by_others_since_plan(run)
+                .any(|done| done.address == change.address)
     }
 
     pub fn check_mutation(&mut self, step: &Mutation) {
         let Actor::Run(run) = step.actor else { return };
         let covers = |change: &Change| {
             let is_half = change.action == Action::Replace && step.action != Action::Update;
-            let is_same_object =
-                step.action == Action::Create || change.before.is_some_and(|(id, _)| id == step.object);
+            let is_same_object = step.action == Action::Create
+                || change.before.is_some_and(|(id, _)| id == step.object);
             let has_values = step.after.zip(change.after).is_none_or(|(new, approved)| {
                 new.zone == approved.zone && (change.size_is_unknown || new.size == approved.size)
             });
-            change.address == step.address && (change.action == step.action || is_half) && is_same_object && has_values
+            change.address == step.address
+                && (change.action == step.action || is_half)
+                && is_same_object
+                && has_values
         };
-        let (planned, found) = (&self.runs[run], self.world.objects.get(&step.object).copied());
-        let approved = planned.approved[step.address.0].iter().find(|change| covers(change));
+        let (planned, found) = (
+            &self.runs[run],
+            self.world.objects.get(&step.object).copied(),
+        );
+        let approved = planned.approved[step.address.0]
+            .iter()
+            .find(|change| covers(change));
         // An object that others have changed and changed back is where the approval started from.
-        let is_as_approved =
-            found.is_some() && approved.and_then(|change| change.before).map(|(_, values)| values) == found;
-        let is_repeated = self.done_by(run).any(|done| (done.address, done.action) == (step.address, step.action));
+        let is_as_approved = found.is_some()
+            && approved
+                .and_then(|change| change.before)
+                .map(|(_, values)| values)
+                == found;
+        let is_repeated = self
+            .done_by(run)
+            .any(|done| (done.address, done.action) == (step.address, step.action));
         // What another run has done without saving it, Terraform itself cannot see.
-        let has_changed =
-            self.done_by_others_since_plan(run).any(|done| done.object == step.object && self.is_saved(done));
-        let is_known_limit = step.action == Action::Delete && planned.mishaps.was_overtaken_at_a_pause;
+        let has_changed = self
+            .done_by_others_since_plan(run)
+            .any(|done| done.object == step.object && self.is_saved(done));
+        let is_known_limit =
+            step.action == Action::Delete && planned.mishaps.was_overtaken_at_a_pause;
         let failed = [
             (approved.is_none(), Check::NothingUnapproved),
             // Nobody can tell a cancelled update that was then reverted from one that never happened.
-            (is_repeated && !(is_as_approved && planned.mishaps.was_cut_off), Check::NothingTwice),
-            (has_changed && !is_as_approved && !is_known_limit, Check::NothingUndone),
+            (
+                is_repeated && !(is_as_approved && planned.mishaps.was_cut_off),
+                Check::NothingTwice,
+            ),
+            (
+                has_changed && !is_as_approved && !is_known_limit,
+                Check::NothingUndone,
+            ),
         ];
         for (_, check) in failed.into_iter().filter(|(has_failed, _)| *has_failed) {
             self.violate(check, format!("{step:?}"));
@@ -113,51 +160,101 @@ impl Simulation {
     }
 
     fn is_saved(&self, done: &Mutation) -> bool {
-        let Actor::Run(run) = done.actor else { return true };
+        let Actor::Run(run) = done.actor else {
+            return true;
+        };
         !self.runs[run].mishaps.was_cut_off && !self.runs[run].mishaps.state_was_not_saved
     }
 
     pub fn check_order(&mut self, run: usize, unit: usize) {
         let planned = &self.runs[run];
-        let upstream =
-            planned.manifest.units[unit].spec.depends_on.iter().map(|name| name[1..].parse::<usize>().unwrap());
-        if upstream.flat_map(|other| &planned.approved[other]).any(|change| !self.has_happened(run, change)) {
-            self.violate(Check::NothingUnapproved, format!("run{run} began u{unit} before what it depends on"));
+        let upstream = planned.manifest.units[unit]
+            .spec
+            .depends_on
+            .iter()
+            .map(|name| name[1..].parse::<usize>().unwrap());
+        if upstream
+            .flat_map(|other| &planned.approved[other])
+            .any(|change| !self.has_happened(run, change))
+        {
+            self.violate(
+                Check::NothingUnapproved,
+                format!("run{run} began u{unit} before what it depends on"),
+            );
         } else if planned.mishaps.stale_units.contains(&unit) {
-            self.violate(Check::NothingStale, format!("run{run} began u{unit} on an output that had changed"));
+            self.violate(
+                Check::NothingStale,
+                format!("run{run} began u{unit} on an output that had changed"),
+            );
         }
     }
 
     pub fn check_wave(&mut self, run: usize, unit: usize) {
         let planned = &self.runs[run];
-        let Some(fleet) = &planned.manifest.options.fleet else { return };
+        let Some(fleet) = &planned.manifest.options.fleet else {
+            return;
+        };
         let wave = planned.manifest.units[unit].wave;
-        let earlier = planned.manifest.units.iter().zip(&planned.approved).filter(|(other, _)| other.wave < wave);
-        let failed =
-            earlier.filter(|(_, changes)| !changes.iter().all(|change| self.has_happened(run, change))).count();
+        let earlier = planned
+            .manifest
+            .units
+            .iter()
+            .zip(&planned.approved)
+            .filter(|(other, _)| other.wave < wave);
+        let failed = earlier
+            .filter(|(_, changes)| !changes.iter().all(|change| self.has_happened(run, change)))
+            .count();
         if Some(failed) > fleet.max_failures {
-            self.violate(Check::WavesAreKept, format!("run{run} began u{unit} after {failed} failures"));
+            self.violate(
+                Check::WavesAreKept,
+                format!("run{run} began u{unit} after {failed} failures"),
+            );
         } else if planned.calm_checks < wave {
-            self.violate(Check::WavesAreKept, format!("run{run} began u{unit} past an alarm"));
+            self.violate(
+                Check::WavesAreKept,
+                format!("run{run} began u{unit} past an alarm"),
+            );
         }
     }
 
     pub fn check_answer(&mut self, process: usize, answer: &Result<Answer>) {
         let state = &self.processes[process];
         let (run, text) = (state.run, text_of(answer));
-        let mut own = self.world.history.iter().filter(|done| done.process == Some(process));
-        let mut earlier = self.world.history[..state.history_seen].iter().filter(|done| done.actor == Actor::Run(run));
-        let is_final =
-            |answer: &&Result<Answer>| answer.as_ref().is_ok_and(|it| it.outcome.status != Status::InProgress);
-        let settled = self.runs[run].answers[..state.answers_seen].iter().map(|(_, answer)| answer).find(is_final);
+        let mut own = self
+            .world
+            .history
+            .iter()
+            .filter(|done| done.process == Some(process));
+        let mut earlier = self.world.history[..state.history_seen]
+            .iter()
+            .filter(|done| done.actor == Actor::Run(run));
+        let is_final = |answer: &&Result<Answer>| {
+            answer
+                .as_ref()
+                .is_ok_and(|it| it.outcome.status != Status::InProgress)
+        };
+        let settled = self.runs[run].answers[..state.answers_seen]
+            .iter()
+            .map(|(_, answer)| answer)
+            .find(is_final);
         let is_unreadable = matches!(answer, Err(error) if [Code::AwsError, Code::UnsupportedFormat, Code::TimedOut].contains(&error.code));
         let falsehood = match word(answer) {
-            "applied" if !self.runs[run].approved.iter().flatten().all(|change| self.has_happened(run, change)) => {
+            "applied"
+                if !self.runs[run]
+                    .approved
+                    .iter()
+                    .flatten()
+                    .all(|change| self.has_happened(run, change)) =>
+            {
                 "work is left"
             }
             "superseded" if self.runs.len() > 1 => return,
-            now if settled.is_some_and(|settled| word(settled) != now) && !is_unreadable => "an earlier answer differs",
-            _ if text.contains("Nothing was applied") && (own.next().is_some() || earlier.next().is_some()) => {
+            now if settled.is_some_and(|settled| word(settled) != now) && !is_unreadable => {
+                "an earlier answer differs"
+            }
+            _ if text.contains("Nothing was applied")
+                && (own.next().is_some() || earlier.next().is_some()) =>
+            {
                 "something was applied"
             }
             _ if answer.is_err() && own.any(|done| !text.contains(&name_of(done.address))) => {
@@ -165,14 +262,18 @@ impl Simulation {
             }
             _ => return,
         };
-        self.violate(Check::AnswersAreTrue, format!("p{process} said {}, but {falsehood}: {text}", word(answer)));
+        self.violate(
+            Check::AnswersAreTrue,
+            format!("p{process} said {}, but {falsehood}: {text}", word(answer)),
+        );
     }
 
     /// Faults have stopped, so only something that has really happened may keep the run from being applied.
     pub fn check_last_answer(&mut self, run: usize, answer: &Result<Answer>) {
         let (planned, backends) = (&self.runs[run], &self.world.backends);
         let mishaps = &planned.mishaps;
-        let has_met_others = self.runs.len() > 1 || self.done_by_others_since_plan(run).next().is_some();
+        let has_met_others =
+            self.runs.len() > 1 || self.done_by_others_since_plan(run).next().is_some();
         let is_justified = match word(answer) {
             "applied" => true,
             "stale_plan" | "superseded" => has_met_others,
@@ -189,52 +290,94 @@ impl Simulation {
                     || self.runs.len() > 1
             }
             "execution_failed" => mishaps.was_cut_off,
-            "codebuild_failed" => backends.iter().any(|backend| backend.marker.is_some() || backend.lock.is_some()),
+            "codebuild_failed" => backends
+                .iter()
+                .any(|backend| backend.marker.is_some() || backend.lock.is_some()),
             _ => false,
         };
         if !is_justified {
             self.violate(
                 Check::Finishes,
-                format!("run{run} ends as {} for no reason: {}", word(answer), text_of(answer)),
+                format!(
+                    "run{run} ends as {} for no reason: {}",
+                    word(answer),
+                    text_of(answer)
+                ),
             );
         }
     }
 
     pub fn check_end(&mut self) {
-        for run in (0..self.runs.len()).filter(|run| self.runs[*run].is_settled).collect::<Vec<_>>() {
+        for run in (0..self.runs.len())
+            .filter(|run| self.runs[*run].is_settled)
+            .collect::<Vec<_>>()
+        {
             self.check_orphans(run);
             self.check_agreement(run);
         }
         self.check_known_units();
-        let Some(record) = &self.store.record else { return };
+        let Some(record) = &self.store.record else {
+            return;
+        };
         let first_step = |run: usize| self.runs[run].first_step;
-        let named: Option<usize> = record.last_changing_run().map(|last| last.run_id[3..].parse().unwrap());
+        let named: Option<usize> = record
+            .last_changing_run()
+            .map(|last| last.run_id[3..].parse().unwrap());
         // Where one run took the other for dead, the two can overlap, and neither is the earlier.
         let may_overlap = self.runs.iter().any(|run| run.mishaps.was_cut_off);
         let is_earlier = |run: usize| {
-            let began = |run| self.terraforms.iter().position(|terraform| self.processes[terraform.process].run == run);
-            let ended = self.terraforms.iter().rposition(|terraform| self.processes[terraform.process].run == run);
-            let mut others = (0..self.runs.len()).filter(|other| *other != run && first_step(*other).is_some());
-            others.any(|other| began(other) > ended || (!may_overlap && first_step(other) > first_step(run)))
+            let began = |run| {
+                self.terraforms
+                    .iter()
+                    .position(|terraform| self.processes[terraform.process].run == run)
+            };
+            let ended = self
+                .terraforms
+                .iter()
+                .rposition(|terraform| self.processes[terraform.process].run == run);
+            let mut others =
+                (0..self.runs.len()).filter(|other| *other != run && first_step(*other).is_some());
+            others.any(|other| {
+                began(other) > ended || (!may_overlap && first_step(other) > first_step(run))
+            })
         };
         if named.is_some_and(|run| first_step(run).is_some() && is_earlier(run)) {
             self.violate(
                 Check::LaterRunHasTheStack,
                 format!("the record names {}, which began earlier", record.run_id),
             );
-        } else if record.bundle_files().into_iter().any(|file| !self.store.bundles.contains(file)) {
-            self.violate(Check::LaterRunHasTheStack, "the record names a bundle that is gone".into());
+        } else if record
+            .bundle_files()
+            .into_iter()
+            .any(|file| !self.store.bundles.contains(file))
+        {
+            self.violate(
+                Check::LaterRunHasTheStack,
+                "the record names a bundle that is gone".into(),
+            );
         }
     }
 
     /// As the next plan would read them.
     fn check_known_units(&mut self) {
-        let known =
-            self.store.stack(&RunId::default()).current().map(|record| record.known_units.0).unwrap_or_default();
-        for (name, unit) in known.iter().filter(|(_, unit)| unit.progress == Progress::Applied) {
-            let (run, at): (usize, usize) =
-                (unit.inputs.as_ref().unwrap()["run"].parse().unwrap(), name[1..].parse().unwrap());
-            if !self.runs[run].approved[at].iter().all(|change| self.has_happened(run, change)) {
+        let known = self
+            .store
+            .stack(&RunId::default())
+            .current()
+            .map(|record| record.known_units.0)
+            .unwrap_or_default();
+        for (name, unit) in known
+            .iter()
+            .filter(|(_, unit)| unit.progress == Progress::Applied)
+        {
+            let (run, at): (usize, usize) = (
+                unit.inputs.as_ref().unwrap()["run"].parse().unwrap(),
+                name[1..].parse().unwrap(),
+            );
+            if !self.runs[run].approved[at]
+                .iter()
+                .all(|change| self.has_happened(run, change))
+            {
                 self.violate(
                     Check::NothingForgotten,
                     format!("{name} counts as applied by run{run}, and work is left"),
@@ -245,11 +388,19 @@ impl Simulation {
 
     fn check_orphans(&mut self, run: usize) {
         // What only a build's log says, nobody has been told.
-        let told = || self.runs[run].answers.iter().filter(|(process, _)| self.processes[*process].build_id.is_none());
+        let told = || {
+            self.runs[run]
+                .answers
+                .iter()
+                .filter(|(process, _)| self.processes[*process].build_id.is_none())
+        };
         let is_orphan = |done: &&Mutation| {
             done.action == Action::Create
                 && self.world.objects.contains_key(&done.object)
-                && self.world.backends[done.address.0].resources.get(&done.address.1) != Some(&done.object)
+                && self.world.backends[done.address.0]
+                    .resources
+                    .get(&done.address.1)
+                    != Some(&done.object)
                 && !told().any(|(_, answer)| warns_of(&text_of(answer), &name_of(done.address)))
         };
         let orphan = self.done_by(run).find(is_orphan).copied();
@@ -266,23 +417,41 @@ impl Simulation {
         };
         let (caller, last) = planned.answers.iter().rfind(is_own).unwrap();
         // A duplicate that came later may have gone on with it.
-        if self.processes[caller + 1..].iter().any(|later| later.run == run) {
+        if self.processes[caller + 1..]
+            .iter()
+            .any(|later| later.run == run)
+        {
             return;
         }
         let last = word(last);
         let journal = self.store.whole_journal(&planned.manifest.run_id);
-        let status = word(&status::of_run(&planned.summary, journal.as_ref(), timestamp(self.now)));
+        let status = word(&status::of_run(
+            &planned.summary,
+            journal.as_ref(),
+            timestamp(self.now),
+        ));
         let has_ended = journal.is_some_and(|journal| journal.phase.ending().is_some());
-        let record = self.store.record.as_ref().filter(|record| has_ended && record.run_id == planned.manifest.run_id);
-        let copies =
-            record.map(|record| [record.ending.as_deref(), self.store.index.apply.as_ref().map(|cell| &*cell.status)]);
-        let is_refused = status == "planned" && last != "applied" && self.done_by(run).next().is_none();
+        let record = self
+            .store
+            .record
+            .as_ref()
+            .filter(|record| has_ended && record.run_id == planned.manifest.run_id);
+        let copies = record.map(|record| {
+            [
+                record.ending.as_deref(),
+                self.store.index.apply.as_ref().map(|cell| &*cell.status),
+            ]
+        });
+        let is_refused =
+            status == "planned" && last != "applied" && self.done_by(run).next().is_none();
         if (status != last && last != "superseded" && !is_refused)
             || copies.is_some_and(|copies| copies != [Some(status); 2])
         {
             self.violate(
                 Check::AnswersAreTrue,
-                format!("run{run}: apply says {last}, status {status}, record and index {copies:?}"),
+                format!(
+                    "run{run}: apply says {last}, status {status}, record and index {copies:?}"
+                ),
             );
         }
     }

@@ -67,11 +67,24 @@ impl Faults {
         }
         let mut period = |one_in: u8| {
             let start = random.i64(0..30_000);
-            if random.u8(..one_in) == 0 { start..start + random.i64(1000..40_000) } else { 0..0 }
+            if random.u8(..one_in) == 0 {
+                start..start + random.i64(1000..40_000)
+            } else {
+                0..0
+            }
         };
         let (outage, journal_damage) = (period(5), period(30));
-        let (requests, mishaps) = ([0, 0, 60, 15, 5][random.usize(..5)], [0, 12, 6, 3][random.usize(..4)]);
-        Self { requests, mishaps, outage, journal_damage, writes: 0 }
+        let (requests, mishaps) = (
+            [0, 0, 60, 15, 5][random.usize(..5)],
+            [0, 12, 6, 3][random.usize(..4)],
+        );
+        Self {
+            requests,
+            mishaps,
+            outage,
+            journal_damage,
+            writes: 0,
+        }
     }
 }
 
@@ -86,7 +99,9 @@ impl Simulation {
 
     /// `rarity` makes it that many times less likely than other mishaps.
     pub fn has_mishap(&mut self, rarity: u32) -> bool {
-        self.now < CALM && self.faults.mishaps > 0 && self.random.u32(..self.faults.mishaps * rarity) == 0
+        self.now < CALM
+            && self.faults.mishaps > 0
+            && self.random.u32(..self.faults.mishaps * rarity) == 0
     }
 
     pub fn read_fails(&mut self) -> bool {
@@ -95,7 +110,11 @@ impl Simulation {
 
     pub fn write_fault(&mut self) -> Option<Fault> {
         self.faults.writes += 1;
-        if let Some((_, lasts)) = self.options.failing_write.filter(|(number, _)| *number == self.faults.writes) {
+        if let Some((_, lasts)) = self
+            .options
+            .failing_write
+            .filter(|(number, _)| *number == self.faults.writes)
+        {
             self.faults.outage = self.now..self.now + lasts;
         }
         if self.faults.outage.contains(&self.now) {

@@ -29,69 +29,139 @@ struct Tally {
 fn tally(seeds: impl Iterator<Item = u64>, prints: bool) -> Tally {
     let (mut tally, secrets) = (Tally::default(), Secrets::default());
     for seed in seeds {
-        let simulation = Simulation::run(seed, Options { prints, ..Options::default() }, &secrets);
+        let simulation = Simulation::run(
+            seed,
+            Options {
+                prints,
+                ..Options::default()
+            },
+            &secrets,
+        );
         let last_answers = simulation.runs.iter().filter_map(|run| run.answers.last());
         last_answers.for_each(|(_, answer)| *tally.endings.entry(word(answer)).or_default() += 1);
         tally.transitions.extend(simulation.transitions);
-        let failure =
-            |(check, what): &(Check, String)| format!("make sim SIM_SEEDS={seed}..{}: {check:?}: {what}", seed + 1);
-        tally.failures.extend(simulation.violations.first().map(failure));
+        let failure = |(check, what): &(Check, String)| {
+            format!("make sim SIM_SEEDS={seed}..{}: {check:?}: {what}", seed + 1)
+        };
+        tally
+            .failures
+            .extend(simulation.violations.first().map(failure));
     }
     tally
 }
 
 /// The arrows of the first diagram in the docs.
 fn drawn_transitions() -> BTreeSet<(&'static str, &'static str)> {
-    let diagram = include_str!("../../../../docs/architecture.md").split("stateDiagram-v2").nth(1).unwrap_or_default();
-    let lines = diagram.lines().take_while(|line| *line != "```").filter(|line| !line.contains("[*]"));
-    lines.filter_map(|line| line.split(':').next()?.trim().split_once(" --> ")).collect()
+    let diagram = include_str!("../../../../docs/architecture.md")
+        .split("stateDiagram-v2")
+        .nth(1)
+        .unwrap_or_default();
+    let lines = diagram
+        .lines()
+        .take_while(|line| *line != "```")
+        .filter(|line| !line.contains("[*]"));
+    lines
+        .filter_map(|line| line.split(':').next()?.trim().split_once(" --> "))
+        .collect()
 }
 
 /// `SIM_SEEDS` is a range such as `0..1000000`. A single seed prints everything that happens.
 #[test]
-#[expect(clippy::disallowed_methods, reason = "which seeds to run is the one thing that comes from outside")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "which seeds to run is the one thing that comes from outside"
+)]
 fn every_seed_keeps_every_promise() {
     let range = std::env::var("SIM_SEEDS").unwrap_or("0..10000".into());
     let [first, end] = [0, 1].map(|at| range.split("..").nth(at).unwrap().parse::<u64>().unwrap());
     let threads = std::thread::available_parallelism().unwrap().get();
     let mut whole = Tally::default();
     std::thread::scope(|scope| {
-        let share = |at: usize| scope.spawn(move || tally((first..end).skip(at).step_by(threads), end - first == 1));
-        for part in (0..threads).map(share).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()) {
-            part.endings.into_iter().for_each(|(ending, count)| *whole.endings.entry(ending).or_default() += count);
+        let share = |at: usize| {
+            scope.spawn(move || tally((first..end).skip(at).step_by(threads), end - first == 1))
+        };
+        for part in (0..threads)
+            .map(share)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+        {
+            part.endings
+                .into_iter()
+                .for_each(|(ending, count)| *whole.endings.entry(ending).or_default() += count);
             whole.transitions.extend(part.transitions);
             whole.failures.extend(part.failures);
         }
     });
     println!("endings: {:?}", whole.endings);
-    let Tally { failures, transitions, .. } = whole;
-    assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures[..failures.len().min(20)].join("\n"));
-    assert_eq!(transitions.difference(&drawn_transitions()).collect::<Vec<_>>(), [&("", ""); 0], "not in the diagram");
+    let Tally {
+        failures,
+        transitions,
+        ..
+    } = whole;
+    assert!(
+        failures.is_empty(),
+        "{} seeds fail:\n{}",
+        failures.len(),
+        failures[..failures.len().min(20)].join("\n")
+    );
+    assert_eq!(
+        transitions
+            .difference(&drawn_transitions())
+            .collect::<Vec<_>>(),
+        [&("", ""); 0],
+        "not in the diagram"
+    );
 }
 
 /// Each write of a seed fails in turn, once and then for half a minute.
 fn with_each_write_failing(seed: u64) -> impl Iterator<Item = Simulation> {
     let secrets = Secrets::default();
-    let run =
-        move |write| Simulation::run(seed, Options { failing_write: Some(write), ..Options::default() }, &secrets);
+    let run = move |write| {
+        Simulation::run(
+            seed,
+            Options {
+                failing_write: Some(write),
+                ..Options::default()
+            },
+            &secrets,
+        )
+    };
     let writes = run((0, 0)).faults.writes;
     assert!(writes >= 3);
-    (1..=writes).flat_map(|number| [(number, 1), (number, 30_000)]).map(run)
+    (1..=writes)
+        .flat_map(|number| [(number, 1), (number, 30_000)])
+        .map(run)
 }
 
 #[test]
 fn a_failure_of_any_one_write_leaves_every_answer_true() {
     for seed in 0..20 {
-        with_each_write_failing(seed)
-            .for_each(|it| assert_eq!(it.violations, [], "seed {seed}, {:?}", it.options.failing_write));
+        with_each_write_failing(seed).for_each(|it| {
+            assert_eq!(
+                it.violations,
+                [],
+                "seed {seed}, {:?}",
+                it.options.failing_write
+            )
+        });
     }
 }
 
 #[test]
 fn the_diagram_in_the_docs_is_the_machines() {
     let mut taken = tally(0..1000, false).transitions;
-    taken.extend((0..20).flat_map(with_each_write_failing).flat_map(|simulation| simulation.transitions));
-    assert_eq!(taken.symmetric_difference(&drawn_transitions()).collect::<Vec<_>>(), [&("", ""); 0]);
+    taken.extend(
+        (0..20)
+            .flat_map(with_each_write_failing)
+            .flat_map(|simulation| simulation.transitions),
+    );
+    assert_eq!(
+        taken
+            .symmetric_difference(&drawn_transitions())
+            .collect::<Vec<_>>(),
+        [&("", ""); 0]
+    );
 }
 
 #[test]
@@ -105,7 +175,10 @@ fn each_check_fails_when_its_protection_is_removed() {
         (Sabotage::LeaseNeverExpires, Check::Finishes),
         (Sabotage::SilenceCountsAsDeath, Check::LiveLockIsKept),
         (Sabotage::UnreadableLockCountsAsFree, Check::LiveLockIsKept),
-        (Sabotage::StackRecordIsWrittenLateAndBlindly, Check::LaterRunHasTheStack),
+        (
+            Sabotage::StackRecordIsWrittenLateAndBlindly,
+            Check::LaterRunHasTheStack,
+        ),
         (Sabotage::UpstreamIsNotReadAgain, Check::NothingStale),
         (Sabotage::StartCountsAsApplied, Check::NothingForgotten),
         (Sabotage::BatchesAreNotClosed, Check::OneOwnerForEachUnit),
@@ -115,8 +188,14 @@ fn each_check_fails_when_its_protection_is_removed() {
     let secrets = Secrets::default();
     for (sabotage, check) in pairs {
         let fails = |seed: &u64| {
-            let options = Options { sabotage: Some(sabotage), ..Options::default() };
-            Simulation::run(*seed, options, &secrets).violations.iter().any(|(failed, _)| *failed == check)
+            let options = Options {
+                sabotage: Some(sabotage),
+                ..Options::default()
+            };
+            Simulation::run(*seed, options, &secrets)
+                .violations
+                .iter()
+                .any(|(failed, _)| *failed == check)
         };
         let seed = (0..10_000).find(fails);
         println!("{sabotage:?} fails {check:?} at seed {seed:?}");
@@ -131,7 +210,11 @@ fn a_seed_replays_exactly() {
         format!(
             "{:?} {:?}",
             simulation.world.history,
-            simulation.runs.iter().map(|run| &run.answers).collect::<Vec<_>>()
+            simulation
+                .runs
+                .iter()
+                .map(|run| &run.answers)
+                .collect::<Vec<_>>()
         )
     };
     assert!((0..20).all(|seed| story(seed) == story(seed)) && story(0) != story(1));

@@ -54,13 +54,26 @@ impl Simulation {
         ));
         self.say(|| format!("run{run} is planned: {:?}", self.runs[run].approved));
         let delay = self.random.i64(0..1500);
-        self.after(delay, Event::Call { run, is_duplicate: false });
+        self.after(
+            delay,
+            Event::Call {
+                run,
+                is_duplicate: false,
+            },
+        );
     }
 
     pub fn call(&mut self, run: usize, is_duplicate: bool) {
         if !is_duplicate && self.has_mishap(1) {
-            let delay = [self.random.i64(0..50), self.random.i64(0..80_000)][self.random.usize(..2)];
-            self.after(delay, Event::Call { run, is_duplicate: true });
+            let delay =
+                [self.random.i64(0..50), self.random.i64(0..80_000)][self.random.usize(..2)];
+            self.after(
+                delay,
+                Event::Call {
+                    run,
+                    is_duplicate: true,
+                },
+            );
         }
         self.start_process(run, Started::ByCaller { is_duplicate });
     }
@@ -80,13 +93,15 @@ impl Simulation {
     pub fn call_again_unless_settled(&mut self, process: usize, answer: Option<Result<Answer>>) {
         let (run, started) = (self.processes[process].run, self.processes[process].started);
         // What a fault has left is only known once every process that met one has ended.
-        let is_calm =
-            started > CALM + 15_000 && self.processes.iter().all(|other| !other.is_alive || other.started > CALM);
+        let is_calm = started > CALM + 15_000
+            && self
+                .processes
+                .iter()
+                .all(|other| !other.is_alive || other.started > CALM);
         self.runs[run].calm_calls += u32::from(is_calm);
         // What a worker met before the calm is told only when its units are taken back.
         let may_be_old = |error: &Error| self.fan_out.is_some() && error.code == Code::AwsError;
-        let is_asked_to_repeat =
-            matches!(&answer, Some(Err(error)) if error.fix.contains("repeat the apply") || may_be_old(error));
+        let is_asked_to_repeat = matches!(&answer, Some(Err(error)) if error.fix.contains("repeat the apply") || may_be_old(error));
         let delay = match answer {
             Some(answer) if is_calm && (!is_asked_to_repeat || self.runs[run].calm_calls > 20) => {
                 self.runs[run].is_settled = true;
@@ -102,7 +117,13 @@ impl Simulation {
             }
             None => self.random.i64(0..3000),
         };
-        self.after(delay, Event::Call { run, is_duplicate: false });
+        self.after(
+            delay,
+            Event::Call {
+                run,
+                is_duplicate: false,
+            },
+        );
     }
 
     pub fn person_locks(&mut self) {
@@ -110,7 +131,11 @@ impl Simulation {
         if self.world.backends[unit].lock.is_none() {
             let id = format!("lock{}", self.world.unique());
             self.say(|| format!("a person takes {id} of u{unit}"));
-            let lock = LockInfo { id: id.clone(), who: "person".into(), created: timestamp(self.now) };
+            let lock = LockInfo {
+                id: id.clone(),
+                who: "person".into(),
+                created: timestamp(self.now),
+            };
             self.world.backends[unit].lock = Some((lock, None));
             let delay = self.random.i64(50..10_000);
             self.after(delay, Event::PersonApplies { unit, lock_id: id });
@@ -122,21 +147,37 @@ impl Simulation {
         let config = match self.random.u8(..4) {
             0 => self.world.refreshed(unit),
             1 => self.runs[0].configs[unit].clone(),
-            _ => run::edit(self.world.refreshed(unit), &mut self.world, &mut self.random),
+            _ => run::edit(
+                self.world.refreshed(unit),
+                &mut self.world,
+                &mut self.random,
+            ),
         };
         self.say(|| format!("a person applies {:?}", self.world.plan(unit, &config)));
         self.world.apply_by_hand(unit, &config);
-        self.world.backends[unit].lock.take_if(|(lock, _)| lock.id == lock_id);
+        self.world.backends[unit]
+            .lock
+            .take_if(|(lock, _)| lock.id == lock_id);
     }
 
     /// `tfrelay unlock`, for each lock of a run's Terraform.
     pub fn person_unlocks(&mut self) {
-        let is_folder_taken = self.processes.iter().any(|process| process.has_folder && process.disk_id == "laptop");
+        let is_folder_taken = self
+            .processes
+            .iter()
+            .any(|process| process.has_folder && process.disk_id == "laptop");
         let disk = if is_folder_taken { "another" } else { "laptop" };
         for unit in 0..self.world.backends.len() {
-            let Some((lock, Some(terraform))) = self.world.backends[unit].lock.clone() else { continue };
-            let run_id = &self.runs[self.processes[self.terraforms[terraform].process].run].manifest.run_id;
-            let (journal, now) = (self.store.whole_journal(run_id).unwrap_or_default(), timestamp(self.now));
+            let Some((lock, Some(terraform))) = self.world.backends[unit].lock.clone() else {
+                continue;
+            };
+            let run_id = &self.runs[self.processes[self.terraforms[terraform].process].run]
+                .manifest
+                .run_id;
+            let (journal, now) = (
+                self.store.whole_journal(run_id).unwrap_or_default(),
+                timestamp(self.now),
+            );
             let allowed = unlock::check_run(run_id, &journal, now)
                 .and_then(|()| unlock::check_lock(&lock, &journal, &format!("u{unit}"), disk, now));
             if allowed.is_ok() {

@@ -74,7 +74,11 @@ impl Simulation {
             Started::AsWorker(worker) => (Caller::Worker, worker.is_duplicate, None, Some(worker)),
         };
         let is_laptop = caller == Caller::CommandLine;
-        let total = if self.now < CALM && self.random.bool() { self.random.i64(3000..20_000) } else { 120_000 };
+        let total = if self.now < CALM && self.random.bool() {
+            self.random.i64(3000..20_000)
+        } else {
+            120_000
+        };
         let invocation = Invocation {
             id: format!("p{process}"),
             caller,
@@ -82,23 +86,38 @@ impl Simulation {
             build_id: build_id.clone(),
             killed_at: caller.is_lambda().then(|| timestamp(self.now + total)),
             request: ApplyRequest {
-                runner: if planned.uses_codebuild { Runner::Codebuild } else { Runner::Auto },
+                runner: if planned.uses_codebuild {
+                    Runner::Codebuild
+                } else {
+                    Runner::Auto
+                },
                 ..ApplyRequest::default()
             },
             planned: planned.summary.outcome.clone(),
             stack: planned.summary.stack.clone().filter(|_| worker.is_none()),
             plan_lifetime: jiff::SignedDuration::from_hours(24),
             has_codebuild_project: true,
-            parallel_units: self.fan_out.map_or_else(|| self.random.usize(1..4), |fan_out| fan_out.parallel_units),
-            fan_out: self.fan_out.filter(|_| caller.is_lambda() && worker.is_none()),
+            parallel_units: self
+                .fan_out
+                .map_or_else(|| self.random.usize(1..4), |fan_out| fan_out.parallel_units),
+            fan_out: self
+                .fan_out
+                .filter(|_| caller.is_lambda() && worker.is_none()),
             command_flags: String::new(),
             secrets: self.secrets.clone(),
         };
         let answers_seen = planned.answers.len();
-        let clock_error =
-            if is_laptop && self.has_mishap(2) { -self.random.i64(0..120_000) } else { self.random.i64(-400..400) };
+        let clock_error = if is_laptop && self.has_mishap(2) {
+            -self.random.i64(0..120_000)
+        } else {
+            self.random.i64(-400..400)
+        };
         self.runs[run].mishaps.was_cut_off |= clock_error < -400;
-        let disk_id = if is_laptop && self.random.u8(..4) > 0 { "laptop".to_owned() } else { format!("disk{process}") };
+        let disk_id = if is_laptop && self.random.u8(..4) > 0 {
+            "laptop".to_owned()
+        } else {
+            format!("disk{process}")
+        };
         self.say(|| format!("p{process} starts on {disk_id} for run{run} as {caller:?}, with {total} ms and a clock {clock_error} ms off"));
         self.processes.push(Process {
             run,
@@ -131,8 +150,10 @@ impl Simulation {
         for (before, signal) in signals {
             self.after(total - before, Event::Signal { process, signal });
         }
-        for (happens, signal) in [(self.has_mishap(1), Signal::Die), (is_laptop && self.has_mishap(1), Signal::Suspend)]
-        {
+        for (happens, signal) in [
+            (self.has_mishap(1), Signal::Die),
+            (is_laptop && self.has_mishap(1), Signal::Suspend),
+        ] {
             let delay = self.random.i64(0..8000);
             if happens {
                 self.after(delay, Event::Signal { process, signal });
@@ -146,12 +167,19 @@ impl Simulation {
             Input::Unit(unit, input) => format!("p{process} <- u{unit} {}", <&str>::from(input)),
             input => format!("p{process} <- {}", <&str>::from(input)),
         });
-        let Process { machine, clock_error, worker, .. } = &mut self.processes[process];
+        let Process {
+            machine,
+            clock_error,
+            worker,
+            ..
+        } = &mut self.processes[process];
         let before = machine.state();
         // A worker's manifest has only its own units, and the models count all of the run's.
         let units = worker.as_ref().map(|worker| worker.units.clone());
         let input = match (input, &units) {
-            (Input::Unit(unit, input), Some(units)) => Input::Unit(units.binary_search(&unit).unwrap(), input),
+            (Input::Unit(unit, input), Some(units)) => {
+                Input::Unit(units.binary_search(&unit).unwrap(), input)
+            }
             (input, _) => input,
         };
         let effects = machine.step(timestamp(self.now + *clock_error), input);
@@ -160,7 +188,9 @@ impl Simulation {
         }
         for effect in effects {
             match (effect, &units) {
-                (Effect::Unit(at, effect), Some(units)) => self.ask(process, Effect::Unit(units[at], effect)),
+                (Effect::Unit(at, effect), Some(units)) => {
+                    self.ask(process, Effect::Unit(units[at], effect))
+                }
                 (effect, _) => self.ask(process, effect),
             }
         }
@@ -173,15 +203,25 @@ impl Simulation {
             effect => format!("p{process} -> {}", <&str>::from(effect)),
         });
         match effect {
-            Effect::Log(line) if line.starts_with("a fault in tfrelay") => self.violate(Check::Protocol, line),
+            Effect::Log(line) if line.starts_with("a fault in tfrelay") => {
+                self.violate(Check::Protocol, line)
+            }
             Effect::Log(_) => {}
             Effect::WakeAfter(delay) => {
                 self.processes[process].ticks_asked += 1;
                 let number = self.processes[process].ticks_asked;
                 self.after(delay.as_millis() as Millis, Event::Tick { process, number });
             }
-            Effect::Drain => self.after(0, Event::Signal { process, signal: Signal::Drain }),
-            Effect::AnswerAtDeadline(answer) => self.processes[process].answer_at_deadline = Some(answer),
+            Effect::Drain => self.after(
+                0,
+                Event::Signal {
+                    process,
+                    signal: Signal::Drain,
+                },
+            ),
+            Effect::AnswerAtDeadline(answer) => {
+                self.processes[process].answer_at_deadline = Some(answer)
+            }
             Effect::Answer(answer) => {
                 if !self.processes[process].sessions.is_empty() {
                     self.violate(Check::Protocol, "it answered with a session open".into());
@@ -189,7 +229,10 @@ impl Simulation {
                 self.end_process(process, Some(answer));
             }
             effect => {
-                let is_slow = matches!(effect, Effect::Unit(_, UnitEffect::Replan { .. } | UnitEffect::Prepare { .. }));
+                let is_slow = matches!(
+                    effect,
+                    Effect::Unit(_, UnitEffect::Replan { .. } | UnitEffect::Prepare { .. })
+                );
                 let longest = if self.has_mishap(10) {
                     3000
                 } else if is_slow {
@@ -198,7 +241,14 @@ impl Simulation {
                     60
                 };
                 let delay = self.random.i64(1..longest);
-                self.after(delay, Event::Perform { process, effect, is_awaited: true });
+                self.after(
+                    delay,
+                    Event::Perform {
+                        process,
+                        effect,
+                        is_awaited: true,
+                    },
+                );
             }
         }
     }
@@ -241,12 +291,15 @@ impl Simulation {
         self.say(|| {
             format!(
                 "p{process} ends: {:?}",
-                answer.as_ref().map(|answer| answer.as_ref().map(|it| &it.outcome.summary))
+                answer
+                    .as_ref()
+                    .map(|answer| answer.as_ref().map(|it| &it.outcome.summary))
             )
         });
         let state = &mut self.processes[process];
         (state.is_alive, state.has_folder) = (false, false);
-        let (run, is_draining, build_id) = (state.run, state.shutdown.is_some(), state.build_id.clone());
+        let (run, is_draining, build_id) =
+            (state.run, state.shutdown.is_some(), state.build_id.clone());
         self.terraforms
             .iter_mut()
             .filter(|terraform| terraform.process == process)
@@ -255,13 +308,16 @@ impl Simulation {
         if let Some(worker) = self.processes[process].worker.clone() {
             return self.worker_ended(&worker);
         }
-        let is_waiting = matches!(&answer, Some(Ok(answer)) if answer.outcome.status == Status::InProgress);
+        let is_waiting =
+            matches!(&answer, Some(Ok(answer)) if answer.outcome.status == Status::InProgress);
         if let Some(answer) = &answer {
             self.check_answer(process, answer);
             self.runs[run].answers.push((process, answer.clone()));
         }
         match build_id {
-            Some(build_id) if is_waiting && !is_draining => self.start_process(run, Started::InBuild(build_id)),
+            Some(build_id) if is_waiting && !is_draining => {
+                self.start_process(run, Started::InBuild(build_id))
+            }
             Some(build_id) => _ = self.builds.insert(build_id, true),
             None if self.processes[process].is_duplicate => {}
             None => self.call_again_unless_settled(process, answer.filter(|_| !is_waiting)),

@@ -60,7 +60,10 @@ pub struct Mishaps {
 /// Changes some resources of `config`, each to values that nothing has had.
 pub fn edit(mut config: Config, world: &mut World, random: &mut Rng) -> Config {
     for resource in 0..random.u8(..5) {
-        let new = Values { size: world.unique(), zone: world.unique() };
+        let new = Values {
+            size: world.unique(),
+            zone: world.unique(),
+        };
         match (random.u8(..6), config.get_mut(&resource)) {
             (0, _) => _ = config.remove(&resource),
             (1, _) => {}
@@ -74,7 +77,13 @@ pub fn edit(mut config: Config, world: &mut World, random: &mut Rng) -> Config {
 
 impl Run {
     /// With a `record`, the run is of a stack.
-    pub fn plan(number: usize, world: &mut World, record: Option<StoredStack>, now: Millis, random: &mut Rng) -> Self {
+    pub fn plan(
+        number: usize,
+        world: &mut World,
+        record: Option<StoredStack>,
+        now: Millis,
+        random: &mut Rng,
+    ) -> Self {
         let (mut units, mut configs, mut read_outputs, mut mishaps) =
             (Vec::new(), Vec::new(), Vec::new(), Mishaps::default());
         let (mut approved, count) = (Vec::<Vec<Change>>::new(), world.backends.len());
@@ -89,52 +98,121 @@ impl Run {
             wave += usize::from(fleet.is_some() && unit > 0 && wave < 3 && random.u8(..3) == 0);
             let mut config = edit(world.refreshed(unit), world, random);
             let mut changes = world.plan(unit, &config);
-            let upstream: Vec<_> =
-                (0..unit).filter(|_| random.usize(..count.max(4) / 2 * count.div_ceil(4)) == 0).collect();
+            let upstream: Vec<_> = (0..unit)
+                .filter(|_| random.usize(..count.max(4) / 2 * count.div_ceil(4)) == 0)
+                .collect();
             let revision = world.backends[unit].revision();
-            let changes_output =
-                |other: &usize| approved[*other].iter().any(|it| it.address.1 == 0 && it.action != Action::Update);
-            let plan_kind = if upstream.iter().any(changes_output) || (!upstream.is_empty() && random.u8(..4) == 0) {
-                changes.iter_mut().take(1).for_each(|change| change.size_is_unknown = true);
+            let changes_output = |other: &usize| {
+                approved[*other]
+                    .iter()
+                    .any(|it| it.address.1 == 0 && it.action != Action::Update)
+            };
+            let plan_kind = if upstream.iter().any(changes_output)
+                || (!upstream.is_empty() && random.u8(..4) == 0)
+            {
+                changes
+                    .iter_mut()
+                    .take(1)
+                    .for_each(|change| change.size_is_unknown = true);
                 if random.u8(..6) == 0 {
-                    config.insert(7, Values { size: world.unique(), zone: 0 });
+                    config.insert(
+                        7,
+                        Values {
+                            size: world.unique(),
+                            zone: 0,
+                        },
+                    );
                     mishaps.has_surprise = true;
                 }
-                PlanKind::Previewed { stand_ins: Vec::new(), revision: Some(revision) }
+                PlanKind::Previewed {
+                    stand_ins: Vec::new(),
+                    revision: Some(revision),
+                }
             } else {
-                PlanKind::Saved(BaseState { revision, types: Vec::new() })
+                PlanKind::Saved(BaseState {
+                    revision,
+                    types: Vec::new(),
+                })
             };
             let spec = UnitSpec {
                 name: format!("u{unit}").into(),
-                place: fleet.as_ref().map(|_| Place { workspace: Some(unit.to_string()), ..Place::default() }),
-                tool: if is_plain { Tool::Engine } else { Tool::Terragrunt },
+                place: fleet.as_ref().map(|_| Place {
+                    workspace: Some(unit.to_string()),
+                    ..Place::default()
+                }),
+                tool: if is_plain {
+                    Tool::Engine
+                } else {
+                    Tool::Terragrunt
+                },
                 is_picked: is_plain && count > 1,
-                depends_on: upstream.iter().map(|other| format!("u{other}").into()).collect(),
+                depends_on: upstream
+                    .iter()
+                    .map(|other| format!("u{other}").into())
+                    .collect(),
                 state: Some(format!("state {unit}").into()),
                 inputs: Some([("run".into(), number.to_string())].into()),
                 ..UnitSpec::default()
             };
-            units.push(PlannedUnit { spec, plan_kind, engine_version: None, hooks: Vec::new(), notes: None, wave });
-            read_outputs.push(upstream.into_iter().map(|other| (other, world.output(other))).collect());
+            units.push(PlannedUnit {
+                spec,
+                plan_kind,
+                engine_version: None,
+                hooks: Vec::new(),
+                notes: None,
+                wave,
+            });
+            read_outputs.push(
+                upstream
+                    .into_iter()
+                    .map(|other| (other, world.output(other)))
+                    .collect(),
+            );
             configs.push(config);
             approved.push(changes);
         }
         // The last unit may be one that did not change, or one that has left the source.
         let mut left_out = Vec::new();
-        if let Some(why) =
-            [LeftOut::Unchanged, LeftOut::Removed].get(random.usize(..6)).filter(|_| count > 1 && number > 0)
+        if let Some(why) = [LeftOut::Unchanged, LeftOut::Removed]
+            .get(random.usize(..6))
+            .filter(|_| count > 1 && number > 0)
         {
-            let UnitSpec { name, depends_on, .. } = units.pop().unwrap().spec;
+            let UnitSpec {
+                name, depends_on, ..
+            } = units.pop().unwrap().spec;
             approved.pop();
-            left_out.push(LeftOutUnit { name, why: why.clone(), depends_on });
+            left_out.push(LeftOutUnit {
+                name,
+                why: why.clone(),
+                depends_on,
+            });
         }
-        let known = record.as_ref().and_then(|stored| stored.current()).map(|it| it.known_units).unwrap_or_default();
+        let known = record
+            .as_ref()
+            .and_then(|stored| stored.current())
+            .map(|it| it.known_units)
+            .unwrap_or_default();
         let skipped_after = known.last_runs(&left_out);
-        let (has_stack, compared_with) = (record.is_some(), record.and_then(|stored| Some(stored.record?.run_id)));
-        let (run_id, stack) = (RunId::from(format!("run{number}")), has_stack.then(|| StackName::from("prod")));
-        let Counts { add, change, destroy } = Counts::of(approved.iter().flatten().map(|change| change.action));
-        let outcome =
-            Outcome { run_id: run_id.clone(), add, change, destroy, ..Outcome::bare(Status::Planned, "Planned.") };
+        let (has_stack, compared_with) = (
+            record.is_some(),
+            record.and_then(|stored| Some(stored.record?.run_id)),
+        );
+        let (run_id, stack) = (
+            RunId::from(format!("run{number}")),
+            has_stack.then(|| StackName::from("prod")),
+        );
+        let Counts {
+            add,
+            change,
+            destroy,
+        } = Counts::of(approved.iter().flatten().map(|change| change.action));
+        let outcome = Outcome {
+            run_id: run_id.clone(),
+            add,
+            change,
+            destroy,
+            ..Outcome::bare(Status::Planned, "Planned.")
+        };
         let manifest = Manifest {
             guards: None,
             skipped_after,
@@ -161,10 +239,18 @@ impl Run {
             warnings: Vec::new(),
             masked: None,
         };
-        let caller = [Caller::Pipeline, Caller::Invoke, Caller::Invoke, Caller::CommandLine][random.usize(..4)];
+        let caller = [
+            Caller::Pipeline,
+            Caller::Invoke,
+            Caller::Invoke,
+            Caller::CommandLine,
+        ][random.usize(..4)];
         Self {
             manifest,
-            summary: Summary { stack, ..Summary::bare(outcome) },
+            summary: Summary {
+                stack,
+                ..Summary::bare(outcome)
+            },
             configs,
             approved,
             read_outputs,

@@ -20,7 +20,10 @@ use crate::{
     world::{Backend, Config, Millis, World},
 };
 
-#[expect(clippy::large_enum_variant, reason = "the large ones are the common ones")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large ones are the common ones"
+)]
 pub enum Event {
     PlanRun,
     /// The run's caller asks for the apply. A duplicate's answer is heard, and leads to no further call.
@@ -110,7 +113,11 @@ impl Simulation {
             parallel_units: random.usize(1..3),
             largest_small_run: 2,
         });
-        let units = if fan_out.is_some() { random.usize(3..=10) } else { [1, 1, 2, 3, 4][random.usize(..5)] };
+        let units = if fan_out.is_some() {
+            random.usize(3..=10)
+        } else {
+            [1, 1, 2, 3, 4][random.usize(..5)]
+        };
         for unit in 0..units {
             world.backends.push(Backend::default());
             let config = run::edit(Config::new(), &mut world, &mut random);
@@ -184,15 +191,21 @@ impl Simulation {
             Event::Call { run, is_duplicate } => self.call(run, is_duplicate),
             Event::Settle { run } => self.settle(run),
             Event::StartBuild { run, build_id } => self.start_build(run, build_id),
-            Event::StartWorker { execution, number, is_duplicate } => {
-                self.start_worker(&execution, number, is_duplicate)
-            }
+            Event::StartWorker {
+                execution,
+                number,
+                is_duplicate,
+            } => self.start_worker(&execution, number, is_duplicate),
             Event::StopExecution(name) => self.stop_execution(&name),
             Event::PersonLocks => self.person_locks(),
             Event::PersonApplies { unit, lock_id } => self.person_applies(unit, &lock_id),
             Event::PersonUnlocks => self.person_unlocks(),
             Event::DamageStackRecord => self.store.damage_stack_record(),
-            Event::Perform { process, effect, is_awaited } => self.perform(process, effect, is_awaited),
+            Event::Perform {
+                process,
+                effect,
+                is_awaited,
+            } => self.perform(process, effect, is_awaited),
             Event::Deliver { process, input } => self.deliver(process, input),
             Event::Tick { process, number } if number == self.processes[process].ticks_asked => {
                 self.deliver(process, Input::Tick)

@@ -37,30 +37,52 @@ impl Store {
     }
 
     pub fn batches(&self, execution: &Execution) -> Vec<Versioned<Journal>> {
-        (0..execution.batches).map(|number| self.journal(&batch_key(&execution.name, number))).collect()
+        (0..execution.batches)
+            .map(|number| self.journal(&batch_key(&execution.name, number)))
+            .collect()
     }
 
     /// With what workers have done.
     pub fn whole_journal(&self, run_id: &RunId) -> Option<Journal> {
         let (journal, _) = self.journal(run_id)?;
-        let batches: Vec<_> =
-            journal.execution.iter().flat_map(|execution| self.batches(execution)).flatten().collect();
+        let batches: Vec<_> = journal
+            .execution
+            .iter()
+            .flat_map(|execution| self.batches(execution))
+            .flatten()
+            .collect();
         Some(journal.with_batches(batches.iter().map(|(batch, _)| batch)))
     }
 
-    pub fn write_journal(&mut self, key: &str, journal: Journal, version: Option<String>) -> Option<String> {
+    pub fn write_journal(
+        &mut self,
+        key: &str,
+        journal: Journal,
+        version: Option<String>,
+    ) -> Option<String> {
         if self.journals.get(key).map(|(_, found)| found) != version.as_ref() {
             return None;
         }
         let written = self.new_version();
-        self.journals.insert(key.to_owned(), (journal, written.clone()));
+        self.journals
+            .insert(key.to_owned(), (journal, written.clone()));
         Some(written)
     }
 
     pub fn stack(&self, run_id: &RunId) -> StoredStack {
-        let other = self.record.as_ref().and_then(StackRecord::last_changing_run).filter(|last| last.run_id != *run_id);
-        let other_journal = other.and_then(|last| self.whole_journal(&last.run_id)).map(Box::new);
-        StoredStack { record: self.record.clone(), version: self.record_version.clone(), other_journal }
+        let other = self
+            .record
+            .as_ref()
+            .and_then(StackRecord::last_changing_run)
+            .filter(|last| last.run_id != *run_id);
+        let other_journal = other
+            .and_then(|last| self.whole_journal(&last.run_id))
+            .map(Box::new);
+        StoredStack {
+            record: self.record.clone(),
+            version: self.record_version.clone(),
+            other_journal,
+        }
     }
 
     pub fn write_record(&mut self, record: StackRecord, version: Option<String>) -> bool {

@@ -34,7 +34,11 @@ pub struct Terraform {
 impl Simulation {
     pub fn start_terraform(&mut self, process: usize, unit: usize) {
         let (changes, base_serial) = &self.processes[process].plan_files[&unit];
-        let mut steps = steps_of(changes, Actor::Run(self.processes[process].run), Some(process));
+        let mut steps = steps_of(
+            changes,
+            Actor::Run(self.processes[process].run),
+            Some(process),
+        );
         steps.reverse();
         let terraform = Terraform {
             process,
@@ -52,7 +56,13 @@ impl Simulation {
     }
 
     pub fn advance_terraform(&mut self, at: usize) {
-        let Terraform { process, unit, is_alive, base_serial, .. } = self.terraforms[at];
+        let Terraform {
+            process,
+            unit,
+            is_alive,
+            base_serial,
+            ..
+        } = self.terraforms[at];
         if !is_alive {
             return;
         }
@@ -66,7 +76,14 @@ impl Simulation {
                 return self.exit(at, false, false);
             }
             let created = timestamp(self.now + self.processes[process].clock_error);
-            backend.lock = Some((LockInfo { id, who: String::new(), created }, Some(at)));
+            backend.lock = Some((
+                LockInfo {
+                    id,
+                    who: String::new(),
+                    created,
+                },
+                Some(at),
+            ));
             // It works on the state as its plan refreshed it.
             let mut resources = backend.resources.clone();
             resources.retain(|_, object| self.world.objects.contains_key(object));
@@ -80,15 +97,22 @@ impl Simulation {
             }
             self.terraforms[at].resources = Some(resources);
             self.tell_step(at, step, StepProgress::Finished);
-        } else if self.terraforms[at].has_failed || is_draining || self.terraforms[at].steps.is_empty() {
+        } else if self.terraforms[at].has_failed
+            || is_draining
+            || self.terraforms[at].steps.is_empty()
+        {
             return self.save_and_exit(at);
         } else {
             let mut step = self.terraforms[at].steps.pop().unwrap();
-            self.runs[self.processes[process].run].first_step.get_or_insert(self.now);
+            self.runs[self.processes[process].run]
+                .first_step
+                .get_or_insert(self.now);
             self.tell_step(at, step, StepProgress::Started);
             if self.has_mishap(12) {
                 self.terraforms[at].has_failed = true;
-                self.runs[self.processes[process].run].mishaps.terraform_failed = true;
+                self.runs[self.processes[process].run]
+                    .mishaps
+                    .terraform_failed = true;
                 self.tell_step(at, step, StepProgress::Errored);
             } else {
                 let mut resources = self.terraforms[at].resources.clone().unwrap();
@@ -123,11 +147,21 @@ impl Simulation {
     }
 
     fn save_and_exit(&mut self, at: usize) {
-        let Terraform { process, unit, base_serial, .. } = self.terraforms[at];
-        let (run, resources) = (self.processes[process].run, self.terraforms[at].resources.take().unwrap());
+        let Terraform {
+            process,
+            unit,
+            base_serial,
+            ..
+        } = self.terraforms[at];
+        let (run, resources) = (
+            self.processes[process].run,
+            self.terraforms[at].resources.take().unwrap(),
+        );
         let is_unsaved = self.has_mishap(4);
         if is_unsaved {
-            self.processes[process].unsaved.insert(unit, (resources, base_serial));
+            self.processes[process]
+                .unsaved
+                .insert(unit, (resources, base_serial));
             self.runs[run].mishaps.state_was_not_saved = true;
         } else {
             self.world.backends[unit].write(resources, Actor::Run(run));
@@ -135,13 +169,16 @@ impl Simulation {
         let keeps_lock = self.has_mishap(if is_unsaved { 1 } else { 6 });
         let loses_reply = self.has_mishap(10);
         if !keeps_lock {
-            self.world.backends[unit].lock.take_if(|(_, holder)| *holder == Some(at));
+            self.world.backends[unit]
+                .lock
+                .take_if(|(_, holder)| *holder == Some(at));
         }
         if self.has_mishap(if is_unsaved { 1 } else { 4 }) {
             self.after(1, Event::PersonLocks);
         }
         let terraform = &mut self.terraforms[at];
-        terraform.has_failed |= is_unsaved || keeps_lock || loses_reply || !terraform.steps.is_empty();
+        terraform.has_failed |=
+            is_unsaved || keeps_lock || loses_reply || !terraform.steps.is_empty();
         self.exit(at, false, is_unsaved);
     }
 
@@ -151,7 +188,11 @@ impl Simulation {
         let shutdown = self.processes[terraform.process].shutdown;
         let failure = Code::ApplyFailed.error("terraform apply failed", "Plan again.");
         let exit = Exit {
-            result: if terraform.has_failed { Err(failure) } else { Ok(()) },
+            result: if terraform.has_failed {
+                Err(failure)
+            } else {
+                Ok(())
+            },
             was_killed,
             was_interrupted: shutdown.is_some(),
             calls_were_cancelled: shutdown >= Some(Signal::Stop),
@@ -165,22 +206,45 @@ impl Simulation {
 
     fn tell_step(&mut self, at: usize, step: Mutation, progress: StepProgress) {
         let has_id = step.action != Action::Create || progress == StepProgress::Finished;
-        let (address, id) = (name_of(step.address), has_id.then(|| step.object.to_string()));
-        self.tell(at, UnitInput::Event(ApplyEvent::Step { address, action: step.action, id, progress }));
+        let (address, id) = (
+            name_of(step.address),
+            has_id.then(|| step.object.to_string()),
+        );
+        self.tell(
+            at,
+            UnitInput::Event(ApplyEvent::Step {
+                address,
+                action: step.action,
+                id,
+                progress,
+            }),
+        );
     }
 
     fn tell(&mut self, at: usize, input: UnitInput) {
         let Terraform { process, unit, .. } = self.terraforms[at];
-        self.after(1, Event::Deliver { process, input: Input::Unit(unit, input) });
+        self.after(
+            1,
+            Event::Deliver {
+                process,
+                input: Input::Unit(unit, input),
+            },
+        );
     }
 
     /// Whether that lock was there to free.
     pub fn force_unlock(&mut self, unit: usize, lock_id: &str) -> bool {
-        let Some((_, holder)) = self.world.backends[unit].lock.take_if(|(lock, _)| lock.id == lock_id) else {
+        let Some((_, holder)) = self.world.backends[unit]
+            .lock
+            .take_if(|(lock, _)| lock.id == lock_id)
+        else {
             return false;
         };
         if holder.is_none_or(|terraform| self.terraforms[terraform].is_alive) {
-            self.violate(Check::LiveLockIsKept, format!("{lock_id} was freed while its holder was alive"));
+            self.violate(
+                Check::LiveLockIsKept,
+                format!("{lock_id} was freed while its holder was alive"),
+            );
         }
         true
     }

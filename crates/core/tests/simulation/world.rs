@@ -85,7 +85,10 @@ pub struct World {
 
 impl Backend {
     pub fn revision(&self) -> Revision {
-        Revision { lineage: String::new(), serial: self.serial }
+        Revision {
+            lineage: String::new(),
+            serial: self.serial,
+        }
     }
 
     pub fn write(&mut self, resources: Resources, actor: Actor) {
@@ -93,7 +96,9 @@ impl Backend {
     }
 
     pub fn read_lock(&self) -> Lock {
-        self.lock.as_ref().map_or(Lock::Free, |(lock, _)| Lock::Held(lock.clone()))
+        self.lock
+            .as_ref()
+            .map_or(Lock::Free, |(lock, _)| Lock::Held(lock.clone()))
     }
 }
 
@@ -105,8 +110,15 @@ impl World {
 
     pub fn state(&self, unit: usize) -> State {
         let backend = &self.backends[unit];
-        let ids = backend.resources.iter().map(|(resource, id)| (name_of((unit, *resource)), Some(id.to_string())));
-        State { revision: backend.revision(), ids: ids.collect(), ..State::default() }
+        let ids = backend
+            .resources
+            .iter()
+            .map(|(resource, id)| (name_of((unit, *resource)), Some(id.to_string())));
+        State {
+            revision: backend.revision(),
+            ids: ids.collect(),
+            ..State::default()
+        }
     }
 
     /// A unit's one output is the id of its first resource.
@@ -117,7 +129,9 @@ impl World {
     /// The unit's resources as a refresh finds them.
     pub fn refreshed(&self, unit: usize) -> Config {
         let resources = self.backends[unit].resources.iter();
-        resources.filter_map(|(resource, id)| Some((*resource, *self.objects.get(id)?))).collect()
+        resources
+            .filter_map(|(resource, id)| Some((*resource, *self.objects.get(id)?)))
+            .collect()
     }
 
     pub fn plan(&self, unit: usize, config: &Config) -> Vec<Change> {
@@ -133,7 +147,13 @@ impl World {
                 (Some((_, old)), Some(new)) if old.size != new.size => Action::Update,
                 _ => return None,
             };
-            Some(Change { address: (unit, resource), action, before, after, size_is_unknown: false })
+            Some(Change {
+                address: (unit, resource),
+                action,
+                before,
+                after,
+                size_is_unknown: false,
+            })
         };
         (0..8).filter_map(change).collect()
     }
@@ -159,8 +179,10 @@ impl World {
 
     /// A person's own `terraform apply`.
     pub fn apply_by_hand(&mut self, unit: usize, config: &Config) {
-        let (steps, mut resources) =
-            (steps_of(&self.plan(unit, config), Actor::Person, None), self.backends[unit].resources.clone());
+        let (steps, mut resources) = (
+            steps_of(&self.plan(unit, config), Actor::Person, None),
+            self.backends[unit].resources.clone(),
+        );
         for step in &steps {
             self.mutate(*step, &mut resources);
         }
@@ -174,12 +196,25 @@ pub fn steps_of(changes: &[Change], actor: Actor, process: Option<usize>) -> Vec
     let mut steps = Vec::new();
     for change in changes {
         let object = change.before.map_or(0, |(id, _)| id);
-        let step =
-            Mutation { actor, process, address: change.address, action: change.action, object, after: change.after };
+        let step = Mutation {
+            actor,
+            process,
+            address: change.address,
+            action: change.action,
+            object,
+            after: change.after,
+        };
         if change.action == Action::Replace {
             steps.extend([
-                Mutation { action: Action::Delete, after: None, ..step },
-                Mutation { action: Action::Create, ..step },
+                Mutation {
+                    action: Action::Delete,
+                    after: None,
+                    ..step
+                },
+                Mutation {
+                    action: Action::Create,
+                    ..step
+                },
             ]);
         } else {
             steps.push(step);
@@ -192,16 +227,38 @@ pub fn steps_of(changes: &[Change], actor: Actor, process: Option<usize>) -> Vec
 pub fn parsed(changes: &[Change]) -> Plan {
     let number = |number: u32| Val::Literal(number.to_string().into());
     let object = |id: Val, size: Val, zone: u32| {
-        Val::Map([("id".into(), id), ("size".into(), size), ("zone".into(), number(zone))].into())
+        Val::Map(
+            [
+                ("id".into(), id),
+                ("size".into(), size),
+                ("zone".into(), number(zone)),
+            ]
+            .into(),
+        )
     };
     let parse = |change: &Change| ResourceChange {
-        before: change.before.map_or(Val::Null, |(id, old)| object(number(id), number(old.size), old.zone)),
+        before: change.before.map_or(Val::Null, |(id, old)| {
+            object(number(id), number(old.size), old.zone)
+        }),
         after: change.after.map_or(Val::Null, |new| {
-            let id =
-                change.before.filter(|_| change.action == Action::Update).map_or(Val::Unknown, |(id, _)| number(id));
-            object(id, if change.size_is_unknown { Val::Unknown } else { number(new.size) }, new.zone)
+            let id = change
+                .before
+                .filter(|_| change.action == Action::Update)
+                .map_or(Val::Unknown, |(id, _)| number(id));
+            object(
+                id,
+                if change.size_is_unknown {
+                    Val::Unknown
+                } else {
+                    number(new.size)
+                },
+                new.zone,
+            )
         }),
         ..ResourceChange::new(name_of(change.address), String::new(), change.action)
     };
-    Plan { changes: changes.iter().map(parse).collect(), ..Plan::default() }
+    Plan {
+        changes: changes.iter().map(parse).collect(),
+        ..Plan::default()
+    }
 }

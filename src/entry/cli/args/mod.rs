@@ -5,7 +5,10 @@ mod groups;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-pub use groups::{ControlArgs, FleetArgs, GuardArgs, InputArgs, PlanArgs, PublishArgs, RoleArgs, RunArgs, SourceArgs};
+pub use groups::{
+    ControlArgs, FleetArgs, GuardArgs, InputArgs, PlanArgs, PublishArgs, RoleArgs, RunArgs,
+    SourceArgs,
+};
 
 use crate::request::SchemaOf;
 

@@ -35,7 +35,9 @@ pub fn upload(module: &str, version: &str, archive: &[u8]) -> Result<(String, Op
         encoded(version)
     );
 
-    let client = crate::http::config(std::time::Duration::from_secs(300)).build().new_agent();
+    let client = crate::http::config(std::time::Duration::from_secs(300))
+        .build()
+        .new_agent();
     let failed = |what: String| {
         Code::PublishFailed.error(
             format!("GitLab, at {url}: {what}"),
@@ -64,13 +66,25 @@ pub fn upload(module: &str, version: &str, archive: &[u8]) -> Result<(String, Op
                 .map_err(|error| failed(error.to_string()))?;
             if !sent.status().is_success() {
                 let words = sent.body_mut().read_to_string().unwrap_or_default();
-                return Err(failed(format!("the upload got {}: {}", sent.status(), crate::text::shorten(&words, 500))));
+                return Err(failed(format!(
+                    "the upload got {}: {}",
+                    sent.status(),
+                    crate::text::shorten(&words, 500)
+                )));
             }
             None
         }
-        _ => return Err(failed(format!("looking for the version got {}", found.status()))),
+        _ => {
+            return Err(failed(format!(
+                "looking for the version got {}",
+                found.status()
+            )));
+        }
     };
-    let [host, group] = [("CI_SERVER_HOST", "HOST"), ("CI_PROJECT_ROOT_NAMESPACE", "GROUP")]
-        .map(|(name, blank)| variable(name).unwrap_or(blank.into()));
+    let [host, group] = [
+        ("CI_SERVER_HOST", "HOST"),
+        ("CI_PROJECT_ROOT_NAMESPACE", "GROUP"),
+    ]
+    .map(|(name, blank)| variable(name).unwrap_or(blank.into()));
     Ok((format!("{host}/{group}/{module}"), existing))
 }

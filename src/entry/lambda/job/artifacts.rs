@@ -39,15 +39,21 @@ pub struct PlanReference {
 
 impl PlanReference {
     pub fn of(outcome: &Outcome) -> Result<Vec<u8>> {
-        stored::encode(&Self { run_id: outcome.run_id.clone(), digest: outcome.digest.clone() })
+        stored::encode(&Self {
+            run_id: outcome.run_id.clone(),
+            digest: outcome.digest.clone(),
+        })
     }
 }
 
 impl PipelineJob<'_> {
     pub(super) fn token(&self) -> Option<PlanReference> {
-        stored::decode::<PlanReference>("the continuation token", self.data.continuation_token.as_ref()?.as_bytes())
-            .ok()
-            .filter(|plan_reference| plan_reference.run_id != NONE)
+        stored::decode::<PlanReference>(
+            "the continuation token",
+            self.data.continuation_token.as_ref()?.as_bytes(),
+        )
+        .ok()
+        .filter(|plan_reference| plan_reference.run_id != NONE)
     }
 
     /// Which plan to apply.
@@ -81,7 +87,9 @@ impl PipelineJob<'_> {
     }
 
     async fn artifact_access(&self, data: &JobData) -> Aws {
-        let Some(keys) = &data.artifact_credentials else { return self.invocation.aws.clone() };
+        let Some(keys) = &data.artifact_credentials else {
+            return self.invocation.aws.clone();
+        };
         // Terraform never sees them, so they cannot come back in its output.
         let credentials = Credentials::new(
             &keys.access_key_id,
@@ -92,17 +100,31 @@ impl PipelineJob<'_> {
         );
         self.invocation
             .aws
-            .acting_as("the job's artifact credentials, a session of the pipeline's role", credentials)
+            .acting_as(
+                "the job's artifact credentials, a session of the pipeline's role",
+                credentials,
+            )
             .await
     }
 
-    pub(super) async fn write_artifacts(&self, job: &Job, answer: &Answer, started: Instant) -> Result<()> {
+    pub(super) async fn write_artifacts(
+        &self,
+        job: &Job,
+        answer: &Answer,
+        started: Instant,
+    ) -> Result<()> {
         let outcome = &answer.outcome;
         let mut files = vec![(PLAN_REFERENCE_FILE, PlanReference::of(outcome)?)];
         if let Some(outputs) = answer.public_outputs() {
             files = vec![
-                ("outputs.json", serde_json::to_vec_pretty(&outputs.values).map_err(Error::internal)?),
-                ("outputs-left-out.json", serde_json::to_vec_pretty(&outputs.left_out).map_err(Error::internal)?),
+                (
+                    "outputs.json",
+                    serde_json::to_vec_pretty(&outputs.values).map_err(Error::internal)?,
+                ),
+                (
+                    "outputs-left-out.json",
+                    serde_json::to_vec_pretty(&outputs.left_out).map_err(Error::internal)?,
+                ),
             ];
         } else if outcome.run_id != NONE {
             let read = async |name: &'static str| {
@@ -124,15 +146,23 @@ impl PipelineJob<'_> {
             .await
             .ok()
             .filter(|data| data.artifact_credentials.is_some());
-        self.upload(renewed.as_ref().unwrap_or(&self.data), &zip).await
+        self.upload(renewed.as_ref().unwrap_or(&self.data), &zip)
+            .await
     }
 
     async fn upload(&self, credentials_of: &JobData, zip: &[u8]) -> Result<()> {
         let aws = self.artifact_access(credentials_of).await;
-        for place in self.data.output_artifacts.iter().map(|artifact| &artifact.location.s3_location) {
+        for place in self
+            .data
+            .output_artifacts
+            .iter()
+            .map(|artifact| &artifact.location.s3_location)
+        {
             let bucket = Bucket::new(&aws, &place.bucket_name)
                 .with_kms(self.data.encryption_key.as_ref().map(|key| key.id.clone()));
-            bucket.put(&place.object_key, Body::Bytes(zip), Condition::Always).await?;
+            bucket
+                .put(&place.object_key, Body::Bytes(zip), Condition::Always)
+                .await?;
         }
         Ok(())
     }
@@ -146,7 +176,10 @@ pub fn artifact_not_written(error: Error, command: Command, outcome: &Outcome) -
         "That does it all again."
     };
     error.code.error(
-        format!("the {} has happened, and only its output artifact is missing. {done}\n{cause}", command.as_str()),
+        format!(
+            "the {} has happened, and only its output artifact is missing. {done}\n{cause}",
+            command.as_str()
+        ),
         format!("{} Then retry the action. {again}", error.fix),
     )
 }

@@ -39,31 +39,53 @@ pub struct Success {
 
 impl Success {
     fn of(answer: Answer, chosen: &[String]) -> Self {
-        let (output_variables, absent) = answer.public_outputs().map(|all| all.variables(chosen)).unwrap_or_default();
+        let (output_variables, absent) = answer
+            .public_outputs()
+            .map(|all| all.variables(chosen))
+            .unwrap_or_default();
         let mut outcome = answer.outcome;
         if !absent.is_empty() {
             let absent = text::list(absent, 5);
-            let line = format!("{} No variable for {absent}: missing, empty, secret or too long.", outcome.summary);
+            let line = format!(
+                "{} No variable for {absent}: missing, empty, secret or too long.",
+                outcome.summary
+            );
             outcome = outcome.with(outcome.status, &line);
         }
-        Self { outcome, output_variables }
+        Self {
+            outcome,
+            output_variables,
+        }
     }
 }
 
 pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Reply> {
     // The id comes first, so that even a job that cannot be read gets its answer.
     let id = event["id"].as_str().ok_or_else(|| {
-        Code::InvalidRequest.error("the pipeline job has no id", "Send the event as CodePipeline does.")
+        Code::InvalidRequest.error(
+            "the pipeline job has no id",
+            "Send the event as CodePipeline does.",
+        )
     })?;
     match JobData::deserialize(&event["data"]) {
-        Ok(data) => PipelineJob { invocation, id, data }.run().await,
+        Ok(data) => {
+            PipelineJob {
+                invocation,
+                id,
+                data,
+            }
+            .run()
+            .await
+        }
         // Serde's message could quote the credentials.
         Err(_) => {
             report(
                 invocation,
                 id,
-                Err(Code::InvalidRequest
-                    .error("the pipeline job's data is malformed", "Check the action's artifacts and configuration.")),
+                Err(Code::InvalidRequest.error(
+                    "the pipeline job's data is malformed",
+                    "Check the action's artifacts and configuration.",
+                )),
             )
             .await
         }
@@ -71,7 +93,11 @@ pub async fn handle_event(invocation: &Invocation, event: &Value) -> Result<Repl
 }
 
 /// Gives the job its answer. Only a failure to do so fails the invocation, which wakes the failure handler.
-pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Success>) -> Result<Reply> {
+pub async fn report(
+    invocation: &Invocation,
+    job_id: &str,
+    result: Result<Success>,
+) -> Result<Reply> {
     let (pipeline, mut variables) = (Pipeline::new(&invocation.aws).await, BTreeMap::new());
     let result = result.map(|success| {
         variables = success.output_variables;
@@ -94,16 +120,28 @@ pub async fn report(invocation: &Invocation, job_id: &str, result: Result<Succes
     let send = async || match &result {
         Ok(outcome) => {
             let token = PlanReference::of(outcome)?;
-            pipeline.succeed(job_id, outcome, &variables, &String::from_utf8_lossy(&token)).await
+            pipeline
+                .succeed(
+                    job_id,
+                    outcome,
+                    &variables,
+                    &String::from_utf8_lossy(&token),
+                )
+                .await
         }
         Err(error) => pipeline.fail(job_id, error).await,
     };
-    let back_off = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(7);
+    let back_off = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(200))
+        .with_max_times(7);
     send.retry(back_off)
         .when(|error| error.code != Code::AccessDenied)
         .adjust(|_, wait| wait.filter(|wait| *wait <= invocation.time_left() / 2))
         .await?;
-    Ok(result.map_or_else(|error| Reply::JobFailed { failed: error.code }, Reply::JobSucceeded))
+    Ok(result.map_or_else(
+        |error| Reply::JobFailed { failed: error.code },
+        Reply::JobSucceeded,
+    ))
 }
 
 impl PipelineJob<'_> {
@@ -118,9 +156,17 @@ impl PipelineJob<'_> {
     }
 
     pub fn request(&self) -> Result<RawRequest> {
-        let setting = |name: &str| self.data.action_configuration.configuration.get(name).map(String::as_str);
+        let setting = |name: &str| {
+            self.data
+                .action_configuration
+                .configuration
+                .get(name)
+                .map(String::as_str)
+        };
         match setting("Command") {
-            Some(command) => RawRequest::parse_for(Some(command), setting("Parameters").unwrap_or_default()),
+            Some(command) => {
+                RawRequest::parse_for(Some(command), setting("Parameters").unwrap_or_default())
+            }
             None => RawRequest::parse(setting("UserParameters").unwrap_or_default()),
         }
     }
@@ -139,10 +185,17 @@ impl PipelineJob<'_> {
 
         let mut delivery = Delivery::default();
         if command == Command::Apply {
-            let (reference, ()) = tokio::join!(self.plan_reference(&job), self.name_pipeline(&mut request));
+            let (reference, ()) =
+                tokio::join!(self.plan_reference(&job), self.name_pipeline(&mut request));
             let PlanReference { run_id, digest } = reference?;
-            if request.run_id.as_ref().is_some_and(|given| *given != run_id)
-                || request.digest.as_ref().is_some_and(|given| *given != digest)
+            if request
+                .run_id
+                .as_ref()
+                .is_some_and(|given| *given != run_id)
+                || request
+                    .digest
+                    .as_ref()
+                    .is_some_and(|given| *given != digest)
             {
                 return Err(Code::DigestMismatch.error(
                     "the action's run_id or digest is not that of the plan in its input artifact",
@@ -158,7 +211,10 @@ impl PipelineJob<'_> {
             self.name_pipeline(&mut request).await;
         }
         // A continuation is a new job of the same run.
-        delivery.run_id = Some(self.token().map_or_else(|| run_id_of(self.id), |plan_reference| plan_reference.run_id));
+        delivery.run_id = Some(self.token().map_or_else(
+            || run_id_of(self.id),
+            |plan_reference| plan_reference.run_id,
+        ));
 
         let chosen = request.output_variables.clone().unwrap_or_default();
         let answer = self.invocation.execute(&job, request, delivery).await?;
@@ -166,7 +222,10 @@ impl PipelineJob<'_> {
         if !matches!(outcome.status, Status::InProgress | Status::NeedsApproval)
             && !self.data.output_artifacts.is_empty()
         {
-            let written = job.budget.with_cleanup_timeout(self.write_artifacts(&job, &answer, started)).await;
+            let written = job
+                .budget
+                .with_cleanup_timeout(self.write_artifacts(&job, &answer, started))
+                .await;
             written.map_err(|error| artifact_not_written(error, command, outcome))?;
         }
         Ok(Success::of(answer, &chosen))
@@ -174,12 +233,17 @@ impl PipelineJob<'_> {
 
     async fn name_pipeline(&self, request: &mut RawRequest) {
         if request.pipeline.is_none() {
-            request.pipeline = Pipeline::new(&self.invocation.aws).await.name(self.id).await;
+            request.pipeline = Pipeline::new(&self.invocation.aws)
+                .await
+                .name(self.id)
+                .await;
         }
     }
 }
 
 /// A job's id is a UUID. Anything else is hashed, since the run's id becomes part of keys.
 fn run_id_of(job_id: &str) -> RunId {
-    uuid::Uuid::parse_str(job_id).map_or_else(|_| crate::digest::short(job_id), |id| id.to_string()).into()
+    uuid::Uuid::parse_str(job_id)
+        .map_or_else(|_| crate::digest::short(job_id), |id| id.to_string())
+        .into()
 }

@@ -38,12 +38,22 @@ const LISTINGS: &[Listing] = &[
             "aws_iam_policy_attachment",
             "aws_iam_role_policy_attachments_exclusive",
         ],
-        is_part: |item, part| item == field(part, "policy_arn") || items(field(part, "policy_arns")).contains(&item),
+        is_part: |item, part| {
+            item == field(part, "policy_arn") || items(field(part, "policy_arns")).contains(&item)
+        },
     },
     Listing {
-        kinds: &["aws_s3_bucket", "aws_sqs_queue", "aws_secretsmanager_secret"],
+        kinds: &[
+            "aws_s3_bucket",
+            "aws_sqs_queue",
+            "aws_secretsmanager_secret",
+        ],
         argument: "policy",
-        parts: &["aws_s3_bucket_policy", "aws_sqs_queue_policy", "aws_secretsmanager_secret_policy"],
+        parts: &[
+            "aws_s3_bucket_policy",
+            "aws_sqs_queue_policy",
+            "aws_secretsmanager_secret_policy",
+        ],
         is_part: |_, _| true,
     },
     Listing {
@@ -52,7 +62,8 @@ const LISTINGS: &[Listing] = &[
         parts: &["aws_route"],
         is_part: |item, part| {
             let is_same = |own, theirs| shown(field(item, own)) == shown(field(part, theirs));
-            is_same("cidr_block", "destination_cidr_block") && is_same("ipv6_cidr_block", "destination_ipv6_cidr_block")
+            is_same("cidr_block", "destination_cidr_block")
+                && is_same("ipv6_cidr_block", "destination_ipv6_cidr_block")
         },
     },
     Listing {
@@ -60,7 +71,8 @@ const LISTINGS: &[Listing] = &[
         argument: "ingress",
         parts: &["aws_network_acl_rule"],
         is_part: |item, part| {
-            field(item, "rule_no") == field(part, "rule_number") && shown(field(part, "egress")) != "true"
+            field(item, "rule_no") == field(part, "rule_number")
+                && shown(field(part, "egress")) != "true"
         },
     },
     Listing {
@@ -68,13 +80,19 @@ const LISTINGS: &[Listing] = &[
         argument: "egress",
         parts: &["aws_network_acl_rule"],
         is_part: |item, part| {
-            field(item, "rule_no") == field(part, "rule_number") && shown(field(part, "egress")) == "true"
+            field(item, "rule_no") == field(part, "rule_number")
+                && shown(field(part, "egress")) == "true"
         },
     },
 ];
 
 /// Endings of the types that set one part of another resource.
-const PART_ENDINGS: &[&str] = &["_policy", "_acl", "_sg_attachment", "_security_group_association"];
+const PART_ENDINGS: &[&str] = &[
+    "_policy",
+    "_acl",
+    "_sg_attachment",
+    "_security_group_association",
+];
 
 /// The arguments by which a part names its resource.
 const OWNERS: &[&str] = &[
@@ -99,12 +117,18 @@ pub fn listings(kind: &str) -> Vec<&'static str> {
     if GROUPS.contains(&kind) {
         return vec!["ingress", "egress"];
     }
-    LISTINGS.iter().filter(|listing| listing.kinds.contains(&kind)).map(|listing| listing.argument).collect()
+    LISTINGS
+        .iter()
+        .filter(|listing| listing.kinds.contains(&kind))
+        .map(|listing| listing.argument)
+        .collect()
 }
 
 pub(super) fn is_needed(kind: &str) -> bool {
     let is_part = LISTINGS.iter().any(|listing| listing.parts.contains(&kind));
-    is_part || !listings(kind).is_empty() || PART_ENDINGS.iter().any(|ending| kind.ends_with(ending))
+    is_part
+        || !listings(kind).is_empty()
+        || PART_ENDINGS.iter().any(|ending| kind.ends_with(ending))
 }
 
 /// The resources of a run's units, since a rule may lie in another unit than its group.
@@ -118,30 +142,46 @@ impl<'a> Declared<'a> {
     pub fn of(plans: &'a [Plan]) -> Self {
         let mut parts: HashMap<_, Vec<_>> = HashMap::new();
         for existing in plans.iter().flat_map(|plan| &plan.existing) {
-            for owner in OWNERS.iter().flat_map(|name| items(field(&existing.values, name))).filter_map(Val::text) {
+            for owner in OWNERS
+                .iter()
+                .flat_map(|name| items(field(&existing.values, name)))
+                .filter_map(Val::text)
+            {
                 parts.entry(owner).or_default().push(existing);
             }
         }
-        Self { group_rules: GroupRules::of(plans), parts }
+        Self {
+            group_rules: GroupRules::of(plans),
+            parts,
+        }
     }
 
     fn parts_of(&self, resource: &ResourceChange) -> impl Iterator<Item = &'a Existing> {
         let names = ["id", "arn", "domain_name", "primary_network_interface_id"];
         let names = names.map(|name| field(&resource.after, name).text());
-        let all = names.into_iter().filter_map(|name| self.parts.get(name?)).flatten();
+        let all = names
+            .into_iter()
+            .filter_map(|name| self.parts.get(name?))
+            .flatten();
         all.copied().filter(|part| part.kind != resource.kind)
     }
 
     /// The items of one of its [`listings`] that no resource declares.
     pub fn undeclared<'r>(&self, resource: &'r ResourceChange, argument: &str) -> Vec<&'r Val> {
-        let is_its_own = |it: &&Listing| it.kinds.contains(&resource.kind.as_str()) && it.argument == argument;
+        let is_its_own =
+            |it: &&Listing| it.kinds.contains(&resource.kind.as_str()) && it.argument == argument;
         let is_declared = |item: &Val| match LISTINGS.iter().find(is_its_own) {
-            Some(Listing { parts, is_part, .. }) => {
-                self.parts_of(resource).any(|part| parts.contains(&part.kind.as_str()) && is_part(item, &part.values))
-            }
-            None => self.group_rules.covers(field(&resource.after, "id"), argument, item),
+            Some(Listing { parts, is_part, .. }) => self
+                .parts_of(resource)
+                .any(|part| parts.contains(&part.kind.as_str()) && is_part(item, &part.values)),
+            None => self
+                .group_rules
+                .covers(field(&resource.after, "id"), argument, item),
         };
-        items(field(&resource.after, argument)).into_iter().filter(|item| !is_declared(item)).collect()
+        items(field(&resource.after, argument))
+            .into_iter()
+            .filter(|item| !is_declared(item))
+            .collect()
     }
 
     /// Whether another resource may be what sets that argument.
@@ -149,9 +189,12 @@ impl<'a> Declared<'a> {
         let endings: &[&str] = match argument {
             "grant" | "acl" => &["_acl"],
             _ if argument.contains("polic") => &["_policy"],
-            _ if argument.contains("security_group") => &["_sg_attachment", "_security_group_association"],
+            _ if argument.contains("security_group") => {
+                &["_sg_attachment", "_security_group_association"]
+            }
             _ => &[],
         };
-        self.parts_of(resource).any(|part| endings.iter().any(|ending| part.kind.ends_with(ending)))
+        self.parts_of(resource)
+            .any(|part| endings.iter().any(|ending| part.kind.ends_with(ending)))
     }
 }

@@ -12,7 +12,9 @@ const VERSION: &str = "2012-10-17";
 /// `merged` gives the documents of an argument that the plan leaves unknown. `None` if any part is not known.
 pub fn render(arguments: &Val, merged: impl Fn(&str) -> Option<Vec<String>>) -> Option<String> {
     let is_unusual = |name| !items(field(arguments, name)).is_empty();
-    let has_other_version = items(field(arguments, "version")).iter().any(|it| it.text() != Some(VERSION));
+    let has_other_version = items(field(arguments, "version"))
+        .iter()
+        .any(|it| it.text() != Some(VERSION));
     if has_other_version || ["source_json", "override_json"].into_iter().any(is_unusual) {
         return None;
     }
@@ -24,17 +26,32 @@ pub fn render(arguments: &Val, merged: impl Fn(&str) -> Option<Vec<String>>) -> 
         }
         Some(statements)
     };
-    let own: Option<Vec<_>> = items(field(arguments, "statement")).into_iter().map(statement).collect();
+    let own: Option<Vec<_>> = items(field(arguments, "statement"))
+        .into_iter()
+        .map(statement)
+        .collect();
 
     let mut all: Vec<Value> = Vec::new();
-    for new in [statements_of("source_policy_documents")?, own?, statements_of("override_policy_documents")?].concat() {
+    for new in [
+        statements_of("source_policy_documents")?,
+        own?,
+        statements_of("override_policy_documents")?,
+    ]
+    .concat()
+    {
         let sid = new["Sid"].as_str().filter(|sid| !sid.is_empty());
-        match all.iter_mut().find(|old| sid.is_some() && old["Sid"].as_str() == sid) {
+        match all
+            .iter_mut()
+            .find(|old| sid.is_some() && old["Sid"].as_str() == sid)
+        {
             Some(old) => *old = new,
             None => all.push(new),
         }
     }
-    Some(format!("{:#}", json!({"Version": VERSION, "Statement": all})))
+    Some(format!(
+        "{:#}",
+        json!({"Version": VERSION, "Statement": all})
+    ))
 }
 
 fn statement(block: &Val) -> Option<Value> {
@@ -54,15 +71,28 @@ fn statement(block: &Val) -> Option<Value> {
             statement[key] = values.into();
         }
     }
-    for (argument, key) in [("principals", "Principal"), ("not_principals", "NotPrincipal")] {
+    for (argument, key) in [
+        ("principals", "Principal"),
+        ("not_principals", "NotPrincipal"),
+    ] {
         for principal in items(field(block, argument)) {
-            let kind = field(principal, "type").text().map(|kind| if kind == "*" { "AWS" } else { kind })?;
-            append(&mut statement[key], kind, with_variables(field(principal, "identifiers"))?);
+            let kind = field(principal, "type")
+                .text()
+                .map(|kind| if kind == "*" { "AWS" } else { kind })?;
+            append(
+                &mut statement[key],
+                kind,
+                with_variables(field(principal, "identifiers"))?,
+            );
         }
     }
     for condition in items(field(block, "condition")) {
         let [test, variable] = ["test", "variable"].map(|name| field(condition, name).text());
-        append(&mut statement["Condition"][test?], variable?, with_variables(field(condition, "values"))?);
+        append(
+            &mut statement["Condition"][test?],
+            variable?,
+            with_variables(field(condition, "values"))?,
+        );
     }
     Some(statement)
 }
@@ -76,12 +106,20 @@ fn append(object: &mut Value, key: &str, values: Vec<String>) {
 fn texts(list: &Val) -> Option<Vec<String>> {
     match list {
         Val::Null => Some(Vec::new()),
-        Val::List(items) => items.iter().map(|item| item.unmarked().text().map(str::to_owned)).collect(),
+        Val::List(items) => items
+            .iter()
+            .map(|item| item.unmarked().text().map(str::to_owned))
+            .collect(),
         _ => None,
     }
 }
 
 /// The data source writes IAM's variables as `&{…}`.
 fn with_variables(list: &Val) -> Option<Vec<String>> {
-    Some(texts(list)?.iter().map(|text| text.replace("&{", "${")).collect())
+    Some(
+        texts(list)?
+            .iter()
+            .map(|text| text.replace("&{", "${"))
+            .collect(),
+    )
 }

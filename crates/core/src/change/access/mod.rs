@@ -44,7 +44,9 @@ pub enum Kind {
 }
 
 /// In the order in which a reviewer needs them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Effect {
@@ -78,7 +80,10 @@ pub struct Surroundings<'a> {
 
 impl<'a> Surroundings<'a> {
     pub fn of(unit: &'a PlannedUnit, identity: &'a AwsIdentity) -> Self {
-        Self { account: identity.account(), dynamic_blocks: unit.notes.as_ref().map(|notes| &notes.dynamic_blocks) }
+        Self {
+            account: identity.account(),
+            dynamic_blocks: unit.notes.as_ref().map(|notes| &notes.dynamic_blocks),
+        }
     }
 
     /// Otherwise the argument's value is the provider's choice.
@@ -94,7 +99,13 @@ impl<'a> Surroundings<'a> {
 }
 
 /// The blocks about access that a provider fills in by itself unless the code has some.
-pub const COMPUTED_BLOCKS: &[&str] = &["ingress", "egress", "inline_policy", "grant", "access_control_policy"];
+pub const COMPUTED_BLOCKS: &[&str] = &[
+    "ingress",
+    "egress",
+    "inline_policy",
+    "grant",
+    "access_control_policy",
+];
 
 /// Parts of the names of types that give or limit access in ways that are not compared.
 const NOT_COMPARED: &[&str] = &[
@@ -135,25 +146,47 @@ const NOT_COMPARED: &[&str] = &[
 ];
 
 /// The words of a finding that make it grave, the gravest first.
-const GRAVE: &[&str] = &["administrator", "any principal", "anyone", "any address", "public", "another account"];
+const GRAVE: &[&str] = &[
+    "administrator",
+    "any principal",
+    "anyone",
+    "any address",
+    "public",
+    "another account",
+];
 
 /// Whether the access of other resources is judged by those of this type.
 pub fn is_context(kind: &str) -> bool {
-    RULE_TYPES.contains(&kind) || routes::LOAD_BALANCERS.contains(&kind) || declared::is_needed(kind)
+    RULE_TYPES.contains(&kind)
+        || routes::LOAD_BALANCERS.contains(&kind)
+        || declared::is_needed(kind)
 }
 
 /// Whether [`of`] finds every way in which a change of this argument widens access.
 pub fn is_compared(kind: &str, argument: &str) -> bool {
-    [policies::COMPARED, attachments::COMPARED, network::COMPARED, public::COMPARED]
-        .iter()
-        .flat_map(|table| table.iter())
-        .any(|(known, arguments)| *known == kind && arguments.contains(&argument))
+    [
+        policies::COMPARED,
+        attachments::COMPARED,
+        network::COMPARED,
+        public::COMPARED,
+    ]
+    .iter()
+    .flat_map(|table| table.iter())
+    .any(|(known, arguments)| *known == kind && arguments.contains(&argument))
 }
 
 pub fn of(plan: &Plan, surroundings: Surroundings<'_>) -> Vec<AccessChange> {
     let group_rules = GroupRules::of([plan]);
-    let changes = plan.changes.iter().enumerate().filter(|(_, change)| change.action.touches_infrastructure());
-    changes.flat_map(|(at, change)| compare(at, &Resource::new(change, plan, &group_rules, surroundings))).collect()
+    let changes = plan
+        .changes
+        .iter()
+        .enumerate()
+        .filter(|(_, change)| change.action.touches_infrastructure());
+    changes
+        .flat_map(|(at, change)| {
+            compare(at, &Resource::new(change, plan, &group_rules, surroundings))
+        })
+        .collect()
 }
 
 /// What a change outside Terraform has done.
@@ -186,33 +219,66 @@ fn compare(at: usize, unread: &Resource<'_>) -> Vec<AccessChange> {
         (Kind::Public, public::compare),
     ];
     let mut found = Vec::new();
-    for (kind, compare) in comparisons.into_iter().filter(|_| change.kind.starts_with("aws_")) {
+    for (kind, compare) in comparisons
+        .into_iter()
+        .filter(|_| change.kind.starts_with("aws_"))
+    {
         let mut resource = unread.clone();
         compare(&mut resource);
         for (effect, rank, what) in resource.findings() {
-            let effect = if change.is_of_aws_provider() { effect } else { effect.min(Effect::Unknown) };
-            found.push(AccessChange { change: at, kind, effect, rank, what });
+            let effect = if change.is_of_aws_provider() {
+                effect
+            } else {
+                effect.min(Effect::Unknown)
+            };
+            found.push(AccessChange {
+                change: at,
+                kind,
+                effect,
+                rank,
+                what,
+            });
         }
     }
     let decides_on_access = NOT_COMPARED.iter().any(|part| change.kind.contains(part));
-    if found.is_empty() && decides_on_access && changes_more_than_labels(&change.before, &change.after) {
-        let what = format!("{} decides on access, and tfrelay does not compare that type", change.kind);
+    if found.is_empty()
+        && decides_on_access
+        && changes_more_than_labels(&change.before, &change.after)
+    {
+        let what = format!(
+            "{} decides on access, and tfrelay does not compare that type",
+            change.kind
+        );
         let (kind, effect) = (kind_of(&change.kind), Effect::Unknown);
-        found.push(AccessChange { change: at, kind, effect, rank: GRAVE.len(), what });
+        found.push(AccessChange {
+            change: at,
+            kind,
+            effect,
+            rank: GRAVE.len(),
+            what,
+        });
     }
     found
 }
 
 /// It only orders findings, so their words may decide it. The web's ports are often meant to be open.
 fn rank(what: &str) -> usize {
-    let is_web = ["on tcp 80 from", "on tcp 443 from"].iter().any(|port| what.contains(port));
+    let is_web = ["on tcp 80 from", "on tcp 443 from"]
+        .iter()
+        .any(|port| what.contains(port));
     let words = if is_web { "public" } else { what };
-    GRAVE.iter().position(|grave| words.contains(grave)).unwrap_or(GRAVE.len())
+    GRAVE
+        .iter()
+        .position(|grave| words.contains(grave))
+        .unwrap_or(GRAVE.len())
 }
 
 fn kind_of(resource_type: &str) -> Kind {
     let has = |parts: &[&str]| parts.iter().any(|part| resource_type.contains(part));
-    match (has(&["public"]), has(&["security", "prefix_list", "network", "firewall"])) {
+    match (
+        has(&["public"]),
+        has(&["security", "prefix_list", "network", "firewall"]),
+    ) {
         (true, _) => Kind::Public,
         (_, true) => Kind::Network,
         _ => Kind::Iam,
@@ -222,7 +288,9 @@ fn kind_of(resource_type: &str) -> Kind {
 fn changes_more_than_labels(before: &Val, after: &Val) -> bool {
     let is_label = |path: &str| LABELS.iter().any(|label| is_under(path, label));
     let mut differs = false;
-    Val::walk(before, after, &mut |path, old, new| differs |= old != new && !is_label(path));
+    Val::walk(before, after, &mut |path, old, new| {
+        differs |= old != new && !is_label(path)
+    });
     differs
 }
 

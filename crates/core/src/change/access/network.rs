@@ -9,7 +9,14 @@ use super::{
 };
 use crate::change::{Plan, value::Val};
 
-const CIDRS: &[&str] = &["cidr_blocks", "ipv6_cidr_blocks", "cidr_ipv4", "cidr_ipv6", "cidr_block", "ipv6_cidr_block"];
+const CIDRS: &[&str] = &[
+    "cidr_blocks",
+    "ipv6_cidr_blocks",
+    "cidr_ipv4",
+    "cidr_ipv6",
+    "cidr_block",
+    "ipv6_cidr_block",
+];
 const OTHER_PEERS: &[&str] = &[
     "prefix_list_ids",
     "prefix_list_id",
@@ -18,8 +25,11 @@ const OTHER_PEERS: &[&str] = &[
     "referenced_security_group_id",
 ];
 /// The types that are one rule of a security group.
-pub const RULE_TYPES: &[&str] =
-    &["aws_security_group_rule", "aws_vpc_security_group_ingress_rule", "aws_vpc_security_group_egress_rule"];
+pub const RULE_TYPES: &[&str] = &[
+    "aws_security_group_rule",
+    "aws_vpc_security_group_ingress_rule",
+    "aws_vpc_security_group_egress_rule",
+];
 pub const COMPARED: Table = &[
     ("aws_security_group", &["ingress", "egress"]),
     ("aws_default_security_group", &["ingress", "egress"]),
@@ -48,12 +58,19 @@ impl GroupRules {
     pub fn of<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Self {
         let mut all = Self::default();
         for plan in plans {
-            let changes = plan.changes.iter().filter(|change| change.action.touches_infrastructure());
+            let changes = plan
+                .changes
+                .iter()
+                .filter(|change| change.action.touches_infrastructure());
             let changed: BTreeSet<_> = changes.clone().map(|change| &change.address).collect();
             for change in changes {
                 all.add(&change.kind, [&change.before, &change.after]);
             }
-            for existing in plan.existing.iter().filter(|existing| !changed.contains(&existing.address)) {
+            for existing in plan
+                .existing
+                .iter()
+                .filter(|existing| !changed.contains(&existing.address))
+            {
                 all.add(&existing.kind, [&existing.values; 2]);
             }
         }
@@ -61,9 +78,17 @@ impl GroupRules {
     }
 
     fn add(&mut self, kind: &str, sides: [&Val; 2]) {
-        for (side, values) in sides.into_iter().enumerate().filter(|_| RULE_TYPES.contains(&kind)) {
-            let Some(group) = field(values, "security_group_id").text() else { continue };
-            let rules = Rule::read(direction(kind, field(values, "type")), group, |name| field(values, name));
+        for (side, values) in sides
+            .into_iter()
+            .enumerate()
+            .filter(|_| RULE_TYPES.contains(&kind))
+        {
+            let Some(group) = field(values, "security_group_id").text() else {
+                continue;
+            };
+            let rules = Rule::read(direction(kind, field(values, "type")), group, |name| {
+                field(values, name)
+            });
             let known = rules.into_iter().filter(|rule| rule.traffic.is_some());
             self.0.entry(group.to_owned()).or_default()[side].extend(known);
         }
@@ -113,7 +138,10 @@ pub fn compare_acl(resource: &mut Resource<'_>) {
             compare_rules(resource, [&before, &after], [&[], &[]]);
             let [old, new] = resource.sides("subnet_ids").map(items);
             if old.len() != new.len() || old.iter().any(|subnet| !new.contains(subnet)) {
-                resource.say(Effect::Unknown, "subnets move between this network ACL and another".into());
+                resource.say(
+                    Effect::Unknown,
+                    "subnets move between this network ACL and another".into(),
+                );
             }
         }
         "aws_network_acl_rule" => {
@@ -125,7 +153,9 @@ pub fn compare_acl(resource: &mut Resource<'_>) {
             compare_lone_rule(resource, directions, "network_acl_id");
             let [before, after] = resource.sides("rule_number").map(shown);
             if before != after && !before.is_empty() && !after.is_empty() {
-                let what = format!("rule {before} becomes rule {after}, and may pass or fall behind another");
+                let what = format!(
+                    "rule {before} becomes rule {after}, and may pass or fall behind another"
+                );
                 resource.say(Effect::Unknown, what);
             }
         }
@@ -152,7 +182,11 @@ fn compare_lone_rule(resource: &mut Resource<'_>, directions: [&str; 2], owner: 
     let owners = resource.sides(owner);
     let [before, after] = [0, 1].map(|side| {
         let value = |name| {
-            if side == 1 && resource.is_left_to_provider(name) { &Val::Null } else { resource.sides(name)[side] }
+            if side == 1 && resource.is_left_to_provider(name) {
+                &Val::Null
+            } else {
+                resource.sides(name)[side]
+            }
         };
         Rule::read(directions[side], shown(owners[side]), value)
     });
@@ -162,13 +196,31 @@ fn compare_lone_rule(resource: &mut Resource<'_>, directions: [&str; 2], owner: 
     };
     for (owner, sides) in steps {
         let [allows, denies] = [true, false].map(|allows| {
-            sides.map(|rules| rules.iter().filter(|rule| rule.allows == allows).cloned().collect::<Vec<_>>())
+            sides.map(|rules| {
+                rules
+                    .iter()
+                    .filter(|rule| rule.allows == allows)
+                    .cloned()
+                    .collect::<Vec<_>>()
+            })
         });
-        let whole = if resource.is_drift { [&[][..]; 2] } else { resource.group_rules.of_group(owner) };
+        let whole = if resource.is_drift {
+            [&[][..]; 2]
+        } else {
+            resource.group_rules.of_group(owner)
+        };
         compare_rules(resource, [&allows[0], &allows[1]], whole);
         // A later rule may allow whatever this one denies.
-        let known = denies.iter().flatten().filter(|rule| rule.traffic.is_some());
-        let later: Vec<_> = known.map(|rule| Rule { allows: true, ..rule.clone() }).collect();
+        let known = denies
+            .iter()
+            .flatten()
+            .filter(|rule| rule.traffic.is_some());
+        let later: Vec<_> = known
+            .map(|rule| Rule {
+                allows: true,
+                ..rule.clone()
+            })
+            .collect();
         let [before, after] = denies.map(|rules| [rules, later.clone()].concat());
         compare_rules(resource, [&before, &after], [&[], &[]]);
     }
@@ -176,37 +228,90 @@ fn compare_lone_rule(resource: &mut Resource<'_>, directions: [&str; 2], owner: 
 
 /// `whole` is what else the group allows, before and after.
 fn compare_rules(resource: &mut Resource<'_>, [before, after]: [&[Rule]; 2], whole: [&[Rule]; 2]) {
-    let unknown: Vec<_> = after.iter().filter(|rule| rule.traffic.is_none() && !before.contains(rule)).collect();
+    let unknown: Vec<_> = after
+        .iter()
+        .filter(|rule| rule.traffic.is_none() && !before.contains(rule))
+        .collect();
     for rule in &unknown {
-        resource.say(Effect::Unknown, format!("{} {}", if rule.allows { "allows" } else { "denies" }, rule.text));
+        resource.say(
+            Effect::Unknown,
+            format!(
+                "{} {}",
+                if rule.allows { "allows" } else { "denies" },
+                rule.text
+            ),
+        );
     }
     let [all_before, all_after] = [[before, whole[0]].concat(), [after, whole[1]].concat()];
     // What seems to go may be among what is not known yet.
-    let lost = if unknown.is_empty() { gains(&all_after, before) } else { Some(Vec::new()) };
+    let lost = if unknown.is_empty() {
+        gains(&all_after, before)
+    } else {
+        Some(Vec::new())
+    };
     let Some((gained, lost)) = gains(&all_before, after).zip(lost) else {
-        return resource.say(Effect::Unknown, "its rules change, and are too many to compare".into());
+        return resource.say(
+            Effect::Unknown,
+            "its rules change, and are too many to compare".into(),
+        );
     };
     for rule in gained {
         let is_open = rule.allows && rule.text.starts_with("ingress") && rule.text.ends_with("/0");
-        let (verb, note) =
-            (if rule.allows { "allows" } else { "no longer denies" }, if is_open { " (any address)" } else { "" });
+        let (verb, note) = (
+            if rule.allows {
+                "allows"
+            } else {
+                "no longer denies"
+            },
+            if is_open { " (any address)" } else { "" },
+        );
         resource.say(Effect::Widens, format!("{verb} {}{note}", rule.text));
     }
-    for rule in before.iter().filter(|rule| rule.traffic.is_none() && !after.contains(rule)) {
-        resource.say(Effect::Unknown, format!("drops a rule that tfrelay cannot read: {}", rule.text));
+    for rule in before
+        .iter()
+        .filter(|rule| rule.traffic.is_none() && !after.contains(rule))
+    {
+        resource.say(
+            Effect::Unknown,
+            format!("drops a rule that tfrelay cannot read: {}", rule.text),
+        );
     }
     for rule in lost {
-        resource
-            .say(Effect::Narrows, format!("{} {}", if rule.allows { "no longer allows" } else { "denies" }, rule.text));
+        resource.say(
+            Effect::Narrows,
+            format!(
+                "{} {}",
+                if rule.allows {
+                    "no longer allows"
+                } else {
+                    "denies"
+                },
+                rule.text
+            ),
+        );
     }
 }
 
 /// For each rule, what it lets through that no earlier deny stops.
 fn allowed(rules: &[Rule]) -> Option<Vec<Vec<Traffic>>> {
-    let denies: Vec<_> = rules.iter().enumerate().filter(|(_, rule)| !rule.allows).collect();
+    let denies: Vec<_> = rules
+        .iter()
+        .enumerate()
+        .filter(|(_, rule)| !rule.allows)
+        .collect();
     let of_rule = |(at, rule): (usize, &Rule)| {
-        let earlier = denies.iter().filter(|(deny_at, _)| *deny_at < at).filter_map(|(_, deny)| deny.traffic.as_ref());
-        traffic::without(rule.traffic.iter().filter(|_| rule.allows).cloned().collect(), earlier)
+        let earlier = denies
+            .iter()
+            .filter(|(deny_at, _)| *deny_at < at)
+            .filter_map(|(_, deny)| deny.traffic.as_ref());
+        traffic::without(
+            rule.traffic
+                .iter()
+                .filter(|_| rule.allows)
+                .cloned()
+                .collect(),
+            earlier,
+        )
     };
     rules.iter().enumerate().map(of_rule).collect()
 }
@@ -216,10 +321,18 @@ fn gains<'a>(before: &'a [Rule], after: &'a [Rule]) -> Option<Vec<&'a Rule>> {
     let (old, mut causes) = (allowed(before)?.concat(), Vec::new());
     for (rule, parts) in after.iter().zip(allowed(after)?) {
         let gained = traffic::without(parts, &old)?;
-        let has_stopped =
-            |deny: &&Rule| !deny.allows && gained.iter().any(|part| deny.traffic.iter().any(|it| it.overlaps(part)));
+        let has_stopped = |deny: &&Rule| {
+            !deny.allows
+                && gained
+                    .iter()
+                    .any(|part| deny.traffic.iter().any(|it| it.overlaps(part)))
+        };
         let lifted: Vec<_> = before.iter().filter(has_stopped).collect();
-        if !lifted.is_empty() && before.iter().any(|old| old.allows && old.traffic == rule.traffic) {
+        if !lifted.is_empty()
+            && before
+                .iter()
+                .any(|old| old.allows && old.traffic == rule.traffic)
+        {
             causes.extend(lifted);
         } else if !gained.is_empty() {
             causes.push(rule);
@@ -230,17 +343,38 @@ fn gains<'a>(before: &'a [Rule], after: &'a [Rule]) -> Option<Vec<&'a Rule>> {
 
 impl Rule {
     /// All three forms of a group's rule, and both of an ACL's, call their arguments nearly alike.
-    fn read<'a>(direction: &str, group: &str, mut value: impl FnMut(&'static str) -> &'a Val) -> Vec<Self> {
-        let mut either =
-            |names: [&'static str; 2]| names.map(|name| shown(value(name))).into_iter().find(|it| !it.is_empty());
+    fn read<'a>(
+        direction: &str,
+        group: &str,
+        mut value: impl FnMut(&'static str) -> &'a Val,
+    ) -> Vec<Self> {
+        let mut either = |names: [&'static str; 2]| {
+            names
+                .map(|name| shown(value(name)))
+                .into_iter()
+                .find(|it| !it.is_empty())
+        };
         let protocol = either(["protocol", "ip_protocol"]).unwrap_or_default();
-        let (action, number) = (either(["action", "rule_action"]), either(["rule_no", "rule_number"]));
+        let (action, number) = (
+            either(["action", "rule_action"]),
+            either(["rule_no", "rule_number"]),
+        );
         let is_icmp = ["icmp", "1", "icmpv6", "58"].contains(&protocol.to_lowercase().as_str());
-        let ports = if is_icmp && action.is_some() { ["icmp_type", "icmp_code"] } else { ["from_port", "to_port"] };
+        let ports = if is_icmp && action.is_some() {
+            ["icmp_type", "icmp_code"]
+        } else {
+            ["from_port", "to_port"]
+        };
         // An ACL takes a type or a code that is left out as 0, and a group as any.
         let unset = if action.is_some() { "0" } else { "-1" };
-        let (service, spans) =
-            service(protocol, ports.map(|name| Some(shown(value(name))).filter(|it| !it.is_empty()).unwrap_or(unset)));
+        let (service, spans) = service(
+            protocol,
+            ports.map(|name| {
+                Some(shown(value(name)))
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or(unset)
+            }),
+        );
         let spans = spans.filter(|_| ![Some(direction), action, number].contains(&Some(UNKNOWN)));
 
         let mut peers = Vec::new();
@@ -251,18 +385,36 @@ impl Rule {
             "true" => Some(OWN_GROUP),
             other => Some(other).filter(|it| *it == UNKNOWN),
         };
-        let named = |peer: &'a Val| if peer.text() == Some(group) { OWN_GROUP } else { shown(peer) };
-        let others: Vec<_> = OTHER_PEERS.iter().flat_map(|name| items(value(name))).map(named).collect();
+        let named = |peer: &'a Val| {
+            if peer.text() == Some(group) {
+                OWN_GROUP
+            } else {
+                shown(peer)
+            }
+        };
+        let others: Vec<_> = OTHER_PEERS
+            .iter()
+            .flat_map(|name| items(value(name)))
+            .map(named)
+            .collect();
         peers.extend(
-            others.into_iter().chain(own_group).map(|peer| (peer, (peer != UNKNOWN).then_some((peer, (0, 0))))),
+            others
+                .into_iter()
+                .chain(own_group)
+                .map(|peer| (peer, (peer != UNKNOWN).then_some((peer, (0, 0))))),
         );
         peers.dedup();
         let rule = |(peer, addresses): (&str, Option<(&str, Span)>)| Self {
-            text: format!("{direction} {service} {} {peer}", if direction == "egress" { "to" } else { "from" }),
-            traffic: spans.zip(addresses).map(|([protocols, ports], (family, addresses))| Traffic {
-                space: format!("{direction} {family}"),
-                spans: [protocols, ports, addresses],
-            }),
+            text: format!(
+                "{direction} {service} {} {peer}",
+                if direction == "egress" { "to" } else { "from" }
+            ),
+            traffic: spans
+                .zip(addresses)
+                .map(|([protocols, ports], (family, addresses))| Traffic {
+                    space: format!("{direction} {family}"),
+                    spans: [protocols, ports, addresses],
+                }),
             allows: !action.is_some_and(|action| action.eq_ignore_ascii_case("deny")),
             number: number.and_then(|number| number.parse().ok()).unwrap_or(0),
         };
@@ -278,18 +430,34 @@ fn service(protocol: &str, [from, to]: [&str; 2]) -> (String, Option<[Span; 2]>)
         "udp" | "17" => ("udp", 17),
         "icmp" | "1" => ("icmp", 1),
         "icmpv6" | "58" => ("icmpv6", 58),
-        other => return (format!("on protocol {protocol}"), other.parse().ok().map(|it| [(it, it), ALL_PORTS])),
+        other => {
+            return (
+                format!("on protocol {protocol}"),
+                other.parse().ok().map(|it| [(it, it), ALL_PORTS]),
+            );
+        }
     };
     let parsed = |text: &str| text.parse::<u16>().ok().map(u128::from);
     let (words, ports) = match (name.starts_with("icmp"), from, to) {
         (_, "-1", _) => (String::new(), Some(ALL_PORTS)),
-        (true, _, "-1") => (format!(" type {from}"), parsed(from).map(|kind| (kind << 8, kind << 8 | 0xff))),
+        (true, _, "-1") => (
+            format!(" type {from}"),
+            parsed(from).map(|kind| (kind << 8, kind << 8 | 0xff)),
+        ),
         (true, ..) => {
-            let both = parsed(from).zip(parsed(to)).map(|(kind, code)| kind << 8 | code);
+            let both = parsed(from)
+                .zip(parsed(to))
+                .map(|(kind, code)| kind << 8 | code);
             (format!(" type {from} code {to}"), both.map(|it| (it, it)))
         }
         _ if from == to => (format!(" {from}"), parsed(from).map(|it| (it, it))),
-        _ => (format!(" {from}-{to}"), parsed(from).zip(parsed(to)).filter(|(from, to)| from <= to)),
+        _ => (
+            format!(" {from}-{to}"),
+            parsed(from).zip(parsed(to)).filter(|(from, to)| from <= to),
+        ),
     };
-    (format!("on {name}{words}"), ports.map(|ports| [(number, number), ports]))
+    (
+        format!("on {name}{words}"),
+        ports.map(|ports| [(number, number), ports]),
+    )
 }

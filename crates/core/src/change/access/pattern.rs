@@ -40,12 +40,19 @@ impl PartialEq for Pattern {
 }
 
 impl Pattern {
-    pub const ACTION: Syntax = Syntax { has_wildcards: true, has_variables: false, ignores_case: true };
+    pub const ACTION: Syntax = Syntax {
+        has_wildcards: true,
+        has_variables: false,
+        ignores_case: true,
+    };
 
     pub fn new(text: &str, syntax: Syntax) -> Self {
         let (mut tokens, mut rest) = (Vec::with_capacity(text.len()), text);
         while let Some(letter) = rest.chars().next() {
-            let variable = rest.strip_prefix("${").filter(|_| syntax.has_variables).and_then(|it| it.split_once('}'));
+            let variable = rest
+                .strip_prefix("${")
+                .filter(|_| syntax.has_variables)
+                .and_then(|it| it.split_once('}'));
             rest = variable.map_or(&rest[letter.len_utf8()..], |(_, after)| after);
             tokens.push(match (variable, letter) {
                 (Some((name, _)), _) => Token::Variable(name.into()),
@@ -55,7 +62,10 @@ impl Pattern {
                 _ => Token::Letter(letter),
             });
         }
-        Self { text: text.to_owned(), shape: Shape::Tokens(tokens) }
+        Self {
+            text: text.to_owned(),
+            shape: Shape::Tokens(tokens),
+        }
     }
 
     pub fn everything() -> Self {
@@ -63,11 +73,17 @@ impl Pattern {
     }
 
     pub fn network(text: &str) -> Option<Self> {
-        Some(Self { text: text.to_owned(), shape: Shape::Network(super::traffic::network(text)?) })
+        Some(Self {
+            text: text.to_owned(),
+            shape: Shape::Network(super::traffic::network(text)?),
+        })
     }
 
     pub fn written_as(self, text: &str) -> Self {
-        Self { text: text.to_owned(), ..self }
+        Self {
+            text: text.to_owned(),
+            ..self
+        }
     }
 
     pub fn is_everything(&self) -> bool {
@@ -98,7 +114,9 @@ fn covers(wide: &[Token], narrow: &[Token]) -> bool {
     while let Some(token) = narrow.get(taken) {
         (at, taken) = match (wide.get(at), last_star) {
             (Some(Token::Any), _) => *last_star.insert((at + 1, taken)),
-            (Some(own), _) if own == token || (*own == Token::One && matches!(token, Token::Letter(_))) => {
+            (Some(own), _)
+                if own == token || (*own == Token::One && matches!(token, Token::Letter(_))) =>
+            {
                 (at + 1, taken + 1)
             }
             (_, Some((after_star, from))) => *last_star.insert((after_star, from + 1)),
@@ -122,7 +140,9 @@ fn overlaps(one: &[Token], other: &[Token]) -> bool {
             let theirs = other.get(at);
             if stretches(own) || stretches(theirs) {
                 next[at] = true;
-                row.get_mut(at + 1).into_iter().for_each(|reached| *reached = true);
+                row.get_mut(at + 1)
+                    .into_iter()
+                    .for_each(|reached| *reached = true);
             } else if let Some((own, theirs)) = own.zip(theirs) {
                 next[at + 1] |= own == theirs || *own == Token::One || *theirs == Token::One;
             }

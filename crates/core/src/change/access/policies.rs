@@ -26,7 +26,10 @@ pub const COMPARED: Table = &[
     ("aws_iam_role_policy", &["policy"]),
     ("aws_iam_user_policy", &["policy"]),
     ("aws_iam_group_policy", &["policy"]),
-    ("aws_ssoadmin_permission_set_inline_policy", &["inline_policy"]),
+    (
+        "aws_ssoadmin_permission_set_inline_policy",
+        &["inline_policy"],
+    ),
     ("aws_s3_bucket", &["policy"]),
     ("aws_s3_bucket_policy", &["policy"]),
     ("aws_sqs_queue", &["policy"]),
@@ -51,8 +54,17 @@ const NOT_ABOUT_ACCESS: &[&str] = &[
 ];
 
 /// The arguments that say whom or what a policy is for.
-const SUBJECTS: &[&str] =
-    &["role", "user", "group", "bucket", "key_id", "queue_url", "repository", "secret_arn", "resource_arn"];
+const SUBJECTS: &[&str] = &[
+    "role",
+    "user",
+    "group",
+    "bucket",
+    "key_id",
+    "queue_url",
+    "repository",
+    "secret_arn",
+    "resource_arn",
+];
 
 /// A replace for one of these leaves the policy with the same subject.
 const LABELS: &[&str] = &["name", "name_prefix", "description", "path", "policy_name"];
@@ -62,9 +74,21 @@ const FUNCTION_CONDITIONS: &[(&str, &str, &str)] = &[
     ("source_arn", "ArnLike", "aws:SourceArn"),
     ("source_account", "StringEquals", "aws:SourceAccount"),
     ("principal_org_id", "StringEquals", "aws:PrincipalOrgID"),
-    ("event_source_token", "StringEquals", "lambda:EventSourceToken"),
-    ("function_url_auth_type", "StringEquals", "lambda:FunctionUrlAuthType"),
-    ("invoked_via_function_url", "Bool", "lambda:InvokedViaFunctionUrl"),
+    (
+        "event_source_token",
+        "StringEquals",
+        "lambda:EventSourceToken",
+    ),
+    (
+        "function_url_auth_type",
+        "StringEquals",
+        "lambda:FunctionUrlAuthType",
+    ),
+    (
+        "invoked_via_function_url",
+        "Bool",
+        "lambda:InvokedViaFunctionUrl",
+    ),
 ];
 
 pub fn compare(resource: &mut Resource<'_>) {
@@ -73,7 +97,9 @@ pub fn compare(resource: &mut Resource<'_>) {
         "aws_organizations_policy" => compare_argument(resource, "content"),
         kind if NOT_ABOUT_ACCESS.iter().any(|part| kind.contains(part)) => {}
         _ => {
-            DOCUMENTS.iter().for_each(|name| compare_argument(resource, name));
+            DOCUMENTS
+                .iter()
+                .for_each(|name| compare_argument(resource, name));
             compare_other_documents(resource);
         }
     }
@@ -83,16 +109,29 @@ pub fn compare(resource: &mut Resource<'_>) {
 fn compare_other_documents(resource: &mut Resource<'_>) {
     let is_document = |name: &str, value: &Val| match value {
         Val::Unknown => DOCUMENTS.contains(&name) || name.ends_with("policy_document"),
-        _ => name.contains("polic") && value.text().is_some_and(|text| text.contains("\"Statement\"")),
+        _ => {
+            name.contains("polic")
+                && value
+                    .text()
+                    .is_some_and(|text| text.contains("\"Statement\""))
+        }
     };
-    let found = if resource.is_deleted() { Default::default() } else { resource.at_any_depth(is_document) };
+    let found = if resource.is_deleted() {
+        Default::default()
+    } else {
+        resource.at_any_depth(is_document)
+    };
     for (path, [before, after]) in found {
         if before == after || DOCUMENTS.iter().any(|name| is_under(&path, name)) {
             continue;
         }
-        let [old, new] = [&before, &after].map(|side| side.iter().filter_map(|it| it.text()).collect::<Vec<_>>());
+        let [old, new] = [&before, &after]
+            .map(|side| side.iter().filter_map(|it| it.text()).collect::<Vec<_>>());
         if new.len() < after.len() {
-            resource.say(Effect::Unknown, format!("{path}: it is known only after apply"));
+            resource.say(
+                Effect::Unknown,
+                format!("{path}: it is known only after apply"),
+            );
             continue;
         }
         for (effect, what) in policy::compare(&old, &new, resource.account()) {
@@ -103,30 +142,60 @@ fn compare_other_documents(resource: &mut Resource<'_>) {
 
 fn compare_argument(resource: &mut Resource<'_>, name: &'static str) {
     // A role's `inline_policy` is a set of blocks, and the rest are texts.
-    let document = |item| if matches!(item, &Val::Map(_)) { field(item, "policy") } else { item };
-    let [before, after] =
-        resource.sides(name).map(|side| items(side).into_iter().flat_map(|it| items(document(it))).collect::<Vec<_>>());
+    let document = |item| {
+        if matches!(item, &Val::Map(_)) {
+            field(item, "policy")
+        } else {
+            item
+        }
+    };
+    let [before, after] = resource.sides(name).map(|side| {
+        items(side)
+            .into_iter()
+            .flat_map(|it| items(document(it)))
+            .collect::<Vec<_>>()
+    });
     if (before.is_empty() && after.is_empty()) || resource.is_left_to_provider(name) {
         return;
     }
     // Otherwise the resource is what the policy is for, and they go together.
     let is_apart = resource.kind().ends_with("_policy");
-    let (mut labels, mut is_same) = ([0, 1].map(|_| name.replace("assume_role", "trust").replace('_', " ")), true);
+    let (mut labels, mut is_same) = (
+        [0, 1].map(|_| name.replace("assume_role", "trust").replace('_', " ")),
+        true,
+    );
     for subject in SUBJECTS.iter().filter(|_| is_apart) {
         let sides = resource.sides(subject);
         is_same &= sides[0] == sides[1];
-        for (label, side) in labels.iter_mut().zip(sides).filter(|(_, side)| side.text().is_some()) {
-            *label = format!("{} {}", subject.split('_').next().unwrap_or(subject), shown(side));
+        for (label, side) in labels
+            .iter_mut()
+            .zip(sides)
+            .filter(|(_, side)| side.text().is_some())
+        {
+            *label = format!(
+                "{} {}",
+                subject.split('_').next().unwrap_or(subject),
+                shown(side)
+            );
         }
     }
-    is_same &= resource.change.replace_paths.iter().all(|path| LABELS.contains(&path.as_str()));
+    is_same &= resource
+        .change
+        .replace_paths
+        .iter()
+        .all(|path| LABELS.contains(&path.as_str()));
     if is_same && before == after {
         return;
     }
-    let [old, new] = [&before, &after].map(|side| side.iter().filter_map(|it| it.text()).collect::<Vec<_>>());
+    let [old, new] =
+        [&before, &after].map(|side| side.iter().filter_map(|it| it.text()).collect::<Vec<_>>());
     let (account, is_known) = (resource.account(), new.len() == after.len());
     let is_gone = !is_apart && (resource.is_deleted() || !is_same);
-    let mut lost = if is_same && !is_gone { Vec::new() } else { policy::compare(&old, &[], account) };
+    let mut lost = if is_same && !is_gone {
+        Vec::new()
+    } else {
+        policy::compare(&old, &[], account)
+    };
     lost.retain(|(effect, _)| !is_gone || *effect == Effect::Narrows);
     let mut found = policy::compare(if is_same && !is_gone { &old } else { &[] }, &new, account);
     if !is_known {
@@ -140,7 +209,14 @@ fn compare_argument(resource: &mut Resource<'_>, name: &'static str) {
     }
     for (label, findings) in labels.iter().zip([lost, found]) {
         for (effect, what) in findings {
-            resource.say(if is_understood { effect } else { effect.min(Effect::Unknown) }, format!("{label}: {what}"));
+            resource.say(
+                if is_understood {
+                    effect
+                } else {
+                    effect.min(Effect::Unknown)
+                },
+                format!("{label}: {what}"),
+            );
         }
     }
 }
@@ -162,6 +238,13 @@ fn compare_function_permission(resource: &mut Resource<'_>) {
         if principal.is_empty() { String::new() } else { json!({"Statement": statement}).to_string() }
     });
     for (effect, what) in policy::compare(&[&documents[0]], &[&documents[1]], resource.account()) {
-        resource.say(if what.contains(UNKNOWN) { Effect::Unknown } else { effect }, format!("function policy: {what}"));
+        resource.say(
+            if what.contains(UNKNOWN) {
+                Effect::Unknown
+            } else {
+                effect
+            },
+            format!("function policy: {what}"),
+        );
     }
 }

@@ -8,7 +8,12 @@ use super::{
 };
 use crate::change::value::Val;
 
-const BLOCKS: &[&str] = &["block_public_acls", "block_public_policy", "ignore_public_acls", "restrict_public_buckets"];
+const BLOCKS: &[&str] = &[
+    "block_public_acls",
+    "block_public_policy",
+    "ignore_public_acls",
+    "restrict_public_buckets",
+];
 
 pub const COMPARED: Table = &[
     ("aws_s3_bucket_public_access_block", BLOCKS),
@@ -29,11 +34,19 @@ const SWITCHES: &[(&str, &str, &str)] = &[
     ("assign_public_ip", "true", PUBLIC_ADDRESS),
     ("assign_public_ip", "ENABLED", PUBLIC_ADDRESS),
     ("associate_public_ip_address", "true", PUBLIC_ADDRESS),
-    ("map_public_ip_on_launch", "true", "its instances get public addresses"),
+    (
+        "map_public_ip_on_launch",
+        "true",
+        "its instances get public addresses",
+    ),
     ("internal", "false", PUBLIC_ENDPOINT),
     ("is_publicly_accessible", "true", PUBLIC_ENDPOINT),
     ("endpoint_public_access", "true", PUBLIC_ENDPOINT),
-    ("public_access_cidrs", "0.0.0.0/0", "its public endpoint admits any address"),
+    (
+        "public_access_cidrs",
+        "0.0.0.0/0",
+        "its public endpoint admits any address",
+    ),
     ("public_connectivity", "true", PUBLIC_ENDPOINT),
     ("endpoint_type", "PUBLIC", PUBLIC_ENDPOINT),
     ("authorization", "NONE", NO_AUTHORISATION),
@@ -46,10 +59,16 @@ const SWITCHES: &[(&str, &str, &str)] = &[
 
 pub fn compare(resource: &mut Resource<'_>) {
     match resource.kind() {
-        "aws_s3_bucket_public_access_block" | "aws_s3_account_public_access_block" => compare_block(resource),
+        "aws_s3_bucket_public_access_block" | "aws_s3_account_public_access_block" => {
+            compare_block(resource)
+        }
         // Destroying it leaves the ACL as it is.
         "aws_s3_bucket_acl" if resource.is_deleted() => {}
-        "aws_s3_bucket" | "aws_s3_bucket_acl" | "aws_s3_object" | "aws_s3_bucket_object" | "aws_s3_object_copy" => {
+        "aws_s3_bucket"
+        | "aws_s3_bucket_acl"
+        | "aws_s3_object"
+        | "aws_s3_bucket_object"
+        | "aws_s3_object_copy" => {
             compare_acl(resource);
         }
         _ => compare_switches(resource),
@@ -58,17 +77,27 @@ pub fn compare(resource: &mut Resource<'_>) {
 
 fn compare_switches(resource: &mut Resource<'_>) {
     let has_moved = moves(resource, "function_name");
-    for (path, sides) in resource.at_any_depth(|name, _| SWITCHES.iter().any(|(switch, ..)| *switch == name)) {
+    for (path, sides) in
+        resource.at_any_depth(|name, _| SWITCHES.iter().any(|(switch, ..)| *switch == name))
+    {
         if sides[1].contains(&&Val::Unknown) {
             resource.say(Effect::Unknown, format!("{path} is known only after apply"));
             continue;
         }
-        for (_, open, meaning) in SWITCHES.iter().filter(|(name, ..)| path.rsplit('.').next() == Some(name)) {
-            let [was_open, is_open] = sides.each_ref().map(|values| values.iter().any(|it| shown(it) == *open));
+        for (_, open, meaning) in SWITCHES
+            .iter()
+            .filter(|(name, ..)| path.rsplit('.').next() == Some(name))
+        {
+            let [was_open, is_open] = sides
+                .each_ref()
+                .map(|values| values.iter().any(|it| shown(it) == *open));
             if is_open && (!was_open || has_moved) {
                 resource.say(Effect::Widens, format!("{meaning} ({path} is {open})"));
             } else if was_open && !is_open && super::is_compared(resource.kind(), &path) {
-                resource.say(Effect::Narrows, format!("is no longer public ({path} was {open})"));
+                resource.say(
+                    Effect::Narrows,
+                    format!("is no longer public ({path} was {open})"),
+                );
             }
         }
     }
@@ -95,9 +124,19 @@ fn compare_block(resource: &mut Resource<'_>) {
         };
         names[effect as usize].push(name);
     }
-    let effects = [(Effect::Widens, "turns off"), (Effect::Unknown, "may turn off"), (Effect::Narrows, "turns on")];
-    for (effect, verb) in effects.into_iter().filter(|(effect, _)| !names[*effect as usize].is_empty()) {
-        resource.say(effect, format!("{verb} {}", names[effect as usize].join(", ")));
+    let effects = [
+        (Effect::Widens, "turns off"),
+        (Effect::Unknown, "may turn off"),
+        (Effect::Narrows, "turns on"),
+    ];
+    for (effect, verb) in effects
+        .into_iter()
+        .filter(|(effect, _)| !names[*effect as usize].is_empty())
+    {
+        resource.say(
+            effect,
+            format!("{verb} {}", names[effect as usize].join(", ")),
+        );
     }
 }
 
@@ -109,12 +148,22 @@ fn compare_acl(resource: &mut Resource<'_>) {
     let is_known = |(who, what): &(&str, &str)| *who != UNKNOWN && *what != UNKNOWN;
     for grant @ (who, what) in after.difference(&before) {
         resource.say(
-            if is_known(grant) { Effect::Widens } else { Effect::Unknown },
+            if is_known(grant) {
+                Effect::Widens
+            } else {
+                Effect::Unknown
+            },
             format!("its ACL gives {what} to {who}"),
         );
     }
-    for (who, what) in before.difference(&after).filter(|_| after.iter().all(is_known)) {
-        resource.say(Effect::Narrows, format!("its ACL no longer gives {what} to {who}"));
+    for (who, what) in before
+        .difference(&after)
+        .filter(|_| after.iter().all(is_known))
+    {
+        resource.say(
+            Effect::Narrows,
+            format!("its ACL no longer gives {what} to {who}"),
+        );
     }
 }
 
@@ -137,19 +186,44 @@ fn grants<'a>(resource: &mut Resource<'a>, side: usize) -> BTreeSet<(&'a str, &'
         uri => Some(uri).filter(|it| *it == UNKNOWN),
     };
     // Beside a canned ACL, the grants only repeat what that was when the state was read.
-    for grant in items(resource.sides("grant")[side]).into_iter().filter(|_| canned.is_empty()) {
+    for grant in items(resource.sides("grant")[side])
+        .into_iter()
+        .filter(|_| canned.is_empty())
+    {
         // The owner's own grant is among these, and goes only with the bucket.
-        let account = field(grant, "id").text().filter(|id| !id.is_empty() && !resource.is_deleted());
-        let Some(who) = group(grant).or(account) else { continue };
-        found.extend(items(field(grant, "permissions")).into_iter().map(|what| (who, shown(what))));
+        let account = field(grant, "id")
+            .text()
+            .filter(|id| !id.is_empty() && !resource.is_deleted());
+        let Some(who) = group(grant).or(account) else {
+            continue;
+        };
+        found.extend(
+            items(field(grant, "permissions"))
+                .into_iter()
+                .map(|what| (who, shown(what))),
+        );
     }
-    for policy in items(resource.sides("access_control_policy")[side]).into_iter().filter(|_| canned.is_empty()) {
-        let owners: Vec<_> = items(field(policy, "owner")).into_iter().map(|owner| shown(field(owner, "id"))).collect();
+    for policy in items(resource.sides("access_control_policy")[side])
+        .into_iter()
+        .filter(|_| canned.is_empty())
+    {
+        let owners: Vec<_> = items(field(policy, "owner"))
+            .into_iter()
+            .map(|owner| shown(field(owner, "id")))
+            .collect();
         for grant in items(field(policy, "grant")) {
             for grantee in items(field(grant, "grantee")) {
-                let is_other = |name: &&str| !name.is_empty() && (*name == UNKNOWN || !owners.contains(name));
-                let other = ["id", "email_address"].map(|name| shown(field(grantee, name))).into_iter().find(is_other);
-                found.extend(group(grantee).or(other).map(|who| (who, shown(field(grant, "permission")))));
+                let is_other =
+                    |name: &&str| !name.is_empty() && (*name == UNKNOWN || !owners.contains(name));
+                let other = ["id", "email_address"]
+                    .map(|name| shown(field(grantee, name)))
+                    .into_iter()
+                    .find(is_other);
+                found.extend(
+                    group(grantee)
+                        .or(other)
+                        .map(|who| (who, shown(field(grant, "permission")))),
+                );
             }
         }
     }

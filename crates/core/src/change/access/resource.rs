@@ -31,7 +31,15 @@ impl<'a> Resource<'a> {
         group_rules: &'a GroupRules,
         surroundings: Surroundings<'a>,
     ) -> Self {
-        Self { change, plan, group_rules, is_drift: false, surroundings, sensitive: None, findings: Vec::new() }
+        Self {
+            change,
+            plan,
+            group_rules,
+            is_drift: false,
+            surroundings,
+            sensitive: None,
+            findings: Vec::new(),
+        }
     }
 
     pub fn kind(&self) -> &'a str {
@@ -50,16 +58,30 @@ impl<'a> Resource<'a> {
             }
             field(side, name)
         });
-        if self.is_left_to_provider(name) { [before, before] } else { [before, after] }
+        if self.is_left_to_provider(name) {
+            [before, before]
+        } else {
+            [before, after]
+        }
     }
 
     /// The wanted arguments of the resource and of its blocks: the items before and after, by a path without indexes.
-    pub fn at_any_depth(&mut self, is_wanted: impl Fn(&str, &Val) -> bool) -> BTreeMap<String, [Vec<&'a Val>; 2]> {
+    pub fn at_any_depth(
+        &mut self,
+        is_wanted: impl Fn(&str, &Val) -> bool,
+    ) -> BTreeMap<String, [Vec<&'a Val>; 2]> {
         let mut found: BTreeMap<String, [Vec<&Val>; 2]> = BTreeMap::new();
-        for (side, values) in [&self.change.before, &self.change.after].into_iter().enumerate() {
+        for (side, values) in [&self.change.before, &self.change.after]
+            .into_iter()
+            .enumerate()
+        {
             for (top, value) in values.entries() {
                 let is_kept = side == 1 && self.is_left_to_provider(top);
-                let value = if is_kept { field(&self.change.before, top) } else { value };
+                let value = if is_kept {
+                    field(&self.change.before, top)
+                } else {
+                    value
+                };
                 let mut to_visit = vec![(top.to_owned(), top, value.unmarked())];
                 while let Some((path, name, value)) = to_visit.pop() {
                     if is_wanted(name, value) {
@@ -68,7 +90,9 @@ impl<'a> Resource<'a> {
                     // Blocks come in lists. The keys of a bare map are the user's, as a tag's are.
                     } else if let Val::List(blocks) = value {
                         let inner = blocks.iter().flat_map(Val::entries);
-                        to_visit.extend(inner.map(|(name, it)| (format!("{path}.{name}"), name, it.unmarked())));
+                        to_visit.extend(
+                            inner.map(|(name, it)| (format!("{path}.{name}"), name, it.unmarked())),
+                        );
                     }
                 }
             }
@@ -83,7 +107,10 @@ impl<'a> Resource<'a> {
 
     /// A provider with a role of its own works in another account than the run.
     pub fn account(&self) -> Option<&'a str> {
-        field(&self.change.before, "arn").text().and_then(account_in).or(self.surroundings.account)
+        field(&self.change.before, "arn")
+            .text()
+            .and_then(account_in)
+            .or(self.surroundings.account)
     }
 
     pub fn say(&mut self, effect: Effect, what: String) {
@@ -93,7 +120,12 @@ impl<'a> Resource<'a> {
     /// Each with its rank.
     pub fn findings(self) -> Vec<(Effect, usize, String)> {
         let masked = |(effect, what): (Effect, String)| {
-            (effect, super::rank(&what), self.sensitive.map_or(what, |name| format!("{name} is {MASK}")))
+            (
+                effect,
+                super::rank(&what),
+                self.sensitive
+                    .map_or(what, |name| format!("{name} is {MASK}")),
+            )
         };
         let mut findings: Vec<_> = self.findings.into_iter().map(masked).collect();
         findings.sort_by_key(|(effect, ..)| *effect);
@@ -116,15 +148,23 @@ pub fn items(value: &Val) -> Vec<&Val> {
         Val::List(items) => items.iter().map(Val::unmarked).collect(),
         one => vec![one],
     };
-    all.into_iter().filter(|item| **item != Val::Null && item.text() != Some("")).collect()
+    all.into_iter()
+        .filter(|item| **item != Val::Null && item.text() != Some(""))
+        .collect()
 }
 
 pub fn shown(value: &Val) -> &str {
-    value.text().unwrap_or(if *value == Val::Null { "" } else { UNKNOWN })
+    value
+        .text()
+        .unwrap_or(if *value == Val::Null { "" } else { UNKNOWN })
 }
 
 /// Of an ARN or an account's number.
 pub fn account_in(text: &str) -> Option<&str> {
-    let part = if text.starts_with("arn:") { text.split(':').nth(4)? } else { text };
+    let part = if text.starts_with("arn:") {
+        text.split(':').nth(4)?
+    } else {
+        text
+    };
     (part.len() == 12 && part.bytes().all(|byte| byte.is_ascii_digit())).then_some(part)
 }

@@ -19,19 +19,31 @@ pub struct Traffic {
 
 /// A CIDR block, or one address.
 pub fn network(text: &str) -> Option<IpNet> {
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok().map(|network: IpNet| network.trunc())
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .ok()
+        .map(|network: IpNet| network.trunc())
 }
 
 pub fn addresses(network: IpNet) -> (&'static str, Span) {
     match network {
-        IpNet::V4(it) => ("ipv4", (it.network().to_bits().into(), it.broadcast().to_bits().into())),
+        IpNet::V4(it) => (
+            "ipv4",
+            (
+                it.network().to_bits().into(),
+                it.broadcast().to_bits().into(),
+            ),
+        ),
         IpNet::V6(it) => ("ipv6", (it.network().to_bits(), it.broadcast().to_bits())),
     }
 }
 
 impl Traffic {
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.spans.iter().zip(&other.spans).all(|(one, other)| one.0 <= other.1 && other.0 <= one.1)
+        self.spans
+            .iter()
+            .zip(&other.spans)
+            .all(|(one, other)| one.0 <= other.1 && other.0 <= one.1)
             && self.space == other.space
     }
 
@@ -41,7 +53,10 @@ impl Traffic {
         }
         for (at, (from, to)) in other.spans.into_iter().enumerate() {
             let (own_from, own_to) = self.spans[at];
-            let ends = [(own_from < from).then(|| (own_from, from - 1)), (to < own_to).then(|| (to + 1, own_to))];
+            let ends = [
+                (own_from < from).then(|| (own_from, from - 1)),
+                (to < own_to).then(|| (to + 1, own_to)),
+            ];
             for span in ends.into_iter().flatten() {
                 self.spans[at] = span;
                 outside.push(self.clone());
@@ -52,10 +67,15 @@ impl Traffic {
 }
 
 /// `None` if what is left falls into too many parts.
-pub fn without<'a>(mut parts: Vec<Traffic>, others: impl IntoIterator<Item = &'a Traffic>) -> Option<Vec<Traffic>> {
+pub fn without<'a>(
+    mut parts: Vec<Traffic>,
+    others: impl IntoIterator<Item = &'a Traffic>,
+) -> Option<Vec<Traffic>> {
     for other in others {
         if parts.iter().any(|part| part.overlaps(other)) {
-            std::mem::take(&mut parts).into_iter().for_each(|part| part.cut(other, &mut parts));
+            std::mem::take(&mut parts)
+                .into_iter()
+                .for_each(|part| part.cut(other, &mut parts));
         }
         if parts.len() > MOST_PARTS {
             return None;

@@ -20,16 +20,44 @@ pub const LABELS: &[&str] = &["tags", "tags_all", "description"];
 pub const UPDATES: &[(&str, &str, Direction)] = &[
     ("terraform_data", "input", Direction::Any),
     ("aws_autoscaling_group", "tag", Direction::Any),
-    ("aws_cloudwatch_metric_alarm", "alarm_description", Direction::Any),
+    (
+        "aws_cloudwatch_metric_alarm",
+        "alarm_description",
+        Direction::Any,
+    ),
     ("aws_cloudfront_distribution", "comment", Direction::Any),
     ("aws_route53_zone", "comment", Direction::Any),
-    ("aws_cloudwatch_log_group", "retention_in_days", Direction::LongerOrForEver),
-    ("aws_sqs_queue", "message_retention_seconds", Direction::Longer),
-    ("aws_rds_cluster", "backup_retention_period", Direction::Longer),
+    (
+        "aws_cloudwatch_log_group",
+        "retention_in_days",
+        Direction::LongerOrForEver,
+    ),
+    (
+        "aws_sqs_queue",
+        "message_retention_seconds",
+        Direction::Longer,
+    ),
+    (
+        "aws_rds_cluster",
+        "backup_retention_period",
+        Direction::Longer,
+    ),
     ("aws_kms_key", "deletion_window_in_days", Direction::Longer),
-    ("aws_secretsmanager_secret", "recovery_window_in_days", Direction::Longer),
-    ("aws_cloudwatch_log_group", "deletion_protection_enabled", Direction::On),
-    ("aws_dynamodb_table", "deletion_protection_enabled", Direction::On),
+    (
+        "aws_secretsmanager_secret",
+        "recovery_window_in_days",
+        Direction::Longer,
+    ),
+    (
+        "aws_cloudwatch_log_group",
+        "deletion_protection_enabled",
+        Direction::On,
+    ),
+    (
+        "aws_dynamodb_table",
+        "deletion_protection_enabled",
+        Direction::On,
+    ),
     ("aws_db_instance", "deletion_protection", Direction::On),
     ("aws_rds_cluster", "deletion_protection", Direction::On),
     ("aws_lb", "enable_deletion_protection", Direction::On),
@@ -54,5 +82,14 @@ pub const CREATES: &[(&str, &[&str])] = &[
             "deletion_protection_enabled",
         ],
     ),
-    ("aws_security_group", &["name", "name_prefix", "region", "vpc_id", "revoke_rules_on_delete"]),
+    (
+        "aws_security_group",
+        &[
+            "name",
+            "name_prefix",
+            "region",
+            "vpc_id",
+            "revoke_rules_on_delete",
+        ],
+    ),
 ];

@@ -15,8 +15,14 @@ use crate::{
     },
 };
 
-const RELEASE: PlanMode = PlanMode::Release(crate::run::mode::Release { from_pipeline: false });
-const ONE_AT_A_TIME: Capacity = Capacity { parallel_units: 1, fan_out: None, is_draining: false };
+const RELEASE: PlanMode = PlanMode::Release(crate::run::mode::Release {
+    from_pipeline: false,
+});
+const ONE_AT_A_TIME: Capacity = Capacity {
+    parallel_units: 1,
+    fan_out: None,
+    is_draining: false,
+};
 
 #[derive(Clone, Default)]
 struct ModelUnit {
@@ -54,7 +60,9 @@ fn state_of(name: &UnitName) -> StateId {
 }
 
 fn applied_outputs() -> OutputDigests {
-    ["a", "b"].map(|name| (name.to_owned(), "0".to_owned())).into()
+    ["a", "b"]
+        .map(|name| (name.to_owned(), "0".to_owned()))
+        .into()
 }
 
 impl ModelUnit {
@@ -62,35 +70,66 @@ impl ModelUnit {
         let mut all = BTreeMap::new();
         for read in self.reads.iter().filter(|read| keep(read)) {
             let used = UsedOutputs::Only([read.output.to_owned()].into());
-            all.entry(read.from.clone()).or_insert(UsedOutputs::NONE).add(&used);
+            all.entry(read.from.clone())
+                .or_insert(UsedOutputs::NONE)
+                .add(&used);
         }
         all
     }
 
     fn read_states(&self) -> BTreeMap<StateId, UsedOutputs> {
-        self.used(|_| true).into_iter().map(|(from, used)| (state_of(&from), used)).collect()
+        self.used(|_| true)
+            .into_iter()
+            .map(|(from, used)| (state_of(&from), used))
+            .collect()
     }
 
     /// Returns the values that it saw, and its forecast. It sees the applied outputs of any unit that is not awaited.
     fn plan(&self, awaited: &BTreeMap<UnitName, OutputDigests>) -> (String, OutputForecast) {
-        let value = |read: &Read| awaited.get(&read.from).map_or(0, |all| all[read.output].parse::<u64>().unwrap());
+        let value = |read: &Read| {
+            awaited
+                .get(&read.from)
+                .map_or(0, |all| all[read.output].parse::<u64>().unwrap())
+        };
         let seen: Vec<_> = self.reads.iter().map(value).collect();
         let sum = self.edit + seen.iter().sum::<u64>();
-        let digests = [("a".to_owned(), (sum % 3).to_string()), ("b".to_owned(), (sum / 3 % 2).to_string())].into();
-        let changing: BTreeSet<_> = differing_keys(&applied_outputs(), &digests).into_iter().cloned().collect();
+        let digests = [
+            ("a".to_owned(), (sum % 3).to_string()),
+            ("b".to_owned(), (sum / 3 % 2).to_string()),
+        ]
+        .into();
+        let changing: BTreeSet<_> = differing_keys(&applied_outputs(), &digests)
+            .into_iter()
+            .cloned()
+            .collect();
         let is_unsettled = self.is_new || !changing.is_empty() || !awaited.is_empty();
-        (format!("{seen:?}"), OutputForecast { digests, changing, is_unsettled, is_new: self.is_new })
+        (
+            format!("{seen:?}"),
+            OutputForecast {
+                digests,
+                changing,
+                is_unsettled,
+                is_new: self.is_new,
+            },
+        )
     }
 }
 
 impl Model {
     fn of(units: Vec<ModelUnit>, skips_unchanged: bool) -> Self {
-        Self { units, skips_unchanged, files: BTreeMap::new(), plans_made: 0 }
+        Self {
+            units,
+            skips_unchanged,
+            files: BTreeMap::new(),
+            plans_made: 0,
+        }
     }
 
     fn generate(random: &mut Rng) -> Self {
         // The names say nothing of the order.
-        let mut names: Vec<UnitName> = (0..random.usize(1..10)).map(|at| format!("u{at}").into()).collect();
+        let mut names: Vec<UnitName> = (0..random.usize(1..10))
+            .map(|at| format!("u{at}").into())
+            .collect();
         random.shuffle(&mut names);
         let mut units = Vec::new();
         for (at, name) in names.iter().enumerate() {
@@ -103,7 +142,11 @@ impl Model {
             units.push(ModelUnit {
                 reads: reads.collect(),
                 name: name.clone(),
-                tool: if random.u8(..4) == 0 { Tool::Terragrunt } else { Tool::Engine },
+                tool: if random.u8(..4) == 0 {
+                    Tool::Terragrunt
+                } else {
+                    Tool::Engine
+                },
                 edit,
                 is_new: edit > 0 && random.u8(..5) == 0,
                 hides_state: edit > 0 && random.bool(),
@@ -139,10 +182,20 @@ impl Model {
             output_digests: applied_outputs(),
             ..KnownUnit::default()
         };
-        KnownUnits(self.units.iter().map(|unit| (unit.name.clone(), known(unit))).collect())
+        KnownUnits(
+            self.units
+                .iter()
+                .map(|unit| (unit.name.clone(), known(unit)))
+                .collect(),
+        )
     }
 
-    fn schedule<'a>(&self, mode: PlanMode, known: &'a KnownUnits, progress: &Progress) -> Schedule<'a> {
+    fn schedule<'a>(
+        &self,
+        mode: PlanMode,
+        known: &'a KnownUnits,
+        progress: &Progress,
+    ) -> Schedule<'a> {
         let progress = stored::decode("the progress", &stored::encode(progress).unwrap()).unwrap();
         Schedule::new(mode, self.skips_unchanged, self.specs(), known, progress).unwrap()
     }
@@ -151,8 +204,16 @@ impl Model {
     fn start(&mut self, task: &UnitTask) -> UnitResult {
         self.plans_made += 1;
         assert!(self.plans_made < 1000, "planning does not end");
-        let unit = self.units.iter().find(|unit| unit.name == task.spec.name).unwrap();
-        let awaited = task.planned_on.awaited.keys().map(|name| (name.clone(), self.files[name].clone()));
+        let unit = self
+            .units
+            .iter()
+            .find(|unit| unit.name == task.spec.name)
+            .unwrap();
+        let awaited = task
+            .planned_on
+            .awaited
+            .keys()
+            .map(|name| (name.clone(), self.files[name].clone()));
         let (seen, outputs) = unit.plan(&awaited.collect());
         UnitResult {
             unit: PlannedUnit {
@@ -174,7 +235,8 @@ impl Model {
     }
 
     fn finish(&mut self, result: UnitResult) -> UnitResult {
-        self.files.insert(result.name().clone(), result.outputs.digests.clone());
+        self.files
+            .insert(result.name().clone(), result.outputs.digests.clone());
         result
     }
 
@@ -182,7 +244,10 @@ impl Model {
     fn run(&mut self, schedule: &mut Schedule<'_>, most: usize) -> Next {
         let mut planned = 0;
         loop {
-            let next = schedule.next(Capacity { is_draining: planned == most, ..ONE_AT_A_TIME });
+            let next = schedule.next(Capacity {
+                is_draining: planned == most,
+                ..ONE_AT_A_TIME
+            });
             let Next::Plan(tasks) = next else { return next };
             let result = self.start(&tasks[0]);
             schedule.record(&tasks[0].spec.name, Ok(self.finish(result)));
@@ -197,7 +262,9 @@ impl Model {
         for unit in &self.units {
             let mut awaited = BTreeMap::new();
             for read in &unit.reads {
-                let Some(upstream) = forecasts.get(&read.from) else { continue };
+                let Some(upstream) = forecasts.get(&read.from) else {
+                    continue;
+                };
                 let changes = upstream.is_new || upstream.changing.contains(read.output);
                 if changes || (unit.tool == Tool::Terragrunt && upstream.is_unsettled) {
                     awaited.insert(read.from.clone(), upstream.digests.clone());
@@ -216,8 +283,11 @@ impl Model {
     fn plan_with_faults(&mut self, random: &mut Rng) -> Selection {
         let known = self.known("earlier");
         let parallel_units = random.usize(1..4);
-        let fan_out =
-            random.bool().then(|| FanOut { workers: random.usize(1..4), parallel_units, largest_small_run: 2 });
+        let fan_out = random.bool().then(|| FanOut {
+            workers: random.usize(1..4),
+            parallel_units,
+            largest_small_run: 2,
+        });
         let mut progress = Progress::default();
         let mut returned: Option<Vec<UnitResult>> = None;
         for _invocation in 0..1000 {
@@ -230,7 +300,11 @@ impl Model {
             let mut is_draining = false;
             loop {
                 is_draining |= random.u8(..8) == 0;
-                match schedule.next(Capacity { parallel_units, fan_out, is_draining }) {
+                match schedule.next(Capacity {
+                    parallel_units,
+                    fan_out,
+                    is_draining,
+                }) {
                     Next::Plan(tasks) => {
                         assert!(!is_draining && running.len() + tasks.len() <= parallel_units);
                         running.extend(tasks.iter().map(|task| self.start(task)));
@@ -249,12 +323,20 @@ impl Model {
                     Next::Spread(batches) => {
                         let kept = batches.iter().filter(|_| random.u8(..3) > 0).flatten();
                         let results: Vec<_> = kept.map(|task| self.start(task)).collect();
-                        returned = Some(results.into_iter().map(|result| self.finish(result)).collect());
+                        returned = Some(
+                            results
+                                .into_iter()
+                                .map(|result| self.finish(result))
+                                .collect(),
+                        );
                         break;
                     }
                     Next::Pause => break,
                     Next::Fail(error) => {
-                        assert!(has_fault || (is_draining && error.code == Code::TimedOut), "{error}");
+                        assert!(
+                            has_fault || (is_draining && error.code == Code::TimedOut),
+                            "{error}"
+                        );
                         break;
                     }
                     Next::Finish => return schedule.selection(),
@@ -272,12 +354,25 @@ fn plans_of(selection: &Selection) -> Plans {
         PlanKind::Unseen { why } => (why.clone(), unit.engine_version.is_some()),
         _ => unreachable!(),
     };
-    selection.plans.iter().map(|(name, unit)| (name.clone(), facts(unit))).collect()
+    selection
+        .plans
+        .iter()
+        .map(|(name, unit)| (name.clone(), facts(unit)))
+        .collect()
 }
 
 fn unit(name: &str, edit: u64, reads: &[(&str, bool)]) -> ModelUnit {
-    let read = |(from, is_hidden): &(&str, bool)| Read { from: (*from).into(), output: "a", is_hidden: *is_hidden };
-    ModelUnit { name: name.into(), edit, reads: reads.iter().map(read).collect(), ..ModelUnit::default() }
+    let read = |(from, is_hidden): &(&str, bool)| Read {
+        from: (*from).into(),
+        output: "a",
+        is_hidden: *is_hidden,
+    };
+    ModelUnit {
+        name: name.into(),
+        edit,
+        reads: reads.iter().map(read).collect(),
+        ..ModelUnit::default()
+    }
 }
 
 #[test]
@@ -288,9 +383,20 @@ fn any_division_of_the_work_ends_with_the_result_of_one_sequential_pass() {
         let selection = model.plan_with_faults(random);
         assert_eq!(plans_of(&selection), model.sequential_pass(), "seed {seed}");
 
-        let place = |name: &UnitName| selection.units.iter().position(|spec| spec.name == *name).unwrap();
+        let place = |name: &UnitName| {
+            selection
+                .units
+                .iter()
+                .position(|spec| spec.name == *name)
+                .unwrap()
+        };
         for unit in &model.units {
-            assert!(unit.reads.iter().all(|read| place(&read.from) < place(&unit.name)), "seed {seed}");
+            assert!(
+                unit.reads
+                    .iter()
+                    .all(|read| place(&read.from) < place(&unit.name)),
+                "seed {seed}"
+            );
         }
     }
 }
@@ -298,12 +404,25 @@ fn any_division_of_the_work_ends_with_the_result_of_one_sequential_pass() {
 #[test]
 fn a_unit_is_planned_again_once_a_skipped_dependency_turns_out_to_change() {
     // The names make c plan first, while b is skipped and nothing shows that b reads z.
-    let z = ModelUnit { hides_state: true, ..unit("z", 1, &[]) };
-    let mut model = Model::of(vec![z, unit("b", 0, &[("z", true)]), unit("c", 3, &[("b", false)])], true);
+    let z = ModelUnit {
+        hides_state: true,
+        ..unit("z", 1, &[])
+    };
+    let mut model = Model::of(
+        vec![
+            z,
+            unit("b", 0, &[("z", true)]),
+            unit("c", 3, &[("b", false)]),
+        ],
+        true,
+    );
     let known = model.known("earlier");
     let mut schedule = model.schedule(RELEASE, &known, &Progress::default());
     assert!(matches!(model.run(&mut schedule, 99), Next::Finish));
-    assert_eq!(plans_of(&schedule.selection())["c"], ("[1]".to_owned(), true));
+    assert_eq!(
+        plans_of(&schedule.selection())["c"],
+        ("[1]".to_owned(), true)
+    );
     assert_eq!(model.plans_made, 4);
 }
 
@@ -325,7 +444,9 @@ fn roots_that_read_each_other_are_refused_and_terragrunt_units_are_not() {
         let known = model.known("earlier");
         let mut schedule = model.schedule(RELEASE, &known, &Progress::default());
         match model.run(&mut schedule, 99) {
-            Next::Fail(error) => assert_eq!((tool, error.code), (Tool::Engine, Code::DependencyCycle)),
+            Next::Fail(error) => {
+                assert_eq!((tool, error.code), (Tool::Engine, Code::DependencyCycle))
+            }
             next => assert!(tool == Tool::Terragrunt && matches!(next, Next::Finish)),
         }
     }
@@ -333,7 +454,10 @@ fn roots_that_read_each_other_are_refused_and_terragrunt_units_are_not() {
 
 #[test]
 fn a_drift_check_ends_though_a_release_comes_between_any_two_invocations() {
-    let mut model = Model::of(vec![unit("a", 0, &[]), unit("b", 1, &[]), unit("c", 1, &[])], false);
+    let mut model = Model::of(
+        vec![unit("a", 0, &[]), unit("b", 1, &[]), unit("c", 1, &[])],
+        false,
+    );
     let mut progress = Progress::default();
     let has_ended = (0..5).any(|release| {
         let known = model.known(&release.to_string());
@@ -359,14 +483,25 @@ fn a_release_plans_a_unit_again_that_another_run_has_applied_meanwhile() {
 
 #[test]
 fn a_plan_may_take_any_time_while_its_pauses_are_short() {
-    let mut model = Model::of((0..5).map(|at| unit(&at.to_string(), 1, &[])).collect(), false);
+    let mut model = Model::of(
+        (0..5).map(|at| unit(&at.to_string(), 1, &[])).collect(),
+        false,
+    );
     let known = model.known("earlier");
     let hour = |hours| Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_hours(hours);
     let mut progress = Progress::default();
     for hours in [0, 2, 4, 6, 8] {
         let mut schedule = model.schedule(RELEASE, &known, &progress);
-        let Next::Plan(tasks) = schedule.next(ONE_AT_A_TIME) else { panic!() };
-        schedule.record(&tasks[0].spec.name, Ok(UnitResult { began: hour(hours), ..model.start(&tasks[0]) }));
+        let Next::Plan(tasks) = schedule.next(ONE_AT_A_TIME) else {
+            panic!()
+        };
+        schedule.record(
+            &tasks[0].spec.name,
+            Ok(UnitResult {
+                began: hour(hours),
+                ..model.start(&tasks[0])
+            }),
+        );
         progress = schedule.progress();
         assert!(progress.can_resume(RELEASE, None, hour(hours + 2)));
     }

@@ -69,8 +69,14 @@ struct Model {
 }
 
 fn value_of(code: &Code, states: &[Option<u32>]) -> u32 {
-    let reads = code.reads.iter().copied().chain(code.has_data_source.then_some(FOREIGN));
-    reads.fold(code.constant, |sum, read| (sum * 7 + output_of(states[read].unwrap_or(0))) % 1009)
+    let reads = code
+        .reads
+        .iter()
+        .copied()
+        .chain(code.has_data_source.then_some(FOREIGN));
+    reads.fold(code.constant, |sum, read| {
+        (sum * 7 + output_of(states[read].unwrap_or(0))) % 1009
+    })
 }
 
 /// Many changes leave it as it is.
@@ -79,14 +85,26 @@ fn output_of(value: u32) -> u32 {
 }
 
 fn digests(state: Option<u32>) -> OutputDigests {
-    state.iter().map(|value| ("out".to_owned(), format!("{:064}", output_of(*value)))).collect()
+    state
+        .iter()
+        .map(|value| ("out".to_owned(), format!("{:064}", output_of(*value))))
+        .collect()
 }
 
 fn unit_of(at: usize, code: &Code) -> PlannedUnit {
     let read = |at: &usize| {
-        (at.to_string(), StateRead { state: at.to_string().into(), used: UsedOutputs::All, is_checked: true })
+        (
+            at.to_string(),
+            StateRead {
+                state: at.to_string().into(),
+                used: UsedOutputs::All,
+                is_checked: true,
+            },
+        )
     };
-    let doubts = code.has_data_source.then(|| "it has a data source".to_owned());
+    let doubts = code
+        .has_data_source
+        .then(|| "it has a data source".to_owned());
     let spec = UnitSpec {
         name: name_of(at),
         is_picked: true,
@@ -110,14 +128,22 @@ fn unit_of(at: usize, code: &Code) -> PlannedUnit {
 
 impl Model {
     fn known(&self) -> KnownUnits {
-        self.record.as_ref().map(|record| record.known_units.clone()).unwrap_or_default()
+        self.record
+            .as_ref()
+            .map(|record| record.known_units.clone())
+            .unwrap_or_default()
     }
 
     fn plan(&mut self, picked: u8) {
         let commit = self.commits.last().unwrap().clone();
         let is_picked = |at: &usize| *at < UNITS && picked >> at & 1 == 1;
         let with_order = |at: usize| UnitSpec {
-            depends_on: commit[at].reads.iter().filter(|it| is_picked(it)).map(|at| name_of(*at)).collect(),
+            depends_on: commit[at]
+                .reads
+                .iter()
+                .filter(|it| is_picked(it))
+                .map(|at| name_of(*at))
+                .collect(),
             ..unit_of(at, &commit[at]).spec
         };
         let mut units: Vec<_> = (0..UNITS).filter(is_picked).map(with_order).collect();
@@ -127,8 +153,8 @@ impl Model {
         let (mut planned, mut skipped) = (self.states.clone(), BTreeSet::new());
         for unit in &units {
             let is_reached = |other: &UnitName| {
-                let [now, then] =
-                    [&self.states, &planned].map(|states| digests(states[other.parse::<usize>().unwrap()]));
+                let [now, then] = [&self.states, &planned]
+                    .map(|states| digests(states[other.parse::<usize>().unwrap()]));
                 let changing = differing_keys(&now, &then).into_iter().cloned().collect();
                 !skipped.contains(other) && reached(unit, other, &known, &then, &changing).is_some()
             };
@@ -143,26 +169,49 @@ impl Model {
         let (units, left_out) = without_skipped(units, &skipped);
         let with_notes = |spec: UnitSpec| {
             let at: usize = spec.name.parse().unwrap();
-            PlannedUnit { spec, ..unit_of(at, &commit[at]) }
+            PlannedUnit {
+                spec,
+                ..unit_of(at, &commit[at])
+            }
         };
         let units = units.into_iter().map(with_notes).collect();
         let time = Timestamp::UNIX_EPOCH;
         let manifest = json!({"run_id": self.runs.to_string(), "from_pipeline": false, "created": time, "expires": time,
             "path": "", "format": 1, "request": {}, "units": [], "left_out": left_out, "skipped_after": known.last_runs(&left_out),
             "compared_with": self.record.as_ref().map(|record| &record.run_id)});
-        let manifest = Manifest { units, ..crate::stored::decode("", manifest.to_string().as_bytes()).unwrap() };
+        let manifest = Manifest {
+            units,
+            ..crate::stored::decode("", manifest.to_string().as_bytes()).unwrap()
+        };
         let is_whole = (0..UNITS).all(|at| is_picked(&at));
-        self.waiting.push(Waiting { manifest, commit, base: self.states.clone(), is_whole });
+        self.waiting.push(Waiting {
+            manifest,
+            commit,
+            base: self.states.clone(),
+            is_whole,
+        });
     }
 
     /// Whether all of it was applied.
     fn apply(&mut self, plan: &Waiting, fails_in: usize, has_written: bool) -> bool {
-        let positions: Vec<usize> = plan.manifest.unit_names().map(|name| name.parse().unwrap()).collect();
-        let is_stale = positions.iter().any(|at| self.states[*at] != plan.base[*at]);
+        let positions: Vec<usize> = plan
+            .manifest
+            .unit_names()
+            .map(|name| name.parse().unwrap())
+            .collect();
+        let is_stale = positions
+            .iter()
+            .any(|at| self.states[*at] != plan.base[*at]);
         if is_stale || !self.known().applied_since(&plan.manifest).is_empty() {
             return false;
         }
-        let record = StackRecord::starting(&plan.manifest, false, "", self.record.as_ref(), Timestamp::UNIX_EPOCH);
+        let record = StackRecord::starting(
+            &plan.manifest,
+            false,
+            "",
+            self.record.as_ref(),
+            Timestamp::UNIX_EPOCH,
+        );
         let mut journal = Journal::default();
         for &at in &positions {
             let mut log = UnitLog::default();
@@ -186,14 +235,24 @@ impl Model {
                 commit[at] = code;
                 self.commits.push(commit);
             }
-            Event::Revert(back) => self.commits.push(self.commits[self.commits.len().saturating_sub(back + 2)].clone()),
+            Event::Revert(back) => self
+                .commits
+                .push(self.commits[self.commits.len().saturating_sub(back + 2)].clone()),
             Event::Plan(picked) => self.plan(picked),
             Event::Apply { .. } if self.waiting.is_empty() => {}
-            Event::Apply { which, fails_in, has_written } => {
+            Event::Apply {
+                which,
+                fails_in,
+                has_written,
+            } => {
                 let plan = self.waiting.remove(which % self.waiting.len());
                 if self.apply(&plan, fails_in, has_written) && plan.is_whole {
                     for (at, code) in plan.commit.iter().enumerate() {
-                        assert_eq!(self.states[at], Some(value_of(code, &self.states)), "unit {at}");
+                        assert_eq!(
+                            self.states[at],
+                            Some(value_of(code, &self.states)),
+                            "unit {at}"
+                        );
                     }
                 }
             }
@@ -203,7 +262,9 @@ impl Model {
                 self.waiting.clear();
             }
             Event::Drift(at) => {
-                let Some(known) = self.known().0.remove(&name_of(at)) else { return };
+                let Some(known) = self.known().0.remove(&name_of(at)) else {
+                    return;
+                };
                 self.states[at] = self.states[at].map(|value| value + 3);
                 self.drifted.insert(name_of(at), known.run_id);
                 self.waiting.clear();
@@ -213,8 +274,16 @@ impl Model {
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {
-    let code = (0..4u32, prop::collection::btree_set(0..=FOREIGN, 0..3), prop::bool::weighted(0.1));
-    let code = code.prop_map(|(constant, reads, has_data_source)| Code { constant, reads, has_data_source });
+    let code = (
+        0..4u32,
+        prop::collection::btree_set(0..=FOREIGN, 0..3),
+        prop::bool::weighted(0.1),
+    );
+    let code = code.prop_map(|(constant, reads, has_data_source)| Code {
+        constant,
+        reads,
+        has_data_source,
+    });
     let apply = (0..3usize, 0..4 * UNITS, any::<bool>());
     let event = prop_oneof![
         4 => (0..UNITS, code).prop_map(|(at, code)| Event::Edit(at, code)),

@@ -80,7 +80,10 @@ impl From<Journal> for journal::Journal {
         if let Phase::Running(owner) = &stored.phase
             && stored.written_by.is_empty()
         {
-            for log in units.values_mut().filter(|log| log.state == UnitState::Applying) {
+            for log in units
+                .values_mut()
+                .filter(|log| log.state == UnitState::Applying)
+            {
                 log.owner = Some(owner.clone());
             }
         }
@@ -114,7 +117,12 @@ impl From<journal::Journal> for Journal {
             written_by: journal.written_by,
             pauses: journal.pauses,
             deaths: journal.deaths,
-            units: values_into(journal.units.into_iter().map(|(name, log)| (name, Arc::unwrap_or_clone(log)))),
+            units: values_into(
+                journal
+                    .units
+                    .into_iter()
+                    .map(|(name, log)| (name, Arc::unwrap_or_clone(log))),
+            ),
             is_of_tree: journal.is_of_tree,
             wave: journal.wave,
             wave_ended: journal.wave_ended,
@@ -220,7 +228,11 @@ pub struct UnitLog {
 
 impl From<UnitLog> for journal::UnitLog {
     fn from(stored: UnitLog) -> Self {
-        let steps_by_clock = stored.steps.iter().take_while(|step| Some(step.started) < stored.started).count();
+        let steps_by_clock = stored
+            .steps
+            .iter()
+            .take_while(|step| Some(step.started) < stored.started)
+            .count();
         let mut outputs = stored.outputs;
         let outputs_left_out = stored.outputs_left_out.unwrap_or_else(|| {
             let masked = outputs.extract_if(.., |_, value| value.to_string().contains(MASK));

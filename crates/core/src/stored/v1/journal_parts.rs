@@ -74,7 +74,12 @@ impl JournalWriter {
             return encode(&journal);
         }
         journal.units.clear();
-        encode(&JournalHead(v1::Journal::from(journal).with_units(UnitsInParts { parts: self.parts, latest })))
+        encode(&JournalHead(v1::Journal::from(journal).with_units(
+            UnitsInParts {
+                parts: self.parts,
+                latest,
+            },
+        )))
     }
 
     /// Returns its number and its bytes.
@@ -91,15 +96,25 @@ impl JournalWriter {
         // An owner adds units and removes none, so one walk pairs them.
         let mut stored = self.in_parts.iter().peekable();
         for (name, log) in &journal.units {
-            let earlier = stored.next_if(|(other, _)| *other == name).map(|(_, log)| log);
+            let earlier = stored
+                .next_if(|(other, _)| *other == name)
+                .map(|(_, log)| log);
             if earlier.is_some_and(|earlier| Arc::ptr_eq(earlier, log)) {
                 continue;
             }
             let mut log = UnitLog::clone(log);
             let step_count = log.steps.len();
-            let is_new = |(at, step): &(usize, Step)| earlier.and_then(|it| it.steps.get(*at)) != Some(step);
+            let is_new =
+                |(at, step): &(usize, Step)| earlier.and_then(|it| it.steps.get(*at)) != Some(step);
             let steps = log.steps.drain(..).enumerate().filter(is_new).collect();
-            part.changed.insert(name.clone(), ChangedUnit { without_steps: log.into(), step_count, steps });
+            part.changed.insert(
+                name.clone(),
+                ChangedUnit {
+                    without_steps: log.into(),
+                    step_count,
+                    steps,
+                },
+            );
         }
         part
     }
@@ -114,8 +129,15 @@ impl JournalHead {
     pub fn joined_with(mut self, parts: Vec<JournalPart>) -> Journal {
         let latest = std::mem::take(&mut self.0.units.latest);
         let mut units: BTreeMap<UnitName, v1::UnitLog> = BTreeMap::new();
-        for (name, change) in parts.into_iter().chain([latest]).flat_map(|part| part.changed) {
-            let mut steps = units.remove(&name).map(|earlier| earlier.steps).unwrap_or_default();
+        for (name, change) in parts
+            .into_iter()
+            .chain([latest])
+            .flat_map(|part| part.changed)
+        {
+            let mut steps = units
+                .remove(&name)
+                .map(|earlier| earlier.steps)
+                .unwrap_or_default();
             steps.truncate(change.step_count);
             for (at, step) in change.steps {
                 match steps.get_mut(at) {
@@ -146,20 +168,32 @@ mod tests {
     fn apply(units: usize, steps: usize, seed: u64, is_read_back: bool) -> usize {
         let mut random = fastrand::Rng::with_seed(seed);
         let now = Timestamp::UNIX_EPOCH;
-        let names: Vec<UnitName> = (0..units).map(|at| format!("unit-{at:04}").into()).collect();
+        let names: Vec<UnitName> = (0..units)
+            .map(|at| format!("unit-{at:04}").into())
+            .collect();
         let mut journal = Journal {
             phase: Phase::Running(Owner::new("owner", None, now)),
             written_by: "owner".into(),
-            units: names.iter().map(|name| (name.clone(), Arc::default())).collect(),
+            units: names
+                .iter()
+                .map(|name| (name.clone(), Arc::default()))
+                .collect(),
             is_of_tree: true,
             ..Journal::default()
         };
         let mut writer = JournalWriter::default();
         let mut parts: Vec<Vec<u8>> = Vec::new();
         let mut sent = 0;
-        for (name, at) in names.iter().flat_map(|name| (0..steps).map(move |at| (name, at))) {
+        for (name, at) in names
+            .iter()
+            .flat_map(|name| (0..steps).map(move |at| (name, at)))
+        {
             let log = Arc::make_mut(journal.units.get_mut(name).unwrap());
-            log.state = if at + 1 == steps { UnitState::Applied } else { UnitState::Applying };
+            log.state = if at + 1 == steps {
+                UnitState::Applied
+            } else {
+                UnitState::Applying
+            };
             let address = format!("terraform_data.a[{at}]");
             log.steps.push(Step {
                 address,
@@ -187,14 +221,26 @@ mod tests {
                 let read = decode::<Journal>("journal", &head).unwrap_or_else(|_| {
                     let head: JournalHead = decode("journal", &head).unwrap();
                     assert_eq!(head.parts(), ("owner", parts.len()));
-                    head.joined_with(parts.iter().map(|part| decode("part", part).unwrap()).collect())
+                    head.joined_with(
+                        parts
+                            .iter()
+                            .map(|part| decode("part", part).unwrap())
+                            .collect(),
+                    )
                 });
-                assert_eq!(encode(&read).unwrap(), encode(&journal).unwrap(), "seed {seed}");
+                assert_eq!(
+                    encode(&read).unwrap(),
+                    encode(&journal).unwrap(),
+                    "seed {seed}"
+                );
             }
         }
         assert!(!parts.is_empty());
         journal.phase = Phase::Open;
-        assert_eq!(writer.encode(journal.clone()).unwrap(), encode(&journal).unwrap());
+        assert_eq!(
+            writer.encode(journal.clone()).unwrap(),
+            encode(&journal).unwrap()
+        );
         sent + parts.concat().len()
     }
 

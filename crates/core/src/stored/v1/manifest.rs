@@ -64,10 +64,15 @@ impl From<Manifest> for manifest::Manifest {
     fn from(stored: Manifest) -> Self {
         let options = request::RunOptions::from(stored.request);
         // Of a plan of release 0.1.0, only a role that it was given is known.
-        let identity_of_role = options.role_arn.clone().map(|role| AwsIdentity { principal: Some(role), region: None });
+        let identity_of_role = options.role_arn.clone().map(|role| AwsIdentity {
+            principal: Some(role),
+            region: None,
+        });
         let mut units: Vec<unit::PlannedUnit> = each_into(stored.units);
         if stored.terragrunt {
-            units.iter_mut().for_each(|unit| unit.spec.tool = Tool::Terragrunt);
+            units
+                .iter_mut()
+                .for_each(|unit| unit.spec.tool = Tool::Terragrunt);
         }
         Self {
             run_id: stored.run_id,

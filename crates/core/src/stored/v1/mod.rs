@@ -20,8 +20,13 @@ fn each_into<A: Into<B>, B>(items: Vec<A>) -> Vec<B> {
     items.into_iter().map(Into::into).collect()
 }
 
-fn values_into<K, A: Into<B>, B, C: FromIterator<(K, B)>>(entries: impl IntoIterator<Item = (K, A)>) -> C {
-    entries.into_iter().map(|(key, value)| (key, value.into())).collect()
+fn values_into<K, A: Into<B>, B, C: FromIterator<(K, B)>>(
+    entries: impl IntoIterator<Item = (K, A)>,
+) -> C {
+    entries
+        .into_iter()
+        .map(|(key, value)| (key, value.into()))
+        .collect()
 }
 
 /// Releases before 0.2.0 took short digests with no key, from which a value can be guessed. A unit that is left without

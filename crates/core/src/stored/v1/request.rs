@@ -114,7 +114,9 @@ impl From<request::RunOptions> for RunOptions {
             role_arn: options.role_arn,
             role_arns: options.role_arns,
             units: options.units,
-            fleet: options.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).into()),
+            fleet: options
+                .fleet
+                .map(|fleet| Arc::unwrap_or_clone(fleet).into()),
         }
     }
 }
@@ -279,7 +281,10 @@ impl From<request::ApplyRequest> for ApplyRequest {
             output_variables: Some(request.output_variables),
             role_arn: request.options.role_arn,
             role_arns: request.options.role_arns,
-            fleet: request.options.fleet.map(|fleet| Arc::unwrap_or_clone(fleet).into()),
+            fleet: request
+                .options
+                .fleet
+                .map(|fleet| Arc::unwrap_or_clone(fleet).into()),
             protect: request.options.protect,
             max_destroy: request.options.max_destroy,
             parallelism: request.options.parallelism,

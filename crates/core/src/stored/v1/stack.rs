@@ -98,7 +98,9 @@ impl From<record::StackRecord> for StackRecord {
             skipped_units: record.skipped_units,
             is_tree: record.is_tree,
             has_picked_units: record.has_picked_units,
-            known_units: record.has_unit_details.then(|| values_into(record.known_units.0)),
+            known_units: record
+                .has_unit_details
+                .then(|| values_into(record.known_units.0)),
             bundle_file: record.bundle_file,
             no_changes: record.no_changes,
             changed_by: record.changed_by,

@@ -113,13 +113,21 @@ pub struct LastApplied {
 
 impl From<LastApplied> for unit::LastApplied {
     fn from(stored: LastApplied) -> Self {
-        Self { folder: stored.folder, options: stored.request.into(), is_checked: stored.is_checked }
+        Self {
+            folder: stored.folder,
+            options: stored.request.into(),
+            is_checked: stored.is_checked,
+        }
     }
 }
 
 impl From<unit::LastApplied> for LastApplied {
     fn from(applied: unit::LastApplied) -> Self {
-        Self { folder: applied.folder, request: applied.options.into(), is_checked: applied.is_checked }
+        Self {
+            folder: applied.folder,
+            request: applied.options.into(),
+            is_checked: applied.is_checked,
+        }
     }
 }
 
