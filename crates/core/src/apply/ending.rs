@@ -87,12 +87,6 @@ pub fn conclude(
 ) -> Conclusion {
     let states = || journal.units.values().map(|log| &log.state);
     let failures: Vec<&Error> = states().filter_map(UnitState::error).collect();
-    let joined = |errors: &[&Error]| {
-        let causes: Vec<_> = errors.iter().map(|error| error.cause.as_str()).collect();
-        errors
-            .first()
-            .map(|first| first.code.error(causes.join("\n"), &first.fix))
-    };
 
     let no_progress = Code::NoProgress.error(
         "a whole invocation finished no step",
@@ -159,6 +153,20 @@ pub fn conclude(
         approved,
         &cx.invocation.planned,
     )))
+}
+
+/// The first gives the code and the next step.
+fn joined(errors: &[&Error]) -> Option<Error> {
+    let first = errors.first()?;
+    let causes: Vec<_> = errors.iter().map(|error| error.cause.as_str()).collect();
+    Some(first.code.error(causes.join("\n"), &first.fix))
+}
+
+/// Ends the run for a reason of its own. The units' failures go along, since they may name what no state has.
+pub fn cut_short(journal: &Journal, reason: Error) -> Ending {
+    let failures = journal.units.values().filter_map(|log| log.state.error());
+    let causes: Vec<_> = failures.map(|error| error.cause.as_str()).collect();
+    Ending::Failed(reason.noting((!causes.is_empty()).then(|| causes.join("\n"))))
 }
 
 /// A batch's journal is closed for good, even if its units have work left.

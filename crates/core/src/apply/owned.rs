@@ -404,7 +404,7 @@ impl OwnedApply {
                 ..error
             }),
             Ending::Answered(outcome) if is_settled && outcome.status == Status::InProgress => {
-                Ending::Failed(settling::rest_not_applied())
+                ending::cut_short(journal, settling::rest_not_applied())
             }
             ending => ending,
         };

@@ -8,7 +8,7 @@ use super::{
     Invocation, UnitInput, WaveCheck,
     approval::ApprovedPlan,
     attempt::{Attempt, AttemptEnd},
-    ending::{self, Conclusion, Ending, Progress},
+    ending::{self, Conclusion, Progress},
     lease::JournalLease,
     machine::Context,
     stack_claim::StackClaim,
@@ -208,9 +208,8 @@ impl Units {
             Progress::of(journal) > self.progress_at_start || journal.wave_ended.is_some();
         match &self.gate {
             WaveGate::Closed(error) => {
-                return Conclusion::End(Ending::Failed(
-                    error.clone().noting(waves::why_stopped(journal, approved)),
-                ));
+                let reason = error.clone().noting(waves::why_stopped(journal, approved));
+                return Conclusion::End(ending::cut_short(journal, reason));
             }
             WaveGate::Halted(error) => {
                 retryable.insert(0, error);
