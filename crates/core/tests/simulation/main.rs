@@ -72,7 +72,7 @@ fn drawn_transitions() -> BTreeSet<(&'static str, &'static str)> {
     reason = "which seeds to run is the one thing that comes from outside"
 )]
 fn every_seed_keeps_every_promise() {
-    let range = std::env::var("SIM_SEEDS").unwrap_or("0..10000".into());
+    let range = std::env::var("SIM_SEEDS").unwrap_or("0..50000".into());
     let [first, end] = [0, 1].map(|at| range.split("..").nth(at).unwrap().parse::<u64>().unwrap());
     let threads = std::thread::available_parallelism().unwrap().get();
     let mut whole = Tally::default();
@@ -156,6 +156,13 @@ fn the_diagram_in_the_docs_is_the_machines() {
             .flat_map(with_each_write_failing)
             .flat_map(|simulation| simulation.transitions),
     );
+    // A few arrows need a rare race, and any change to the models moves it to another seed.
+    for thousand in 1..30 {
+        if taken.is_superset(&drawn_transitions()) {
+            break;
+        }
+        taken.extend(tally(thousand * 1000..(thousand + 1) * 1000, false).transitions);
+    }
     assert_eq!(
         taken
             .symmetric_difference(&drawn_transitions())

@@ -100,7 +100,9 @@ impl Simulation {
                 .all(|other| !other.is_alive || other.started > CALM);
         self.runs[run].calm_calls += u32::from(is_calm);
         // What a worker met before the calm is told only when its units are taken back.
-        let may_be_old = |error: &Error| self.fan_out.is_some() && error.code == Code::AwsError;
+        let may_be_old = |error: &Error| {
+            self.fan_out.is_some() && [Code::AwsError, Code::NoProgress].contains(&error.code)
+        };
         let is_asked_to_repeat = matches!(&answer, Some(Err(error)) if error.fix.contains("repeat the apply") || may_be_old(error));
         let delay = match answer {
             Some(answer) if is_calm && (!is_asked_to_repeat || self.runs[run].calm_calls > 20) => {
