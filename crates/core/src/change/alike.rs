@@ -28,6 +28,9 @@ static GENERATED_ID: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?-u:\b)({})(?-u:\b)", shapes.join("|"))).expect("a valid pattern")
 });
 
+static KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"\[("(\\.|[^"\\])*"|\d+)\]"#).expect("a valid pattern"));
+
 /// A provider sets these to the moment at which it made or changed the object.
 const TIMES: [&str; 9] = [
     "create_date",
@@ -71,7 +74,7 @@ impl Own {
         found.sort_by_key(|(holder, _)| holder.ends_with(".id"));
         own.ids = found
             .into_iter()
-            .map(|(holder, id)| (id, own.in_general(&holder)))
+            .map(|(holder, id)| (id, own.address_in_general(&holder)))
             .collect();
         own
     }
@@ -92,6 +95,12 @@ impl Own {
             }
         }
         general + &self.without_place(&text[done..])
+    }
+
+    /// Only the keys of an address come from values. The rest is code, even where it has a workspace's name.
+    fn address_in_general(&self, address: &str) -> String {
+        KEY.replace_all(address, |key: &Captures<'_>| self.in_general(&key[0]))
+            .into_owned()
     }
 
     fn without_place(&self, text: &str) -> String {
@@ -165,12 +174,12 @@ impl Own {
             }
         }
         ResourceChange {
-            address: self.in_general(&change.address),
-            module: self.in_general(&change.module),
+            address: self.address_in_general(&change.address),
+            module: self.address_in_general(&change.module),
             previous_address: change
                 .previous_address
                 .as_deref()
-                .map(|address| self.in_general(address)),
+                .map(|address| self.address_in_general(address)),
             before: self.value_in_general(&change.before),
             after: self.value_in_general(&change.after),
             ..change
@@ -240,7 +249,7 @@ impl Likeness {
 
     /// Adds something else that a reviewer is told about `subject`.
     pub fn note(&mut self, own: &Own, subject: &str, said: &str) {
-        self.add(own.in_general(subject), &own.in_general(said));
+        self.add(own.address_in_general(subject), &own.in_general(said));
     }
 
     fn add(&mut self, subject: String, said: &str) {

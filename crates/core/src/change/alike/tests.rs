@@ -202,3 +202,21 @@ fn a_providers_own_times_are_no_difference_and_a_chosen_id_is_one() {
     );
     assert_eq!(differences("id", ["admin", "reader"]), ["t.a"]);
 }
+
+#[test]
+fn only_an_addresss_keys_can_be_its_own() {
+    let differences = |address: &str| {
+        let change = json!({"actions": ["create"], "after": {"a": 1}});
+        let plan = plan_of(
+            json!([{"address": address, "type": "t", "change": change}]),
+            json!(1),
+        );
+        likeness(&plan, 0).differences(&likeness(&plan, 1))
+    };
+    assert_eq!(differences("t.blue"), [""; 0]);
+    assert_eq!(
+        differences(r#"module.m["<workspace>"].t.a["]<region>"]"#),
+        [""; 0]
+    );
+    assert_eq!(differences("t.<workspace>"), ["t.blue", "t.green"]);
+}
