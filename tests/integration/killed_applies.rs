@@ -131,3 +131,48 @@ fn a_next_run_that_repeats_nothing_applies_after_it_has_settled() {
     );
     assert_settled(&world, &sandbox, &killed);
 }
+
+#[test]
+fn a_journal_that_was_left_in_parts_names_all_that_was_made() {
+    let world = World::new();
+    let sandbox = world.sandbox(&[]);
+    let many = "resource \"terraform_data\" \"many\" { count = 300 }\n";
+    let last = thing("last", 600_000, None)
+        .replace("depends_on = []", "depends_on = [terraform_data.many]");
+    let plan = world
+        .plan(&sandbox, &world.root(&(last + many)), json!({}))
+        .ok();
+    let journal_key = format!(
+        "{}/private/journal/{}.json",
+        world.store,
+        text(&plan["run_id"])
+    );
+    let stored = || {
+        let mut keys = world.aws.list(&world.store, "private/journal/parts/");
+        keys.push(journal_key.clone());
+        keys.iter()
+            .filter_map(|key| world.aws.get(key))
+            .map(|it| String::from_utf8_lossy(&it).into_owned())
+            .collect::<String>()
+    };
+    let apply = World::apply_of(&plan);
+    let is_at_last = || !world.history().is_empty() && stored().contains("restapi_object.last");
+    assert_eq!(sandbox.invoke_until(&apply, is_at_last), Ending::Killed);
+    assert!(
+        !world
+            .aws
+            .read(&journal_key)
+            .contains("terraform_data.many[0]")
+    );
+
+    world.expire_lease(&plan);
+    let said = world.sandbox(&[]).finish(&apply).failure("interrupted");
+    assert_has(said, &["In flight: restapi_object.last"]);
+    assert_eq!(
+        world.journal(&plan)["units"]["."]["steps"]
+            .as_array()
+            .unwrap()
+            .len(),
+        301
+    );
+}

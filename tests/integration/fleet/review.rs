@@ -1,6 +1,10 @@
 //! What people are shown of a fleet.
 
 use super::*;
+use crate::support::{
+    forge::{Forge, Kind, TOKEN},
+    guards::succeed,
+};
 
 #[test]
 fn alike_plans_are_shown_once_after_the_one_that_differs_and_the_grid_shows_drift() {
@@ -59,5 +63,52 @@ fn alike_plans_are_shown_once_after_the_one_that_differs_and_the_grid_shows_drif
             .aws
             .read(&format!("{}/reports/index.html", world.store)),
         &[words],
+    );
+}
+
+#[test]
+fn a_comment_shows_alike_plans_once() {
+    let world = World::new();
+    let main = "resource \"terraform_data\" \"a\" { input = terraform.workspace == \"c\" ? \"enormous\" : \"medium\" }";
+    Files::default()
+        .with("main.tf", main)
+        .write_to(&world.path("root"));
+    let preview = [
+        "preview",
+        "--fleet",
+        "workspaces=a,b,c,d",
+        "--run-id",
+        "preview-1",
+    ];
+    succeed(&mut world.cli("root", &preview));
+
+    let commit = "1".repeat(40);
+    let forge = Forge::start(Kind::Github, &commit);
+    let mut comment = world.cli(
+        "root",
+        &[
+            "comment",
+            "preview-1",
+            "--pull-request",
+            "7",
+            "--commit",
+            &commit,
+        ],
+    );
+    comment
+        .env("TFRELAY_FORGE", "github")
+        .env("TFRELAY_FORGE_URL", forge.api());
+    comment
+        .env("TFRELAY_FORGE_REPOSITORY", "acme/infra")
+        .env("GITHUB_TOKEN", TOKEN);
+    succeed(&mut comment);
+    let body = forge.own_comments().remove(0);
+    assert_has(
+        &body,
+        &["3 alike, 1 differs", "and&#32;2&#32;alike", "enormous"],
+    );
+    assert!(
+        body.find("enormous") < body.find("medium") && body.matches("medium").count() == 1,
+        "{body}"
     );
 }
