@@ -73,19 +73,25 @@ impl Organization {
 
 /// Returns accounts outside any organisation, each with a role of that name.
 pub fn accounts_with_role(world: &World, count: usize, role_name: &str) -> Vec<Account> {
+    let accounts: Vec<_> = (0..count)
+        .map(|_| Account::new(300_000_000_000 + super::world::unique()))
+        .collect();
+    accounts
+        .iter()
+        .for_each(|account| add_role(world, account, role_name));
+    accounts
+}
+
+/// The role trusts the test's own account.
+pub fn add_role(world: &World, account: &Account, role_name: &str) {
     let management = format!("arn:aws:iam::{}:root", world.aws.id);
     let statement =
         json!({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": management}});
     let trust = encoded(json!({"Version": "2012-10-17", "Statement": [statement]}));
-    let add = |_| {
-        let account = Account::new(300_000_000_000 + super::world::unique());
-        account.query(
-            "iam",
-            &format!("Action=CreateRole&RoleName={role_name}&AssumeRolePolicyDocument={trust}"),
-        );
-        account
-    };
-    (0..count).map(add).collect()
+    account.query(
+        "iam",
+        &format!("Action=CreateRole&RoleName={role_name}&AssumeRolePolicyDocument={trust}"),
+    );
 }
 
 pub fn ids(accounts: &[Account]) -> Vec<&str> {

@@ -4,7 +4,7 @@ use super::*;
 use crate::support::{
     deployment::Reviewer,
     guards::{repository, succeed},
-    organization::{ACCESS_ROLE, Organization},
+    organization::{ACCESS_ROLE, Organization, accounts_with_role, add_role},
 };
 
 #[test]
@@ -74,11 +74,14 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
         .with(&format!("region/{LOCK_FILE}"), &lock);
     deployment.commit(&files);
     // So many that they are allowed by name and account.
-    let others = (0..496).map(|at| (400_000_000_000_u64 + at).to_string());
+    let others = accounts_with_role(world, 496, "fleet-plan");
+    others
+        .iter()
+        .for_each(|account| add_role(world, account, "fleet-apply"));
     let ids: Vec<_> = accounts
         .iter()
-        .map(|account| account.id.clone())
-        .chain(others)
+        .chain(&others)
+        .map(|account| &account.id)
         .collect();
     let arns = |side: &str| {
         Vec::from_iter(
