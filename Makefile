@@ -25,7 +25,7 @@ demo: tools debug-package
 
 # TESTS names some of them, such as TESTS=drift. Many tests mostly wait, so three run at once.
 test: test-tools debug-package
-	@echo "== Testing. All the tests take 20 to 25 minutes on two cores, and the longest several minutes each"
+	@echo "== Testing. All the tests take about 18 minutes on two cores, and the longest several minutes each"
 	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=3 $(TESTS)
 
 test-long: test-tools debug-package
