@@ -47,12 +47,12 @@ struct Unpinned {
 }
 
 impl Root<'_> {
-    /// `ahead` is how many processes of each provider the coming commands are sure to need.
+    /// With `needs_providers`, the coming commands are sure to need a process of each provider.
     pub(super) async fn prepare(
         &mut self,
         setup: Setup,
         wrapper_args: &[String],
-        ahead: usize,
+        needs_providers: bool,
     ) -> Result<()> {
         if setup == Setup::Source {
             self.refuse_service_without_token()?;
@@ -62,7 +62,7 @@ impl Root<'_> {
         let (mut packages, refusal) = self.find_pinned(&committed).await?;
         self.relay = self.new_relay()?;
         for package in packages.values() {
-            self.provide(package, ahead).await?;
+            self.provide(package, needs_providers).await?;
         }
 
         self.complete_lock_file(committed.clone(), &packages)?;
@@ -101,13 +101,13 @@ impl Root<'_> {
                 .say(format!("running providers direct: {why_no_relay}"));
             self.relay = None;
             for package in packages.values() {
-                self.provide(package, 0).await?;
+                self.provide(package, false).await?;
             }
             if setup != Setup::Bundle {
                 self.init(&args, &packages, None).await?;
             }
         }
-        self.adopt_installed(&committed, &mut packages, unpinned, ahead)
+        self.adopt_installed(&committed, &mut packages, unpinned, needs_providers)
             .await?;
         self.set_types([]);
 
@@ -176,14 +176,14 @@ impl Root<'_> {
     }
 
     /// Through the relay if it can be, and otherwise where Terraform looks for it.
-    async fn provide(&mut self, package: &Package, ahead: usize) -> Result<()> {
+    async fn provide(&mut self, package: &Package, needs_providers: bool) -> Result<()> {
         let installed = self.dir.join(".terraform/providers");
         if let Some(relay) = &mut self.relay {
             let served = self
                 .cx
                 .shutdown
                 .drain
-                .run_until_cancelled(relay.serve(package, ahead))
+                .run_until_cancelled(relay.serve(package, needs_providers))
                 .await;
             if served
                 .ok_or_else(|| self.out_of_time(&format!("starting {}", package.address)))??
@@ -361,7 +361,7 @@ impl Root<'_> {
             placeholders,
             packages: mut replaced,
         }: Unpinned,
-        ahead: usize,
+        needs_providers: bool,
     ) -> Result<()> {
         let written = LockFile::read(&self.dir)?;
         self.check_providers_allowed(&written)?;
@@ -415,7 +415,7 @@ impl Root<'_> {
                             .await?
                     }
                 };
-                self.provide(&package, ahead).await?;
+                self.provide(&package, needs_providers).await?;
                 packages.insert(address.clone(), package);
             }
         }

@@ -57,14 +57,14 @@ pub enum Closed {
 }
 
 impl SessionKind {
-    /// How the unit is set up, and how many processes of each provider it will need.
-    fn needs(self) -> (Setup, usize) {
+    /// How the unit is set up, and whether it will need a process of each provider.
+    fn needs(self) -> (Setup, bool) {
         match self {
-            Self::Plan | Self::Preview => (Setup::Source, 1),
-            Self::Validate => (Setup::WithoutBackend, 1),
-            Self::Apply => (Setup::Bundle, 1),
-            Self::Inspect => (Setup::Bundle, 0),
-            Self::ReadOutputs => (Setup::Source, 0),
+            Self::Plan | Self::Preview => (Setup::Source, true),
+            Self::Validate => (Setup::WithoutBackend, true),
+            Self::Apply => (Setup::Bundle, true),
+            Self::Inspect => (Setup::Bundle, false),
+            Self::ReadOutputs => (Setup::Source, false),
         }
     }
 
@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
 
     pub async fn open(cx: &'a Context, target: &Target<'_>, kind: SessionKind) -> Result<Self> {
         cx.open_tree()?;
-        let (setup, ahead) = kind.needs();
+        let (setup, needs_providers) = kind.needs();
         if target.tool == Tool::Engine {
             let mut root = Root::at(
                 cx,
@@ -114,7 +114,7 @@ impl<'a> Session<'a> {
             )
             .await?;
             root.variables = Some(Variables::gather(&root, Vec::new())?);
-            root.prepare(setup, &[], ahead).await?;
+            root.prepare(setup, &[], needs_providers).await?;
             return Ok(Self {
                 root,
                 waiting: None,
@@ -165,10 +165,10 @@ impl<'a> Session<'a> {
                 }
                 Some(earlier) => {
                     root.new_workspace = earlier.new_workspace;
-                    root.prepare(Setup::Bundle, &[], ahead).await
+                    root.prepare(Setup::Bundle, &[], needs_providers).await
                 }
                 None => {
-                    root.prepare(setup, if is_init { &args } else { &[] }, ahead)
+                    root.prepare(setup, if is_init { &args } else { &[] }, needs_providers)
                         .await
                 }
             };

@@ -60,7 +60,7 @@ struct Provider {
     /// Serves validation and functions, for any number of connections.
     unconfigured: tokio::sync::Mutex<Option<Arc<Process>>>,
     /// Started ahead of need, and not yet used by anyone.
-    spares: Mutex<Vec<Starting>>,
+    spare: Mutex<Option<Starting>>,
 }
 
 /// One of Terraform's provider instances.
@@ -100,8 +100,8 @@ impl Relay {
         })
     }
 
-    /// Serves a package, with `ahead` processes started at once. `false` if its schemas cannot be cached.
-    pub async fn serve(&mut self, package: &Package, ahead: usize) -> Result<bool> {
+    /// Serves a package, with a process started at once if it `is_needed`. `false` if its schemas cannot be cached.
+    pub async fn serve(&mut self, package: &Package, is_needed: bool) -> Result<bool> {
         let launch = Launch {
             address: package.address.clone(),
             program: package.program()?,
@@ -133,16 +133,16 @@ impl Relay {
             "Test": true, "Addr": {"Network": "unix", "String": socket}});
         self.attachments.insert(package.address.clone(), attachment);
 
-        let ahead = ahead.saturating_sub(usize::from(unconfigured.is_some()));
+        let starts_ahead = is_needed && unconfigured.is_none();
         let provider = Arc::new(Provider {
             launch,
             schemas,
             types: self.types.subscribe(),
             release_stop: self.release_stop.clone(),
             unconfigured: unconfigured.into(),
-            spares: Mutex::default(),
+            spare: Mutex::default(),
         });
-        *provider.spares.lock() = (0..ahead).map(|_| provider.start()).collect();
+        *provider.spare.lock() = starts_ahead.then(|| provider.start());
         self.providers.push(provider.clone());
         self.listeners.spawn(async move {
             let mut connections = JoinSet::new();
@@ -212,7 +212,7 @@ impl Provider {
     }
 
     async fn fresh_process(&self) -> Result<Arc<Process>> {
-        let spare = self.spares.lock().pop();
+        let spare = self.spare.lock().take();
         spare
             .unwrap_or_else(|| self.start())
             .await
