@@ -221,6 +221,8 @@ mod tests {
             assert_eq!(options.role_by_glob(unit.into()), Ok(Some(&role(name))));
         }
         assert_eq!(options.role_by_glob("stg/app".into()), Ok(None));
+        let unmatched = crate::unit::UnitSpec::at("stg/app", None);
+        assert_eq!(unmatched.role_in(&options), Ok(Some(role("other"))));
         assert!(
             options
                 .role_by_glob("stg/db/db".into())
