@@ -99,32 +99,19 @@ pub struct Notice {
 impl Summary {
     /// With nothing but its outcome.
     pub fn bare(outcome: Outcome) -> Self {
-        let (
-            stack,
-            target,
-            refusal,
-            changes,
-            warnings,
-            units,
-            access,
-            risk,
-            groups,
-            drift,
-            preview,
-        ) = Default::default();
         Self {
             outcome,
-            stack,
-            target,
-            refusal,
-            changes,
-            warnings,
-            units,
-            access,
-            risk,
-            groups,
-            drift,
-            preview,
+            stack: None,
+            target: None,
+            refusal: None,
+            changes: Vec::new(),
+            warnings: Vec::new(),
+            units: Vec::new(),
+            access: Vec::new(),
+            risk: Vec::new(),
+            groups: Vec::new(),
+            drift: Vec::new(),
+            preview: None,
         }
     }
 
