@@ -86,7 +86,7 @@ pub fn conclude(
     cx: &Context<'_>,
 ) -> Conclusion {
     let states = || journal.units.values().map(|log| &log.state);
-    let failures: Vec<&Error> = states().filter_map(UnitState::error).collect();
+    let failures = failures(journal);
 
     let no_progress = Code::NoProgress.error(
         "a whole invocation finished no step",
@@ -155,6 +155,14 @@ pub fn conclude(
     )))
 }
 
+fn failures(journal: &Journal) -> Vec<&Error> {
+    journal
+        .units
+        .values()
+        .filter_map(|log| log.state.error())
+        .collect()
+}
+
 /// The first gives the code and the next step.
 fn joined(errors: &[&Error]) -> Option<Error> {
     let first = errors.first()?;
@@ -164,9 +172,7 @@ fn joined(errors: &[&Error]) -> Option<Error> {
 
 /// Ends the run for a reason of its own. The units' failures go along, since they may name what no state has.
 pub fn cut_short(journal: &Journal, reason: Error) -> Ending {
-    let failures = journal.units.values().filter_map(|log| log.state.error());
-    let causes: Vec<_> = failures.map(|error| error.cause.as_str()).collect();
-    Ending::Failed(reason.noting((!causes.is_empty()).then(|| causes.join("\n"))))
+    Ending::Failed(reason.noting(joined(&failures(journal)).map(|error| error.cause)))
 }
 
 /// A batch's journal is closed for good, even if its units have work left.
