@@ -105,9 +105,7 @@ impl<'a> Driver<'a> {
         }
         let (manifest, plans) = planned.into_saved();
         // Nobody may have approved a plan without changes, and it needs no role.
-        let has_changes = plans.iter().any(Plan::has_changes)
-            || manifest.units.iter().any(|unit| unit.is_deferred());
-        if compare_reports && altered_report.is_none() && has_changes {
+        if compare_reports && altered_report.is_none() && !manifest.has_no_changes(&plans) {
             checkout.check_roles(manifest.specs()).await?;
         }
         let missing_program = missing_program(&checkout, &manifest, &plans).await?;

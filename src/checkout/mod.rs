@@ -313,7 +313,7 @@ impl Checkout {
             digest::short(serde_json::json!([it.role_arn, it.env, it.secrets]).to_string())
         };
         let key = key_of(options);
-        if let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) {
+        if let Some(place) = unit.place_in_aws() {
             // A fleet has too many to keep, and its last wave may start after the first keys have expired.
             let credentials = self
                 .new_credentials(options, &digest::short(unit.name.as_str()))
@@ -358,7 +358,7 @@ impl Checkout {
     pub async fn check_roles<'a>(&self, units: impl Iterator<Item = &'a UnitSpec>) -> Result<()> {
         let mut role_arns = BTreeSet::new();
         for unit in units {
-            let Some(place) = unit.place.as_ref().filter(|place| place.account.is_some()) else {
+            let Some(place) = unit.place_in_aws() else {
                 continue;
             };
             let role = unit.role_in(&self.cx.options)?;

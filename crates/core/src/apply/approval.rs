@@ -249,8 +249,7 @@ impl ApprovedPlan {
 
     /// Such a plan may have skipped its approval.
     pub fn has_no_changes(&self) -> bool {
-        !self.manifest.units.iter().any(PlannedUnit::is_deferred)
-            && !self.plans.iter().any(Plan::has_changes)
+        self.manifest.has_no_changes(&self.plans)
     }
 
     /// For a new run of what is left. It keeps the plan's own roles, which drift checks use.

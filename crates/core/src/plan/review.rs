@@ -27,7 +27,7 @@ use crate::{
     },
     request::items,
     run::{
-        manifest::Manifest,
+        manifest::{Manifest, may_change},
         mode::{PlanMode, Release},
     },
     stack::{record::StackRecord, since_last_apply},
@@ -180,7 +180,7 @@ impl Review {
             candidates.push(Candidate {
                 name: &unit.spec.name,
                 place,
-                has_changes: unit.is_deferred() || plan.has_changes(),
+                has_changes: may_change(unit, plan),
             });
         }
         let waves = waves::assign(fleet, &candidates, &self.manifest.apply_order())?;

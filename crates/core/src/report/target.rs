@@ -9,7 +9,10 @@ use crate::{
     change::Plan,
     redact::Redactor,
     request::{Fleet, items},
-    run::{manifest::Manifest, mode::PlanMode},
+    run::{
+        manifest::{Manifest, may_change},
+        mode::PlanMode,
+    },
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,7 +60,7 @@ impl FleetTarget {
             .zip(plans)
             .filter(|_| mode != PlanMode::Drift)
         {
-            if unit.is_deferred() || plan.has_changes() {
+            if may_change(unit, plan) {
                 waves.entry(unit.wave).or_default().insert(&unit.spec.place);
             }
         }

@@ -16,6 +16,7 @@ use crate::{
         ids::{RunId, UnitName},
         warning::Warning,
     },
+    change::Plan,
     redact::Masked,
     request::{RunOptions, UnitTables},
     unit::{LeftOut, LeftOutUnit, PlannedUnit, UnitSpec, graph::UnitGraph, identity::AwsIdentity},
@@ -69,7 +70,17 @@ pub struct Manifest {
     pub masked: Option<Masked>,
 }
 
+/// A deferred unit may change something even if its preview does not.
+pub fn may_change(unit: &PlannedUnit, plan: &Plan) -> bool {
+    unit.is_deferred() || plan.has_changes()
+}
+
 impl Manifest {
+    /// Such a run may have skipped its approval. `plans` are its units'.
+    pub fn has_no_changes(&self, plans: &[Plan]) -> bool {
+        !self.units.iter().any(PlannedUnit::is_deferred) && !plans.iter().any(Plan::has_changes)
+    }
+
     /// What that unit was planned as.
     pub fn identity_of(&self, unit: &UnitSpec) -> Result<AwsIdentity> {
         self.identity
@@ -80,12 +91,7 @@ impl Manifest {
 
     /// The account and the region that Terraform starts with for that unit.
     pub fn place_of(&self, unit: &PlannedUnit) -> (Option<String>, Option<String>) {
-        if let Some(place) = unit
-            .spec
-            .place
-            .as_ref()
-            .filter(|place| place.account.is_some())
-        {
+        if let Some(place) = unit.spec.place_in_aws() {
             return (place.account.clone(), place.region.clone());
         }
         let account = self

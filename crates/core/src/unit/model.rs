@@ -228,6 +228,11 @@ impl UnitSpec {
         split.map_or(&self.name, |(folder, _)| folder)
     }
 
+    /// This is its place, if that is an account and a region and not only a workspace.
+    pub fn place_in_aws(&self) -> Option<&Place> {
+        self.place.as_ref().filter(|place| place.account.is_some())
+    }
+
     pub fn glob_target(&self) -> GlobTarget<'_> {
         GlobTarget {
             name: &self.name,
