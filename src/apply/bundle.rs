@@ -191,7 +191,7 @@ async fn missing_program(
             let cx = checkout.context_of(&unit.spec).await?;
             cx.open_tree()?;
             if let Some(program) =
-                missing_programs::missing(program, &cx.tree.join(unit.spec.folder()), &cx.env)
+                missing_programs::missing_now(program, &cx.tree.join(unit.spec.folder()), &cx.env)
             {
                 return Ok(Some(unit.spec.named_in(Code::ToolNotFound.error(
                     format!("{owner} starts {program}, which is not installed where the apply runs"),

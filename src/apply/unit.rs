@@ -43,7 +43,7 @@ use crate::{
     error::{Code, Error, Result},
     files,
     plan::{
-        files::{PLAN_FILE, plan_into_files},
+        files::{PLAN_FILE, plan_into_files, run_after_plan},
         upstream::{self, UpstreamOutputs},
     },
     records::stack,
@@ -144,6 +144,11 @@ impl Driver<'_> {
                     )
                     .await,
                 )
+            }
+            UnitEffect::RunHooks(_permit, outputs) => {
+                let root = &unit.session()?.root;
+                let (printed, result) = root.after_apply(&unit.unit.spec, &outputs).await;
+                UnitInput::HooksEnded { printed, result }
             }
             UnitEffect::SaveImports(text) => {
                 let key = layout::journal_file(
@@ -311,21 +316,27 @@ impl<'a> UnitDriver<'_, 'a> {
             ))
         };
         let planned: Result<_> = planned.await;
+        let runs_hooks = with_policies && planned.is_ok();
+        let hooks = runs_hooks.then(|| run_after_plan(checkout, &session.root, &unit.spec));
+        let hooks_ran = OptionFuture::from(hooks).await.transpose();
         session.close(planned.is_ok()).await?;
         let (state, plan, schemas) = planned?;
-        let mut policy_denial = None;
-        if with_policies {
+        let mut refusal = match hooks_ran {
+            Err(error) if error.code != Code::HookFailed => return Err(error),
+            ran => ran.err(),
+        };
+        if with_policies && refusal.is_none() {
             let policies = driver
                 .policies
                 .get_or_try_init(|| Policies::load(driver.job, checkout))
                 .await?;
-            policy_denial = denial(&policies.evaluate(checkout, &self.file("plan.json")).await?);
+            refusal = denial(&policies.evaluate(checkout, &self.file("plan.json")).await?);
         }
         Ok(Box::new(Replanned {
             plan,
             base: BaseState::from(&state),
             schemas,
-            policy_denial,
+            refusal,
         }))
     }
 

@@ -18,7 +18,10 @@ use tfrelay_core::{
     base::warning::{Warning, WarningCode},
     run::manifest::{self, Manifest},
     stored,
-    unit::{PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity, placeholders},
+    unit::{
+        HookOutput, HookOutputs, PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity,
+        placeholders,
+    },
 };
 
 use crate::{
@@ -460,6 +463,15 @@ impl Checkout {
             return Ok(None);
         }
         stored::decode(facts::FILE, &fs_err::read(file)?).map(Some)
+    }
+
+    pub fn hook_outputs_of(&self, unit: &PlannedUnit) -> Result<Vec<HookOutput>> {
+        let file = self.unit_file(&unit.spec.name, HookOutputs::FILE);
+        if !unit.has_plan_json() || !file.exists() {
+            return Ok(Vec::new());
+        }
+        let stored: HookOutputs = stored::decode(HookOutputs::FILE, &fs_err::read(file)?)?;
+        Ok(stored.after_plan)
     }
 
     /// Leaves only the tree, so that it can be planned again.

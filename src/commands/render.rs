@@ -47,6 +47,7 @@ pub fn render_offline(json: &std::path::Path, dot: &std::path::Path) -> Result<u
         risks,
         preflight: &Default::default(),
         moves: &[],
+        hook_outputs: &[],
     };
     let report = Report::new(
         &heading,

@@ -9,9 +9,10 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
+use strum::VariantArray;
 use tfrelay_core::{
     base::warning::WarningCode,
-    unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, UnitSpec, provider_input},
+    unit::{Inputs, MIRROR_INPUT, SECRET_INPUT, Tool, UnitSpec, hook_input, provider_input},
 };
 
 use super::{
@@ -25,7 +26,7 @@ use crate::{
     error::Result,
     files,
     provider::lock_file::LockFile,
-    request::{RunOptions, StackFile, entries, globs, items, relative_path},
+    request::{HookStage, RunOptions, StackFile, entries, globs, items, relative_path},
     task::on_all_cores,
     text,
 };
@@ -246,10 +247,12 @@ impl Sources<'_> {
             self.settings(unit, &options, root, &asked),
         );
 
-        let unknown_file = facts
-            .named_paths
-            .unknown_file
-            .as_ref()
+        self.add_hooks(unit, &options, &mut inputs)?;
+
+        let builds = !options.hooks_of(HookStage::BeforeInit).is_empty();
+        let unknown_file = facts.named_paths.unknown_file.as_deref();
+        let unknown_file = unknown_file
+            .or(builds.then_some("a before_init hook may read other files"))
             .filter(|_| unit.settings.watch.is_none());
         Ok(OfSource {
             inputs,
@@ -311,6 +314,25 @@ impl Sources<'_> {
             }));
         }
         Ok(inputs)
+    }
+
+    /// Each stage's commands count, and so does each file of the source that one of their words names.
+    fn add_hooks(&self, unit: &UnitSpec, options: &RunOptions, inputs: &mut Inputs) -> Result<()> {
+        for stage in HookStage::VARIANTS {
+            let hooks = options.hooks_of(*stage);
+            if !hooks.is_empty() {
+                inputs.insert(hook_input(*stage), digest::short(json!(hooks).to_string()));
+            }
+            let words = hooks.iter().flatten();
+            let values = words.map(|word| word.rsplit('=').next().unwrap_or(word));
+            for name in values.filter_map(|word| relative_path(unit.folder(), word)) {
+                let file = self.cx.tree.join(&name);
+                if file.is_file() {
+                    inputs.insert(name, self.whole.of(&file, &mut Vec::new())?);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// From the unit, and from the top of the source.

@@ -7,6 +7,19 @@ use std::{
 
 use super::environment::{self, Env};
 
+/// The same as [`missing`], for a program that is about to start, and that nothing can make in the meantime.
+pub fn missing_now(program: &str, dir: &Path, env: &Env) -> Option<String> {
+    let is_there = match program.contains('/') {
+        true => dir.join(program).is_file(),
+        false => which::which_in(program, environment::get(env, "PATH"), dir).is_ok(),
+    };
+    if is_there {
+        missing(program, dir, env)
+    } else {
+        Some(program.to_owned())
+    }
+}
+
 /// `program`, or the interpreter that its first line names, if that is not there.
 pub fn missing(program: &str, dir: &Path, env: &Env) -> Option<String> {
     if !program

@@ -7,6 +7,7 @@ mod configured_aws;
 pub mod environment;
 pub mod format;
 mod generated_config;
+pub mod hooks;
 mod init;
 mod local_state;
 pub mod missing_programs;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tfrelay_core::{
     stored,
-    unit::{PlanNotes, UnitSpec},
+    unit::{HookOutputs, PlanNotes, UnitSpec},
 };
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     discover,
     engine::{Root, state::State},
     error::Result,
-    request::{Preflight, RunOptions},
+    request::{HookStage, Preflight, RunOptions},
 };
 
 pub const PLAN_FILE: &str = "plan.tfplan";
@@ -74,4 +74,15 @@ pub async fn plan_into_files(
     fs_err::write(file("plan.json"), planned.json)?;
     fs_err::write(file("graph.dot"), planned.graph)?;
     Ok((planned.state, planned.notes, plan))
+}
+
+/// Runs the `after_plan` hooks on the unit's plan, and keeps what they print beside it.
+pub async fn run_after_plan(checkout: &Checkout, root: &Root<'_>, unit: &UnitSpec) -> Result<()> {
+    let file = |name| checkout.unit_file(&unit.name, name);
+    if root.cx.options.hooks_of(HookStage::AfterPlan).is_empty() {
+        return Ok(());
+    }
+    let after_plan = root.after_plan(unit, &file("plan.json")).await?;
+    let outputs = stored::encode(&HookOutputs { after_plan })?;
+    Ok(fs_err::write(file(HookOutputs::FILE), outputs)?)
 }

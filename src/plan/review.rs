@@ -35,6 +35,7 @@ pub fn read(checkout: &Checkout, manifest: Manifest, mode: PlanMode) -> Result<R
             graph: Dependencies::from_dot(&dot),
             own: own.unwrap_or_default(),
             facts: checkout.facts_of(name)?,
+            hook_outputs: checkout.hook_outputs_of(unit)?,
         });
         plans.push(plan);
     }

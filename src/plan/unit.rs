@@ -20,7 +20,7 @@ use tfrelay_core::{
 };
 
 use super::{
-    files::{PLAN_FILE, plan_into_files},
+    files::{PLAN_FILE, plan_into_files, run_after_plan},
     repair,
     upstream::{self, UpstreamOutputs},
 };
@@ -29,7 +29,7 @@ use crate::{
     checkout::Checkout,
     discover::Found,
     engine::{
-        Context,
+        Context, Root, hooks,
         session::{Closed, Session, SessionKind, Target},
         state::{Outputs, State},
         terragrunt::Rendered,
@@ -53,6 +53,7 @@ pub struct UnitPlanner<'a> {
 struct Attempt<'a> {
     task: &'a UnitTask,
     cx: Context,
+    is_reviewed: bool,
     options: RunOptions,
     /// These are the outputs of its dependencies, as the run's folder has them.
     upstream: BTreeMap<UnitName, UpstreamOutputs>,
@@ -94,6 +95,7 @@ impl<'a> UnitPlanner<'a> {
         let upstream = upstream::of_task(checkout, &task).await?;
         let cx = checkout.context_of(&task.spec).await?;
         cx.open_tree()?;
+        hooks::before_init(&cx, &task.spec).await?;
         let may_share_code = task.is_deferred() && task.spec.place.is_none();
         let mut options = task.spec.options(self.options)?;
         options.preflight = match self.mode {
@@ -102,6 +104,7 @@ impl<'a> UnitPlanner<'a> {
         };
         let attempt = Attempt {
             task: &task,
+            is_reviewed: self.mode != PlanMode::Drift,
             options,
             upstream,
             rewrites_shared_code: may_share_code
@@ -256,7 +259,7 @@ impl<'a> UnitPlanner<'a> {
     async fn render(&self, attempt: &Attempt<'_>) -> Result<Rendered> {
         let spec = &attempt.task.spec;
         let used = self.checkout.used_features(&attempt.cx, spec.tool)?;
-        let is_reviewed = self.mode != PlanMode::Drift;
+        let is_reviewed = attempt.is_reviewed;
         let may_use_mocks = used.mocks && !attempt.upstream.is_empty();
         if !(may_use_mocks || (is_reviewed && used.for_reviewers)) {
             return Ok(Rendered::default());
@@ -301,7 +304,9 @@ impl<'a> UnitPlanner<'a> {
             let message = "This Terragrunt tree has a run_cmd, which may run as the apply role.";
             notes.warnings.push(WarningCode::RunsCode.says(message));
         }
-        notes.missing_hook_programs = rendered.missing_programs;
+        notes
+            .missing_hook_programs
+            .extend(rendered.missing_programs);
         notes.iam_role = rendered.iam_role;
         Ok(notes)
     }
@@ -400,7 +405,7 @@ impl Attempt<'_> {
             preview_code = Some(session.root.preview_on(&self.awaited_states(), &within)?);
         }
         let mut state_after_failure = None;
-        let planned = loop {
+        let mut planned = loop {
             let planned = plan_into_files(
                 checkout,
                 &session.root,
@@ -423,7 +428,12 @@ impl Attempt<'_> {
         };
         drop(preview_code);
 
+        let mut hooks_ran = Ok(());
+        if let Ok((_, notes, plan)) = &mut planned {
+            hooks_ran = self.run_hooks(checkout, &session.root, notes, plan).await;
+        }
         let is_ignored = session.close(planned.is_ok()).await? == Closed::FailureIgnored;
+        hooks_ran?;
         match (planned, state_after_failure) {
             (Ok(planned), _) => Ok(Ending::Planned(Box::new(planned))),
             (Err(error), Some(state)) if is_ignored && !task.is_deferred() => {
@@ -431,6 +441,25 @@ impl Attempt<'_> {
             }
             (Err(error), _) => Err(error),
         }
+    }
+
+    /// Runs those that follow the plan, and looks for the programs of those that will follow the apply.
+    async fn run_hooks(
+        &self,
+        checkout: &Checkout,
+        root: &Root<'_>,
+        notes: &mut PlanNotes,
+        plan: &Plan,
+    ) -> Result<()> {
+        let spec = &self.task.spec;
+        if !self.is_reviewed {
+            return Ok(());
+        }
+        if plan.has_changes() || self.task.is_deferred() {
+            let hooks = spec.after_apply(&checkout.cx.options);
+            notes.missing_hook_programs = root.missing_after_apply(spec, &hooks)?;
+        }
+        run_after_plan(checkout, root, spec).await
     }
 
     /// Returns each state that the unit waits for, with the outputs that it will have.

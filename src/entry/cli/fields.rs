@@ -233,6 +233,7 @@ impl InputArgs {
         Ok(
             json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
             "backend_config_files": self.backend_config_file, "commit": self.commit, "workspace": self.workspace, "targets": self.target,
+            "hooks": hooks(&self.hook)?,
             "role_arn": self.roles.role_arn, "role_arns": pairs("role-arns", &self.roles.role_arns)?, "fleet": self.roles.fleet.value()?}),
         )
     }
@@ -310,6 +311,33 @@ fn pairs(flag: &str, given: &[String]) -> Result<Map<String, Value>> {
                 format!("Write --{flag} NAME=VALUE, once for each name."),
             )
         })
+}
+
+/// Each is a stage with a program, a stage with a JSON list, or the whole field.
+fn hooks(given: &[String]) -> Result<Map<String, Value>> {
+    let mut hooks = Map::new();
+    for item in given {
+        let invalid = || {
+            Code::InvalidRequest.error(
+                format!("--hook {item:?} is neither STAGE=ARGV nor a JSON object"),
+                r#"Write --hook 'before_init=["make", "zip"]', once for each command."#,
+            )
+        };
+        if item.trim_start().starts_with('{') {
+            hooks.extend(serde_json::from_str::<Map<_, _>>(item).map_err(|_| invalid())?);
+            continue;
+        }
+        let (stage, command) = item.split_once('=').ok_or_else(invalid)?;
+        let argv = match command.trim_start().starts_with('[') {
+            true => serde_json::from_str(command).map_err(|_| invalid())?,
+            false => json!([command]),
+        };
+        let commands = hooks
+            .entry(stage.trim().replace('-', "_"))
+            .or_insert(json!([]));
+        commands.as_array_mut().ok_or_else(invalid)?.push(argv);
+    }
+    Ok(hooks)
 }
 
 /// As in Terraform, each is a setting or a file of them, and the later one wins.

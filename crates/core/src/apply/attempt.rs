@@ -3,6 +3,7 @@
 use super::{
     Prepared, Replanned, StoredStack, UnitEffect, UnitInput,
     approval::{altered, stale_plan},
+    hooks,
     lease::Generation,
     partial::PartialApply,
     recovery::{Recovered, Recovery, rescue_pending},
@@ -18,7 +19,7 @@ use crate::{
         within::{Approval, types_needing_schemas},
     },
     request::Deferred,
-    run::journal::{UnitLog, UnitState},
+    run::journal::{HookProgress, UnitLog, UnitState},
     terraform::{
         lock::Lock,
         state::{Outputs, Revision, State},
@@ -75,7 +76,13 @@ pub enum Attempt {
     PreparingRepair,
     Repairing,
     Recovering(Recovery),
-    SavingOutputs,
+    SavingOutputs(Outputs),
+    /// The start of the hooks is on record first, so that nobody starts them again.
+    AwaitingHookPermit {
+        record: Generation,
+        outputs: Outputs,
+    },
+    RunningHooks,
     /// Of the session that a killed unit was inspected in.
     ClosingToReplan(Error),
     Closing(Option<AttemptEnd>),
@@ -174,12 +181,13 @@ impl Attempt {
                 Self::replan(Some(error), unit)
             }
             // Unless the outputs are on record, what is left is planned again, and that finds nothing to do.
-            (Self::SavingOutputs, UnitInput::Finished(saved)) => Self::close(
-                saved.map_or_else(AttemptEnd::Retryable, |()| {
-                    AttemptEnd::Done(UnitState::Applied)
-                }),
-                unit,
-            ),
+            (Self::SavingOutputs(outputs), UnitInput::Finished(saved)) => match saved {
+                Ok(()) => Self::ask_to_run_hooks(outputs, unit),
+                Err(error) => Self::close(AttemptEnd::Retryable(error), unit),
+            },
+            (Self::RunningHooks, UnitInput::HooksEnded { printed, result }) => {
+                Self::after_hooks(&printed, result, unit)
+            }
 
             (Self::Closing(Some(AttemptEnd::Done(_))), UnitInput::Finished(Err(hook))) => {
                 return Some(if hook.code == Code::TimedOut {
@@ -223,6 +231,15 @@ impl Attempt {
     }
 
     pub fn start_if_permitted(&mut self, unit: &mut UnitContext<'_, '_>) -> Option<AttemptEnd> {
+        if let Self::AwaitingHookPermit { record, outputs } = self {
+            if unit.cx.is_draining {
+                unit.edit().after_apply = None;
+                *self = Self::close(AttemptEnd::Paused, unit);
+            } else if let Some(permit) = unit.lease.permit(*record, unit.cx.now) {
+                unit.ask(UnitEffect::RunHooks(permit, std::mem::take(outputs)));
+                *self = Self::RunningHooks;
+            }
+        }
         let Self::AwaitingPermit { record, earlier } = self else {
             return None;
         };
@@ -414,16 +431,39 @@ impl Attempt {
         let secrets = &unit.cx.invocation.secrets;
         unit.edit().set_outputs(&outputs, secrets);
         if unit.has_readers() {
-            unit.ask(UnitEffect::SaveOutputs(outputs));
-            return Self::SavingOutputs;
+            unit.ask(UnitEffect::SaveOutputs(outputs.clone()));
+            return Self::SavingOutputs(outputs);
         }
+        Self::ask_to_run_hooks(outputs, unit)
+    }
+
+    fn ask_to_run_hooks(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
+        if let Some(end) = hooks::end_without_hooks(unit) {
+            return Self::close(end, unit);
+        }
+        unit.edit().after_apply = Some(HookProgress::Started);
+        Self::AwaitingHookPermit {
+            record: unit.lease.flush(),
+            outputs,
+        }
+    }
+
+    fn after_hooks(printed: &str, result: Result<()>, unit: &mut UnitContext<'_, '_>) -> Self {
+        if !printed.is_empty() {
+            let secrets = &unit.cx.invocation.secrets;
+            unit.edit().add_printed(printed, secrets);
+        }
+        if let Err(error) = result {
+            return Self::close(AttemptEnd::Failed(error), unit);
+        }
+        unit.edit().after_apply = Some(HookProgress::Finished);
         Self::close(AttemptEnd::Done(UnitState::Applied), unit)
     }
 
     fn close(end: AttemptEnd, unit: &mut UnitContext<'_, '_>) -> Self {
-        unit.ask(UnitEffect::CloseSession {
-            success: matches!(end, AttemptEnd::Done(_)),
-        });
+        // Terragrunt is told how Terraform has ended, whatever becomes of the hooks.
+        let success = matches!(end, AttemptEnd::Done(_)) || unit.log().after_apply.is_some();
+        unit.ask(UnitEffect::CloseSession { success });
         Self::Closing(Some(end))
     }
 }
@@ -453,7 +493,7 @@ fn objections(replanned: &Replanned, unit: &UnitContext<'_, '_>) -> Option<UnitS
     let guard = guards::check(request, [(&manifest.spec.name, &replanned.plan)]).err();
     let refusals = guard
         .iter()
-        .chain(&replanned.policy_denial)
+        .chain(&replanned.refusal)
         .map(|error| error.cause.clone());
     let all = approval
         .objections(&replanned.plan)

@@ -10,6 +10,7 @@ mod claim;
 pub mod conditions;
 mod ending;
 mod handover;
+mod hooks;
 mod lease;
 mod machine;
 mod owned;
@@ -28,6 +29,7 @@ mod waves;
 mod workers;
 
 pub use claim::not_handed_over;
+pub use hooks::RUN_BY_HAND;
 pub use lease::StartPermit;
 pub use machine::ApplyMachine;
 pub use protocol::*;

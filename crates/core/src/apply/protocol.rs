@@ -245,6 +245,8 @@ pub enum UnitEffect {
     ForceUnlock { lock_id: String },
     /// For the units that depend on it. Gives [`UnitInput::Finished`].
     SaveOutputs(Outputs),
+    /// Runs the unit's `after_apply` hooks on its outputs. Gives [`UnitInput::HooksEnded`].
+    RunHooks(StartPermit, Outputs),
     /// Gives [`UnitInput::ImportsSaved`].
     SaveImports(String),
     /// Lets Terragrunt run its hooks. Gives [`UnitInput::Finished`].
@@ -266,6 +268,10 @@ pub enum UnitInput {
         lock: Lock,
     },
     UnsavedStateKept(Result<UnsavedState>),
+    HooksEnded {
+        printed: String,
+        result: Result<()>,
+    },
     /// With where they are.
     ImportsSaved(Result<String>),
     Finished(Result<()>),
@@ -372,7 +378,8 @@ pub struct Replanned {
     pub plan: Plan,
     pub base: BaseState,
     pub schemas: Schemas,
-    pub policy_denial: Option<Error>,
+    /// A policy or an `after_plan` hook has refused it.
+    pub refusal: Option<Error>,
 }
 
 pub struct Prepared {

@@ -181,7 +181,7 @@ fn transcript(journal: &Journal, answer: &Result<Answer>) -> String {
         .map_or_else(ToString::to_string, |answer| answer.outcome.summary.clone());
     let printed = journal.units.iter().filter_map(|(name, log)| {
         Some(format!(
-            "\nWhat provisioners and actions printed in {name}:\n{}",
+            "\nWhat provisioners, actions and hooks printed in {name}:\n{}",
             log.printed.as_deref()?
         ))
     });

@@ -43,6 +43,7 @@ pub enum Code {
     InitFailed,
     PlanFailed,
     TerragruntFailed,
+    HookFailed,
     DependencyCycle,
     DependencyNotApplied,
     SharedState,

@@ -143,6 +143,7 @@ impl Review {
             risks: &review.risks,
             preflight: &review.preflight,
             moves: &review.moves,
+            hook_outputs: &review.hook_outputs,
         });
         Report::new(
             &heading,

@@ -27,13 +27,13 @@ use crate::{
         risk::{self, Risk},
         warnings,
     },
-    request::items,
+    request::{HookStage, command_line, items},
     run::{
         manifest::{Manifest, may_change},
         mode::{PlanMode, Release},
     },
     stack::{record::StackRecord, since_last_apply},
-    unit::{PlanKind, PlannedUnit, graph::UnitGraph},
+    unit::{HookOutput, PlanKind, PlannedUnit, graph::UnitGraph},
 };
 
 /// A run's plans with all that is said of them.
@@ -56,6 +56,7 @@ pub struct UnitFiles {
     pub graph: Dependencies,
     pub own: Own,
     pub facts: Option<Facts>,
+    pub hook_outputs: Vec<HookOutput>,
 }
 
 pub(super) struct UnitReview {
@@ -67,6 +68,7 @@ pub(super) struct UnitReview {
     /// Its deletes that are only a change of address.
     pub moves: Vec<Suggestion>,
     pub facts: Option<Facts>,
+    pub hook_outputs: Vec<HookOutput>,
     /// This is all that the plan's refresh has found.
     refreshed: Vec<ResourceChange>,
 }
@@ -89,7 +91,12 @@ impl Review {
         {
             let identity = manifest.identity_of(&unit.spec)?;
             let surroundings = Surroundings::of(unit, &identity);
-            let UnitFiles { graph, own, facts } = files;
+            let UnitFiles {
+                graph,
+                own,
+                facts,
+                hook_outputs,
+            } = files;
             let judged = as_judged(unit, plan);
             let access_by_changes = access::of(&judged, surroundings);
             let risks = risk::of(&judged, &access_by_changes, surroundings);
@@ -119,11 +126,16 @@ impl Review {
                 preflight: Judgement::default(),
                 moves: Vec::new(),
                 facts,
+                hook_outputs,
                 refreshed,
             });
         }
         warnings.extend(warnings_of_notes(&manifest, &plans, mode));
-        warnings.extend(warnings_of_run(&manifest, mode));
+        warnings.extend(warnings_of_run(&manifest));
+        if mode != PlanMode::Drift {
+            warnings.extend(terragrunt_hooks(&manifest.units));
+            warnings.extend(hooks_of_apply(&manifest, &plans));
+        }
         let mut review = Self {
             manifest,
             mode,
@@ -308,7 +320,7 @@ fn warnings_of_notes(manifest: &Manifest, plans: &[Plan], mode: PlanMode) -> Vec
     units_by_warning.into_iter().map(with_names).collect()
 }
 
-fn warnings_of_run(manifest: &Manifest, mode: PlanMode) -> Vec<Warning> {
+fn warnings_of_run(manifest: &Manifest) -> Vec<Warning> {
     let mut found = manifest.warnings.clone();
     if manifest.options.refresh == Some(false) {
         found.push(
@@ -333,9 +345,6 @@ fn warnings_of_run(manifest: &Manifest, mode: PlanMode) -> Vec<Warning> {
             "tfrelay has no AWS credentials here, so it cannot tell the account. An apply that has some is refused.",
         ));
     }
-    if mode != PlanMode::Drift {
-        found.extend(hooks(&manifest.units));
-    }
     found
 }
 
@@ -350,7 +359,32 @@ pub fn in_unit(
         .map(move |warning| warning.code.says(place.clone() + &warning.message))
 }
 
-fn hooks(units: &[PlannedUnit]) -> Option<Warning> {
+/// A deferred unit is planned again by the apply, and so its `after_plan` hooks run there too.
+fn hooks_of_apply(manifest: &Manifest, plans: &[Plan]) -> Option<Warning> {
+    let (mut commands, mut places) = (BTreeSet::new(), Vec::new());
+    for (unit, plan) in manifest.units.iter().zip(plans) {
+        let mut hooks = unit.spec.after_apply(&manifest.options);
+        if unit.is_deferred() {
+            hooks.extend(unit.spec.hooks(HookStage::AfterPlan, &manifest.options));
+        }
+        if may_change(unit, plan) && !hooks.is_empty() {
+            commands.extend(hooks.iter().map(|argv| command_line(argv)));
+            places.push(&unit.spec.name);
+        }
+    }
+    let place = match manifest.is_tree() {
+        true => format!(", in {}", text::list(places, 10)),
+        false => String::new(),
+    };
+    (!commands.is_empty()).then(|| {
+        WarningCode::RunsCode.says(format!(
+            "Hooks run as the apply role{place}: {}.",
+            text::list(commands, 10)
+        ))
+    })
+}
+
+fn terragrunt_hooks(units: &[PlannedUnit]) -> Option<Warning> {
     let names: BTreeSet<_> = units.iter().flat_map(|unit| &unit.hooks).collect();
     let places = units
         .iter()

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    code, groups, markdown, preflight, risk,
+    code, groups, hooks, markdown, preflight, risk,
     summary::{Entry, Summary},
     verdict::Verdict,
 };
@@ -176,6 +176,7 @@ impl Comment<'_> {
                 "text",
                 preflight::lines(unchecked, is_tree),
             );
+            page.section("From hooks", "text", hooks::lines(&summary.hooks, is_tree));
         }
 
         let units = self.summary.changing_units();

@@ -1,6 +1,6 @@
 //! `summary.md`, for a chat or a CI job's page. Users' text stands only inside code.
 
-use super::{Change, Report, Unit, code, diff::Row, groups, preflight, risk};
+use super::{Change, Report, Unit, code, diff::Row, groups, hooks, preflight, risk};
 use crate::{base::text, terraform::action::Action};
 
 /// Under the 65,536 characters of a GitHub comment, with room for a job's own words.
@@ -134,6 +134,8 @@ pub fn render(report: &Report, link: &str) -> String {
         "text",
         preflight::lines(unchecked, report.is_tree),
     );
+    let printed = hooks::lines(&report.hooks, report.is_tree);
+    section(&mut page, "From hooks", "text", printed);
     section(&mut page, "Deferred units", "text", deferred);
     section(
         &mut page,

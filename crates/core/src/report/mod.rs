@@ -12,6 +12,7 @@ mod graph;
 pub mod grid;
 pub mod groups;
 pub mod history;
+pub mod hooks;
 pub mod html;
 pub mod index;
 pub mod line;
@@ -31,6 +32,7 @@ use access::AccessRow;
 use changes::{Change, Unit};
 use graph::Drawing;
 use groups::Group;
+use hooks::HookEntry;
 use jiff::Timestamp;
 use preflight::{MoveEntry, PreflightEntry};
 use risk::RiskRow;
@@ -55,7 +57,7 @@ use crate::{
     redact::{Clean, Redacted, Redactor},
     run::mode::PlanMode,
     terraform::action::Action,
-    unit::{LeftOut, LeftOutUnit},
+    unit::{HookOutput, LeftOut, LeftOutUnit},
 };
 
 /// The facts about a run, before redaction.
@@ -92,6 +94,7 @@ pub struct UnitPlan<'a> {
     pub risks: &'a [Risk],
     pub preflight: &'a Judgement,
     pub moves: &'a [Suggestion],
+    pub hook_outputs: &'a [HookOutput],
 }
 
 /// Its fields are private and hold only redacted text, so a renderer cannot reach a secret.
@@ -127,6 +130,8 @@ pub struct Report {
     coverage: Coverage,
     /// Redacted.
     moves: Vec<MoveEntry>,
+    /// Redacted.
+    hooks: Vec<HookEntry>,
     units: Vec<Unit>,
     unit_order: Option<Drawing>,
     is_tree: bool,
@@ -297,6 +302,7 @@ impl Report {
             preflight,
             coverage,
             moves,
+            hooks: HookEntry::all_of(plans, redactor),
             units,
             unit_order: is_drawn
                 .then(|| graph::of_units(plans, heading.left_out, redactor))

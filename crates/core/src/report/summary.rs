@@ -8,6 +8,7 @@ use super::{
     Report, Unit,
     access::{AccessEntry, AccessRow},
     groups::Group,
+    hooks::HookEntry,
     line, markdown,
     preflight::{MoveEntry, PreflightEntry},
     risk::RiskEntry,
@@ -56,6 +57,8 @@ pub struct Summary {
     pub preflight_coverage: Coverage,
     #[serde(default)]
     pub moves: Vec<MoveEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookEntry>,
     /// Only of a fleet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<Group>,
@@ -124,6 +127,7 @@ impl Summary {
             preflight: Vec::new(),
             preflight_coverage: Coverage::default(),
             moves: Vec::new(),
+            hooks: Vec::new(),
             groups: Vec::new(),
             drift: Vec::new(),
             preview: None,
@@ -255,6 +259,7 @@ impl Summary {
             preflight: report.preflight.clone(),
             preflight_coverage: report.coverage,
             moves: report.moves.clone(),
+            hooks: report.hooks.clone(),
             groups: report.groups.clone(),
             drift: report.units.iter().flat_map(drift_of).collect(),
             preview: (report.mode == PlanMode::Preview).then(|| Preview {

@@ -53,6 +53,7 @@ fn formats(changes: &[(&str, &str, Value)]) -> [String; 3] {
         risks,
         preflight: &Default::default(),
         moves: &[],
+        hook_outputs: &[],
     };
     let report = Report::new(
         &heading(),
@@ -236,6 +237,7 @@ fn a_large_tree_opens_on_the_units_that_change() {
         risks: &[],
         preflight: &no_findings,
         moves: &[],
+        hook_outputs: &[],
     };
     let skipped = |name: &UnitName| LeftOutUnit {
         name: name.clone(),

@@ -28,6 +28,21 @@ pub fn scalars<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>
         .ok_or_else(|| D::Error::custom("expected a list of strings or numbers"))
 }
 
+/// One string or one flat list could mean a command line or several commands, so neither will do.
+pub fn commands<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<Vec<String>>>, D::Error> {
+    let argv = |command: &Value| {
+        let words = command.as_array()?.iter().cloned().map(as_text);
+        let argv: Vec<_> = words.collect::<Option<_>>()?;
+        let is_valid = !argv.first()?.trim().is_empty() && !argv.concat().contains('\0');
+        is_valid.then_some(argv)
+    };
+    let expected = r#"expected a list of commands, each a list of a program and its arguments, such as [["make", "build"]]"#;
+    let all = |commands: Value| commands.as_array()?.iter().map(argv).collect::<Option<_>>();
+    Option::<Value>::deserialize(input)?
+        .map(|commands| all(commands).ok_or_else(|| D::Error::custom(expected)))
+        .transpose()
+}
+
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
     scalar(input, "expected true or false")
 }

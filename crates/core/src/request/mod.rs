@@ -6,6 +6,7 @@ mod choices;
 mod deploy_hours;
 pub mod fleet;
 pub mod globs;
+mod hooks;
 mod lenient;
 mod options;
 mod parse;
@@ -29,6 +30,7 @@ pub use choices::{
 };
 pub use deploy_hours::DeployHours;
 pub use fleet::Fleet;
+pub use hooks::{Argv, HookStage, Hooks, command_line};
 pub use options::RunOptions;
 pub use raw::{RawRequest, missing_from_pull_request};
 pub use release_options::ReleaseOptions;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ByUnit, Deferred, EngineKind, Fleet, Lockfile, LogLevel, Only, Preflight, items, lenient,
+    Argv, ByUnit, Deferred, EngineKind, Fleet, HookStage, Hooks, Lockfile, LogLevel, Only,
+    Preflight, items, lenient,
 };
 use crate::base::ids::StackName;
 
@@ -68,6 +69,8 @@ pub struct RunOptions {
     pub env: Option<BTreeMap<String, String>>,
     /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
     pub secrets: Option<BTreeMap<String, String>>,
+    /// Programs that run in each unit's folder: `before_init`, `after_plan` and `after_apply`.
+    pub hooks: Option<Hooks>,
     /// Addresses that may not be deleted or replaced; `*` is the only wildcard.
     #[serde(deserialize_with = "lenient::list")]
     pub protect: Option<Vec<String>>,
@@ -109,14 +112,9 @@ pub struct RunOptions {
 impl RunOptions {
     /// Takes what is not set here from `weaker`. Maps merge by key, and guards only tighten.
     pub fn over(self, weaker: Self) -> Self {
-        let fleet = match (self.fleet, weaker.fleet) {
-            (Some(own), Some(weaker)) => Some(
-                Arc::unwrap_or_clone(own)
-                    .over(Arc::unwrap_or_clone(weaker))
-                    .into(),
-            ),
-            (own, weaker) => own.or(weaker),
-        };
+        let fleet = combined(self.fleet, weaker.fleet, |own, weaker| {
+            Arc::new(Arc::unwrap_or_clone(own).over(Arc::unwrap_or_clone(weaker)))
+        });
         let mut options = Self {
             fleet,
             dir: self.dir.or(weaker.dir),
@@ -139,6 +137,7 @@ impl RunOptions {
             engine: self.engine.or(weaker.engine),
             env: merged(weaker.env, self.env),
             secrets: merged(weaker.secrets, self.secrets),
+            hooks: combined(self.hooks, weaker.hooks, Hooks::over),
             protect: self.protect,
             max_destroy: self.max_destroy,
             preflight: self.preflight.or(weaker.preflight),
@@ -186,6 +185,10 @@ impl RunOptions {
             .as_ref()
             .map(StackName::to_string)
             .or_else(|| (!parts.is_empty()).then(|| parts.join(":")))
+    }
+
+    pub fn hooks_of(&self, stage: HookStage) -> &[Argv] {
+        self.hooks.as_ref().map_or(&[], |hooks| hooks.of(stage))
     }
 
     pub fn preflight(&self) -> Preflight {
@@ -300,6 +303,14 @@ impl RunOptions {
             }
         }
         self.max_destroy = self.max_destroy.into_iter().chain(max_destroy).min();
+    }
+}
+
+/// Returns whichever is set, or `both` of them.
+pub(super) fn combined<T>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(both(a, b)),
+        (a, b) => a.or(b),
     }
 }
 

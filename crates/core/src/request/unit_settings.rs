@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    EngineKind, RunOptions, entries,
+    EngineKind, Hooks, RunOptions, entries,
     globs::{self, GlobTarget},
     lenient,
-    options::merged,
+    options::{combined, merged},
 };
 use crate::base::error::{Code, Result};
 
@@ -36,6 +36,8 @@ pub struct UnitSettings {
     pub env: Option<BTreeMap<String, String>>,
     /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
     pub secrets: Option<BTreeMap<String, String>>,
+    /// Programs that run in the unit's folder. They come after the run's.
+    pub hooks: Option<Hooks>,
     /// The names of units that must apply first.
     #[serde(deserialize_with = "lenient::list")]
     pub depends_on: Option<Vec<String>>,
@@ -63,6 +65,7 @@ impl UnitSettings {
             engine: over.engine.or(self.engine),
             env: merged(self.env, over.env),
             secrets: merged(self.secrets, over.secrets),
+            hooks: combined(self.hooks, over.hooks, Hooks::followed_by),
             depends_on: merged(self.depends_on, over.depends_on),
             watch: merged(self.watch, over.watch),
             fleet_region: over.fleet_region.or(self.fleet_region),
@@ -177,6 +180,7 @@ impl RunOptions {
             engine: own.engine.or(self.engine),
             env: merged(self.env, own.env),
             secrets: merged(self.secrets, own.secrets),
+            hooks: combined(self.hooks, own.hooks, Hooks::followed_by),
             ..self
         }
     }

@@ -153,7 +153,9 @@ pub struct UnitLog {
     pub state_was_changed: bool,
     /// What a reader should know although the unit was applied.
     pub warnings: Vec<Redacted<String>>,
-    /// By provisioners and actions.
+    /// This is set from just before its `after_apply` hooks start.
+    pub after_apply: Option<HookProgress>,
+    /// By provisioners, actions and hooks.
     pub printed: Option<Redacted<String>>,
     /// Those that hold no secret.
     pub outputs: BTreeMap<String, Value>,
@@ -180,6 +182,13 @@ pub enum UnitState {
     /// Why what is left is outside the approval.
     Unapproved(Vec<Redacted<String>>),
     Failed(Redacted<Error>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookProgress {
+    Started,
+    Finished,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

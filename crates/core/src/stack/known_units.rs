@@ -10,13 +10,14 @@ use crate::{
         ids::{RunId, StateId, UnitName},
         text,
     },
+    request::HookStage,
     run::{
         journal::{Journal, UnitState},
         manifest::Manifest,
     },
     terraform::{fingerprints::Fingerprints, remote_state::UsedOutputs, state::Revision},
     unit::{
-        Inputs, LeftOut, LeftOutUnit, UnitSpec,
+        Inputs, LeftOut, LeftOutUnit, UnitSpec, hook_input,
         outputs::{OutputDigests, PublicOutputs, differing_keys},
         versions::UsedVersions,
     },
@@ -116,6 +117,11 @@ impl KnownUnit {
         })
     }
 
+    fn is_built_by_hooks(&self) -> bool {
+        let input = hook_input(HookStage::BeforeInit);
+        self.inputs.iter().any(|all| all.contains_key(&input))
+    }
+
     /// The bundle with the code that it last applied, whole or in part.
     pub fn applied_bundle_file(&self) -> Option<&String> {
         Some(
@@ -194,6 +200,8 @@ impl KnownUnits {
                     .filter(|_| is_as_compared || is_skipped),
             ) {
                 (LeftOut::Dismissed | LeftOut::MovedTo(_), _) => drop(self.0.remove(&unit.name)),
+                // Only the bundle that has planned it holds what its hooks have built.
+                (LeftOut::Unchanged, Some(known)) if known.is_built_by_hooks() => {}
                 (LeftOut::Unchanged, Some(known)) => known.bundle_file = bundle_file.to_owned(),
                 (LeftOut::Removed | LeftOut::LeftFleet | LeftOut::ToDestroy, Some(known)) => {
                     known.progress = Progress::Removed

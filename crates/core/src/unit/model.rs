@@ -14,7 +14,7 @@ use crate::{
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
-    request::{RunOptions, UnitSettings, globs::GlobTarget},
+    request::{Argv, HookStage, RunOptions, UnitSettings, globs::GlobTarget},
     terraform::{
         fingerprints::Fingerprints,
         remote_state::UsedOutputs,
@@ -84,6 +84,11 @@ pub const MIRROR_INPUT: &str = "the provider mirror";
 /// What the name of the input for a secret's version begins with.
 pub const SECRET_INPUT: &str = "the secret";
 
+/// The name of the input for the hooks of one stage.
+pub fn hook_input(stage: HookStage) -> String {
+    format!("its {stage} hooks")
+}
+
 /// The name of the input that a lock file gives for a provider.
 pub fn provider_input(address: &str) -> String {
     format!("the provider {address}")
@@ -138,7 +143,7 @@ pub struct PlanNotes {
     pub evaluated: Evaluated,
     /// An address within its module, and a program that it starts and that is not there.
     pub missing_programs: BTreeSet<(String, String)>,
-    /// The same for Terragrunt's hooks, by name.
+    /// The same for the hooks that an apply runs.
     pub missing_hook_programs: BTreeSet<(String, String)>,
     /// Terragrunt works it out again at apply.
     pub iam_role: Option<String>,
@@ -157,6 +162,22 @@ pub struct PlanNotes {
     /// This takes the place of Terraform's plan.
     pub repair: Option<StateRepair>,
     pub versions: UsedVersions,
+}
+
+/// What an `after_plan` hook has printed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HookOutput {
+    pub command: String,
+    pub output: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct HookOutputs {
+    pub after_plan: Vec<HookOutput>,
+}
+
+impl HookOutputs {
+    pub const FILE: &str = "hooks.json";
 }
 
 /// What a `terraform_remote_state` has read.
@@ -362,6 +383,22 @@ impl UnitSpec {
             place.apply_to(&mut options)?;
         }
         Ok(options)
+    }
+
+    /// Its own hooks of that stage come after the run's.
+    pub fn hooks(&self, stage: HookStage, run: &RunOptions) -> Vec<Argv> {
+        let base = self.last_applied.as_ref().map_or(run, |last| &last.options);
+        let own = self.settings.hooks.iter().flat_map(|hooks| hooks.of(stage));
+        base.hooks_of(stage).iter().chain(own).cloned().collect()
+    }
+
+    /// These follow changes that the code asks for, and so no destroy, refresh or repair.
+    pub fn after_apply(&self, run: &RunOptions) -> Vec<Argv> {
+        let is_destroyed = run.destroys() || self.last_applied.is_some();
+        if is_destroyed || run.only_refreshes() || run.repairs_state() {
+            return Vec::new();
+        }
+        self.hooks(HookStage::AfterApply, run)
     }
 
     pub fn outputs_used_of(&self, other: &str) -> &UsedOutputs {

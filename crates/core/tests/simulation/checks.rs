@@ -206,6 +206,30 @@ impl Simulation {
         }
     }
 
+    pub fn check_hooks(&mut self, run: usize, unit: usize) {
+        let planned = &self.runs[run];
+        let mut changes = planned.approved[unit].iter();
+        if planned.hooks_run.contains(&unit) {
+            self.violate(
+                Check::NothingTwice,
+                format!("run{run} ran the hooks of u{unit} again"),
+            );
+        } else if !changes.all(|change| self.has_happened(run, change)) {
+            self.violate(
+                Check::NothingUnapproved,
+                format!("run{run} ran the hooks of u{unit} early"),
+            );
+        }
+    }
+
+    fn lacks_hooks(&self, run: usize) -> bool {
+        let planned = &self.runs[run];
+        let mut units = planned.manifest.units.iter().enumerate();
+        units.any(|(at, unit)| {
+            unit.spec.settings.hooks.is_some() && !planned.hooks_run.contains(&at)
+        })
+    }
+
     pub fn check_wave(&mut self, run: usize, unit: usize) {
         let planned = &self.runs[run];
         let Some(fleet) = &planned.manifest.options.fleet else {
@@ -265,6 +289,7 @@ impl Simulation {
             {
                 "work is left"
             }
+            "applied" if self.lacks_hooks(run) => "a hook has not run",
             "not_appliable" if self.runs[run].cancelled_at == Some(state.started) => {
                 "it was cancelled while it ran"
             }
@@ -299,7 +324,7 @@ impl Simulation {
             "cancelled" => planned.cancelled_at.is_some(),
             "stale_plan" | "superseded" => has_met_others,
             "needs_approval" => has_met_others || mishaps.has_surprise || mishaps.was_cut_off,
-            "interrupted" => mishaps.was_cut_off || has_met_others,
+            "interrupted" | "hook_failed" => mishaps.was_cut_off || has_met_others,
             "apply_failed" => mishaps.terraform_failed,
             "state_not_saved" => mishaps.state_was_not_saved,
             "rescue_pending" => backends.iter().any(|backend| backend.marker.is_some()),

@@ -503,6 +503,14 @@ impl Simulation {
             UnitEffect::PrepareRepair { .. } | UnitEffect::RepairState { .. } => {
                 unreachable!("no simulated plan repairs a state")
             }
+            UnitEffect::RunHooks(..) => {
+                self.check_hooks(run, unit);
+                self.runs[run].hooks_run.push(unit);
+                UnitInput::HooksEnded {
+                    printed: String::new(),
+                    result: Ok(()),
+                }
+            }
             UnitEffect::SaveImports(_) => UnitInput::ImportsSaved(Ok("the store".into())),
             UnitEffect::SaveOutputs(_) | UnitEffect::CloseSession { .. } => {
                 UnitInput::Finished(Ok(()))
@@ -540,7 +548,7 @@ impl Simulation {
             plan: parsed(&shown),
             base,
             schemas: Default::default(),
-            policy_denial: None,
+            refusal: None,
         }
     }
 

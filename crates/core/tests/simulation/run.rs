@@ -9,7 +9,7 @@ use tfrelay_core::{
     },
     change::Counts,
     report::{answer::Answer, summary::Summary},
-    request::{Fleet, RunOptions},
+    request::{Fleet, Hooks, RunOptions, UnitSettings},
     run::{
         manifest::Manifest,
         outcome::{Outcome, Status},
@@ -44,6 +44,8 @@ pub struct Run {
     pub is_settled: bool,
     /// This many looks at the alarms have found none firing.
     pub calm_checks: usize,
+    /// The units whose `after_apply` hooks have run.
+    pub hooks_run: Vec<usize>,
 }
 
 /// What has really happened to a run that might keep it from finishing.
@@ -154,6 +156,13 @@ impl Run {
                     .collect(),
                 state: Some(format!("state {unit}").into()),
                 inputs: Some([("run".into(), number.to_string())].into()),
+                settings: UnitSettings {
+                    hooks: (changes.len() == 3).then(|| Hooks {
+                        after_apply: Some(vec![vec!["hook".into()]]),
+                        ..Hooks::default()
+                    }),
+                    ..UnitSettings::default()
+                },
                 ..UnitSpec::default()
             };
             units.push(PlannedUnit {
@@ -267,6 +276,7 @@ impl Run {
             calm_calls: 0,
             is_settled: false,
             calm_checks: 0,
+            hooks_run: Vec::new(),
         }
     }
 }

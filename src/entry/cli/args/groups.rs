@@ -105,6 +105,9 @@ pub struct InputArgs {
     /// Plan only this resource and what it needs
     #[arg(long, value_name = "ADDRESS")]
     pub target: Vec<String>,
+    /// A program to run at before_init, after_plan or after_apply, such as 'before_init=["make","zip"]'; or all as JSON
+    #[arg(long, value_name = "STAGE=ARGV|JSON", alias = "hooks")]
+    pub hook: Vec<String>,
     #[command(flatten)]
     pub roles: RoleArgs,
 }

@@ -230,6 +230,8 @@ pub struct UnitLog {
     state_was_changed: bool,
     #[serde(default)]
     warnings: Vec<Redacted<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after_apply: Option<journal::HookProgress>,
     printed: Option<Redacted<String>>,
     outputs: BTreeMap<String, Value>,
     /// Release 0.1.0 did not record them, and masked secrets inside `outputs`.
@@ -264,6 +266,7 @@ impl From<UnitLog> for journal::UnitLog {
             revision: stored.revision,
             state_was_changed: stored.state_was_changed,
             warnings: stored.warnings,
+            after_apply: stored.after_apply,
             printed: stored.printed,
             outputs,
             outputs_left_out,
@@ -287,6 +290,7 @@ impl From<journal::UnitLog> for UnitLog {
             revision: log.revision,
             state_was_changed: log.state_was_changed,
             warnings: log.warnings,
+            after_apply: log.after_apply,
             printed: log.printed,
             outputs: log.outputs,
             outputs_left_out: Some(log.outputs_left_out),

@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use crate::{
     base::ids::{BundleDigest, RunId, StackName},
-    request::{self, ByUnit, Deferred, EngineKind, Lockfile, LogLevel, Only, Preflight, Runner},
+    request::{
+        self, ByUnit, Deferred, EngineKind, Hooks, Lockfile, LogLevel, Only, Preflight, Runner,
+    },
 };
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct RunOptions {
     engine: Option<EngineKind>,
     env: Option<BTreeMap<String, String>>,
     secrets: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hooks: Option<Hooks>,
     protect: Option<Vec<String>>,
     max_destroy: Option<usize>,
     deferred: Option<Deferred>,
@@ -78,6 +82,7 @@ impl From<RunOptions> for request::RunOptions {
             engine: stored.engine,
             env: stored.env,
             secrets: stored.secrets,
+            hooks: stored.hooks,
             protect: stored.protect,
             max_destroy: stored.max_destroy,
             deferred: stored.deferred,
@@ -120,6 +125,7 @@ impl From<request::RunOptions> for RunOptions {
             engine: options.engine,
             env: options.env,
             secrets: options.secrets,
+            hooks: options.hooks,
             protect: options.protect,
             max_destroy: options.max_destroy,
             deferred: options.deferred,
@@ -196,6 +202,8 @@ pub struct UnitSettings {
     engine: Option<EngineKind>,
     env: Option<BTreeMap<String, String>>,
     secrets: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hooks: Option<Hooks>,
     depends_on: Option<Vec<String>>,
     watch: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -213,6 +221,7 @@ impl From<UnitSettings> for request::UnitSettings {
             engine: stored.engine,
             env: stored.env,
             secrets: stored.secrets,
+            hooks: stored.hooks,
             depends_on: stored.depends_on,
             watch: stored.watch,
             fleet_region: stored.fleet_region,
@@ -231,6 +240,7 @@ impl From<request::UnitSettings> for UnitSettings {
             engine: settings.engine,
             env: settings.env,
             secrets: settings.secrets,
+            hooks: settings.hooks,
             depends_on: settings.depends_on,
             watch: settings.watch,
             fleet_region: settings.fleet_region,
