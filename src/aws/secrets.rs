@@ -17,14 +17,15 @@ pub struct Secret {
     pub version: String,
 }
 
-pub async fn fetch(aws: &Aws, name: &str, reference: &str) -> Result<Secret> {
+/// `field` says where the reference was given.
+pub async fn fetch(aws: &Aws, field: &str, reference: &str) -> Result<Secret> {
     let missing = |why: &str| -> Error {
         Code::MissingSecret.error(
-            format!("secrets.{name} refers to {reference}, which {why}"),
+            format!("{field} refers to {reference}, which {why}"),
             "Create it in the function's account and region, or correct the reference.",
         )
     };
-    match SecretRef::parse(name, reference)? {
+    match SecretRef::parse(field, reference)? {
         SecretRef::Parameter(parameter) => {
             let call = aws_sdk_ssm::Client::new(aws.config().await)
                 .get_parameter()

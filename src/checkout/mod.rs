@@ -35,12 +35,13 @@ use crate::{
     engine::{
         Context, PlaceCopy,
         environment::{self, Env, JobScope, role::Renewal},
+        secret_files::SecretFiles,
         terragrunt::{self, UsedFeatures},
     },
     error::{Code, Result},
     files, fleet,
     job::{Caller, Delivery, JobContext, work_dir::LockedDir},
-    request::{Command, RunOptions, SourceRequest, StackFile, UnitTables},
+    request::{Command, RunOptions, SecretFile, SourceRequest, StackFile, UnitTables},
     settings::Settings,
     store::{
         pack::{Contents, pack},
@@ -75,6 +76,7 @@ pub struct Checkout {
     pub saving_outputs: tokio::sync::Mutex<()>,
     /// By the tree.
     used_features: RefCell<BTreeMap<PathBuf, UsedFeatures>>,
+    terragrunt_secret_files: tokio::sync::OnceCell<Vec<SecretFile>>,
     scope: JobScope,
     own_aws: Aws,
     /// Units that have the same role, `env` and `secrets` share them.
@@ -238,7 +240,13 @@ impl Checkout {
             &job.log,
         )
         .await?;
+        let fetches_files = !context.lists_units && context.command != Command::Validate;
+        let secret_files = SecretFiles::new(
+            fetches_files.then(|| job.aws.clone()),
+            job.log.secrets().clone(),
+        );
         let cx = Context {
+            secret_files: Arc::new(secret_files),
             settings: Settings {
                 profiles,
                 ..job.settings.clone()
@@ -276,6 +284,7 @@ impl Checkout {
             reading_outputs: Default::default(),
             saving_outputs: Default::default(),
             used_features: RefCell::default(),
+            terragrunt_secret_files: Default::default(),
             scope,
             own_aws: job.aws.clone(),
             credentials: RefCell::default(),
@@ -303,7 +312,7 @@ impl Checkout {
         let tree = place_copy.as_ref().map_or(source, |copy| copy.tree());
         let (env, aws, _role_renewal) = self.credentials_of(unit, &options).await?;
         let fingerprints = unit.fingerprints.clone();
-        Ok(Context {
+        let cx = Context {
             options,
             tree,
             place_copy,
@@ -312,7 +321,29 @@ impl Checkout {
             aws,
             _role_renewal,
             ..self.cx.clone()
-        })
+        };
+        self.place_secret_files(unit, &cx).await?;
+        Ok(cx)
+    }
+
+    async fn place_secret_files(&self, unit: &UnitSpec, cx: &Context) -> Result<()> {
+        for file in cx.options.secret_files_in(unit.folder()) {
+            cx.open_tree()?;
+            cx.secret_files.place(&cx.tree, &file?).await?;
+        }
+        if unit.tool == Tool::Terragrunt {
+            let of_tree = async || discover::secret_files_of_terragrunt(&self.cx, &self.tables);
+            for file in self
+                .terragrunt_secret_files
+                .get_or_try_init(of_tree)
+                .await?
+            {
+                cx.open_tree()?;
+                // If another unit's file is missing, that unit's own plan says why.
+                let _ = cx.secret_files.place(&cx.tree, file).await;
+            }
+        }
+        Ok(())
     }
 
     async fn credentials_of(&self, unit: &UnitSpec, options: &RunOptions) -> Result<Credentials> {
@@ -504,8 +535,14 @@ impl Checkout {
     }
 
     async fn pack(&self, to: &Path) -> Result<()> {
-        let (folder, to) = (self.folder.path.clone(), to.to_owned());
-        blocking(move || pack(&folder, Contents::Bundle, &Default::default(), &to)).await
+        // The secret files are known by their paths with links resolved.
+        let folder = fs_err::canonicalize(&self.folder.path)?;
+        let (secret_files, to) = (self.cx.secret_files.clone(), to.to_owned());
+        blocking(move || {
+            let left_out = secret_files.copies_under(&folder)?;
+            pack(&folder, Contents::Bundle, &left_out, &to)
+        })
+        .await
     }
 }
 

@@ -22,7 +22,10 @@ use super::{
 use crate::{
     aws::{self, Aws},
     digest,
-    engine::{Context, backend_config_file, environment, modules, variables::var_file},
+    engine::{
+        Context, backend_config_file, environment, modules, secret_files::SecretFiles,
+        variables::var_file,
+    },
     error::Result,
     files,
     provider::lock_file::LockFile,
@@ -36,6 +39,8 @@ const SECRETS_AT_ONCE: usize = 8;
 /// Digests of files and folders, each worked out once.
 struct Digests<'a> {
     tree: &'a Path,
+    /// They count by their versions, since a digest would let somebody guess what they hold.
+    secret_files: &'a SecretFiles,
     /// Folders that are not part of a folder around them.
     apart: BTreeSet<PathBuf>,
     known: Mutex<BTreeMap<PathBuf, String>>,
@@ -61,6 +66,7 @@ struct OfSource {
 pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> Result<()> {
     let digests = |apart| Digests {
         tree: &cx.tree,
+        secret_files: &cx.secret_files,
         apart,
         known: Mutex::default(),
     };
@@ -135,6 +141,17 @@ pub async fn add_inputs(cx: &Context, aws: Option<&Aws>, found: &mut Found) -> R
                     doubt = Some(format!("the version of the secret {name} cannot be told"))
                 }
                 None => {}
+            }
+        }
+        for file in unit
+            .secret_files(&cx.options)?
+            .iter()
+            .filter(|_| aws.is_some())
+        {
+            let name = format!("{SECRET_INPUT} file {}", file.path);
+            match cx.secret_files.fetch(file).await {
+                Ok(Some(secret)) => _ = inputs.insert(name, digest::short(&secret.version)),
+                _ => doubt = Some(format!("the version of {name} cannot be told")),
             }
         }
         match doubt {
@@ -247,6 +264,10 @@ impl Sources<'_> {
             self.settings(unit, &options, root, &asked),
         );
 
+        if let Some(files) = &options.secret_files {
+            let names = digest::short(json!(files).to_string());
+            inputs.insert("its secret_files".into(), names);
+        }
         self.add_hooks(unit, &options, &mut inputs)?;
 
         let builds = !options.hooks_of(HookStage::BeforeInit).is_empty();
@@ -283,8 +304,11 @@ impl Sources<'_> {
         let backend_files = items(&options.backend_config_files)
             .iter()
             .map(|file| backend_config_file(tree, options, file));
-        let mut paths = var_files.chain(backend_files).collect::<Result<Vec<_>>>()?;
+        let named = var_files.chain(backend_files);
+        let named = named.filter(|found| found.is_ok() || !options.may_lack_files());
+        let mut paths = named.collect::<Result<Vec<_>>>()?;
         paths.extend(facts.named_paths.paths.iter().cloned());
+        paths.retain(|path| !self.cx.secret_files.is_secret(path));
         // A file counts with its folder already, unless a unit lies between.
         let is_covered = |path: &PathBuf| {
             let has_units = path.is_dir()
@@ -327,7 +351,7 @@ impl Sources<'_> {
             let values = words.map(|word| word.rsplit('=').next().unwrap_or(word));
             for name in values.filter_map(|word| relative_path(unit.folder(), word)) {
                 let file = self.cx.tree.join(&name);
-                if file.is_file() {
+                if file.is_file() && !self.cx.secret_files.is_secret(&file) {
                     inputs.insert(name, self.whole.of(&file, &mut Vec::new())?);
                 }
             }
@@ -416,6 +440,10 @@ impl Digests<'_> {
         let Ok(found) = fs_err::metadata(path) else {
             return Ok("nothing".into());
         };
+        let real = fs_err::canonicalize(path)?;
+        if self.secret_files.is_secret(&real) {
+            return Ok(String::new());
+        }
         if !found.is_dir() {
             let is_executable = found.permissions().mode() & 0o100 != 0;
             return Ok(digest::short(format!(
@@ -423,7 +451,6 @@ impl Digests<'_> {
                 digest::of_file(path)?
             )));
         }
-        let real = fs_err::canonicalize(path)?;
         if around.contains(&real) {
             return Ok("a folder around it".into());
         }

@@ -8,6 +8,7 @@ mod paths;
 mod picked;
 mod root;
 mod scope;
+mod secret_files;
 mod settings;
 mod source;
 mod terragrunt_functions;
@@ -23,6 +24,7 @@ use std::{
 pub use inputs::add_inputs;
 pub use picked::{below_dir, is_picked};
 pub use root::RootFacts;
+pub use secret_files::secret_files_of_terragrunt;
 use source::Source;
 use tfrelay_core::{
     base::{ids::UnitName, warning::Warning},
@@ -77,6 +79,17 @@ impl Found {
 
 /// A plain root module with no `units` and no `fleet` is a run of one unit. A fleet must have been pinned.
 pub async fn units(cx: &Context, tables: &UnitTables) -> Result<Found> {
+    let found = find_units(cx, tables).await?;
+    for unit in &found.units {
+        let files = unit.secret_files(&cx.options);
+        for file in files.map_err(|error| unit.named_in(error))? {
+            cx.secret_files.reserve(cx.tree.join(file.path));
+        }
+    }
+    Ok(found)
+}
+
+async fn find_units(cx: &Context, tables: &UnitTables) -> Result<Found> {
     let (options, mut found) = (&cx.options, Found::default());
     let is_lone_root = options.units.is_none() && tool_of_dir(&cx.tree, options)? == Tool::Engine;
     if is_lone_root && options.fleet.is_none() {
@@ -195,7 +208,14 @@ pub fn is_unit(tree: &Path, options: &RunOptions, folder: &str) -> bool {
 }
 
 async fn terragrunt_units(cx: &Context, tables: &UnitTables) -> Result<Vec<UnitSpec>> {
-    let (mut graph, mut to_run, excluded) = terragrunt::discover(cx).await?;
+    let mut placed = Ok(());
+    for file in secret_files_of_terragrunt(cx, tables)? {
+        placed = placed.and(cx.secret_files.place(&cx.tree, &file).await);
+    }
+    // A file that could not be placed explains a failure best. Otherwise only the units that need it fail.
+    let discovered = terragrunt::discover(cx).await;
+    let (mut graph, mut to_run, excluded) =
+        discovered.map_err(|error| placed.err().unwrap_or(error))?;
     to_run.retain(|name| picked::is_picked(&cx.options, name));
     if !excluded.is_empty() {
         cx.log.say(format!(

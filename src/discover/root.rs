@@ -148,8 +148,11 @@ fn own_state(scope: &Scope<'_>) -> Result<Option<StateId>> {
         .map(|(name, code)| (name.clone(), scope.value(code, &Instance::new())))
         .collect();
     for file in items(&options.backend_config_files) {
-        let Some(values) = source.values_in(&backend_config_file(&source.tree, options, file)?)
-        else {
+        let path = match backend_config_file(&source.tree, options, file) {
+            Err(_) if options.may_lack_files() => return Ok(None),
+            found => found?,
+        };
+        let Some(values) = source.values_in(&path) else {
             return Ok(None);
         };
         settings.extend(values);

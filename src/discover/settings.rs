@@ -41,6 +41,7 @@ pub fn with_settings(
 ) -> Result<UnitSpec> {
     let folder = unit.folder();
     let mut settings = tables.of(unit.glob_target())?;
+    let may_lack_files = options.clone().with(&settings).may_lack_files();
     let to_top = "../".repeat(options.dir().split('/').filter(|part| *part != ".").count());
     for (files, code) in [
         (&mut settings.var_files, Code::MissingVariable),
@@ -53,6 +54,7 @@ pub fn with_settings(
                 .filter_map(|base| relative_path(base, &name));
             let found = paths
                 .find(|path| tree.join(path).is_file())
+                .or_else(|| relative_path(folder, &name).filter(|_| may_lack_files))
                 .ok_or_else(|| {
                     code.error(
                         format!(

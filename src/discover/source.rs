@@ -12,13 +12,10 @@ use tfrelay_config::{Expr, module::Module, syntax::Body};
 
 use super::functions::from_json;
 use crate::{
-    engine::{
-        local_state_path, modules,
-        variables::{automatic_files, var_file},
-    },
+    engine::{local_state_path, modules, variables::automatic_among},
     error::Result,
     files,
-    request::{EngineKind, RunOptions, entries, items},
+    request::{EngineKind, RunOptions, entries, items, relative_path},
 };
 
 /// `None` for a value that is no constant.
@@ -98,8 +95,14 @@ impl Source {
         }
         let named = items(&options.var_files)
             .iter()
-            .filter_map(|file| var_file(&self.tree, options, file).ok());
-        for file in automatic_files(dir).into_iter().chain(named) {
+            .filter_map(|file| Some(self.tree.join(relative_path(options.dir(), file)?)))
+            .filter(|file| file.is_file() || options.may_lack_files());
+        let folder = super::name_of(&self.tree, dir);
+        let secret = options.secret_files_in(&folder).flatten();
+        let secret: Vec<_> = secret.map(|file| self.tree.join(file.path)).collect();
+        let mut present = files::entries(dir);
+        present.extend(secret.iter().filter(|it| it.parent() == Some(dir)).cloned());
+        for file in automatic_among(present).into_iter().chain(named) {
             let unknown = || {
                 module
                     .variables
@@ -107,7 +110,8 @@ impl Source {
                     .map(|name| (name.clone(), None))
                     .collect()
             };
-            given.extend(self.values_in(&file).unwrap_or_else(unknown));
+            let values = self.values_in(&file).filter(|_| !secret.contains(&file));
+            given.extend(values.unwrap_or_else(unknown));
         }
         for (name, value) in entries(&options.vars) {
             given.insert(

@@ -235,7 +235,7 @@ async fn secret(job: &Job, arn: &str) -> Result<String> {
 }
 
 async fn read_secret(aws: &aws::Aws, name: &str, reference: &str) -> Result<String> {
-    aws::secrets::fetch(aws, name, reference)
+    aws::secrets::fetch(aws, &format!("secrets.{name}"), reference)
         .await
         .map(|_| "can be read".into())
 }

@@ -23,6 +23,7 @@ mod remote_execution;
 mod remote_state;
 mod root;
 pub mod s3_state;
+pub mod secret_files;
 mod sensitivity;
 pub mod session;
 mod state_lock;
@@ -74,6 +75,7 @@ pub struct Context {
     pub aws: Aws,
     pub _role_renewal: Option<Arc<environment::role::Renewal>>,
     pub private_files: PrivateFiles,
+    pub secret_files: Arc<secret_files::SecretFiles>,
     pub tools: Arc<tools::Tools>,
     pub providers: ProviderStore,
     pub shutdown: process::ShutdownSignals,

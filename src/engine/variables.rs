@@ -51,7 +51,7 @@ impl Variables {
             .iter()
             .filter_map(|arg| arg.strip_prefix("-var-file="))
             .map(|file| root.dir.join(file));
-        let all_files = automatic_files(&root.dir)
+        let all_files = automatic_among(files::entries(&root.dir))
             .into_iter()
             .chain(wrapper_files)
             .chain(named_files.iter().cloned());
@@ -239,8 +239,8 @@ pub(super) fn per_unit_hint(options: &RunOptions) -> &'static str {
     }
 }
 
-/// Weakest first.
-pub fn automatic_files(dir: &Path) -> Vec<PathBuf> {
+/// Returns those of a folder's files that Terraform loads by itself, weakest first.
+pub fn automatic_among(mut found: Vec<PathBuf>) -> Vec<PathBuf> {
     let is_plain =
         |file: &PathBuf| files::name(file).trim_end_matches(".json") == "terraform.tfvars";
     let is_auto = |file: &PathBuf| {
@@ -248,10 +248,8 @@ pub fn automatic_files(dir: &Path) -> Vec<PathBuf> {
             .trim_end_matches(".json")
             .ends_with(".auto.tfvars")
     };
-    let mut found: Vec<_> = files::entries(dir)
-        .into_iter()
-        .filter(|file| is_plain(file) || is_auto(file))
-        .collect();
+    found.retain(|file| is_plain(file) || is_auto(file));
+    found.sort();
     found.sort_by_key(is_auto);
     found
 }

@@ -51,7 +51,7 @@ pub async fn build(
     env.extend(entries(&options.env).map(|(name, value)| (name.into(), value.into())));
 
     let fetch = async |(name, reference): (&String, &String)| {
-        aws::secrets::fetch(aws, name, reference)
+        aws::secrets::fetch(aws, &format!("secrets.{name}"), reference)
             .await
             .map(|secret| (name.clone(), secret.value))
     };

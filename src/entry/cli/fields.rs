@@ -233,7 +233,7 @@ impl InputArgs {
         Ok(
             json!({"vars": pairs("var", &self.var)?, "var_files": self.var_file, "backend_config": backend_config(&self.backend_config, source)?,
             "backend_config_files": self.backend_config_file, "commit": self.commit, "workspace": self.workspace, "targets": self.target,
-            "hooks": hooks(&self.hook)?,
+            "secret_files": pairs("secret-file", &self.secret_file)?, "hooks": hooks(&self.hook)?,
             "role_arn": self.roles.role_arn, "role_arns": pairs("role-arns", &self.roles.role_arns)?, "fleet": self.roles.fleet.value()?}),
         )
     }

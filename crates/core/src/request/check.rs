@@ -44,7 +44,8 @@ pub enum SecretRef<'a> {
 }
 
 impl<'a> SecretRef<'a> {
-    pub fn parse(name: &str, reference: &'a str) -> Result<Self> {
+    /// `field` says where the reference was given.
+    pub fn parse(field: &str, reference: &'a str) -> Result<Self> {
         match reference.trim().split_once(':') {
             Some(("ssm", parameter)) if !parameter.is_empty() => Ok(Self::Parameter(parameter)),
             Some(("secretsmanager", secret)) if !secret.is_empty() => {
@@ -58,7 +59,7 @@ impl<'a> SecretRef<'a> {
             }
             // The value is not repeated: it may be the secret itself.
             _ => Err(invalid(
-                format!("secrets.{name} is not a reference to a secret"),
+                format!("{field} is not a reference to a secret"),
                 "Write ssm:NAME or secretsmanager:ID[#KEY], never the secret's value.",
             )),
         }
@@ -148,6 +149,7 @@ impl RunOptions {
                 .try_for_each(|address| check_address(field, address))?;
         }
         self.check_environment()?;
+        self.check_secret_files()?;
         self.check_controls()?;
         if let Some((name, _)) = entries(&self.vars)
             .chain(entries(&self.backend_config))
@@ -243,7 +245,7 @@ impl RunOptions {
             }
         }
         for (name, reference) in entries(&self.secrets) {
-            SecretRef::parse(name, reference)?;
+            SecretRef::parse(&format!("secrets.{name}"), reference)?;
         }
         Ok(())
     }

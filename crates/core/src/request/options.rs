@@ -69,6 +69,8 @@ pub struct RunOptions {
     pub env: Option<BTreeMap<String, String>>,
     /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
     pub secrets: Option<BTreeMap<String, String>>,
+    /// Files to make from such secrets, by their paths from each unit. No bundle holds them.
+    pub secret_files: Option<BTreeMap<String, String>>,
     /// Programs that run in each unit's folder: `before_init`, `after_plan` and `after_apply`.
     pub hooks: Option<Hooks>,
     /// Addresses that may not be deleted or replaced; `*` is the only wildcard.
@@ -137,6 +139,7 @@ impl RunOptions {
             engine: self.engine.or(weaker.engine),
             env: merged(weaker.env, self.env),
             secrets: merged(weaker.secrets, self.secrets),
+            secret_files: merged(weaker.secret_files, self.secret_files),
             hooks: combined(self.hooks, weaker.hooks, Hooks::over),
             protect: self.protect,
             max_destroy: self.max_destroy,
@@ -189,6 +192,11 @@ impl RunOptions {
 
     pub fn hooks_of(&self, stage: HookStage) -> &[Argv] {
         self.hooks.as_ref().map_or(&[], |hooks| hooks.of(stage))
+    }
+
+    /// Whether a unit's files may be missing until it is planned. Its plan then says which it lacks.
+    pub fn may_lack_files(&self) -> bool {
+        self.secret_files.is_some() || !self.hooks_of(HookStage::BeforeInit).is_empty()
     }
 
     pub fn preflight(&self) -> Preflight {

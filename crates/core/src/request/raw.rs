@@ -348,6 +348,7 @@ fn take_drift_options(given: &mut RunOptions) -> RunOptions {
         backend_config_files: given.backend_config_files.take(),
         workspace: given.workspace.take(),
         targets: given.targets.take(),
+        secret_files: given.secret_files.take(),
         hooks: given.hooks.take(),
         ignore: given.ignore.take(),
         ..take_code_options(given).over(take_controls(given))

@@ -36,6 +36,8 @@ pub struct UnitSettings {
     pub env: Option<BTreeMap<String, String>>,
     /// Environment variables from `ssm:NAME` or `secretsmanager:ID[#KEY]`.
     pub secrets: Option<BTreeMap<String, String>>,
+    /// Files to make from such secrets, by their paths from the unit.
+    pub secret_files: Option<BTreeMap<String, String>>,
     /// Programs that run in the unit's folder. They come after the run's.
     pub hooks: Option<Hooks>,
     /// The names of units that must apply first.
@@ -65,6 +67,7 @@ impl UnitSettings {
             engine: over.engine.or(self.engine),
             env: merged(self.env, over.env),
             secrets: merged(self.secrets, over.secrets),
+            secret_files: merged(self.secret_files, over.secret_files),
             hooks: combined(self.hooks, over.hooks, Hooks::followed_by),
             depends_on: merged(self.depends_on, over.depends_on),
             watch: merged(self.watch, over.watch),
@@ -82,6 +85,7 @@ impl UnitSettings {
                 it.engine,
                 it.env,
                 it.secrets,
+                it.secret_files,
                 it.fleet_region,
             )
         };
@@ -128,6 +132,7 @@ impl UnitTables {
             leave(&mut settings.backend_config, &options.backend_config);
             leave(&mut settings.env, &options.env);
             leave(&mut settings.secrets, &options.secrets);
+            leave(&mut settings.secret_files, &options.secret_files);
             settings.workspace.take_if(|_| options.workspace.is_some());
             settings.engine.take_if(|_| options.engine.is_some());
         }
@@ -136,6 +141,10 @@ impl UnitTables {
 
     pub fn settings_mut(&mut self) -> impl Iterator<Item = &mut UnitSettings> {
         self.0.iter_mut().map(|(_, settings)| settings)
+    }
+
+    pub fn has_secret_files(&self) -> bool {
+        self.0.iter().any(|(_, it)| it.secret_files.is_some())
     }
 
     pub fn globs(&self) -> impl Iterator<Item = &String> {
@@ -180,6 +189,7 @@ impl RunOptions {
             engine: own.engine.or(self.engine),
             env: merged(self.env, own.env),
             secrets: merged(self.secrets, own.secrets),
+            secret_files: merged(self.secret_files, own.secret_files),
             hooks: combined(self.hooks, own.hooks, Hooks::followed_by),
             ..self
         }

@@ -14,7 +14,7 @@ use crate::{
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
-    request::{Argv, HookStage, RunOptions, UnitSettings, globs::GlobTarget},
+    request::{Argv, HookStage, RunOptions, SecretFile, UnitSettings, globs::GlobTarget},
     terraform::{
         fingerprints::Fingerprints,
         remote_state::UsedOutputs,
@@ -383,6 +383,10 @@ impl UnitSpec {
             place.apply_to(&mut options)?;
         }
         Ok(options)
+    }
+
+    pub fn secret_files(&self, run: &RunOptions) -> Result<Vec<SecretFile>> {
+        self.options(run)?.secret_files_in(self.folder()).collect()
     }
 
     /// Its own hooks of that stage come after the run's.

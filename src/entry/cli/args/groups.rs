@@ -105,6 +105,9 @@ pub struct InputArgs {
     /// Plan only this resource and what it needs
     #[arg(long, value_name = "ADDRESS")]
     pub target: Vec<String>,
+    /// A file to make from ssm:NAME or secretsmanager:ID[#KEY], by its path from each unit
+    #[arg(long, value_name = "PATH=REFERENCE", alias = "secret-files")]
+    pub secret_file: Vec<String>,
     /// A program to run at before_init, after_plan or after_apply, such as 'before_init=["make","zip"]'; or all as JSON
     #[arg(long, value_name = "STAGE=ARGV|JSON", alias = "hooks")]
     pub hook: Vec<String>,

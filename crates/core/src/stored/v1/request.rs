@@ -37,6 +37,8 @@ pub struct RunOptions {
     env: Option<BTreeMap<String, String>>,
     secrets: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    secret_files: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     hooks: Option<Hooks>,
     protect: Option<Vec<String>>,
     max_destroy: Option<usize>,
@@ -82,6 +84,7 @@ impl From<RunOptions> for request::RunOptions {
             engine: stored.engine,
             env: stored.env,
             secrets: stored.secrets,
+            secret_files: stored.secret_files,
             hooks: stored.hooks,
             protect: stored.protect,
             max_destroy: stored.max_destroy,
@@ -125,6 +128,7 @@ impl From<request::RunOptions> for RunOptions {
             engine: options.engine,
             env: options.env,
             secrets: options.secrets,
+            secret_files: options.secret_files,
             hooks: options.hooks,
             protect: options.protect,
             max_destroy: options.max_destroy,
@@ -203,6 +207,8 @@ pub struct UnitSettings {
     env: Option<BTreeMap<String, String>>,
     secrets: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    secret_files: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     hooks: Option<Hooks>,
     depends_on: Option<Vec<String>>,
     watch: Option<Vec<String>>,
@@ -221,6 +227,7 @@ impl From<UnitSettings> for request::UnitSettings {
             engine: stored.engine,
             env: stored.env,
             secrets: stored.secrets,
+            secret_files: stored.secret_files,
             hooks: stored.hooks,
             depends_on: stored.depends_on,
             watch: stored.watch,
@@ -240,6 +247,7 @@ impl From<request::UnitSettings> for UnitSettings {
             engine: settings.engine,
             env: settings.env,
             secrets: settings.secrets,
+            secret_files: settings.secret_files,
             hooks: settings.hooks,
             depends_on: settings.depends_on,
             watch: settings.watch,
