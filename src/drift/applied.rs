@@ -44,7 +44,7 @@ pub async fn open(
     let manifest = manifest_of(&zip)?;
     let mut checkout =
         Checkout::from_bundle(context, &zip, &manifest, asked.checking(&manifest.options)).await?;
-    checkout.tables = manifest.unit_tables.yielding_to(asked);
+    checkout.tables = manifest.unit_tables.clone().yielding_to(asked);
     checkout.forget_plans()?;
 
     // The last run may have covered only some of the units, or have ended before it began others.
@@ -81,7 +81,11 @@ pub async fn open(
         );
     }
     let mut found = discover::units(&checkout.cx, &checkout.tables).await?;
-    found.units.retain(|unit| !others.contains_key(&unit.name));
+    // The bundle's code of a unit that the run has left out was never applied.
+    let failed: BTreeSet<_> = manifest.failed_units().collect();
+    found
+        .units
+        .retain(|unit| !others.contains_key(&unit.name) && !failed.contains(&unit.name));
     for (name, file) in others {
         found.roots.remove(name);
         if let Some(file) = file {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     apply::not_given_to_workers,
     base::ids::RunId,
-    plan::{UnitResult, UnitTask},
+    plan::{UnitFailure, UnitResult, UnitTask},
     run::{manifest, mode::PlanMode},
     stored,
     unit::Tool,
@@ -42,9 +42,16 @@ pub struct BatchManifest {
 }
 
 /// What a worker gives back has this in the place of the run's progress.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct BatchResults {
     pub results: Vec<UnitResult>,
+    pub failures: Vec<UnitFailure>,
+}
+
+impl BatchResults {
+    fn count(&self) -> usize {
+        self.results.len() + self.failures.len()
+    }
 }
 
 /// A batch is claimed as a run is, under this id.
@@ -95,15 +102,11 @@ async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome
     let planner = UnitPlanner::new(&checkout, &found, &checkout.cx.options, mode);
     let total = tasks.len();
     let results = plan_in_time(context.job, &planner, tasks).await?;
-    let planned = results.len();
+    let planned = results.count();
 
     let after = context.scratch.path("after.zip");
     checkout
-        .pack_with(
-            PROGRESS_FILE,
-            &stored::encode(&BatchResults { results })?,
-            &after,
-        )
+        .pack_with(PROGRESS_FILE, &stored::encode(&results)?, &after)
         .await?;
     let changed = context.scratch.path("changed.zip");
     let changed =
@@ -129,7 +132,7 @@ async fn plan_in_time(
     job: &Job,
     planner: &UnitPlanner<'_>,
     tasks: Vec<UnitTask>,
-) -> Result<Vec<UnitResult>> {
+) -> Result<BatchResults> {
     let has_failed = Cell::new(false);
     let plan = async |task: UnitTask| {
         if job.budget.is_draining() || has_failed.get() {
@@ -146,17 +149,18 @@ async fn plan_in_time(
         .collect()
         .await;
 
-    let mut results = Vec::new();
+    let mut all = BatchResults::default();
     let mut timeout = None;
     for ending in endings.into_iter().flatten() {
         match ending {
-            Ok(result) => results.push(result),
+            Ok(Ok(result)) => all.results.push(result),
+            Ok(Err(tolerated)) => all.failures.push(tolerated),
             Err(error) if error.code == Code::TimedOut => timeout = Some(error),
             Err(error) => return Err(error),
         }
     }
-    if results.is_empty() {
+    if all.count() == 0 {
         return Err(timeout.unwrap_or_else(|| out_of_time("the plan")));
     }
-    Ok(results)
+    Ok(all)
 }

@@ -306,7 +306,11 @@ impl PlanRun<'_> {
                         .next()
                         .await
                         .expect("the schedule waits only for a running plan");
-                    schedule.record(&name, result);
+                    match result {
+                        Ok(Ok(planned)) => schedule.record(&name, Ok(planned)),
+                        Ok(Err(tolerated)) => schedule.record_failure(tolerated),
+                        Err(error) => schedule.record(&name, Err(error)),
+                    }
                 }
                 last_step => return last_step,
             }

@@ -8,7 +8,7 @@ use tfrelay_core::{
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
-    plan::{UnitResult, UnitTask},
+    plan::{UnitFailure, UnitResult, UnitTask},
     run::mode::PlanMode,
     terraform::{
         action::Action,
@@ -87,8 +87,26 @@ impl<'a> UnitPlanner<'a> {
         }
     }
 
-    /// Leaves the plan and the unit's outputs in the unit's folder.
-    pub async fn plan_unit(&self, task: UnitTask) -> Result<UnitResult> {
+    /// Leaves the plan and the unit's outputs in the unit's folder. The inner error is one that the run tolerates.
+    pub async fn plan_unit(
+        &self,
+        task: UnitTask,
+    ) -> Result<std::result::Result<UnitResult, UnitFailure>> {
+        let (spec, log) = (task.spec.clone(), &self.checkout.cx.log);
+        match Box::pin(self.plan_task(task)).await {
+            Err(error) if UnitFailure::is_tolerated(&error, &spec, self.options, self.mode) => {
+                log.say(format!("leaving out {}: {}", spec.name, error.cause));
+                Ok(Err(UnitFailure {
+                    name: spec.name,
+                    error: log.secrets().redact(error),
+                    at: Timestamp::now(),
+                }))
+            }
+            result => result.map(Ok),
+        }
+    }
+
+    async fn plan_task(&self, task: UnitTask) -> Result<UnitResult> {
         let checkout = self.checkout;
         let name = &task.spec.name;
         checkout.cx.log.say(format!("planning {name}"));

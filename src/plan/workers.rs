@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     base::ids::RunId,
-    plan::{Schedule, UnitResult, UnitTask},
+    plan::{Schedule, UnitFailure, UnitResult, UnitTask},
     run::journal::Phase,
     stored,
 };
@@ -57,8 +57,9 @@ pub enum Watched {
 /// What an execution that has ended gives back to the schedule.
 pub struct Returned {
     execution: PlanExecution,
-    /// This is empty until [`Self::fetch`] has run.
+    /// These two are empty until [`Self::fetch`] has run.
     pub results: Vec<UnitResult>,
+    failures: Vec<UnitFailure>,
     errors: Vec<Error>,
     stop: Option<Error>,
 }
@@ -137,6 +138,7 @@ pub async fn watch(job: &Job, key: &str) -> Result<Watched> {
             return Ok(Watched::Ended(Returned {
                 execution,
                 results: Vec::new(),
+                failures: Vec::new(),
                 errors,
                 stop,
             }));
@@ -213,8 +215,9 @@ impl Returned {
                 .ok()
                 .flatten()
                 .unwrap_or_default();
-            if let Ok(BatchResults { results }) = stored::decode(PROGRESS_FILE, &bytes) {
+            if let Ok(BatchResults { results, failures }) = stored::decode(PROGRESS_FILE, &bytes) {
                 self.results.extend(results);
+                self.failures.extend(failures);
                 readable.push(zip);
             }
         }
@@ -229,6 +232,9 @@ impl Returned {
     }
 
     pub fn record_in(self, schedule: &mut Schedule<'_>) {
+        for failure in self.failures {
+            schedule.record_failure(failure);
+        }
         schedule.record_execution(&self.execution.name, self.results, self.errors, self.stop);
     }
 }

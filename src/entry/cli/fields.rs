@@ -193,7 +193,7 @@ impl PlanArgs {
         Ok(vec![
             command,
             kind.fields()?,
-            json!({"deferred": deferred, "refresh": refresh}),
+            json!({"on_unit_error": selection.on_unit_error, "deferred": deferred, "refresh": refresh}),
             json!({"only": selection.only, "destroy_removed": selection.destroy_removed, "dismiss_removed": selection.dismiss_removed}),
             json!({"apply_role_arn": apply_role_arn, "apply_role_arns": pairs("apply-role-arns", apply_role_arns)?}),
             source.fields()?,

@@ -200,6 +200,7 @@ fn check_output_variables(chosen: &[String], manifest: &Manifest, plans: &[Plan]
     let is_skipped = |name: &str| {
         manifest
             .skipped_units()
+            .chain(manifest.failed_units())
             .any(|unit| !is_tree || name.rsplit_once('/').is_some_and(|(of, _)| unit == of))
     };
     match chosen.iter().find(|name| !names.contains(name) && !is_skipped(name)) {

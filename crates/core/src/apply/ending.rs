@@ -145,11 +145,27 @@ pub fn conclude(
     if objections(journal).next().is_some() {
         return Conclusion::PlanRemainder;
     }
-    Conclusion::End(Ending::Answered(applied(
-        journal,
-        approved,
-        &cx.invocation.planned,
-    )))
+    let outcome = applied(journal, approved, &cx.invocation.planned);
+    Conclusion::End(unless_partly(outcome, approved))
+}
+
+/// A release that has left out a failed unit is not green, however well the rest has gone.
+fn unless_partly(outcome: Outcome, approved: &ApprovedPlan) -> Ending {
+    let mut left_out = approved.manifest.failed_units().peekable();
+    if left_out.peek().is_none() {
+        return Ending::Answered(outcome);
+    }
+    Ending::Failed(Code::PartlyApplied.error(
+        format!(
+            "these units were left out, since a plan had failed: {}. The rest is done. {}",
+            text::list(left_out, 20),
+            outcome.summary
+        ),
+        format!(
+            "Correct the units that failed, and plan again. The report says why: {}",
+            outcome.report_url
+        ),
+    ))
 }
 
 fn failures(journal: &Journal) -> Vec<&Error> {
@@ -283,7 +299,7 @@ pub fn no_changes(lease: &mut JournalLease, approved: &ApprovedPlan, cx: &Contex
         "Applied: there was nothing to change.{}",
         warned(lease.journal())
     );
-    Ending::Answered(cx.invocation.planned.with(Status::Applied, &line))
+    unless_partly(cx.invocation.planned.with(Status::Applied, &line), approved)
 }
 
 fn objections(journal: &Journal) -> impl Iterator<Item = &str> {

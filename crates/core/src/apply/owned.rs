@@ -446,7 +446,8 @@ impl OwnedApply {
                 let error = ending::with_account(error, journal, is_final);
                 let stored = secrets.redact(error.clone());
                 let mut phase = Phase::Open;
-                if !journal.is_committed() && cancellation.is_none() {
+                let is_done = error.code == Code::PartlyApplied;
+                if !journal.is_committed() && cancellation.is_none() && !is_done {
                     // A refusal before anything started settles nothing: the same plan may be tried again.
                     (
                         journal.pauses,

@@ -69,6 +69,7 @@ pub enum Code {
     StateLocked,
     UnlockRefused,
     ApplyFailed,
+    PartlyApplied,
     NeedsApproval,
     NoProgress,
     Interrupted,

@@ -107,6 +107,7 @@ impl Baseline {
         let Selection {
             mut units,
             mut plans,
+            failed,
             mut warnings,
             ..
         } = selection;
@@ -130,6 +131,15 @@ impl Baseline {
             )));
         }
 
+        let with_why = |spec: UnitSpec| LeftOutUnit {
+            why: failed[&spec.name].clone(),
+            name: spec.name,
+            depends_on: spec.depends_on,
+            has_just_left: false,
+        };
+        let failed = units.extract_if(.., |unit| failed.contains_key(&unit.name));
+        let failed: Vec<_> = failed.map(with_why).collect();
+
         selection::order_destroys(&mut units, &self.known, options.destroys())?;
         let names = units.iter().map(|unit| &unit.name);
         let skipped: BTreeSet<UnitName> = names
@@ -152,6 +162,7 @@ impl Baseline {
         let mut left_out = missing.left_out;
         left_out.extend(missing.to_destroy.into_iter().map(to_destroy));
         left_out.extend(unchanged);
+        left_out.extend(failed);
         Ok(Settled {
             planned,
             left_out,

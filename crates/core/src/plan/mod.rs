@@ -17,4 +17,4 @@ pub use preflight::approved_takeovers;
 pub use progress::Progress;
 pub use review::{Review, UnitFiles, as_judged, denial, in_unit};
 pub use schedule::{Capacity, Next, Schedule, Selection};
-pub use task::{AwaitedOutputs, OutputForecast, PlannedOn, UnitResult, UnitTask};
+pub use task::{AwaitedOutputs, OutputForecast, PlannedOn, UnitFailure, UnitResult, UnitTask};

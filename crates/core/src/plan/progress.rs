@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::UnitResult;
+use super::{UnitFailure, UnitResult};
 use crate::{
     base::{
         RELEASE,
@@ -32,6 +32,8 @@ pub struct Progress {
 pub(super) struct UnitProgress {
     /// This is its latest plan, which counts only while what it was planned on holds.
     pub plan: Option<UnitResult>,
+    /// The run goes on without the unit.
+    pub failure: Option<UnitFailure>,
     /// A plan has found its state here. That stays known if the plan is dropped.
     pub state: Option<StateId>,
     /// All its plans together have read these. They only grow, which is why planning ends.
@@ -67,9 +69,11 @@ impl Progress {
         } else {
             LONGEST_PAUSE
         };
+        let failures = self.units.values().flat_map(|unit| &unit.failure);
         let last_active = self
             .plans()
             .map(|plan| plan.began)
+            .chain(failures.map(|failure| failure.at))
             .chain(workers_active)
             .max();
         self.made_by == RELEASE

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{PlannedOn, Progress, UnitResult, UnitTask, progress::UnitProgress};
+use super::{PlannedOn, Progress, UnitFailure, UnitResult, UnitTask, progress::UnitProgress};
 use crate::{
     base::{
         error::{Code, Error, Result, out_of_time},
@@ -15,7 +15,7 @@ use crate::{
     run::mode::PlanMode,
     stack::{known_units::KnownUnits, selection},
     unit::{
-        PlannedUnit, Tool, UnitSpec,
+        LeftOut, PlannedUnit, Tool, UnitSpec,
         fan_out::{FanOut, no_progress},
         graph::{StateOwners, UnitGraph},
     },
@@ -63,6 +63,8 @@ enum Stage {
     /// It has a plan that holds, for this reason.
     Planned(Option<String>),
     Skipped,
+    /// The run goes on without it, since the plan of this unit has failed. That may be itself.
+    LeftOut(UnitName),
 }
 
 /// What this invocation can take on now.
@@ -84,16 +86,18 @@ pub enum Next {
     Wait,
     /// Store the progress, and let the caller repeat its request.
     Pause,
-    /// Every unit is planned or skipped.
+    /// Every unit is planned, skipped or left out.
     Finish,
     Fail(Error),
 }
 
 /// What a finished schedule has made of the run's units.
 pub struct Selection {
-    /// These are in dependency order. The ones that `plans` lacks are skipped.
+    /// These are in dependency order. The ones that neither `plans` nor `failed` has are skipped.
     pub units: Vec<UnitSpec>,
     pub plans: BTreeMap<UnitName, PlannedUnit>,
+    /// These have failed, or wait for one that has.
+    pub failed: BTreeMap<UnitName, LeftOut>,
     /// The oldest plan began then, perhaps in an earlier invocation.
     pub started: Option<Timestamp>,
     pub warnings: Vec<Warning>,
@@ -170,7 +174,7 @@ impl<'a> Schedule<'a> {
             (Some(error), _) if error.code != Code::TimedOut || !self.has_advanced => {
                 Next::Fail(error.clone())
             }
-            _ if self.ready.is_empty() => Next::Finish,
+            _ if self.ready.is_empty() => self.failure_of_all().map_or(Next::Finish, Next::Fail),
             (None, Some(fan_out)) if !must_stop => {
                 Next::Spread(fan_out.batches(self.ready_tasks().collect()))
             }
@@ -195,6 +199,15 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// Takes a failure that the run tolerates. Those of workers come before [`Self::record_execution`].
+    pub fn record_failure(&mut self, failure: UnitFailure) {
+        let name = failure.name.clone();
+        self.running.remove(&name);
+        self.entry_mut(&name).progress.failure = Some(failure);
+        self.has_advanced = true;
+        self.unsettle([name]);
+    }
+
     /// Takes what the workers of [`Next::Spread`] have given back. A unit without a result is simply planned again.
     /// `errors` are the workers' own, and `stop` says why the execution ended early, if it did.
     pub fn record_execution(
@@ -204,7 +217,7 @@ impl<'a> Schedule<'a> {
         errors: Vec<Error>,
         stop: Option<Error>,
     ) {
-        let is_stalled = results.is_empty();
+        let is_stalled = results.is_empty() && !self.has_advanced;
         for result in results {
             self.add_plan(result);
         }
@@ -267,16 +280,35 @@ impl<'a> Schedule<'a> {
         let mut selection = Selection {
             units: Vec::new(),
             plans: BTreeMap::new(),
+            failed: BTreeMap::new(),
             started,
             warnings: Vec::new(),
         };
+        let first_failed = self.failures().next().map(|(spec, _)| spec.name.clone());
         for Entry {
             mut spec,
             progress,
             stage,
         } in self.order.iter().filter_map(|name| self.units.remove(name))
         {
-            if let (Stage::Planned(reason), Some(plan)) = (stage, progress.plan) {
+            let awaited = match &stage {
+                Stage::LeftOut(failed) => Some(failed.clone()),
+                // Nobody can tell whether a unit that has failed still uses a removed one.
+                _ => first_failed.clone().filter(|_| spec.last_applied.is_some()),
+            };
+            if let Some(UnitFailure { error, .. }) = &progress.failure {
+                let why = LeftOut::Failed(error.code);
+                selection.failed.insert(spec.name.clone(), why);
+                selection
+                    .warnings
+                    .push(WarningCode::FailedUnit.says(format!(
+                        "{} is left out, with what depends on it, since its plan failed as {}",
+                        spec.name, **error
+                    )));
+            } else if let Some(failed) = awaited {
+                let why = LeftOut::Blocked(failed);
+                selection.failed.insert(spec.name.clone(), why);
+            } else if let (Stage::Planned(reason), Some(plan)) = (stage, progress.plan) {
                 if let Some(why) = plan.ignored_failure {
                     let message = format!(
                         "{} is left out, since its errors block ignores this: {why}",
@@ -298,6 +330,31 @@ impl<'a> Schedule<'a> {
             selection.units.push(spec);
         }
         selection
+    }
+
+    fn failures(&self) -> impl Iterator<Item = (&UnitSpec, &UnitFailure)> {
+        let entries = self.units.values();
+        entries.filter_map(|entry| Some((&entry.spec, entry.progress.failure.as_ref()?)))
+    }
+
+    /// If every unit is left out, there is no rest to go on with.
+    fn failure_of_all(&self) -> Option<Error> {
+        let is_left_out = |entry: &Entry| matches!(entry.stage, Stage::LeftOut(_));
+        let (spec, failure) = self.failures().next()?;
+        let error = spec.named_in(Error::clone(&failure.error));
+        self.units.values().all(is_left_out).then_some(error)
+    }
+
+    /// Returns the unit whose failure keeps `name` out of the run.
+    fn left_out_for(&self, name: &UnitName) -> Option<UnitName> {
+        if self.units[name].progress.failure.is_some() {
+            return Some(name.clone());
+        }
+        let mut before = self.graph.0[name].iter();
+        before.find_map(|other| match &self.units.get(other)?.stage {
+            Stage::LeftOut(failed) => Some(failed.clone()),
+            _ => None,
+        })
     }
 
     /// A drift check looks at what exists, so the states that a unit reads do not order it.
@@ -333,7 +390,7 @@ impl<'a> Schedule<'a> {
         let is_certain = |entry: &&Entry| match entry.stage {
             Stage::Waiting => entry.spec.reason.is_some() || !self.skips_unchanged,
             Stage::Ready(_) | Stage::Planned(_) => true,
-            Stage::Skipped => false,
+            Stage::Skipped | Stage::LeftOut(_) => false,
         };
         self.units.values().filter(is_certain).count()
     }
@@ -354,13 +411,19 @@ impl<'a> Schedule<'a> {
             if self.units[&name].is_settled() {
                 self.to_look_at
                     .extend(self.dependents.0[&name].iter().cloned());
-            } else {
+            } else if matches!(self.units[&name].stage, Stage::Ready(_)) {
                 self.ready.insert(name);
             }
         }
     }
 
     fn decide(&mut self, name: &UnitName) {
+        if let Some(failed) = self.left_out_for(name) {
+            let entry = self.entry_mut(name);
+            entry.progress.plan = None;
+            entry.stage = Stage::LeftOut(failed);
+            return self.assume_applied_state(name);
+        }
         let task = self.task_for(&self.units[name].spec);
         let mode = self.mode;
         let entry = self.entry_mut(name);
@@ -374,6 +437,18 @@ impl<'a> Schedule<'a> {
             }
             Some(task) => Stage::Ready(task.into()),
         };
+    }
+
+    /// No plan will show where its state is, and code that does not parse cannot. Others may read the one that it had.
+    fn assume_applied_state(&mut self, name: &UnitName) {
+        let applied = self.known.0.get(name).and_then(|it| it.state.clone());
+        let is_unknown = self.units[name].spec.state.is_none();
+        let state = applied.filter(|state| is_unknown && self.owners.get(state).is_none());
+        if state.is_some()
+            && let Err(error) = self.learn_order(name.clone(), state)
+        {
+            self.fail(error);
+        }
     }
 
     /// This is `None` if the unit is unchanged, and no changed output reaches it.
@@ -533,7 +608,10 @@ impl<'a> Schedule<'a> {
 
 impl Entry {
     fn is_settled(&self) -> bool {
-        matches!(self.stage, Stage::Planned(_) | Stage::Skipped)
+        matches!(
+            self.stage,
+            Stage::Planned(_) | Stage::Skipped | Stage::LeftOut(_)
+        )
     }
 
     fn valid_plan(&self) -> Option<&UnitResult> {

@@ -8,8 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{
         digest,
+        error::{Code, Error},
         ids::{RunId, StateId, UnitName},
     },
+    redact::Redacted,
+    request::RunOptions,
+    run::mode::PlanMode,
     terraform::remote_state::UsedOutputs,
     unit::{PlannedUnit, Tool, UnitSpec, outputs::OutputDigests},
 };
@@ -57,6 +61,14 @@ pub struct UnitResult {
     pub ignored_failure: Option<String>,
 }
 
+/// A plan that has failed, in a run that goes on without its unit.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UnitFailure {
+    pub name: UnitName,
+    pub error: Redacted<Error>,
+    pub at: Timestamp,
+}
+
 /// What a unit's outputs will be once it is applied, without their values.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OutputForecast {
@@ -67,6 +79,16 @@ pub struct OutputForecast {
     pub is_unsettled: bool,
     /// The unit has no state yet, so nothing can read it.
     pub is_new: bool,
+}
+
+impl UnitFailure {
+    /// Whether the run goes on after this error. A unit that has run out of time is planned again instead.
+    pub fn is_tolerated(error: &Error, unit: &UnitSpec, run: &RunOptions, mode: PlanMode) -> bool {
+        run.leaves_out_failures()
+            && mode != PlanMode::Drift
+            && unit.is_in_tree()
+            && error.code != Code::TimedOut
+    }
 }
 
 impl UnitTask {

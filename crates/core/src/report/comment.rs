@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     code, groups, hooks, markdown, preflight, risk,
     summary::{Entry, Summary},
+    units::UnitStatus,
     verdict::Verdict,
 };
 use crate::{
@@ -70,7 +71,13 @@ pub struct Comment<'a> {
 
 impl Comment<'_> {
     pub fn passes(&self) -> bool {
-        self.summary.failure().is_none() && self.summary.refusal.is_none()
+        let summary = self.summary;
+        summary.failure().is_none() && summary.refusal.is_none() && self.failed_units() == 0
+    }
+
+    fn failed_units(&self) -> usize {
+        let units = self.summary.units.iter();
+        units.filter(|it| it.status == UnitStatus::Failed).count()
     }
 
     /// For the commit status, which takes 140 characters on GitHub.
@@ -227,6 +234,7 @@ impl Comment<'_> {
         let outcome = &self.summary.outcome;
         Verdict {
             has_failed: self.summary.failure().is_some(),
+            failed_units: self.failed_units(),
             is_refused: self.summary.refusal.is_some(),
             is_drift: matches!(outcome.status, Status::Clean | Status::Drifted),
             has_changes: outcome.has_changes,
@@ -309,7 +317,7 @@ impl Comment<'_> {
             counts
                 .iter()
                 .map(|(status, count)| format!("{count} {}", status.words())),
-            5,
+            7,
         );
         if self.summary.units.len() > 1 {
             format!("\nUnits: {counts}.\n")

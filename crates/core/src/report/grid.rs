@@ -59,7 +59,7 @@ impl Grid {
         for unit in &summary.units {
             let log = journal.units.get(unit.name.as_str());
             let apply = match unit.status {
-                UnitStatus::Removed => "removed",
+                UnitStatus::Removed | UnitStatus::Failed => unit.status.words(),
                 UnitStatus::Skipped => UnitState::Applied.word(),
                 _ => log.map_or(UnitState::Pending.word(), |log| log.state.word()),
             };

@@ -42,13 +42,17 @@ pub fn render(report: &Report) -> String {
     let places = groups::in_words(&report.groups)
         .map(|words| format!("{words}. "))
         .unwrap_or_default();
+    let failed = match report.failed_units().next() {
+        Some(_) => format!("Failed to plan: {}. ", text::list(report.failed_units(), 2)),
+        None => String::new(),
+    };
     let preflight = preflight::lead(&report.preflight, report.is_tree).unwrap_or_default();
     let moves = match report.moves.len() {
         0 => String::new(),
         count => format!(" {} could be a move.", text::count(count, "destroy")),
     };
     one_line(&format!(
-        "{lead}{special}{preflight}{places}{}.{moves}{}{warnings}",
+        "{lead}{special}{failed}{preflight}{places}{}.{moves}{}{warnings}",
         report.counts_in_words,
         access(report).unwrap_or_default()
     ))

@@ -191,7 +191,7 @@ impl Report {
         facts.extend(lists_units.then(|| {
             (
                 "Units",
-                Clean::published(&crate::base::text::list(counts, 5)),
+                Clean::published(&crate::base::text::list(counts, 7)),
             )
         }));
         let mut coverage = Coverage::default();
@@ -257,6 +257,13 @@ impl Report {
             {
                 Some(Clean::from(
                     "An approval stays valid while you remove the cause. Until then, the apply refuses to start, unless preflight only warns.",
+                ))
+            }
+            None if heading.mode.release().is_some()
+                && rows.iter().any(|row| row.status == UnitStatus::Failed) =>
+            {
+                Some(Clean::from(
+                    "If you approve, the rest is applied, and the apply then fails as partly_applied.",
                 ))
             }
             None if heading.mode == PlanMode::Drift && tally.is_empty() && !access.is_empty() => {
@@ -419,6 +426,14 @@ impl Report {
         }
     }
 
+    fn failed_units(&self) -> impl Iterator<Item = &str> {
+        let failed = self
+            .rows
+            .iter()
+            .filter(|row| row.status == UnitStatus::Failed);
+        failed.map(|row| row.name.as_str())
+    }
+
     fn full_name(&self, unit: &Unit, change: &Change) -> String {
         if self.is_tree {
             format!("{}: {}", unit.name, change.address)
@@ -450,6 +465,7 @@ impl Report {
     fn verdict(&self) -> Verdict {
         Verdict {
             has_failed: self.failure.is_some(),
+            failed_units: self.failed_units().count(),
             is_refused: self.refusal.is_some(),
             is_drift: self.is_drift(),
             has_changes: self.has_changes,

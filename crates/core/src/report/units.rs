@@ -13,6 +13,8 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UnitStatus {
+    Failed,
+    Blocked,
     Removed,
     Planned,
     Deferred,
@@ -32,6 +34,8 @@ pub(super) struct UnitRow {
 impl UnitStatus {
     pub fn words(self) -> &'static str {
         match self {
+            Self::Failed => "failed",
+            Self::Blocked => "blocked",
             Self::Removed => "removed",
             Self::Planned => "with changes",
             Self::Deferred => "deferred",
@@ -92,6 +96,14 @@ pub(super) fn rows(
                 LeftOut::Dismissed => (
                     UnitStatus::Removed,
                     "dismissed: the stack forgets it, and its resources stay".into(),
+                ),
+                LeftOut::Failed(code) => (
+                    UnitStatus::Failed,
+                    format!("its plan failed as {}", code.as_str()),
+                ),
+                LeftOut::Blocked(other) => (
+                    UnitStatus::Blocked,
+                    format!("it waits for {other}, whose plan failed"),
                 ),
                 LeftOut::MovedTo(other) => (
                     UnitStatus::Removed,

@@ -9,6 +9,8 @@ use crate::{
 
 pub struct Verdict {
     pub has_failed: bool,
+    /// The plans of this many units have failed, and the run goes on without them.
+    pub failed_units: usize,
     pub is_refused: bool,
     pub is_drift: bool,
     pub has_changes: bool,
@@ -27,6 +29,16 @@ pub struct Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.failed_units > 0 && !self.is_refused {
+            write!(
+                f,
+                "{} failed to plan. ",
+                text::count(self.failed_units, "unit")
+            )?;
+            if !self.has_changes {
+                return f.write_str("The rest has no changes");
+            }
+        }
         match self.preflight.filter(|_| !self.is_refused) {
             Some(CheckVerdict::WillFail) => f.write_str("The apply will fail. ")?,
             Some(CheckVerdict::TakesOver) => f.write_str("Takes over what exists. ")?,

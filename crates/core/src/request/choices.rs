@@ -47,6 +47,9 @@ choices! {
     pub enum Only { #[default] All, Changed }
 
     #[derive(Default)]
+    pub enum OnUnitError { #[default] Stop, Continue }
+
+    #[derive(Default)]
     pub enum Deferred { #[default] WithinPreview, NonDestructive }
 }
 

@@ -27,7 +27,8 @@ pub use check::{
     SecretRef, check_backend_setting, checked_name, relative_path, s3_location, steers_terraform,
 };
 pub use choices::{
-    Approval, Command, Deferred, EngineKind, Lockfile, LogLevel, Only, Preflight, Runner,
+    Approval, Command, Deferred, EngineKind, Lockfile, LogLevel, OnUnitError, Only, Preflight,
+    Runner,
 };
 pub use deploy_hours::DeployHours;
 pub use fleet::Fleet;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Argv, ByUnit, Deferred, EngineKind, Fleet, HookStage, Hooks, Lockfile, LogLevel, Only,
-    Preflight, items, lenient,
+    Argv, ByUnit, Deferred, EngineKind, Fleet, HookStage, Hooks, Lockfile, LogLevel, OnUnitError,
+    Only, Preflight, items, lenient,
 };
 use crate::base::ids::StackName;
 
@@ -87,6 +87,8 @@ pub struct RunOptions {
     pub apply_role_arns: Option<BTreeMap<String, String>>,
     /// What a unit may do when it is planned after its upstream applies.
     pub deferred: Option<Deferred>,
+    /// `continue` leaves out a unit whose plan fails, and what depends on it. The apply then ends as `partly_applied`.
+    pub on_unit_error: Option<OnUnitError>,
     /// `changed` plans only the units whose inputs differ from what `stack` last applied, and those that their outputs reach.
     pub only: Option<Only>,
     /// Globs of the names of units that have left the source. Each is destroyed, from the source that last had it.
@@ -147,6 +149,7 @@ impl RunOptions {
             apply_role_arn: self.apply_role_arn.or(weaker.apply_role_arn),
             apply_role_arns: self.apply_role_arns.or(weaker.apply_role_arns),
             deferred: self.deferred.or(weaker.deferred),
+            on_unit_error: self.on_unit_error.or(weaker.on_unit_error),
             only: self.only.or(weaker.only),
             destroy_removed: self.destroy_removed.or(weaker.destroy_removed),
             dismiss_removed: self.dismiss_removed.or(weaker.dismiss_removed),
@@ -196,7 +199,16 @@ impl RunOptions {
 
     /// Whether a unit's files may be missing until it is planned. Its plan then says which it lacks.
     pub fn may_lack_files(&self) -> bool {
-        self.secret_files.is_some() || !self.hooks_of(HookStage::BeforeInit).is_empty()
+        self.secret_files.is_some()
+            || !self.hooks_of(HookStage::BeforeInit).is_empty()
+            || self.leaves_out_failures()
+    }
+
+    /// A destroy goes the other way round, and would take away what a failed unit still uses.
+    pub fn leaves_out_failures(&self) -> bool {
+        self.on_unit_error == Some(OnUnitError::Continue)
+            && !self.destroys()
+            && !self.repairs_state()
     }
 
     pub fn preflight(&self) -> Preflight {

@@ -135,11 +135,18 @@ impl Manifest {
             .map(|unit| &unit.name)
     }
 
+    /// Those whose plans have failed, and those that wait for them.
+    pub fn failed_units(&self) -> impl Iterator<Item = &UnitName> {
+        let failed = self.left_out.iter().filter(|it| it.why.is_for_failure());
+        failed.map(|unit| &unit.name)
+    }
+
     /// Whether what is said of a unit carries its name.
     pub fn is_tree(&self) -> bool {
         // A repair leaves out the rest of a Terragrunt tree.
         let is_part = self.options.repairs_state() && self.specs().any(UnitSpec::is_in_tree);
-        is_part || self.options.picks_units() || self.units.len() + self.skipped_units().count() > 1
+        let others = self.skipped_units().chain(self.failed_units()).count();
+        is_part || self.options.picks_units() || self.units.len() + others > 1
     }
 
     pub fn specs(&self) -> impl Iterator<Item = &UnitSpec> {

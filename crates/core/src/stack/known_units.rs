@@ -206,13 +206,14 @@ impl KnownUnits {
                 (LeftOut::Removed | LeftOut::LeftFleet | LeftOut::ToDestroy, Some(known)) => {
                     known.progress = Progress::Removed
                 }
-                (_, None) => {}
+                (LeftOut::Failed(_) | LeftOut::Blocked(_), _) | (_, None) => {}
             }
         }
         let is_whole = !manifest.options.is_partial();
         let is_fleet = manifest.options.fleet.is_some();
         let skipped: Vec<_> = manifest
             .skipped_units()
+            .chain(manifest.failed_units())
             .map(|name| UnitSpec::named(name, is_fleet))
             .collect();
         let folders: BTreeSet<_> = manifest

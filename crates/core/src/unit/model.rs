@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{place::Place, repair::StateRepair, versions::UsedVersions};
 use crate::{
     base::{
-        error::{Error, Result},
+        error::{Code, Error, Result},
         ids::{StateId, UnitName},
         warning::{Warning, WarningCode},
     },
@@ -126,6 +126,17 @@ pub enum LeftOut {
     ToDestroy,
     /// That unit has its state now.
     MovedTo(UnitName),
+    /// Its plan has failed with this code, and `on_unit_error` lets the run go on.
+    Failed(Code),
+    /// It waits for that unit, whose plan has failed.
+    Blocked(UnitName),
+}
+
+impl LeftOut {
+    /// The source asks for it, and the run does not apply it.
+    pub fn is_for_failure(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Blocked(_))
+    }
 }
 
 /// What planning a unit has shown, beyond the plan itself.

@@ -139,6 +139,9 @@ pub struct SelectionArgs {
     /// With changed, plan only the units that differ from what --stack last applied
     #[arg(long, value_name = "all|changed")]
     pub only: Option<String>,
+    /// With continue, leave out a unit whose plan fails, and what depends on it
+    #[arg(long, value_name = "stop|continue")]
+    pub on_unit_error: Option<String>,
     /// Destroy these units, which have left the source, from the source that last had them
     #[arg(long, value_name = "GLOB")]
     pub destroy_removed: Vec<String>,

@@ -6,6 +6,7 @@ use super::*;
 use crate::{
     base::ids::{StateId, UnitName},
     plan::OutputForecast,
+    redact::Secrets,
     stack::known_units::KnownUnit,
     stored,
     terraform::remote_state::UsedOutputs,
@@ -508,4 +509,53 @@ fn a_plan_may_take_any_time_while_its_pauses_are_short() {
     assert!(!progress.can_resume(RELEASE, None, hour(12)));
     assert!(progress.can_resume(RELEASE, Some(hour(10)), hour(12)));
     assert!(progress.can_resume(PlanMode::Drift, None, hour(100)));
+}
+
+#[test]
+fn a_tolerated_failure_leaves_out_exactly_what_depends_on_it() {
+    for seed in 0..2000 {
+        let random = &mut Rng::with_seed(seed);
+        let mut model = Model::generate(random);
+        model.skips_unchanged = false;
+        let broken = model.units[random.usize(..model.units.len())].name.clone();
+        let mut known = model.known("earlier");
+        for (name, unit) in &mut known.0 {
+            unit.state = Some(state_of(name));
+        }
+        let mut expected = BTreeSet::from([broken.clone()]);
+        for unit in &model.units {
+            if unit.reads.iter().any(|read| expected.contains(&read.from)) {
+                expected.insert(unit.name.clone());
+            }
+        }
+
+        // Each plan takes an invocation of its own.
+        let mut schedule = model.schedule(RELEASE, &known, &Progress::default());
+        let last = loop {
+            match schedule.next(ONE_AT_A_TIME) {
+                Next::Plan(tasks) if tasks[0].spec.name == broken => {
+                    schedule.record_failure(UnitFailure {
+                        name: broken.clone(),
+                        error: Secrets::default().redact(Code::InitFailed.error("broken", "")),
+                        at: Timestamp::UNIX_EPOCH,
+                    });
+                }
+                Next::Plan(tasks) => {
+                    let result = model.start(&tasks[0]);
+                    schedule.record(&tasks[0].spec.name, Ok(model.finish(result)));
+                }
+                last => break last,
+            }
+            schedule = model.schedule(RELEASE, &known, &schedule.progress());
+        };
+        let Selection { plans, failed, .. } = schedule.selection();
+        assert_eq!(
+            matches!(last, Next::Fail(_)),
+            plans.is_empty(),
+            "seed {seed}"
+        );
+        assert_eq!(failed[&broken], LeftOut::Failed(Code::InitFailed));
+        assert!(failed.keys().eq(&expected), "seed {seed}");
+        assert_eq!(plans.len() + failed.len(), model.units.len());
+    }
 }

@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::{
     base::ids::{BundleDigest, RunId, StackName},
     request::{
-        self, ByUnit, Deferred, EngineKind, Hooks, Lockfile, LogLevel, Only, Preflight, Runner,
+        self, ByUnit, Deferred, EngineKind, Hooks, Lockfile, LogLevel, OnUnitError, Only,
+        Preflight, Runner,
     },
 };
 
@@ -49,6 +50,8 @@ pub struct RunOptions {
     apply_role_arn: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     apply_role_arns: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_unit_error: Option<OnUnitError>,
     only: Option<Only>,
     destroy_removed: Option<Vec<String>>,
     dismiss_removed: Option<Vec<String>>,
@@ -92,6 +95,7 @@ impl From<RunOptions> for request::RunOptions {
             preflight: stored.preflight,
             apply_role_arn: stored.apply_role_arn,
             apply_role_arns: stored.apply_role_arns,
+            on_unit_error: stored.on_unit_error,
             only: stored.only,
             destroy_removed: stored.destroy_removed,
             dismiss_removed: stored.dismiss_removed,
@@ -136,6 +140,7 @@ impl From<request::RunOptions> for RunOptions {
             preflight: options.preflight,
             apply_role_arn: options.apply_role_arn,
             apply_role_arns: options.apply_role_arns,
+            on_unit_error: options.on_unit_error,
             only: options.only,
             destroy_removed: options.destroy_removed,
             dismiss_removed: options.dismiss_removed,
