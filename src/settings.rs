@@ -29,9 +29,9 @@ pub struct Settings {
     pub codebuild_project: Option<String>,
     pub policy_dir: Option<PathBuf>,
     /// The role that each AWS profile stands for.
-    pub profiles: BTreeMap<String, String>,
-    /// The key of the store that holds them instead, since a function's variables are limited to 4 KB.
-    pub profiles_key: Option<String>,
+    pub profiles: RoleMap,
+    /// The role that a plan assumes in place of each that the code names.
+    pub plan_roles: RoleMap,
     pub plan_lifetime: SignedDuration,
     /// How many units run at once; `None` leaves it to the memory.
     pub parallel_units: Option<std::num::NonZeroUsize>,
@@ -49,8 +49,6 @@ impl Settings {
         let allow = variable("TFRELAY_ALLOW")
             .unwrap_or_else(|| "plan,preview,drift,validate,status,outputs,history".into());
         let commands = "commands separated by commas, such as plan,drift,validate,status";
-        let profiles = variable("TFRELAY_PROFILES").unwrap_or_default();
-        let profiles_key = profiles.strip_prefix("store:").map(str::to_owned);
         Ok(Self {
             bucket: variable("TFRELAY_BUCKET"),
             allow: words(&allow)
@@ -64,12 +62,11 @@ impl Settings {
             chat_topic_arn: variable("TFRELAY_CHAT_TOPIC_ARN"),
             codebuild_project: variable("TFRELAY_CODEBUILD_PROJECT"),
             policy_dir: folder("TFRELAY_POLICY_DIR")?,
-            profiles: if profiles_key.is_some() {
-                BTreeMap::new()
-            } else {
-                parse_profiles(&profiles)?
-            },
-            profiles_key,
+            profiles: RoleMap::from_env("TFRELAY_PROFILES", "prod")?,
+            plan_roles: RoleMap::from_env(
+                "TFRELAY_PLAN_ROLES",
+                "arn:aws:iam::111122223333:role/write",
+            )?,
             plan_lifetime: parsed("TFRELAY_PLAN_LIFETIME", "a duration such as 72h or 30m")?
                 .unwrap_or(SignedDuration::from_hours(7 * 24)),
             parallel_units: parsed("TFRELAY_PARALLEL_UNITS", "a whole number from 1")?,
@@ -135,18 +132,48 @@ pub fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
         .transpose()
 }
 
-pub fn parse_profiles(pairs: &str) -> Result<BTreeMap<String, String>> {
-    let (name, form) = (
-        "TFRELAY_PROFILES",
-        "pairs such as prod=arn:aws:iam::111122223333:role/read, separated by spaces",
-    );
-    let pair = |pair: &str| match pair.split_once("=arn:") {
-        Some((profile, role)) if role.contains(":role/") => {
-            Ok((profile.to_owned(), format!("arn:{role}")))
+/// A variable with pairs of `NAME=ROLE_ARN`, or with `store:KEY`, since a function's variables are limited to 4 KB.
+#[derive(Debug, Clone)]
+pub struct RoleMap {
+    pub variable: &'static str,
+    example_name: &'static str,
+    value: String,
+}
+
+impl RoleMap {
+    fn from_env(name: &'static str, example_name: &'static str) -> Result<Self> {
+        let map = Self {
+            variable: name,
+            example_name,
+            value: variable(name).unwrap_or_default(),
+        };
+        if map.key_in_store().is_none() {
+            map.given()?;
         }
-        _ => Err(invalid(name, pair, form)),
-    };
-    pairs.split_whitespace().map(pair).collect()
+        Ok(map)
+    }
+
+    pub fn key_in_store(&self) -> Option<&str> {
+        self.value.strip_prefix("store:")
+    }
+
+    pub fn given(&self) -> Result<BTreeMap<String, String>> {
+        self.parse(&self.value)
+    }
+
+    pub fn parse(&self, pairs: &str) -> Result<BTreeMap<String, String>> {
+        let form = format!(
+            "pairs such as {}=arn:aws:iam::111122223333:role/read, separated by spaces",
+            self.example_name
+        );
+        let pair = |pair: &str| match pair.split_once("=arn:") {
+            Some((name, role)) if role.contains(":role/") => {
+                Ok((name.to_owned(), format!("arn:{role}")))
+            }
+            _ => Err(invalid(self.variable, pair, &form)),
+        };
+        pairs.split_whitespace().map(pair).collect()
+    }
 }
 
 fn state_machine() -> Result<Option<String>> {

@@ -11,7 +11,7 @@ locals {
     reports        = ["reports/preview-*"]
     sources        = ["private/pull-requests/*"]
     preview_own    = ["private/previews/*"]
-    preview_reads  = concat(local.stack_records, ["cache/plan/*", "tools/*", "policies/*", "package/profiles-plan.txt"])
+    preview_reads  = concat(local.stack_records, ["cache/plan/*", "tools/*", "policies/*", "package/profiles-plan.txt", "package/plan-roles.txt"])
     preview_hidden = ["private/bundles/*", "private/batches/*", "private/stacks/*.zip", "private/jobs/*", "private/journal/*", "private/rescue/*", "private/drift/*", "sources/*", "private/sources/*", "cache/apply/*"]
     comment_reads  = ["reports/*/summary.json", "settings/*", "package/deployment.json"]
   } : name => formatlist("${local.store}/%s", keys) }

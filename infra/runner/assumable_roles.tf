@@ -49,3 +49,17 @@ resource "aws_s3_object" "profiles" {
     }
   }
 }
+
+resource "aws_s3_object" "plan_roles" {
+  count = min(length(var.plan_roles), 1)
+
+  bucket  = aws_s3_bucket_server_side_encryption_configuration.this.bucket
+  key     = local.plan_roles_key
+  content = join("\n", [for in_code, at_plan in var.plan_roles : "${in_code}=${at_plan}"])
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+}

@@ -14,7 +14,7 @@ locals {
   write_once = ["private/bundles/*", "reports/*/summary.json", "reports/*/summary.md", "reports/*/report.html", "reports/*/plan.txt"]
   log_parts  = { plan = ["reports/*/log/plan.*"], apply = ["reports/*/log/apply.*"], failure = [] }
   reads = {
-    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/open/*", "cache/plan/*", "tools/*", "policies/*", "settings/*", "sources/*", "private/sources/*", "package/deployment.json", local.profile_keys.plan]
+    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/open/*", "cache/plan/*", "tools/*", "policies/*", "settings/*", "sources/*", "private/sources/*", "package/deployment.json", local.profile_keys.plan, local.plan_roles_key]
     apply   = ["reports/*", "private/bundles/*", "private/batches/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "tools/*", "policies/*", "settings/*", "package/*"]
     failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*", "package/deployment.json"]
   }

@@ -56,7 +56,7 @@ resource "aws_lambda_function" "this" {
   environment {
     variables = merge(
       var.environment_variables,
-      local.profile_settings[each.key],
+      local.role_settings[each.key],
       local.chat_settings,
       local.fan_out_settings[each.key],
       { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = each.value },
@@ -142,7 +142,7 @@ resource "aws_codebuild_project" "this" {
 
     dynamic "environment_variable" {
       # The apply drains before CodeBuild would kill it.
-      for_each = merge(var.environment_variables, local.profile_settings.apply, local.chat_settings, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
+      for_each = merge(var.environment_variables, local.role_settings.apply, local.chat_settings, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
 
       content {
         name  = environment_variable.key

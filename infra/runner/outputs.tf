@@ -3,7 +3,7 @@ output "functions" {
   value       = { for side, function in aws_lambda_function.this : side => { name = function.function_name, arn = function.arn } }
 
   # A new pipeline starts at once.
-  depends_on = [aws_lambda_invocation.doctor, aws_s3_object.profiles]
+  depends_on = [aws_lambda_invocation.doctor, aws_s3_object.profiles, aws_s3_object.plan_roles]
 }
 
 output "role_arns" {
@@ -53,7 +53,7 @@ output "for_previews" {
     architecture          = local.architecture
     sizing                = local.sizing
     layers                = var.layers
-    environment_variables = merge(var.environment_variables, local.profile_settings.plan)
+    environment_variables = merge(var.environment_variables, local.role_settings.plan)
     vpc                   = var.vpc
     network_actions       = local.network_actions
     fleet_actions         = local.fleet_actions
@@ -68,5 +68,5 @@ output "for_previews" {
     apply_role_arns       = local.assumable.apply
   }
 
-  depends_on = [aws_s3_object.deployment, aws_s3_object.profiles, aws_s3_object.tool_hash]
+  depends_on = [aws_s3_object.deployment, aws_s3_object.profiles, aws_s3_object.plan_roles, aws_s3_object.tool_hash]
 }

@@ -133,6 +133,28 @@ variable "profiles" {
   }
 }
 
+variable "plan_roles" {
+  description = "For code that names a role in `assume_role` or `iam_role`: each such role's ARN, with the ARN of the role that plans in its place. `*` as the account of both means any account."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition = alltrue([
+      for in_code, at_plan in var.plan_roles :
+      try(regex("^(arn:[^:]+:iam::(?:\\d{12}|[*])):role/[\\w+=,.@/-]+$", in_code) == regex("^(arn:[^:]+:iam::(?:\\d{12}|[*])):role/[\\w+=,.@/-]+$", at_plan), false)
+    ])
+    error_message = "Each of plan_roles needs two ARNs of roles in one account, or with * as the account of both."
+  }
+
+  validation {
+    condition = length(setsubtract(
+      setintersection(concat(values(var.plan_roles), try(coalesce(var.assumable_role_arns.plan), [])), concat(keys(var.plan_roles), try(coalesce(var.assumable_role_arns.apply), []))),
+      try(coalesce(var.assumable_role_arns.plan_and_apply), []),
+    )) == 0 || length(var.plan_roles) == 0
+    error_message = "A role that applies must not be one that plans, since unapproved code runs there. To accept that for a role, list it under plan_and_apply in assumable_role_arns."
+  }
+}
+
 variable "store_admin_arns" {
   description = "Roles and users that may read the store's private/, as in recovering a rescued state. They still need a policy of their own that allows it. `*` matches anything."
   type        = list(string)

@@ -1,12 +1,23 @@
 //! STS.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use aws_sdk_s3::{
     config::{Credentials, ProvideCredentials},
     error::ProvideErrorMetadata,
 };
-use aws_sdk_sts::Client;
+use aws_sdk_sts::{
+    Client,
+    config::{
+        ConfigBag, Intercept, RuntimeComponents,
+        interceptors::AfterDeserializationInterceptorContextRef, retry::RetryConfig,
+    },
+    error::BoxError,
+};
+use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::Aws;
@@ -48,6 +59,47 @@ pub async fn assume_as(
             ))
         }
         Err(error) => Err(aws.failure("sts:AssumeRole", role_arn, &error).await),
+    }
+}
+
+/// It keeps a reply's status and body, whatever the SDK makes of them.
+#[derive(Debug, Clone, Default)]
+struct RawReply(Arc<OnceLock<(u16, Bytes)>>);
+
+impl Intercept for RawReply {
+    fn name(&self) -> &'static str {
+        "RawReply"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> std::result::Result<(), BoxError> {
+        let response = context.response();
+        let body = Bytes::copy_from_slice(response.body().bytes().unwrap_or_default());
+        self.0.get_or_init(|| (response.status().as_u16(), body));
+        Ok(())
+    }
+}
+
+/// Signs and sends another program's request of any action, once. The SDK knows the endpoint and the proxy.
+pub async fn send_form(aws: &Aws, form: String) -> Result<(u16, Bytes)> {
+    let reply = RawReply::default();
+    let once = aws_sdk_sts::Config::builder().retry_config(RetryConfig::disabled());
+    let call = Client::new(aws.config().await).get_caller_identity();
+    let call = call.customize().config_override(once);
+    let call = call.mutate_request(move |request| {
+        let length = form.len().to_string();
+        request.headers_mut().insert("content-length", length);
+        *request.body_mut() = form.clone().into();
+    });
+    let outcome = call.interceptor(reply.clone()).send().boxed().await;
+    match (reply.0.get(), outcome) {
+        (Some(reply), _) => Ok(reply.clone()),
+        (None, Err(error)) => Err(aws.failure("a call", "STS", &error).await),
+        (None, Ok(_)) => Err(Error::internal("STS has answered without a reply")),
     }
 }
 

@@ -21,6 +21,7 @@ use tfrelay_core::{
     unit::{
         HookOutput, HookOutputs, PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity,
         placeholders,
+        plan_roles::PlanRoles,
     },
 };
 
@@ -34,7 +35,7 @@ use crate::{
     discover::{self, flattened_links},
     engine::{
         Context, PlaceCopy,
-        environment::{self, Env, JobScope, role::Renewal},
+        environment::{self, CredentialTasks, Env, JobScope},
         secret_files::SecretFiles,
         terragrunt::{self, UsedFeatures},
     },
@@ -42,8 +43,8 @@ use crate::{
     files, fleet,
     job::{Caller, Delivery, JobContext, work_dir::LockedDir},
     request::{Command, RunOptions, SecretFile, SourceRequest, StackFile, UnitTables},
-    settings::Settings,
     store::{
+        layout::FunctionKind,
         pack::{Contents, pack},
         unpack::{Origin, read_entry, unpack},
     },
@@ -55,7 +56,7 @@ use crate::{
 pub const MASKS_FILE: &str = "masks.json";
 
 /// An environment for Terraform, and the AWS identity in it.
-type Credentials = (Env, Aws, Option<Arc<Renewal>>);
+type Credentials = (Env, Aws, Arc<CredentialTasks>);
 
 /// The run's folder, locked for this job, with what Terraform needs to run in it.
 ///
@@ -219,21 +220,19 @@ impl Checkout {
         state_home: Option<PathBuf>,
     ) -> Result<Self> {
         let job = context.job;
-        let profiles = if context.lists_units {
-            BTreeMap::new()
-        } else {
-            job.profiles().await?
-        };
-        let scope = JobScope {
-            profiles: profiles.clone(),
-            ..context.scope()
-        };
+        let mut scope = context.scope();
+        if !context.lists_units {
+            scope.profiles = job.roles_of(&job.settings.profiles).await?;
+        }
+        if !context.lists_units && context.function_kind() != FunctionKind::Apply {
+            scope.plan_roles = PlanRoles::new(job.roles_of(&job.settings.plan_roles).await?)?;
+        }
         let offline = context.lists_units.then(|| RunOptions {
             role_arn: None,
             secrets: None,
             ..options.clone()
         });
-        let (env, aws, role_renewal) = environment::build(
+        let (env, aws, tasks) = environment::build(
             offline.as_ref().unwrap_or(&options),
             &scope,
             &job.aws,
@@ -247,10 +246,9 @@ impl Checkout {
         );
         let cx = Context {
             secret_files: Arc::new(secret_files),
-            settings: Settings {
-                profiles,
-                ..job.settings.clone()
-            },
+            settings: job.settings.clone(),
+            profiles: scope.profiles.clone(),
+            plan_roles: scope.plan_roles.clone(),
             options,
             // Children report their folder with links resolved.
             tree: fs_err::canonicalize(folder.path.join("src"))?,
@@ -262,7 +260,7 @@ impl Checkout {
             tmp: context.scratch.tmp(),
             env,
             aws,
-            _role_renewal: role_renewal.map(Arc::new),
+            _credential_tasks: Arc::new(tasks),
             private_files: context.private_files(),
             tools: context.caches.tools.clone(),
             providers: context.caches.providers.clone(),
@@ -310,7 +308,7 @@ impl Checkout {
             .as_ref()
             .map(|_| Arc::new(PlaceCopy::new(source.clone(), &unit.name)));
         let tree = place_copy.as_ref().map_or(source, |copy| copy.tree());
-        let (env, aws, _role_renewal) = self.credentials_of(unit, &options).await?;
+        let (env, aws, _credential_tasks) = self.credentials_of(unit, &options).await?;
         let fingerprints = unit.fingerprints.clone();
         let cx = Context {
             options,
@@ -319,7 +317,7 @@ impl Checkout {
             fingerprints,
             env,
             aws,
-            _role_renewal,
+            _credential_tasks,
             ..self.cx.clone()
         };
         self.place_secret_files(unit, &cx).await?;
@@ -366,7 +364,7 @@ impl Checkout {
             return Ok((
                 self.cx.env.clone(),
                 self.cx.aws.clone(),
-                self.cx._role_renewal.clone(),
+                self.cx._credential_tasks.clone(),
             ));
         }
         let shared = self
@@ -387,9 +385,9 @@ impl Checkout {
             ..self.scope.clone()
         };
         fs_err::create_dir_all(&scope.aws_dir)?;
-        let (env, aws, renewal) =
+        let (env, aws, tasks) =
             environment::build(options, &scope, &self.own_aws, &self.cx.log).await?;
-        Ok((env, aws, renewal.map(Arc::new)))
+        Ok((env, aws, Arc::new(tasks)))
     }
 
     /// Fails unless every one of these places can be reached in its own account.

@@ -1,6 +1,7 @@
 //! The AWS identity that a backend's or a provider's settings give, for tfrelay's own calls.
 
 use serde_json::Value;
+use tfrelay_core::unit::plan_roles::PlanRoles;
 
 use super::{Root, environment};
 use crate::{
@@ -15,6 +16,7 @@ pub struct ConfiguredAws {
     base: Aws,
     /// The deployer has given the `profile` this role.
     profile_role: Option<String>,
+    plan_roles: PlanRoles,
 }
 
 /// Returns the roles that these settings assume, in order. Each has a `role_arn`.
@@ -50,8 +52,9 @@ impl Root<'_> {
             config: config.clone(),
             base: base.aimed_at(region, None).await,
             profile_role: profile
-                .and_then(|name| self.cx.settings.profiles.get(name))
+                .and_then(|name| self.cx.profiles.get(name))
                 .cloned(),
+            plan_roles: self.cx.plan_roles.clone(),
         }
     }
 }
@@ -73,6 +76,7 @@ impl ConfiguredAws {
             config,
             base,
             profile_role,
+            plan_roles,
         } = self;
         let keys = setting(config, "access_key").zip(setting(config, "secret_key"));
         let mut aws = match (keys, profile_role, setting(config, "profile")) {
@@ -87,6 +91,7 @@ impl ConfiguredAws {
         let own_session = format!("tfrelay-{purpose}");
         for role in assumed_roles(config) {
             let arn = role["role_arn"].as_str().unwrap_or_default();
+            let arn = &plan_roles.in_place_of(arn).unwrap_or(arn.to_owned());
             let session = setting(role, "session_name").unwrap_or(&own_session);
             let sts = self.aimed(&aws, "sts", "sts_endpoint").await;
             let keys = roles::assume_as(&sts, arn, session, setting(role, "external_id")).await?;

@@ -170,6 +170,7 @@ impl Root<'_> {
             &self.cx.tmp,
             self.cx.providers.schemas.clone(),
             &variant,
+            self.cx.plan_roles.clone(),
             self.cx.shutdown.stop.clone(),
         )
         .map(Some)

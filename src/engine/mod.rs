@@ -33,6 +33,7 @@ pub mod variables;
 mod version;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -43,7 +44,7 @@ pub use modules::has_terraform_files;
 pub use place_copy::PlaceCopy;
 pub use plan::Planned;
 pub use root::Root;
-use tfrelay_core::terraform::fingerprints::Fingerprints;
+use tfrelay_core::{terraform::fingerprints::Fingerprints, unit::plan_roles::PlanRoles};
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 
 use crate::{
@@ -73,7 +74,11 @@ pub struct Context {
     pub env: environment::Env,
     /// The identity that Terraform has.
     pub aws: Aws,
-    pub _role_renewal: Option<Arc<environment::role::Renewal>>,
+    pub _credential_tasks: Arc<environment::CredentialTasks>,
+    /// The role that each AWS profile stands for.
+    pub profiles: BTreeMap<String, String>,
+    /// An apply has none.
+    pub plan_roles: PlanRoles,
     pub private_files: PrivateFiles,
     pub secret_files: Arc<secret_files::SecretFiles>,
     pub tools: Arc<tools::Tools>,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::future::{Either, OptionFuture, select};
+use serde_json::Value;
 use tfrelay_config::programs::ProgramUse;
 use tfrelay_core::{
     base::warning::{Warning, WarningCode},
@@ -16,6 +17,7 @@ use tfrelay_core::{
 use super::{
     Root,
     backend::Backend,
+    configured_aws::assumed_roles,
     diagnostics::{Diagnostic, Messages},
     events::Event,
     missing_programs,
@@ -351,10 +353,20 @@ impl Root<'_> {
 
     /// A saved plan keeps the backend's settings and the variables' values, and so the roles that they name.
     fn shared_role(&self, backend: &Backend) -> Option<Warning> {
+        let is_mapped = |role: &Value| {
+            let arn = role["role_arn"].as_str().unwrap_or_default();
+            self.cx.plan_roles.in_place_of(arn).is_some()
+        };
+        let providers = self.relay.iter().flat_map(Relay::configured_aws_providers);
+        let providers = Vec::from_iter(providers);
+        let of_providers = providers.iter().flat_map(|it| assumed_roles(&it.config));
+        let of_providers = Vec::from_iter(of_providers);
+        let all_are_mapped = !of_providers.is_empty() && of_providers.into_iter().all(is_mapped);
         let in_provider = !self.may_tell_plan_from_apply()
+            && !all_are_mapped
             && self.modules().any(|module| module.provider_assumes_role);
         let places = [
-            (!backend.roles().is_empty(), "the backend"),
+            (!backend.roles().into_iter().all(is_mapped), "the backend"),
             (in_provider, "a provider"),
         ];
         let places: Vec<_> = places
@@ -363,7 +375,7 @@ impl Root<'_> {
             .collect();
         (self.cx.is_deployed && !places.is_empty()).then(|| {
             WarningCode::SharedRole.says(format!(
-                "The assume_role of {} names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail.",
+                "The assume_role of {} names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail. Map it in the runner's plan_roles.",
                 places.join(" and ")
             ))
         })

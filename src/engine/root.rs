@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::{
     Context,
     backend::Backend,
-    environment::{self, Env, git},
+    environment::{self, Env, git, sts_relay},
     modules,
     new_workspace::NewWorkspace,
     printed::without_snippets,
@@ -119,7 +119,8 @@ impl<'a> Root<'a> {
             .args(args)
             .current_dir(&self.dir)
             .env_clear()
-            .envs(&self.env);
+            .envs(&self.env)
+            .envs(sts_relay::variable(&self.env));
         command.envs(
             self.attachments()
                 .map(|attachments| ("TF_REATTACH_PROVIDERS", attachments)),

@@ -29,7 +29,7 @@ use crate::{
     log::Log,
     report::{answer::Answer, summary::Summary},
     request::{Command, RawRequest, SourceRequest},
-    settings::{Settings, parse_profiles},
+    settings::{RoleMap, Settings},
     store::{Body, PrivateFiles, Store, layout},
 };
 
@@ -166,6 +166,7 @@ impl<'a> JobContext<'a> {
             aws_dir: self.scratch.tmp(),
             home: (job.caller != Caller::CommandLine).then(|| self.scratch.path("home")),
             profiles: Default::default(),
+            plan_roles: Default::default(),
             may_outlast_keys: self.command == Command::Apply && !job.caller.is_lambda(),
         }
     }
@@ -236,19 +237,19 @@ impl Job {
         }
     }
 
-    /// The role that each AWS profile stands for.
-    pub async fn profiles(&self) -> Result<BTreeMap<String, String>> {
-        let Some(key) = &self.settings.profiles_key else {
-            return Ok(self.settings.profiles.clone());
+    pub async fn roles_of(&self, map: &RoleMap) -> Result<BTreeMap<String, String>> {
+        let Some(key) = map.key_in_store() else {
+            return map.given();
         };
         let (bytes, _) = self.store.get(key).await?.ok_or_else(|| {
             let cause = format!(
-                "TFRELAY_PROFILES names {}, which does not exist",
+                "{} names {}, which does not exist",
+                map.variable,
                 self.store.location(key)
             );
             Code::InvalidSettings.error(cause, "Apply the runner module again, or correct the key.")
         })?;
-        parse_profiles(&crate::text::decode(&bytes))
+        map.parse(&crate::text::decode(&bytes))
     }
 
     /// Completes a request from the settings that it names, if it names any.

@@ -6,6 +6,7 @@ mod dynamic_value;
 mod grpc;
 mod hash;
 pub mod lock_file;
+mod plan_roles;
 mod process;
 mod protobuf;
 pub mod relay;

@@ -1,5 +1,6 @@
 //! Terraform reattaches here. Calls pass through to real providers, except that the schema calls
-//! are answered from a cache, `Stop` can be held back, and a configured AWS provider is kept for preflight.
+//! are answered from a cache, `Stop` can be held back, a plan gets its own roles, and a configured AWS provider is kept
+//! for preflight.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -9,11 +10,13 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
+use tfrelay_core::unit::plan_roles::PlanRoles;
 use tokio::{
     net::{UnixListener, UnixStream},
     sync::{OnceCell, watch},
@@ -28,6 +31,7 @@ use super::{
     dynamic_value,
     grpc::{self, Payload, UNAVAILABLE, UNIMPLEMENTED, refusal, reply},
     hash,
+    plan_roles::replace_roles,
     process::{Launch, Process, WINDOW},
     protobuf::{message, value_of},
     schema::{self, SchemaCall},
@@ -50,6 +54,7 @@ pub struct Relay {
     cache: SchemaCache,
     /// What else, besides its binary, a provider's schema may depend on.
     variant: String,
+    plan_roles: PlanRoles,
     types: watch::Sender<Option<Arc<HashSet<String>>>>,
     release_stop: CancellationToken,
     providers: Vec<Arc<Provider>>,
@@ -60,6 +65,7 @@ pub struct Relay {
 struct Provider {
     launch: Launch,
     schemas: Schemas,
+    plan_roles: PlanRoles,
     types: watch::Receiver<Option<Arc<HashSet<String>>>>,
     release_stop: CancellationToken,
     /// Serves validation and functions, for any number of connections.
@@ -86,6 +92,7 @@ impl Relay {
         tmp: &Path,
         cache: SchemaCache,
         variant: &str,
+        plan_roles: PlanRoles,
         release_stop: CancellationToken,
     ) -> Result<Self> {
         let launch = Launch {
@@ -100,6 +107,7 @@ impl Relay {
             sockets: tempfile::Builder::new().prefix("r").tempdir_in(tmp)?,
             cache,
             variant: digest::short(variant),
+            plan_roles,
             types: watch::Sender::new(None),
             release_stop,
             providers: Vec::new(),
@@ -145,6 +153,7 @@ impl Relay {
         let provider = Arc::new(Provider {
             launch,
             schemas,
+            plan_roles: self.plan_roles.clone(),
             types: self.types.subscribe(),
             release_stop: self.release_stop.clone(),
             unconfigured: unconfigured.into(),
@@ -308,7 +317,8 @@ impl Provider {
             } else {
                 "ConfigureProvider"
             };
-            let reply = process.call(method, request).await?.unwrap_or_default();
+            let request = replace_roles(request, &self.plan_roles);
+            let reply = process.call(method, &request).await?.unwrap_or_default();
             let schema = self.schemas.provider.clone();
             Ok::<_, Error>(Arc::new(Configured::new(
                 config.clone(),
@@ -390,9 +400,9 @@ impl Connection {
             }
             ("PlanResourceChange", Some(own)) if let Some(kept) = self.kept.get() => {
                 let (head, body) = request.into_parts();
-                let framed = body.collect().await.map_err(Error::internal)?.to_bytes();
-                kept.note_planned(&grpc::unframe(&framed).unwrap_or_default());
-                let request = Request::from_parts(head, grpc::whole(framed));
+                let message = message_in(body).await?;
+                kept.note_planned(&message);
+                let request = Request::from_parts(head, grpc::whole(grpc::frame(&message)));
                 return Ok(own.send(request).await?.map(BodyExt::boxed));
             }
             (_, Some(own)) => own.clone(),
@@ -402,11 +412,7 @@ impl Connection {
                 return self.configure_kept(request).await;
             }
             // Any other configured process is never shared or reused, since it may keep what one instance has done.
-            ("Configure" | "ConfigureProvider", None) => self
-                .configured
-                .get_or_try_init(|| self.provider.process_to_configure())
-                .await?
-                .clone(),
+            ("Configure" | "ConfigureProvider", None) => return self.configure_own(request).await,
             (_, None) => self.provider.shared_process().await?,
         };
         Ok(process
@@ -415,15 +421,17 @@ impl Connection {
             .map(BodyExt::boxed))
     }
 
+    async fn configure_own(&self, request: Request<Incoming>) -> Result<Response<Payload>> {
+        let (head, body) = request.into_parts();
+        let message = replace_roles(&message_in(body).await?, &self.provider.plan_roles);
+        let request = Request::from_parts(head, grpc::whole(grpc::frame(&message)));
+        let start = || self.provider.process_to_configure();
+        let process = self.configured.get_or_try_init(start).await?;
+        Ok(process.send(request).await?.map(BodyExt::boxed))
+    }
+
     async fn configure_kept(&self, request: Request<Incoming>) -> Result<Response<Payload>> {
-        let framed = request
-            .into_body()
-            .collect()
-            .await
-            .map_err(Error::internal)?
-            .to_bytes();
-        let request =
-            grpc::unframe(&framed).ok_or_else(|| Error::internal("a call is not framed"))?;
+        let request = message_in(request.into_body()).await?;
         let kept = self.provider.configured_with(&request).await?;
         // Terraform configures a connection once.
         let _ = self.configured.set(kept.process.clone());
@@ -449,4 +457,9 @@ impl Connection {
         }
         std::future::pending().await
     }
+}
+
+async fn message_in(body: Incoming) -> Result<Bytes> {
+    let framed = body.collect().await.map_err(Error::internal)?.to_bytes();
+    grpc::unframe(&framed).ok_or_else(|| Error::internal("a call is not framed"))
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use tfrelay_core::unit::plan_roles::PlanRoles;
+
 #[derive(Clone)]
 pub struct JobScope {
     pub job_id: String,
@@ -11,6 +13,8 @@ pub struct JobScope {
     /// In Lambda a home of the job's own, so that no `~/.gitconfig` or cache reaches the next job.
     pub home: Option<PathBuf>,
     pub profiles: BTreeMap<String, String>,
+    /// An apply has none.
+    pub plan_roles: PlanRoles,
     /// The job may take longer than an assumed role's hour.
     pub may_outlast_keys: bool,
 }

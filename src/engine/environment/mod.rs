@@ -5,6 +5,7 @@ mod ignored;
 mod job_scope;
 mod profiles;
 pub mod role;
+pub mod sts_relay;
 mod variables;
 
 use std::ffi::OsString;
@@ -13,7 +14,7 @@ use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider
 use futures_util::future::try_join_all;
 pub use ignored::{ignored_settings, refuse_ignored_inputs, refuse_unsent_variables};
 pub use job_scope::JobScope;
-use role::Renewal;
+use tokio_util::task::AbortOnDropHandle;
 pub use variables::{Env, get, keys, set};
 
 use super::tools;
@@ -34,13 +35,16 @@ const DEPLOYERS_OWN: &[&str] = &["TF_CLI_CONFIG_FILE", "LD_LIBRARY_PATH"];
 /// In the job's temporary folder, if the request has a `log_level`.
 pub const LOG_FILE: &str = "terraform.log";
 
+/// These renew the environment's keys and serve its STS, until they are dropped.
+pub type CredentialTasks = Vec<AbortOnDropHandle<()>>;
+
 /// The environment for Terraform, and the AWS identity that it holds.
 pub async fn build(
     options: &RunOptions,
     scope: &JobScope,
     aws: &Aws,
     log: &Log,
-) -> Result<(Env, Aws, Option<Renewal>)> {
+) -> Result<(Env, Aws, CredentialTasks)> {
     let secrets = log.secrets();
     let passes = |name: &str| {
         !LAMBDA_ONLY.contains(&name) && (!steers_terraform(name) || DEPLOYERS_OWN.contains(&name))
@@ -72,6 +76,10 @@ pub async fn build(
     };
 
     profiles::configure(&mut env, &scope.profiles, &scope.aws_dir)?;
+    let mut tasks = CredentialTasks::from_iter(renewal);
+    if !scope.plan_roles.is_empty() {
+        tasks.push(sts_relay::start(&mut env, &scope.plan_roles, &identity, log).await?);
+    }
     set(&mut env, JOB_MARK, &scope.job_id);
     set(&mut env, "TMPDIR", &scope.tmp);
     set(&mut env, "TF_IN_AUTOMATION", "1");
@@ -97,7 +105,7 @@ pub async fn build(
         std::env::join_paths(path).unwrap_or(inherited.clone()),
     );
     git::configure(&mut env, secrets, scope.home.is_some());
-    Ok((env, identity, renewal))
+    Ok((env, identity, tasks))
 }
 
 /// Whether the request sets that environment variable.

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Renews the keys until it is dropped.
-pub type Renewal = AbortOnDropHandle<()>;
+type Renewal = AbortOnDropHandle<()>;
 
 pub(super) const PROFILE: &str = "tfrelay-role";
 /// Each would win over the role's keys.

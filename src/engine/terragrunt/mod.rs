@@ -18,7 +18,7 @@ use tokio::process::Command;
 pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use super::{Context, environment::git, modules, process::Finished, root::PROFILE_HINT};
+use super::{Context, environment::{git, sts_relay}, modules, process::Finished, root::PROFILE_HINT};
 use crate::{
     error::{Code, Error, Result, out_of_time},
     files,
@@ -81,6 +81,7 @@ pub(super) async fn command(cx: &Context, dir: &Path) -> Result<Command> {
         .current_dir(dir)
         .env_clear()
         .envs(&cx.env)
+        .envs(sts_relay::variable(&cx.env))
         .env_remove("TG_DOWNLOAD_DIR")
         .env_remove("TG_PROVIDER_CACHE");
     let switches = [

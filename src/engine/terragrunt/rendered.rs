@@ -175,9 +175,10 @@ impl Rendered {
             ..
         } = configuration;
         let iam_role = iam_role.filter(|arn| !arn.is_empty());
-        let shared_role = iam_role.as_ref().filter(|_| cx.is_deployed).map(|_| {
+        let is_shared = |arn: &&String| cx.is_deployed && cx.plan_roles.in_place_of(arn).is_none();
+        let shared_role = iam_role.as_ref().filter(is_shared).map(|_| {
             WarningCode::SharedRole.says(
-                "The iam_role names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail.",
+                "The iam_role names one role for plan and apply. Either unapproved code can use a role that writes, or the apply will fail. Map it in the runner's plan_roles.",
             )
         });
         let TerraformBlock {

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     engine::{
         Context,
-        environment::{self, Env},
+        environment::{self, Env, sts_relay},
         process::{self, Finished, ShutdownSignals},
         state::Outputs,
         tools::Engine,
@@ -165,6 +165,7 @@ impl<'a> Wrapper<'a> {
                     || (command == "destroy" && self.command == "apply"))
             {
                 env.remove(&std::ffi::OsString::from(shim::SOCKET_VARIABLE));
+                sts_relay::restore_endpoint(&mut env, &self.cx.env);
                 environment::set(
                     &mut env,
                     "PATH",

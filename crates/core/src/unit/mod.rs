@@ -7,6 +7,7 @@ mod model;
 pub mod outputs;
 pub mod place;
 pub mod placeholders;
+pub mod plan_roles;
 pub mod repair;
 pub mod versions;
 
