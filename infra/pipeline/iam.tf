@@ -9,18 +9,18 @@ locals {
     CodeStarSourceConnection = [["codeconnections:UseConnection", "codestar-connections:UseConnection"], [local.repository.connection_arn]]
   }[local.source_kind]
 
-  invoked = concat(local.custom ? [] : values(var.runner.functions)[*].arn, local.has_previews ? [local.function_arns.comment] : [])
+  invoked = concat(local.custom ? [] : values(var.runner.functions)[*].arn, local.has_previews ? [local.function_arns.comment] : [], local.own_functions)
 
   # Each is actions and their resources.
   grants = {
-    pipeline = [
+    pipeline = concat(local.own_grants, [
       local.source_grant,
       [concat(local.s3_reads, ["s3:PutObject", "s3:PutObjectAcl", "s3:PutObjectTagging"]), local.artifacts],
       [["kms:Decrypt", "kms:GenerateDataKey"], concat(var.kms_key_arn[*], var.runner.kms_key_arn[*])],
       [["sns:Publish"], [var.runner.topic_arn]],
       [["lambda:ListFunctions"], length(local.invoked) > 0 ? ["*"] : []],
       [["lambda:InvokeFunction"], local.invoked],
-    ]
+    ])
     start = [[["codepipeline:StartPipelineExecution"], ["${local.arn}:codepipeline:${local.place}:${var.name}"]]]
     drift = [[["lambda:InvokeFunction"], [var.runner.functions.plan.arn]]]
     # A permission for each rule would fill the functions' own policies, which hold 20 KB.

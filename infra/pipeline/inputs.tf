@@ -24,7 +24,8 @@ locals {
     name  = "string", stack = "string", plan_role_arn = "string", apply_role_arn = "string", request = "string", approval = "string"
     apply = "map", role_arns = "map", fleet = "map", skip_approval_without_changes = "bool"
 
-    approvers = "number", deploy_hours = "list", time_zone = "string"
+    approvers    = "number", deploy_hours = "list", time_zone = "string"
+    before_apply = "actions", after_apply = "actions"
   })
   fleet_keys = ["accounts", "organizational_units", "regions", "workspaces", "role_name", "waves", "max_failures", "pause", "alarms"]
   apply_keys = ["allow_other_account", "allow_other_region", "max_destroy", "output_variables", "protect", "runner"]

@@ -70,11 +70,11 @@ locals {
   # before this one has applied. Three let the approval be skipped.
   stages = flatten([for env in local.environments : [
     for stage in [
-      { name = "Deploy", steps = concat(["plan"], local.approvals[env.name], ["apply"]), rules = local.is_chosen[env.name] },
+      { name = "Deploy", steps = concat(["plan"], local.approvals[env.name], local.apply_steps[env.name]), rules = local.is_chosen[env.name] },
       # It always runs, since the later stages name its variables. In a release for another environment, it plans nothing.
       { name = "Plan", steps = ["plan"], rules = {} },
       { name = "Approve", steps = local.approvals[env.name], rules = merge(local.is_chosen[env.name], local.needs_approval[env.name]) },
-      { name = "Apply", steps = ["apply"], rules = local.is_chosen[env.name] },
+      { name = "Apply", steps = local.apply_steps[env.name], rules = local.is_chosen[env.name] },
     ] : merge(stage, { name = "${stage.name}-${env.name}", env = env.name })
     if(stage.name != "Deploy") == contains(keys(local.approval_rules), env.approval)
   ]])
@@ -92,6 +92,7 @@ locals {
   approval_rules = { changes = tomap({ HasChanges = "has_changes" }), risky = tomap({ HasChanges = "has_changes", Risky = "risky" }) }
 
   actions = { for env in local.environments : env.name => merge(
+    local.own_steps[env.name],
     { for step in ["plan", "apply"] : step => {
       name     = title(step)
       category = local.custom ? "Build" : "Invoke"
@@ -182,7 +183,8 @@ resource "aws_codepipeline" "this" {
           category         = action.value.category
           owner            = action.value.owner
           provider         = action.value.provider
-          version          = "1"
+          version          = lookup(action.value, "version", "1")
+          role_arn         = lookup(action.value, "role_arn", null)
           input_artifacts  = action.value.inputs
           output_artifacts = action.value.outputs
           configuration    = action.value.configuration

@@ -8,6 +8,11 @@ output "pipeline_role_arn" {
   value       = aws_iam_role.this["pipeline"].arn
 }
 
+output "artifact_bucket_arn" {
+  description = "The bucket of the pipeline's artifacts, which the role of an own CodeBuild project must read."
+  value       = aws_s3_bucket.artifacts.arn
+}
+
 output "stacks" {
   description = "Each environment's stack, for `status`, `outputs` and `drift`."
   value       = { for env in local.environments : env.name => env.stack }

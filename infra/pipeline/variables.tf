@@ -64,14 +64,15 @@ variable "environments" {
   validation {
     condition = alltrue(flatten([for env in var.environments : [
       for key, kind in local.key_kinds : {
-        string = can(tostring(env[key]))
-        number = can(tonumber(env[key]))
-        bool   = can(tobool(env[key]))
-        list   = can(tolist(env[key]))
-        map    = can(keys(env[key]))
+        string  = can(tostring(env[key]))
+        number  = can(tonumber(env[key]))
+        bool    = can(tobool(env[key]))
+        list    = can(tolist(env[key]))
+        map     = can(keys(env[key]))
+        actions = can(concat([for action in env[key] : keys(action)], env[key]))
       }[kind] if try(env[key], null) != null
     ]]))
-    error_message = "An environment has a value of the wrong kind. The kinds are: ${join(", ", [for key, kind in local.key_kinds : "${key} a ${kind}" if anytrue([for env in var.environments : can(env[key])])])}."
+    error_message = "An environment has a value of the wrong kind. The kinds are: ${join(", ", [for key, kind in local.key_kinds : "${key} a ${kind == "actions" ? "list of objects" : kind}" if anytrue([for env in var.environments : can(env[key])])])}."
   }
 
   validation {
@@ -99,6 +100,30 @@ variable "environments" {
   validation {
     condition     = alltrue([for env in var.environments : try(env.approvers, null) == null || try(contains([1, 2], tonumber(env.approvers)) && try(lower(env.approval), "") != "never", false)])
     error_message = "An environment's approvers must be 1 or 2, and cannot go with an approval of never."
+  }
+
+  validation {
+    condition = alltrue(flatten([for env in var.environments : [for moment in local.moments : [
+      for action in flatten([lookup(env, moment, null)[*]]) :
+      length(setsubtract(keys(action), keys(local.own_action_defaults))) == 0 && contains(keys(action), "name") && contains(keys(action), "provider")
+    ]]]))
+    error_message = "Each action of before_apply and after_apply needs a name and a provider. Its keys are ${join(", ", keys(local.own_action_defaults))}."
+  }
+
+  validation {
+    condition = alltrue(flatten([for env in var.environments : [for moment in local.moments : [
+      for action in flatten([lookup(env, moment, null)[*]]) :
+      try(contains(keys(action.configuration), local.required_keys[action.provider]), length(setintersection(keys(action), ["role_arn", "category"])) == 2 && action.category != "Approval", false)
+    ]]]))
+    error_message = "An action's configuration needs ${join(", ", [for provider, key in local.required_keys : "${key} for ${provider}"])}. Any other provider needs a category and a role_arn. For a further approval, set approvers."
+  }
+
+  validation {
+    condition = alltrue([for env in var.environments : try(
+      length(distinct(concat(["Plan", "Apply"], flatten([for moment in local.moments : flatten([lookup(env, moment, null)[*]])[*].name])))) ==
+      2 + length(flatten([for moment in local.moments : lookup(env, moment, null)[*]])), true
+    )])
+    error_message = "Each of an environment's own actions needs a name of its own, other than Plan and Apply."
   }
 
   validation {

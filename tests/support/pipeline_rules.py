@@ -34,6 +34,9 @@ AWS_ACTIONS = {
         NONE, ONE, {"ConnectionArn", "FullRepositoryId", "BranchName"}, {"DetectChanges", "OutputArtifactFormat"}
     ),
     ("Invoke", "AWS", "Lambda", "1"): ActionType(UP_TO_FIVE, UP_TO_FIVE, {"FunctionName"}, {"UserParameters"}),
+    ("Test", "AWS", "CodeBuild", "1"): ActionType(
+        range(1, 6), UP_TO_FIVE, {"ProjectName"}, {"PrimarySource", "EnvironmentVariables"}
+    ),
     ("Approval", "AWS", "Manual", "1"): ActionType(
         NONE, NONE, set(), {"CustomData", "ExternalEntityLink", "NotificationArn"}
     ),
@@ -185,6 +188,9 @@ def action_faults(action: Json, known: dict[tuple[str, str, str, str], ActionTyp
         yield "its type takes another number of artifacts"
     yield from (f"{key} is required" for key in kind.required - settings.keys())
     yield from (f"{key} is not a key of its type" for key in settings.keys() - kind.required - kind.optional)
+    is_build = action["actionTypeId"]["provider"] == "CodeBuild"
+    if is_build and len(artifacts(action, "input")) > 1 and "PrimarySource" not in settings:
+        yield "PrimarySource is required with several inputs"
     if "timeoutInMinutes" in action and action["actionTypeId"]["category"] != "Approval":
         yield "only an approval takes a timeout"
     if len(settings.get("CustomData", "")) > LONGEST_CUSTOM_DATA:

@@ -297,3 +297,60 @@ run "a_units_roles_are_a_pair" {
 
   expect_failures = [var.environments]
 }
+
+run "own_actions_surround_the_apply_and_may_be_started" {
+  command = plan
+
+  variables {
+    environments = [{
+      name         = "stg"
+      approval     = "risky"
+      before_apply = [{ name = "Backup", provider = "StepFunctions", configuration = { StateMachineArn = "arn:aws:states:us-east-1:111122223333:stateMachine:backup" } }]
+      after_apply = [
+        { name = "Smoke", provider = "CodeBuild", configuration = { ProjectName = "smoke" } },
+        { name = "Tell", provider = "Lambda", configuration = { FunctionName = "tell" } },
+        { name = "Roll", provider = "ECS", category = "Deploy", role_arn = "arn:aws:iam::111122223333:role/ecs", input_artifacts = ["source"] },
+      ]
+    }, { name = "prod" }]
+  }
+
+  assert {
+    condition     = join(" ", [for action in aws_codepipeline.this.stage[3].action : "${action.name}:${action.category}:${join("+", action.input_artifacts)}"]) == "Backup:Invoke: Apply:Invoke:plan-stg Smoke:Test:source+apply-stg Tell:Invoke:source+apply-stg Roll:Deploy:source"
+    error_message = "The actions are out of order, or have the wrong inputs."
+  }
+
+  assert {
+    condition     = join(" ", [for grant in local.own_grants : basename(replace(one(grant[1]), ":", "/"))]) == "smoke backup * ecs" && endswith(one(local.own_functions), ":function:tell")
+    error_message = "The pipeline's role cannot start an action."
+  }
+}
+
+run "an_own_action_is_no_approval" {
+  command = plan
+
+  variables {
+    environments = [{ name = "stg", before_apply = [{ name = "Ask", provider = "Manual", category = "Approval", role_arn = "arn:aws:iam::111122223333:role/r" }] }]
+  }
+
+  expect_failures = [var.environments]
+}
+
+run "an_own_action_names_what_it_starts" {
+  command = plan
+
+  variables {
+    environments = [{ name = "stg", after_apply = [{ name = "Smoke", provider = "CodeBuild", configuration = { Project = "smoke" } }] }]
+  }
+
+  expect_failures = [var.environments]
+}
+
+run "an_own_action_has_a_name_of_its_own" {
+  command = plan
+
+  variables {
+    environments = [{ name = "stg", after_apply = [{ name = "Apply", provider = "Lambda", configuration = { FunctionName = "f" } }] }]
+  }
+
+  expect_failures = [var.environments]
+}

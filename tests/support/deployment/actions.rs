@@ -60,6 +60,7 @@ impl Deployment {
         let result = match text(&declaration["actionTypeId"]["category"]) {
             "Source" => action.source(),
             "Approval" => action.approval(),
+            "Test" => action.build(),
             _ => action.job(),
         };
         action.end_record(&result);
@@ -280,6 +281,18 @@ impl Action<'_> {
             Some(true) => Ok(json!({})),
             _ => Err("rejected".into()),
         }
+    }
+
+    /// No build runs. It fails if the pipeline may not start it, or if its variables hold the word `broken`.
+    fn build(&self) -> Result<Value, String> {
+        let project = format!("project/{}", text(&self.configuration["ProjectName"]));
+        let calls = ["codebuild:StartBuild", "codebuild:BatchGetBuilds"];
+        self.require(&calls, &self.deployment.arn("codebuild", &project))?;
+        let variables = self.configuration["EnvironmentVariables"].to_string();
+        if variables.contains("broken") {
+            return Err("the build has failed".into());
+        }
+        Ok(json!({}))
     }
 
     /// A Lambda action or a custom one, with a new job for each continuation.
