@@ -17,6 +17,7 @@ mod secret_files;
 mod settings;
 mod since;
 mod stack_file;
+mod stack_file_text;
 mod typed;
 mod unit_settings;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{self, IntoDeserializer, value},
 };
 use toml::{
@@ -14,6 +14,7 @@ use toml::{
 use super::{
     RunOptions, UnitSettings, UnitTables, lenient,
     parse::{field_names, refuse_unknown},
+    stack_file_text::{LIST_OF_UNITS, names_stack, with_lists_of_units_apart, with_stack},
 };
 use crate::base::{
     error::{Code, Error, Result},
@@ -33,12 +34,13 @@ pub(super) const ONLY_IN_REQUESTS: [&str; 6] = [
 /// `tfrelay.toml`. A request wins over its stack's table, and that wins over the top level.
 #[derive(Default)]
 pub struct StackFile {
+    content: String,
     top_level: Table,
     stacks: BTreeMap<String, Table>,
 }
 
 /// The top level of the file, or one `[stacks.NAME]`.
-#[derive(Default)]
+#[derive(Default, Serialize)]
 struct Table {
     options: RunOptions,
     unit_settings: BTreeMap<String, UnitSettings>,
@@ -96,38 +98,59 @@ impl StackFile {
                 "Save it with the encoding UTF-8.",
             ));
         }
-        let mut top_level = DeTable::parse(&content).map_err(|error| invalid(&content, &error))?;
+        match DeTable::parse(&content) {
+            Ok(_) => Self::read(&content),
+            Err(_) => Self::read(&with_lists_of_units_apart(&content)),
+        }
+    }
+
+    fn read(content: &str) -> Result<Self> {
+        let mut top_level = DeTable::parse(content).map_err(|error| invalid(content, &error))?;
         let mut known = field_names::<RunOptions>();
         known.retain(|name| !ONLY_IN_REQUESTS.contains(&name.as_str()));
 
         let mut stacks = BTreeMap::new();
         if let Some(tables) = top_level.get_mut().remove("stacks") {
-            for (name, table) in into_table(tables, &content)?.into_inner() {
+            for (name, table) in into_table(tables, content)?.into_inner() {
                 let name = name.into_inner().into_owned();
-                let table = into_table(table, &content)?;
+                let table = into_table(table, content)?;
                 check_keys(
                     table.get_ref(),
                     &known,
                     &format!("[stacks.{name}] of tfrelay.toml"),
                 )?;
-                stacks.insert(name, Table::read(table, &content)?);
+                stacks.insert(name, Table::read(table, content)?);
             }
         }
         known.insert("stacks".into());
         check_keys(top_level.get_ref(), &known, Self::NAME)?;
         Ok(Self {
-            top_level: Table::read(top_level, &content)?,
+            content: content.to_owned(),
+            top_level: Table::read(top_level, content)?,
             stacks,
         })
     }
 
     /// The request's options with the file's values, and the settings of its units.
     pub fn complete(&self, given: &RunOptions) -> Result<(RunOptions, UnitTables)> {
-        let strongest_first: Vec<_> = self
-            .table_of_stack(given)?
-            .into_iter()
-            .chain([&self.top_level])
-            .collect();
+        let Some(name) = self.name_of_stack(given)? else {
+            return self.complete_from(None, given);
+        };
+        let filled = Self::read(&with_stack(&self.content, name))?;
+        filled.complete_from(filled.stacks.get(name), given)
+    }
+
+    /// The stacks that have a table.
+    pub fn stack_names(&self) -> impl Iterator<Item = &String> {
+        self.stacks.keys()
+    }
+
+    fn complete_from(
+        &self,
+        of_stack: Option<&Table>,
+        given: &RunOptions,
+    ) -> Result<(RunOptions, UnitTables)> {
+        let strongest_first = Vec::from_iter(of_stack.into_iter().chain([&self.top_level]));
         let mut options = given.clone();
         for table in &strongest_first {
             options = options.over(table.options.clone());
@@ -142,17 +165,26 @@ impl StackFile {
         ))
     }
 
-    fn table_of_stack(&self, given: &RunOptions) -> Result<Option<&Table>> {
+    /// Returns the name that picks the stack's table, and that `{stack}` stands for.
+    fn name_of_stack<'a>(&self, given: &'a RunOptions) -> Result<Option<&'a str>> {
+        let is_template = names_stack(&serde_json::json!(self.top_level).to_string());
         let Some(name) = given.stack.as_deref() else {
-            return Ok(None);
+            return match is_template {
+                true => Err(Code::InvalidStackFile.error(
+                    "tfrelay.toml uses {stack}, and the request names no stack",
+                    "Give stack in the request, or --stack on the command line.",
+                )),
+                false => Ok(None),
+            };
         };
         // The pipeline module names a stack `PIPELINE.ENVIRONMENT`.
-        let table = self
-            .stacks
-            .get(name)
-            .or_else(|| self.stacks.get(name.split_once('.')?.1));
+        let own_name = match name.split_once('.') {
+            Some((_, environment)) if !self.stacks.contains_key(name) => environment,
+            _ => name,
+        };
         // With nothing else to say what to plan, the name can only be a slip.
-        if table.is_none()
+        if !self.stacks.contains_key(own_name)
+            && !is_template
             && !self.stacks.is_empty()
             && given.dir.is_none()
             && given.units.is_none()
@@ -165,13 +197,14 @@ impl StackFile {
                 format!("Name one of those, add [stacks.{name}], or give a dir."),
             ));
         }
-        Ok(table)
+        Ok(Some(own_name))
     }
 }
 
 impl Table {
     fn read(mut table: Spanned<DeTable<'_>>, content: &str) -> Result<Self> {
         let units = table.get_mut().remove("units");
+        let list = table.get_mut().remove(LIST_OF_UNITS);
         let unit_tables = units
             .iter()
             .filter_map(|units| units.get_ref().as_table())
@@ -184,29 +217,18 @@ impl Table {
         }
         let options = RunOptions::deserialize(table.into_deserializer())
             .map_err(|error| invalid(content, &error))?;
-        let units = units.map(|units| Units::deserialize(units.into_deserializer()));
-        Ok(
-            match units
-                .transpose()
-                .map_err(|error| invalid(content, &error))?
-            {
-                None => Self {
-                    options,
-                    ..Self::default()
-                },
-                Some(Units::Globs(globs)) => Self {
-                    options: RunOptions {
-                        units: Some(globs),
-                        ..options
-                    },
-                    ..Self::default()
-                },
-                Some(Units::Tables(unit_settings)) => Self {
-                    options,
-                    unit_settings,
-                },
-            },
-        )
+        let mut read = Self {
+            options,
+            ..Self::default()
+        };
+        for units in units.into_iter().chain(list) {
+            let units = Units::deserialize(units.into_deserializer());
+            match units.map_err(|error| invalid(content, &error))? {
+                Units::Globs(globs) => read.options.units = Some(globs),
+                Units::Tables(unit_settings) => read.unit_settings = unit_settings,
+            }
+        }
+        Ok(read)
     }
 }
 
@@ -238,7 +260,7 @@ fn check_keys(table: &DeTable<'_>, known: &BTreeSet<String>, place: &str) -> Res
             "Give fleet in the request, or in the settings that the request names.",
         ));
     }
-    refuse_unknown(keys(), known, place)
+    refuse_unknown(keys().filter(|key| *key != LIST_OF_UNITS), known, place)
 }
 
 fn invalid(content: &str, error: &toml::de::Error) -> Error {
@@ -254,15 +276,7 @@ fn invalid_at(content: &str, offset: usize, message: &str) -> Error {
     let before = content.get(..offset).unwrap_or_default();
     let line = before.matches('\n').count();
     let text = content.split('\n').nth(line).unwrap_or_default();
-    let is_second_units = text.contains("units.")
-        && content
-            .lines()
-            .any(|line| line.replace(' ', "").starts_with("units="));
-    let both = "TOML allows `units` only once at each level. Give the list in the request or under [stacks.NAME].";
-    let fix = is_second_units
-        .then_some(both)
-        .or(lenient::slip(text))
-        .unwrap_or("Correct that line.");
+    let fix = lenient::slip(text).unwrap_or("Correct that line.");
     Code::InvalidStackFile.error(
         format!("tfrelay.toml, line {}: {}", line + 1, message.trim()),
         fix,
@@ -338,6 +352,47 @@ mod tests {
     }
 
     #[test]
+    fn one_table_serves_every_stack_that_it_names() {
+        let file = r#"dir = "env/{stack}" # not {stack} in a comment
+            vars = { name = "{stack}-{stack}", template = "${stack}" }
+            [stacks.prod]
+            max_destroy = 0
+            [stacks."eu.prod"]
+            [units."env/{stack}/db"]
+            var_files = "{stack}.tfvars""#;
+        for (stack, name) in [("stg", "stg"), ("infra.prod", "prod"), ("eu.prod", "eu.prod")] {
+            let request = json!({"command": "plan", "stack": stack});
+            let request = RawRequest::parse(&request.to_string()).unwrap();
+            let parsed = StackFile::parse(file.as_bytes()).unwrap();
+            let (options, tables) = parsed.complete(&request.options).unwrap();
+            assert_eq!(options.dir(), format!("env/{name}"));
+            assert_eq!(options.max_destroy.is_some(), name == "prod");
+            let vars = json!({"name": format!("{name}-{name}"), "template": "${stack}"});
+            assert_eq!(json!(options.vars), vars);
+            let of_unit = tables.of(format!("env/{name}/db").as_str().into()).unwrap();
+            assert_eq!(of_unit.var_files, Some(vec![format!("{name}.tfvars")]));
+        }
+        let error = completed(file, json!({"command": "plan"})).unwrap_err();
+        assert!(error.cause.contains("names no stack"), "{error}");
+        completed("dir = 'a' # {stack}", json!({"command": "plan"})).unwrap();
+    }
+
+    #[test]
+    fn a_table_may_have_both_a_list_of_units_and_tables_for_them() {
+        for file in [
+            "units = ['a/*']\n[vars]\nunits = ['kept']\n[units.'a/b']\nworkspace = 'w'",
+            "vars.units = ['kept']\n[stacks.s]\n  units = [\n'a/*',\n]\n[stacks.s.units.'a/b']\nworkspace = 'w'",
+            "[stacks.s.units.'a/b']\nworkspace = 'w'\n[stacks.'s']\nunits = 'a/*'\n[stacks.s.vars]\nunits = ['kept']",
+        ] {
+            let request = RawRequest::parse(r#"{"command": "plan", "stack": "s"}"#).unwrap();
+            let parsed = StackFile::parse(file.as_bytes()).unwrap();
+            let (options, tables) = parsed.complete(&request.options).unwrap();
+            assert_eq!(json!([options.units, options.vars]), json!([["a/*"], {"units": ["kept"]}]));
+            assert_eq!(tables.of("a/b".into()).unwrap().workspace.unwrap(), "w");
+        }
+    }
+
+    #[test]
     fn a_bad_file_names_its_cause() {
         for (file, code, words) in [
             (FILE, Code::UnknownStack, "it has stg"),
@@ -384,11 +439,7 @@ mod tests {
                 Code::InvalidRequest,
                 r#"[units."a"]"#,
             ),
-            (
-                "units = ['**']\n[units.a]",
-                Code::InvalidStackFile,
-                "only once",
-            ),
+            ("units = ['a']\nunits = ['b']", Code::InvalidStackFile, "line 2"),
             ("stack = 'a'", Code::UnknownField, "`stack`"),
             ("\nstacks = 3", Code::InvalidStackFile, "line 2"),
             (
