@@ -11,6 +11,8 @@ from typing import Any
 REPOSITORY = "/repos/{owner}/{repo}"
 OPERATIONS = [
     ("get", "/user"),
+    ("post", "/app/installations/{installation_id}/access_tokens"),
+    ("get", f"{REPOSITORY}/installation"),
     ("get", REPOSITORY),
     ("get", f"{REPOSITORY}/pulls/{{pull_number}}"),
     ("post", f"{REPOSITORY}/statuses/{{sha}}"),
@@ -20,7 +22,7 @@ OPERATIONS = [
     ("delete", f"{REPOSITORY}/issues/comments/{{comment_id}}"),
 ]
 # Of a reply's hundreds of fields, those that tfrelay reads.
-READ = {"id", "body", "user", "creator", "head", "base", "sha", "repo", "private"}
+READ = {"id", "body", "user", "creator", "head", "base", "sha", "repo", "private", "token"}
 
 
 def cut(schema: dict[str, Any], is_reply: bool) -> dict[str, Any]:

@@ -5,7 +5,7 @@ locals {
   drift      = { every_hours = try(coalesce(var.drift.every_hours), 6), ignore = try(var.drift.ignore, null) }
 
   pull_request_defaults = {
-    token_secret_arn = null, forge = "github", url = null, forge_in_vpc = false, environments = null
+    token_secret_arn = null, app_id = null, forge = "github", url = null, forge_in_vpc = false, environments = null
     allow_forks      = false, providers = null, policy_arns = null, secret_arns = [], state_arns = null, data_arns = []
   }
   # With no try, which would hide a list's length while one of its ARNs is not known yet.

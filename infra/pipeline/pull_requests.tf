@@ -29,6 +29,7 @@ locals {
       TFRELAY_PREVIEW_FUNCTION = "${var.name}-preview"
       TFRELAY_ALLOW_FORKS      = tostring(tobool(local.pull_requests.allow_forks))
       TFRELAY_FORGE            = lower(local.pull_requests.forge)
+      TFRELAY_FORGE_APP_ID     = local.pull_requests.app_id == null ? null : tostring(local.pull_requests.app_id)
       TFRELAY_FORGE_URL        = local.pull_requests.url
       TFRELAY_FORGE_REPOSITORY = local.repository.name
       TFRELAY_FORGE_TOKEN      = "secretsmanager:${local.pull_requests.token_secret_arn}"

@@ -1,5 +1,6 @@
 //! GitHub, GitLab and Gitea: a pull request, its comments, and a commit's status.
 
+mod app;
 pub mod ci;
 mod client;
 mod kind;
@@ -108,12 +109,17 @@ impl<'a> Forge<'a> {
             .max_redirects(0)
             .build()
             .new_agent();
-        Ok(Self {
+        let mut forge = Self {
             settings,
             agent,
             log,
             drain,
-        })
+        };
+        if forge.settings.is_app {
+            forge.settings.token = forge.installation_token().await?;
+            log.secrets().learn(&forge.settings.token);
+        }
+        Ok(forge)
     }
 
     pub fn kind(&self) -> Kind {

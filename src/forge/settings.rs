@@ -1,6 +1,6 @@
 //! Which forge, which repository and which token: from the settings, or else from the CI job.
 
-use super::{Kind, ci::CiJob};
+use super::{Kind, app, ci::CiJob};
 use crate::{
     aws::{self, Aws},
     error::{Code, Error, Result},
@@ -14,6 +14,8 @@ pub struct ForgeSettings {
     pub api: String,
     pub repository: String,
     pub token: String,
+    /// The token is then only good for asking for the installation's.
+    pub is_app: bool,
 }
 
 impl ForgeSettings {
@@ -39,11 +41,26 @@ impl ForgeSettings {
         let repository = variable("TFRELAY_FORGE_REPOSITORY")
             .or(repository)
             .unwrap_or_default();
+        let api = checked_api(kind, &api)?;
+        let repository = checked_repository(kind, &repository)?;
+        let app_id = variable("TFRELAY_FORGE_APP_ID");
+        if app_id.is_some() && kind != Kind::Github {
+            return Err(Code::InvalidSettings.error(
+                format!("TFRELAY_FORGE_APP_ID is set, and {kind} has no Apps"),
+                "Unset it, and give an access token.",
+            ));
+        }
+        let secret = secret(kind, aws).await?;
+        let token = match &app_id {
+            Some(id) => app::signed_claim(id, &secret)?,
+            None => checked_token(&secret)?,
+        };
         Ok(Self {
             kind,
-            api: checked_api(kind, &api)?,
-            repository: checked_repository(kind, &repository)?,
-            token: token(kind, aws).await?,
+            api,
+            repository,
+            token,
+            is_app: app_id.is_some(),
         })
     }
 }
@@ -82,13 +99,14 @@ fn checked_repository(kind: Kind, given: &str) -> Result<String> {
     ))
 }
 
-async fn token(kind: Kind, aws: &Aws) -> Result<String> {
+/// Returns the token, or an App's private key.
+async fn secret(kind: Kind, aws: &Aws) -> Result<String> {
     let (name, in_ci) = ("TFRELAY_FORGE_TOKEN", kind.token_variables());
     let form = format!(
         "ssm:NAME or secretsmanager:ID[#KEY], or put the token itself into {}",
         in_ci[0]
     );
-    let token = match variable(name) {
+    Ok(match variable(name) {
         Some(reference) if SecretRef::parse(name, &reference).is_err() => {
             return Err(invalid(
                 &format!("{name} is not a reference to a secret"),
@@ -100,8 +118,11 @@ async fn token(kind: Kind, aws: &Aws) -> Result<String> {
             .iter()
             .find_map(|name| variable(name))
             .ok_or_else(|| invalid(&format!("{name} is not set"), &form))?,
-    };
-    let token = token.trim();
+    })
+}
+
+fn checked_token(secret: &str) -> Result<String> {
+    let token = secret.trim();
     if token.is_empty()
         || !token
             .chars()
@@ -109,7 +130,7 @@ async fn token(kind: Kind, aws: &Aws) -> Result<String> {
     {
         return Err(Code::InvalidSettings.error(
             "the forge's token is empty, or has a space, a quote or a character that no token has",
-            "Store the token alone. If the secret is JSON, name its key as secretsmanager:ID#KEY.",
+            "Store the token alone. If the secret is JSON, name its key as secretsmanager:ID#KEY. If it is an App's key, set TFRELAY_FORGE_APP_ID.",
         ));
     }
     Ok(token.to_owned())

@@ -8,6 +8,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +20,7 @@ use super::{
 
 pub const TOKEN: &str = "the-forges-token";
 pub const OWN_USER: u64 = 41;
+pub const APP_ID: u64 = 1234;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Kind {
@@ -40,6 +43,8 @@ pub struct State {
     /// Commit, name and state.
     pub statuses: Vec<[String; 3]>,
     pub hook: Option<Hook>,
+    /// The public key of the App that is installed, as DER.
+    pub app_key: Vec<u8>,
     exchanges: Vec<Value>,
 }
 
@@ -138,7 +143,35 @@ fn refuse(status: u16, message: &str) -> Response {
     respond_json(status, &json!({"message": message}))
 }
 
+/// GitHub takes RS256 from a known App, issued in the past and ending within ten minutes.
+fn is_signed_by_app(state: &State, request: &Request) -> Option<bool> {
+    let token = header(request, "authorization").to_owned();
+    let (signed, signature) = token.strip_prefix("Bearer ")?.rsplit_once('.')?;
+    let (head, claims) = signed.split_once('.')?;
+    let [head, claims, signature] = [head, claims, signature].map(|it| URL_SAFE_NO_PAD.decode(it).ok());
+    let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &state.app_key);
+    key.verify(signed.as_bytes(), &signature?).ok()?;
+    let (claims, now) = (json_of(&claims?), jiff::Timestamp::now().as_second());
+    let is_current = claims["iat"].as_i64()? <= now && (now..=now + 600).contains(&claims["exp"].as_i64()?);
+    Some(json_of(&head?)["alg"] == "RS256" && claims["iss"] == APP_ID && is_current)
+}
+
+fn answer_app(state: &State, request: &Request) -> Option<Response> {
+    let reply = match (request.method().as_str(), request.uri().path()) {
+        ("GET", "/api/v3/repos/acme/infra/installation") => respond_json(200, &json!({"id": 9})),
+        ("POST", "/api/v3/app/installations/9/access_tokens") => respond_json(201, &json!({"token": TOKEN})),
+        _ => return None,
+    };
+    Some(match is_signed_by_app(state, request) {
+        Some(true) => reply,
+        _ => refuse(401, "A JSON web token could not be decoded"),
+    })
+}
+
 fn answer(kind: Kind, state: &mut State, request: &Request) -> Response {
+    if let Some(reply) = answer_app(state, request) {
+        return reply;
+    }
     let (is_github, body) = (kind == Kind::Github, json_of(request.body()));
     let (prefix, is_known) = match kind {
         Kind::Github => (

@@ -2,10 +2,12 @@
 
 use std::process::{Command, Stdio};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+
 use super::*;
 use crate::support::{
-    forge::{Forge, Kind, OWN_USER, TOKEN},
-    guards::{fail, succeed},
+    forge::{APP_ID, Forge, Kind, OWN_USER, TOKEN},
+    guards::{fail, succeed, tool},
     http::{Response, respond, respond_json},
 };
 
@@ -384,4 +386,37 @@ fn each_state_of_one_folder_has_its_own_comment() {
         succeed(&mut pull.comment(number));
         assert_eq!(pull.forge.own_comments().len(), usize::from(number));
     }
+}
+
+#[test]
+fn a_github_app_signs_in_with_its_key_however_that_was_pasted() {
+    const NEW_KEY: &str = r#"
+import base64
+from cryptography.hazmat.primitives import serialization as s
+from cryptography.hazmat.primitives.asymmetric import rsa
+key = rsa.generate_private_key(65537, 2048)
+print(base64.b64encode(key.public_key().public_bytes(s.Encoding.DER, s.PublicFormat.PKCS1)).decode())
+print(key.private_bytes(s.Encoding.PEM, s.PrivateFormat.TraditionalOpenSSL, s.NoEncryption()).decode())
+"#;
+    let it = PullRequest::new(Kind::Github, &["resource \"terraform_data\" \"a\" {}"]);
+    let made = succeed(it.world.command(tool("venv/bin/python")).args(["-c", NEW_KEY]));
+    let (public, pem) = made.split_once('\n').unwrap();
+    it.forge.state().app_key = STANDARD.decode(public).unwrap();
+    let as_app = |id: u64, key: &str| {
+        let mut command = it.comment(1);
+        command.env("TFRELAY_FORGE_APP_ID", id.to_string());
+        command.env("GITHUB_TOKEN", key);
+        command
+    };
+    for line_end in ["\n", "\r\n", " ", "\\n"] {
+        succeed(&mut as_app(APP_ID, &pem.replace('\n', line_end)));
+    }
+    assert_has(it.only_comment(), &["terraform_data.a"]);
+    assert_eq!(it.forge.faults_by_openapi(), "");
+
+    assert_has(fail(&mut as_app(1, pem)), &["token_refused", "installed on acme/infra"]);
+    assert_has(fail(&mut as_app(APP_ID, TOKEN)), &["invalid_settings", ".pem"]);
+    let without_id = fail(it.comment(1).env("GITHUB_TOKEN", pem));
+    assert_has(&without_id, &["TFRELAY_FORGE_APP_ID"]);
+    assert!(!without_id.contains(pem.lines().nth(1).unwrap()));
 }
