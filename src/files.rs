@@ -4,6 +4,7 @@ use std::{
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use ignore::{DirEntry, WalkBuilder};
@@ -12,6 +13,35 @@ use crate::{
     error::{Code, Error, Result},
     text,
 };
+
+/// It changes when the entry does, and takes no reading of its content.
+#[derive(PartialEq)]
+pub enum Stamp {
+    Folder,
+    Link(PathBuf),
+    File {
+        size: u64,
+        modified: SystemTime,
+        permissions: std::fs::Permissions,
+    },
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Result<Self> {
+        let found = fs_err::symlink_metadata(path)?;
+        Ok(if found.is_dir() {
+            Self::Folder
+        } else if found.is_symlink() {
+            Self::Link(fs_err::read_link(path)?)
+        } else {
+            Self::File {
+                size: found.len(),
+                modified: found.modified()?,
+                permissions: found.permissions(),
+            }
+        })
+    }
+}
 
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(text::decode(&fs_err::read(path)?))

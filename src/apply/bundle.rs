@@ -12,6 +12,7 @@ use tfrelay_core::{
 };
 
 use super::effects::Driver;
+use super::written_files::FilesBefore;
 use crate::{
     change::{Plan, warnings},
     checkout::{Checkout, manifest_of, policies::Policies},
@@ -31,6 +32,14 @@ pub struct Opened {
     pub checkout: Checkout,
     /// One for each of the manifest's units, made when it is first needed.
     pub contexts: Vec<tokio::sync::OnceCell<Context>>,
+    files_before: Option<FilesBefore>,
+}
+
+impl Opened {
+    pub fn carry_files_over(&self) -> Result<()> {
+        let mut before = self.files_before.iter();
+        before.try_for_each(|before| before.carry_over(&self.checkout.cx))
+    }
 }
 
 impl<'a> Driver<'a> {
@@ -124,7 +133,9 @@ impl<'a> Driver<'a> {
         let (planned_outputs, disk_id) =
             (outputs.collect::<Result<_>>()?, checkout.folder.disk_id()?);
         let contexts = plans.iter().map(|_| Default::default()).collect();
+        let files_before = FilesBefore::of(&checkout.cx)?;
         self.opened.get_or_init(|| Opened {
+            files_before,
             manifest,
             checkout,
             contexts,

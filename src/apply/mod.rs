@@ -10,9 +10,11 @@ mod repair;
 mod unit;
 mod waves;
 mod workers;
+mod written_files;
 
 use std::{cell::OnceCell, time::Duration};
 
+use bundle::Opened;
 use effects::Driver;
 use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
 pub use handover::handed_over_request;
@@ -142,6 +144,17 @@ pub async fn run_machine(
     let (opened, (events, event_queue)) = (OnceCell::new(), mpsc::unbounded_channel());
     let driver = Driver::new(context, request, summary, batch, &opened, events);
     let answer = drive(machine, &driver, subject, event_queue, first).await;
+    let carried_over = opened.get().map_or(Ok(()), Opened::carry_files_over);
+    let answer = match (answer, carried_over) {
+        (Ok(answer), Err(error)) => Err(error.code.error(
+            format!(
+                "{} But a file that it wrote has not reached your folder: {}",
+                answer.outcome.summary, error.cause
+            ),
+            "Make that path writable. The next plan then makes the file again.",
+        )),
+        (answer, _) => answer,
+    };
     driver.publish_grid().await;
     (answer, driver.has_ended.get())
 }

@@ -311,7 +311,7 @@ pub fn name_from(tree: &Path, dir: &Path, path: &str) -> String {
 }
 
 /// What tools leave in a folder, and nobody commits.
-fn is_working_file(path: &Path) -> bool {
+pub fn is_working_file(path: &Path) -> bool {
     let name = files::name(path);
     [".git", ".terraform", ".terragrunt-cache"].contains(&&*name) || files::is_state(&name)
 }

@@ -8,7 +8,7 @@ use super::{Root, backend::Backend, environment, state::State, terragrunt::unit_
 use crate::error::{Code, Error, Result};
 
 /// Sorts last, so that it overrides the user's own override files.
-pub(super) const LOCAL_STATE_OVERRIDE: &str = "zz_tfrelay_override.tf.json";
+pub const LOCAL_STATE_OVERRIDE: &str = "zz_tfrelay_override.tf.json";
 
 impl Root<'_> {
     /// Init would offer to migrate a copy of the state that lies in the user's folder.

@@ -39,7 +39,7 @@ use std::{
 };
 
 pub use init::backend_config_file;
-pub use local_state::{local_state_path, local_state_refused};
+pub use local_state::{LOCAL_STATE_OVERRIDE, local_state_path, local_state_refused};
 pub use modules::has_terraform_files;
 pub use place_copy::PlaceCopy;
 pub use plan::Planned;

@@ -6,7 +6,6 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use parking_lot::Mutex;
@@ -14,7 +13,7 @@ use tfrelay_core::run::manifest;
 
 use crate::{
     error::{Error, Result},
-    files,
+    files::{self, Stamp},
 };
 
 const CHANGED: &str = "changed";
@@ -26,17 +25,6 @@ pub struct PlaceCopy {
     folder: PathBuf,
     /// While the copy is open, this has each entry that came from the source.
     copied: Mutex<Option<BTreeMap<PathBuf, Stamp>>>,
-}
-
-#[derive(PartialEq)]
-enum Stamp {
-    Folder,
-    Link(PathBuf),
-    File {
-        size: u64,
-        modified: SystemTime,
-        permissions: std::fs::Permissions,
-    },
 }
 
 impl PlaceCopy {
@@ -113,23 +101,6 @@ impl Drop for PlaceCopy {
             // The run's folder goes too, at the end of the job.
             let _ = remove(&self.tree());
         }
-    }
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Result<Self> {
-        let found = fs_err::symlink_metadata(path)?;
-        Ok(if found.is_dir() {
-            Self::Folder
-        } else if found.is_symlink() {
-            Self::Link(fs_err::read_link(path)?)
-        } else {
-            Self::File {
-                size: found.len(),
-                modified: found.modified()?,
-                permissions: found.permissions(),
-            }
-        })
     }
 }
 
