@@ -267,7 +267,8 @@ impl<'a> UnitDriver<'_, 'a> {
         let secrets = self.checkout.cx.log.secrets().clone();
         Ok(blocking(move || Plan::parse(&json, &secrets))
             .await?
-            .made_for(&self.checkout.cx.options))
+            .made_for(&self.checkout.cx.options)
+            .with_vanished(self.unit.vanished()))
     }
 
     async fn replan(

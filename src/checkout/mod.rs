@@ -477,7 +477,7 @@ impl Checkout {
             )
         };
         Ok(match &unit.plan_kind {
-            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options),
+            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options).with_vanished(unit.vanished()),
             PlanKind::Previewed { stand_ins, .. } => {
                 parsed()?.made_for(&self.cx.options).without(stand_ins)
             }

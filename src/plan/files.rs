@@ -31,6 +31,11 @@ pub async fn plan_into_files(
     let mut planned = root.plan(options, &file(PLAN_FILE)).await?;
     let secrets = checkout.cx.log.secrets();
     let plan = Plan::parse(&planned.json, secrets)?.made_for(options);
+    if options.destroys() && !options.is_partial() && !plan.has_changes() {
+        let addresses = planned.state.ids.keys();
+        planned.notes.vanished = addresses.map(|it| secrets.mask(it)).collect();
+    }
+    let plan = plan.with_vanished(planned.notes.vanished.iter());
     checkout
         .remote_states
         .note(root, &plan, &planned.state, &mut planned.notes)

@@ -239,19 +239,24 @@ impl Counts {
     }
 }
 
+impl ResourceChange {
+    /// For a change of the state that no plan's JSON has.
+    fn at(address: &str, action: Action) -> Self {
+        let in_code = config_address(address);
+        let (module, resource) = split_module(&in_code);
+        let kind = resource.split('.').next().unwrap_or_default();
+        Self {
+            module: module.to_owned(),
+            imported: action == Action::Import,
+            ..Self::new(address.to_owned(), kind.to_owned(), action)
+        }
+    }
+}
+
 impl Plan {
     /// What the state regains counts as imported.
     pub fn of_repair(repair: &StateRepair) -> Self {
-        let change = |address: &String, action| {
-            let in_code = config_address(address);
-            let (module, resource) = split_module(&in_code);
-            let kind = resource.split('.').next().unwrap_or_default();
-            ResourceChange {
-                module: module.to_owned(),
-                imported: action == Action::Import,
-                ..ResourceChange::new(address.clone(), kind.to_owned(), action)
-            }
-        };
+        let change = ResourceChange::at;
         let mut changes = Vec::new();
         if let Some(Restore { effect, .. }) = &repair.restore {
             changes.extend(effect.forgotten.iter().map(|it| change(it, Action::Forget)));
@@ -282,6 +287,15 @@ impl Plan {
             only_refreshes: options.only_refreshes(),
             ..self
         }
+    }
+
+    /// A destroy's JSON omits the objects that are gone already, and applying it takes them out of the state.
+    pub fn with_vanished<'a>(mut self, addresses: impl Iterator<Item = &'a String>) -> Self {
+        let vanished = Vec::from_iter(addresses.map(|it| ResourceChange::at(it, Action::Delete)));
+        if !vanished.is_empty() {
+            (self.drift, self.only_refreshes) = (vanished, true);
+        }
+        self
     }
 
     /// Whether the code names that argument, outside any dynamic block. It may, if the plan lacks that code.

@@ -170,6 +170,8 @@ pub struct PlanNotes {
     pub open_providers: BTreeSet<String>,
     /// The report says that the creates at these addresses take an object over.
     pub takeovers: BTreeSet<String>,
+    /// A destroy has found nothing to destroy, and the state still holds these addresses.
+    pub vanished: BTreeSet<String>,
     /// This takes the place of Terraform's plan.
     pub repair: Option<StateRepair>,
     pub versions: UsedVersions,
@@ -448,6 +450,10 @@ impl UnitSpec {
 }
 
 impl PlannedUnit {
+    pub fn vanished(&self) -> impl Iterator<Item = &String> {
+        self.notes.iter().flat_map(|notes| &notes.vanished)
+    }
+
     pub fn is_deferred(&self) -> bool {
         !matches!(self.plan_kind, PlanKind::Saved(_))
     }

@@ -151,6 +151,8 @@ pub struct PlanNotes {
     open_providers: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     takeovers: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    vanished: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     repair: Option<StateRepair>,
     #[serde(skip_serializing_if = "unit::versions::UsedVersions::is_empty")]
@@ -176,6 +178,7 @@ impl From<PlanNotes> for unit::PlanNotes {
             files_read: stored.files_read,
             open_providers: stored.open_providers,
             takeovers: stored.takeovers,
+            vanished: stored.vanished,
             repair: stored.repair,
             versions: stored.versions,
         }
@@ -201,6 +204,7 @@ impl From<unit::PlanNotes> for PlanNotes {
             files_read: notes.files_read,
             open_providers: notes.open_providers,
             takeovers: notes.takeovers,
+            vanished: notes.vanished,
             repair: notes.repair,
             versions: notes.versions,
         }
