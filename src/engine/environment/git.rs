@@ -1,5 +1,7 @@
 //! Git for module sources: the bundled copy, and tokens that stay out of every file.
 
+use std::path::Path;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::variables::{Env, get, set};
@@ -51,6 +53,16 @@ pub fn configure(env: &mut Env, secrets: &Secrets, unattended: bool) {
             settings.push((format!("url.https://{host}/.insteadOf"), over_ssh));
         }
     }
+    add_settings(env, settings);
+}
+
+/// Has git fetch from `url` what is asked of the repository at `tree`, which is only a copy of one commit.
+pub fn redirect_tree(env: &mut Env, tree: &Path, url: &str) {
+    let copy = format!("file://{}", tree.display());
+    add_settings(env, vec![(format!("url.{url}.insteadOf"), copy)]);
+}
+
+fn add_settings(env: &mut Env, settings: Vec<(String, String)>) {
     let first: usize = get(env, "GIT_CONFIG_COUNT")
         .and_then(|count| count.parse().ok())
         .unwrap_or(0);

@@ -30,6 +30,8 @@ const JSON_CONFIG: &str = "terragrunt.hcl.json";
 const STACK_FILE: &str = "terragrunt.stack.hcl";
 const MOCK_HINT: &str = "Correct what it names. If that is a dependency's output, apply the dependency first: mock_outputs are never applied.";
 
+const HISTORY_HINT: &str = "A source names a commit of this repository, and a zip has no history. Set git_url to the repository's HTTPS URL, and check that it has that commit.";
+
 pub fn holds_units(dir: &Path, engine: EngineKind) -> bool {
     is_unit(dir)
         || dir.join(STACK_FILE).is_file()
@@ -76,11 +78,17 @@ pub(super) async fn command(cx: &Context, dir: &Path) -> Result<Command> {
             .try_for_each(|part| fs_err::create_dir_all(repository.join(part)))?;
         fs_err::write(repository.join("HEAD"), "ref: refs/heads/main\n")?;
     }
+    let mut env = cx.env.clone();
+    let work_tree = cx.state_home.as_ref().filter(|it| it.join(".git").exists());
+    let work_tree = work_tree.map(|folder| format!("file://{}", folder.display()));
+    if let Some(url) = cx.options.git_url.as_ref().or(work_tree.as_ref()) {
+        git::redirect_tree(&mut env, &cx.tree, url);
+    }
     let mut command = Command::new(cx.tools.terragrunt().await?);
     command
         .current_dir(dir)
         .env_clear()
-        .envs(&cx.env)
+        .envs(env)
         .envs(sts_relay::variable(&cx.env))
         .env_remove("TG_DOWNLOAD_DIR")
         .env_remove("TG_PROVIDER_CACHE");
@@ -117,6 +125,8 @@ fn failure(finished: &Finished) -> Error {
     .any(|it| stderr.contains(it))
     {
         Some(MOCK_HINT.to_owned())
+    } else if stderr.contains("git::file://") || stderr.contains("git::.") {
+        Some(HISTORY_HINT.to_owned())
     } else {
         git::hint(stderr)
     };

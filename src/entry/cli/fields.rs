@@ -223,7 +223,8 @@ impl PlanKindArgs {
 impl SourceArgs {
     fn fields(&self) -> Result<Value> {
         Ok(
-            json!({"stack": self.stack, "units": self.units, "engine": self.engine, "lockfile": self.lockfile, "env": pairs("env", &self.env)?, "secrets": pairs("secret", &self.secret)?}),
+            json!({"stack": self.stack, "units": self.units, "engine": self.engine, "lockfile": self.lockfile, "git_url": self.git_url,
+                "env": pairs("env", &self.env)?, "secrets": pairs("secret", &self.secret)?}),
         )
     }
 }

@@ -112,6 +112,7 @@ impl RunOptions {
             *file = file.replace('\\', "/");
         }
         check_name("stack", &mut self.stack)?;
+        self.git_url.as_deref().map_or(Ok(()), check_git_url)?;
         // A name with a placeholder is checked once that is filled in.
         if !self
             .workspace
@@ -309,6 +310,18 @@ pub fn s3_location(url: &str) -> Result<(&str, &str)> {
                 "Write it as s3://bucket/key.",
             )
         })
+}
+
+fn check_git_url(url: &str) -> Result<()> {
+    let has_scheme = ["https://", "file://"].iter().any(|it| url.starts_with(it));
+    if has_scheme && !url.contains(['@', '\n']) {
+        return Ok(());
+    }
+    // The value is not repeated: it may hold a token.
+    Err(Code::InvalidRequest.error(
+        "git_url is no HTTPS URL, or holds a login",
+        "Write it as https://HOST/OWNER/NAME.git, and give its token as GIT_TOKEN_HOST in secrets.",
+    ))
 }
 
 fn check_name<T: AsRef<str> + From<String>>(field: &str, given: &mut Option<T>) -> Result<()> {

@@ -62,6 +62,8 @@ pub struct RunOptions {
     pub log_level: Option<LogLevel>,
     /// `readonly` demands a complete committed lock file.
     pub lockfile: Option<Lockfile>,
+    /// The repository's own URL, for Terragrunt sources such as `git::../..//modules/a?ref=COMMIT`. A zip has no history.
+    pub git_url: Option<String>,
     /// Which program plans and applies.
     pub engine: Option<EngineKind>,
     /// Environment variables for Terraform.
@@ -138,6 +140,7 @@ impl RunOptions {
             lock_timeout: self.lock_timeout.or(weaker.lock_timeout),
             log_level: self.log_level.or(weaker.log_level),
             lockfile: self.lockfile.or(weaker.lockfile),
+            git_url: self.git_url.or(weaker.git_url),
             engine: self.engine.or(weaker.engine),
             env: merged(weaker.env, self.env),
             secrets: merged(weaker.secrets, self.secrets),

@@ -382,6 +382,7 @@ fn take_code_options(given: &mut RunOptions) -> RunOptions {
         stack: given.stack.take(),
         engine: given.engine.take(),
         lockfile: given.lockfile.take(),
+        git_url: given.git_url.take(),
         env: given.env.take(),
         secrets: given.secrets.take(),
         ..RunOptions::default()

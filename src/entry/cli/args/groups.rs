@@ -74,6 +74,9 @@ pub struct SourceArgs {
     /// readonly demands a complete committed lock file
     #[arg(long, value_name = "MODE")]
     pub lockfile: Option<String>,
+    /// The repository's own URL, for Terragrunt sources that name an earlier commit of it [default: the folder's own history]
+    #[arg(long, value_name = "URL")]
+    pub git_url: Option<String>,
     /// An environment variable for Terraform
     #[arg(long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
