@@ -247,7 +247,11 @@ impl<'a> UnitDriver<'_, 'a> {
         };
         match saved {
             Some(saved) => Ok(saved.restoring_secrets(job.log.secrets()).outputs),
-            None => upstream::read_from_state(self.checkout, other).await,
+            None => match upstream::read_from_state(self.checkout, other).await {
+                // It may only give order. Otherwise Terragrunt fails, or the outputs are seen to have changed.
+                Err(error) if error.code == Code::DependencyNotApplied => Ok(Outputs::new()),
+                outputs => outputs,
+            },
         }
     }
 
@@ -467,10 +471,7 @@ impl<'a> UnitDriver<'_, 'a> {
             } else {
                 *source
             };
-            let now = match self.outputs_of(other, source).await {
-                Err(error) if error.code == Code::DependencyNotApplied => Outputs::new(),
-                now => now?,
-            };
+            let now = self.outputs_of(other, source).await?;
             let planned = self.outputs_of(other, OutputsFrom::Bundle).await?;
             let names = UsedOutputs::All.differing(&values_of(&planned), &values_of(&now));
             changed.extend((!names.is_empty()).then(|| (other.to_string(), names)));

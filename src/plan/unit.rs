@@ -31,7 +31,7 @@ use crate::{
     engine::{
         Context, Root, hooks,
         session::{Closed, Session, SessionKind, Target},
-        state::{Outputs, State},
+        state::{Outputs, Revision, State},
         terragrunt::Rendered,
     },
     error::{Code, Error, Result},
@@ -69,6 +69,8 @@ enum Ending {
     Planned(Box<(State, PlanNotes, Plan)>),
     /// Terragrunt is told to ignore this failure, so its dependents get the outputs of this state.
     Ignored(Error, State),
+    /// An earlier destroy has emptied this state, and removed outputs that the unit needs for a plan.
+    Empty(State),
 }
 
 impl<'a> UnitPlanner<'a> {
@@ -152,17 +154,24 @@ impl<'a> UnitPlanner<'a> {
         let task = attempt.task;
         let name = &task.spec.name;
         let began = Timestamp::now();
-        let rendered = self.render(&attempt).await?;
+        let empty_state = attempt.state_if_empty().await?;
+        let rendered = match empty_state {
+            Some(_) => Rendered::default(),
+            None => self.render(&attempt).await?,
+        };
         let (given_outputs, stand_ins) =
             upstream::with_stand_ins(&task.spec, &attempt.upstream, &rendered.mocks)?;
-        if !task.is_deferred() {
-            rendered
-                .mocks
-                .refuse_use(task.spec.folder(), &given_outputs)?;
-        }
-        let ending = attempt
-            .run_terraform(checkout, &given_outputs, &stand_ins)
-            .await;
+        let mut all_outputs = upstream::with_indirect(&given_outputs, &attempt.upstream);
+        let ending = if let Some(state) = empty_state {
+            all_outputs = upstream::with_destroyed(&task.spec, &attempt.upstream)?;
+            Ok(Ending::Empty(state))
+        } else if task.is_deferred() {
+            attempt.run_terraform(checkout, &all_outputs, &stand_ins).await
+        } else {
+            let folder = task.spec.folder();
+            rendered.mocks.refuse_use(folder, &given_outputs)?;
+            attempt.run_terraform(checkout, &given_outputs, &stand_ins).await
+        };
 
         let secrets = checkout.cx.log.secrets();
         let why = |error: &Error| text::shorten(&secrets.mask(&error.cause), 800);
@@ -174,9 +183,9 @@ impl<'a> UnitPlanner<'a> {
             notes: attempt.notes.take(),
             wave: 0,
         };
-        let mut ignored_failure = None;
+        let mut passed_over = None;
         let mut found_differences = true;
-        let (outputs, forecast) = match ending {
+        let (mut outputs, forecast) = match ending {
             Ok(Ending::Planned(planned)) => {
                 let (state, notes, mut plan) = *planned;
                 found_differences = plan.has_changes() || !plan.drift.is_empty();
@@ -198,7 +207,11 @@ impl<'a> UnitPlanner<'a> {
                 }
             }
             Ok(Ending::Ignored(error, state)) => {
-                ignored_failure = Some(why(&error));
+                passed_over = Some(format!("its errors block ignores this: {}", why(&error)));
+                UpstreamOutputs::unchanged(state)
+            }
+            Ok(Ending::Empty(state)) => {
+                passed_over = Some("its state is empty already.".into());
                 UpstreamOutputs::unchanged(state)
             }
             // A preview may fail only for its stand-ins.
@@ -216,6 +229,12 @@ impl<'a> UnitPlanner<'a> {
             // A plan that was made on stand-ins must never be applied, so it is not kept.
             fs_err::remove_file(plan_file)?;
         }
+        if task.spec.tool == Tool::Terragrunt && (unit.is_deferred() || self.options.destroys()) {
+            outputs = outputs.planned_on(all_outputs);
+        }
+        if self.options.destroys() {
+            outputs = outputs.noting_destroyed(&attempt.declared_outputs);
+        }
         outputs.save(checkout, name)?;
         Ok(UnitResult {
             reads: states_read(&unit),
@@ -225,7 +244,7 @@ impl<'a> UnitPlanner<'a> {
             state: attempt.state,
             outputs: forecast,
             found_differences,
-            ignored_failure,
+            passed_over,
         })
     }
 
@@ -269,7 +288,7 @@ impl<'a> UnitPlanner<'a> {
             reads: BTreeMap::new(),
             outputs: forecast,
             found_differences: true,
-            ignored_failure: None,
+            passed_over: None,
         })
     }
 
@@ -279,16 +298,26 @@ impl<'a> UnitPlanner<'a> {
         let used = self.checkout.used_features(&attempt.cx, spec.tool)?;
         let is_reviewed = attempt.is_reviewed;
         let may_use_mocks = used.mocks && !attempt.upstream.is_empty();
-        if !(may_use_mocks || (is_reviewed && used.for_reviewers)) {
+        let by_folder = spec.by_folder(&attempt.upstream);
+        let not_applied = by_folder.iter();
+        let not_applied = not_applied.filter_map(|(folder, it)| Some((folder, it.not_applied.clone()?)));
+        let not_applied = Vec::from_iter(not_applied);
+        if !(may_use_mocks || (is_reviewed && used.for_reviewers)) && not_applied.is_empty() {
             return Ok(Rendered::default());
         }
-        match Rendered::of(
-            &attempt.cx,
-            spec.folder(),
-            &upstream::outputs_of(spec, &attempt.upstream),
-        )
-        .await
-        {
+        let mut outputs = upstream::outputs_of(spec, &attempt.upstream);
+        if attempt.task.is_deferred() {
+            outputs = upstream::with_indirect(&outputs, &attempt.upstream);
+        }
+        let rendered = Rendered::of(&attempt.cx, spec.folder(), &outputs).await;
+        for (folder, error) in not_applied {
+            match &rendered {
+                Ok(rendered) if rendered.mocks.reads_outputs_of(folder) => return Err(error),
+                Ok(_) => {}
+                Err(failure) => return Err(error.noting(Some(failure.cause.clone()))),
+            }
+        }
+        match rendered {
             Ok(Rendered {
                 refusal: Some(error),
                 ..
@@ -374,6 +403,33 @@ impl<'a> UnitPlanner<'a> {
 }
 
 impl Attempt<'_> {
+    /// Terragrunt cannot plan without a dependency's outputs, which a destroy that failed further down has removed.
+    async fn state_if_empty(&mut self) -> Result<Option<State>> {
+        let spec = &self.task.spec;
+        let lacks_outputs = self.upstream.values().any(UpstreamOutputs::has_lost_outputs);
+        if spec.tool != Tool::Terragrunt || !lacks_outputs {
+            return Ok(None);
+        }
+        let target = Target {
+            folder: spec.folder(),
+            tool: spec.tool,
+            version: None,
+            upstream: &upstream::with_destroyed(spec, &self.upstream)?,
+        };
+        let session = match Session::open(&self.cx, &target, SessionKind::ReadOutputs).await {
+            // The stand-ins may have the wrong type, and the plan then says what is missing.
+            Err(error) if error.code == Code::TerragruntFailed => return Ok(None),
+            session => session?,
+        };
+        let state = session.root.pull_state(&self.cx.shutdown).await?;
+        self.declared_outputs = session.root.declared_outputs();
+        session.close(true).await?;
+        // A state that was never written may be one that a stand-in has named.
+        let was_written = state.revision != Revision::default();
+        let is_empty = was_written && state.ids.is_empty() && state.outputs.is_empty();
+        Ok(is_empty.then_some(state))
+    }
+
     async fn run_terraform(
         &mut self,
         checkout: &Checkout,

@@ -41,6 +41,15 @@ pub struct UpstreamOutputs {
     /// These are the secrets in them, whether or not an output is marked as sensitive.
     #[serde(default)]
     masked: Masked,
+    /// To ask for a unit's outputs, Terragrunt may read its configuration, and so needs these outputs of other folders.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    indirect: BTreeMap<UnitName, Outputs>,
+    /// A destroy has emptied the state, which would otherwise have these outputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    destroyed: Vec<String>,
+    /// The unit is outside the run, and its state cannot be read. That matters only to those that use its outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_applied: Option<Error>,
 }
 
 impl UpstreamOutputs {
@@ -112,11 +121,28 @@ impl UpstreamOutputs {
         ))
     }
 
+    pub fn planned_on(self, indirect: BTreeMap<UnitName, Outputs>) -> Self {
+        Self { indirect, ..self }
+    }
+
+    pub fn noting_destroyed(self, declared: &[String]) -> Self {
+        let is_gone = |name: &&String| !self.outputs.contains_key(*name);
+        Self {
+            destroyed: declared.iter().filter(is_gone).cloned().collect(),
+            ..self
+        }
+    }
+
+    pub fn has_lost_outputs(&self) -> bool {
+        !self.destroyed.is_empty()
+    }
+
     /// Before they are stored for an invocation that has not seen where they came from.
     pub fn noting_secrets(self, secrets: &Secrets) -> Self {
         let values = || {
             self.outputs
                 .values()
+                .chain(self.indirect.values().flat_map(Outputs::values))
                 .map(|output| parse_bounded(&output.value))
         };
         let ((), masked) = secrets
@@ -144,8 +170,14 @@ impl UpstreamOutputs {
     async fn of_state(checkout: &Checkout, unit: &str) -> Result<Self> {
         let _turn = checkout.saving_outputs.lock().await;
         if !checkout.unit_file(unit, STATE_FILE).exists() {
-            Self::current(read_from_state(checkout, unit).await?)
-                .save_as(checkout, unit, STATE_FILE)?;
+            let read = match read_from_state(checkout, unit).await {
+                Err(error) if error.code == Code::DependencyNotApplied => Self {
+                    not_applied: Some(error),
+                    ..Self::default()
+                },
+                outputs => Self::current(outputs?),
+            };
+            read.save_as(checkout, unit, STATE_FILE)?;
         }
         Self::load_from(checkout, unit, STATE_FILE)
     }
@@ -235,6 +267,32 @@ pub fn with_stand_ins(
         }
     }
     Ok((upstream, stand_ins))
+}
+
+/// Adds what Terragrunt needs to read the configurations of the unit's dependencies. No saved plan is made on these.
+pub fn with_indirect(
+    given: &BTreeMap<UnitName, Outputs>,
+    upstream: &BTreeMap<UnitName, UpstreamOutputs>,
+) -> BTreeMap<UnitName, Outputs> {
+    let indirect = upstream.values().flat_map(|it| &it.indirect);
+    let all = indirect.chain(given);
+    all.map(|(folder, outputs)| (folder.clone(), outputs.clone())).collect()
+}
+
+/// Stands in for the outputs that a destroy has removed, so that Terragrunt can find the reader's state.
+pub fn with_destroyed(
+    reader: &UnitSpec,
+    upstream: &BTreeMap<UnitName, UpstreamOutputs>,
+) -> Result<BTreeMap<UnitName, Outputs>> {
+    let mut given = BTreeMap::new();
+    for (folder, of_unit) in reader.by_folder(upstream) {
+        let mut outputs = of_unit.outputs.clone();
+        for name in &of_unit.destroyed {
+            outputs.insert(name.clone(), output(&STAND_IN.into())?);
+        }
+        given.insert(folder, outputs);
+    }
+    Ok(with_indirect(&given, upstream))
 }
 
 fn texts_in(value: &Value, texts: &mut Vec<String>) {

@@ -82,6 +82,11 @@ impl Mocks {
         )
     }
 
+    /// Otherwise the unit only comes after that one, as `dependencies` says.
+    pub fn reads_outputs_of(&self, upstream: &str) -> bool {
+        self.0.contains_key(upstream)
+    }
+
     pub fn value(&self, upstream: &str, output: &str) -> Option<&Value> {
         self.0.get(upstream)?.mock_outputs.as_ref()?.get(output)
     }

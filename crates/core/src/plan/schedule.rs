@@ -309,11 +309,8 @@ impl<'a> Schedule<'a> {
                 let why = LeftOut::Blocked(failed);
                 selection.failed.insert(spec.name.clone(), why);
             } else if let (Stage::Planned(reason), Some(plan)) = (stage, progress.plan) {
-                if let Some(why) = plan.ignored_failure {
-                    let message = format!(
-                        "{} is left out, since its errors block ignores this: {why}",
-                        spec.name
-                    );
+                if let Some(why) = plan.passed_over {
+                    let message = format!("{} is left out, since {why}", spec.name);
                     selection
                         .warnings
                         .push(WarningCode::SkippedUnit.says(message));

@@ -57,8 +57,8 @@ pub struct UnitResult {
     pub outputs: OutputForecast,
     /// The plan changes something, or has found that something was changed outside Terraform.
     pub found_differences: bool,
-    /// The plan failed like this, and Terragrunt is told to ignore that. The run goes on without the unit.
-    pub ignored_failure: Option<String>,
+    /// Why the run goes on without the unit, though nothing is wrong with the run.
+    pub passed_over: Option<String>,
 }
 
 /// A plan that has failed, in a run that goes on without its unit.

@@ -231,7 +231,7 @@ impl Model {
             reads: unit.read_states(),
             outputs,
             found_differences: unit.edit > 0,
-            ignored_failure: None,
+            passed_over: None,
         }
     }
 
