@@ -51,9 +51,7 @@ impl Root<'_> {
         ConfiguredAws {
             config: config.clone(),
             base: base.aimed_at(region, None).await,
-            profile_role: profile
-                .and_then(|name| self.cx.profiles.get(name))
-                .cloned(),
+            profile_role: profile.and_then(|name| self.cx.profiles.get(name)).cloned(),
             plan_roles: self.cx.plan_roles.clone(),
         }
     }

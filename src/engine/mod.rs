@@ -44,8 +44,8 @@ pub use modules::has_terraform_files;
 pub use place_copy::PlaceCopy;
 pub use plan::Planned;
 pub use root::Root;
-use tfrelay_core::{terraform::fingerprints::Fingerprints, unit::plan_roles::PlanRoles};
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
+use tfrelay_core::{terraform::fingerprints::Fingerprints, unit::plan_roles::PlanRoles};
 
 use crate::{
     aws::Aws, error::Result, log::Log, provider::store::ProviderStore, request::RunOptions,

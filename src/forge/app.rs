@@ -32,8 +32,14 @@ struct InstallationToken {
 
 /// A form in the console turns the key's line ends into spaces, or into `\n`.
 fn private_key(pem: &str) -> Option<RsaKeyPair> {
-    let encoded = pem.split("-----").nth(2)?.replace("\\r", "").replace("\\n", "");
-    let der = STANDARD.decode(String::from_iter(encoded.split_whitespace())).ok()?;
+    let encoded = pem
+        .split("-----")
+        .nth(2)?
+        .replace("\\r", "")
+        .replace("\\n", "");
+    let der = STANDARD
+        .decode(String::from_iter(encoded.split_whitespace()))
+        .ok()?;
     RsaKeyPair::from_der(&der)
         .or_else(|_| RsaKeyPair::from_pkcs8(&der))
         .ok()
@@ -56,8 +62,13 @@ pub fn signed_claim(app_id: &str, pem: &str) -> Result<String> {
     let signed = parts.join(".");
     let mut signature = vec![0; key.public_modulus_len()];
     let random = SystemRandom::new();
-    key.sign(&RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut signature)
-        .map_err(Error::internal)?;
+    key.sign(
+        &RSA_PKCS1_SHA256,
+        &random,
+        signed.as_bytes(),
+        &mut signature,
+    )
+    .map_err(Error::internal)?;
     Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)))
 }
 

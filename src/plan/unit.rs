@@ -166,11 +166,15 @@ impl<'a> UnitPlanner<'a> {
             all_outputs = upstream::with_destroyed(&task.spec, &attempt.upstream)?;
             Ok(Ending::Empty(state))
         } else if task.is_deferred() {
-            attempt.run_terraform(checkout, &all_outputs, &stand_ins).await
+            attempt
+                .run_terraform(checkout, &all_outputs, &stand_ins)
+                .await
         } else {
             let folder = task.spec.folder();
             rendered.mocks.refuse_use(folder, &given_outputs)?;
-            attempt.run_terraform(checkout, &given_outputs, &stand_ins).await
+            attempt
+                .run_terraform(checkout, &given_outputs, &stand_ins)
+                .await
         };
 
         let secrets = checkout.cx.log.secrets();
@@ -300,7 +304,8 @@ impl<'a> UnitPlanner<'a> {
         let may_use_mocks = used.mocks && !attempt.upstream.is_empty();
         let by_folder = spec.by_folder(&attempt.upstream);
         let not_applied = by_folder.iter();
-        let not_applied = not_applied.filter_map(|(folder, it)| Some((folder, it.not_applied.clone()?)));
+        let not_applied =
+            not_applied.filter_map(|(folder, it)| Some((folder, it.not_applied.clone()?)));
         let not_applied = Vec::from_iter(not_applied);
         if !(may_use_mocks || (is_reviewed && used.for_reviewers)) && not_applied.is_empty() {
             return Ok(Rendered::default());
@@ -406,7 +411,10 @@ impl Attempt<'_> {
     /// Terragrunt cannot plan without a dependency's outputs, which a destroy that failed further down has removed.
     async fn state_if_empty(&mut self) -> Result<Option<State>> {
         let spec = &self.task.spec;
-        let lacks_outputs = self.upstream.values().any(UpstreamOutputs::has_lost_outputs);
+        let lacks_outputs = self
+            .upstream
+            .values()
+            .any(UpstreamOutputs::has_lost_outputs);
         if spec.tool != Tool::Terragrunt || !lacks_outputs {
             return Ok(None);
         }

@@ -276,7 +276,8 @@ pub fn with_indirect(
 ) -> BTreeMap<UnitName, Outputs> {
     let indirect = upstream.values().flat_map(|it| &it.indirect);
     let all = indirect.chain(given);
-    all.map(|(folder, outputs)| (folder.clone(), outputs.clone())).collect()
+    all.map(|(folder, outputs)| (folder.clone(), outputs.clone()))
+        .collect()
 }
 
 /// Stands in for the outputs that a destroy has removed, so that Terragrunt can find the reader's state.

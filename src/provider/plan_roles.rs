@@ -38,6 +38,8 @@ fn attribute<'a>(object: &'a mut Value, name: &str) -> Option<&'a mut Value> {
     let Value::Map(attributes) = object else {
         return None;
     };
-    let found = attributes.iter_mut().find(|(key, _)| key.as_str() == Some(name));
+    let found = attributes
+        .iter_mut()
+        .find(|(key, _)| key.as_str() == Some(name));
     found.map(|(_, value)| value)
 }

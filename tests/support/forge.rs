@@ -148,18 +148,22 @@ fn is_signed_by_app(state: &State, request: &Request) -> Option<bool> {
     let token = header(request, "authorization").to_owned();
     let (signed, signature) = token.strip_prefix("Bearer ")?.rsplit_once('.')?;
     let (head, claims) = signed.split_once('.')?;
-    let [head, claims, signature] = [head, claims, signature].map(|it| URL_SAFE_NO_PAD.decode(it).ok());
+    let [head, claims, signature] =
+        [head, claims, signature].map(|it| URL_SAFE_NO_PAD.decode(it).ok());
     let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &state.app_key);
     key.verify(signed.as_bytes(), &signature?).ok()?;
     let (claims, now) = (json_of(&claims?), jiff::Timestamp::now().as_second());
-    let is_current = claims["iat"].as_i64()? <= now && (now..=now + 600).contains(&claims["exp"].as_i64()?);
+    let is_current =
+        claims["iat"].as_i64()? <= now && (now..=now + 600).contains(&claims["exp"].as_i64()?);
     Some(json_of(&head?)["alg"] == "RS256" && claims["iss"] == APP_ID && is_current)
 }
 
 fn answer_app(state: &State, request: &Request) -> Option<Response> {
     let reply = match (request.method().as_str(), request.uri().path()) {
         ("GET", "/api/v3/repos/acme/infra/installation") => respond_json(200, &json!({"id": 9})),
-        ("POST", "/api/v3/app/installations/9/access_tokens") => respond_json(201, &json!({"token": TOKEN})),
+        ("POST", "/api/v3/app/installations/9/access_tokens") => {
+            respond_json(201, &json!({"token": TOKEN}))
+        }
         _ => return None,
     };
     Some(match is_signed_by_app(state, request) {

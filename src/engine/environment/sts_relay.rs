@@ -7,8 +7,7 @@ use std::{collections::HashMap, net::Ipv4Addr, sync::Arc};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    Request, Response, StatusCode, body::Incoming, header, server::conn::http1,
-    service::service_fn,
+    Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -67,7 +66,8 @@ pub async fn start(
         while let Ok((stream, _)) = listener.accept().await {
             let relay = relay.clone();
             let service = service_fn(move |request| relay.clone().answer(request));
-            connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            connections
+                .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
     })))
 }
@@ -106,7 +106,10 @@ impl StsRelay {
 
     async fn forward(&self, request: Request<Incoming>) -> Result<(u16, Bytes)> {
         let signer = signer_of(&request);
-        let (key_id, region) = signer.as_ref().map(|(id, region)| (&**id, &**region)).unzip();
+        let (key_id, region) = signer
+            .as_ref()
+            .map(|(id, region)| (&**id, &**region))
+            .unzip();
         let caller = self.caller(key_id)?;
         let sts = caller.aimed_at(region, self.real_endpoint.as_deref()).await;
         let form = request.into_body().collect().await;

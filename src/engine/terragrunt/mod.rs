@@ -18,7 +18,13 @@ use tokio::process::Command;
 pub use tree::prepare_tree;
 pub(super) use wrapper::{EngineCall, Wrapper};
 
-use super::{Context, environment::{git, sts_relay}, modules, process::Finished, root::PROFILE_HINT};
+use super::{
+    Context,
+    environment::{git, sts_relay},
+    modules,
+    process::Finished,
+    root::PROFILE_HINT,
+};
 use crate::{
     error::{Code, Error, Result, out_of_time},
     files,

@@ -399,7 +399,11 @@ print(base64.b64encode(key.public_key().public_bytes(s.Encoding.DER, s.PublicFor
 print(key.private_bytes(s.Encoding.PEM, s.PrivateFormat.TraditionalOpenSSL, s.NoEncryption()).decode())
 "#;
     let it = PullRequest::new(Kind::Github, &["resource \"terraform_data\" \"a\" {}"]);
-    let made = succeed(it.world.command(tool("venv/bin/python")).args(["-c", NEW_KEY]));
+    let made = succeed(
+        it.world
+            .command(tool("venv/bin/python"))
+            .args(["-c", NEW_KEY]),
+    );
     let (public, pem) = made.split_once('\n').unwrap();
     it.forge.state().app_key = STANDARD.decode(public).unwrap();
     let as_app = |id: u64, key: &str| {
@@ -414,8 +418,14 @@ print(key.private_bytes(s.Encoding.PEM, s.PrivateFormat.TraditionalOpenSSL, s.No
     assert_has(it.only_comment(), &["terraform_data.a"]);
     assert_eq!(it.forge.faults_by_openapi(), "");
 
-    assert_has(fail(&mut as_app(1, pem)), &["token_refused", "installed on acme/infra"]);
-    assert_has(fail(&mut as_app(APP_ID, TOKEN)), &["invalid_settings", ".pem"]);
+    assert_has(
+        fail(&mut as_app(1, pem)),
+        &["token_refused", "installed on acme/infra"],
+    );
+    assert_has(
+        fail(&mut as_app(APP_ID, TOKEN)),
+        &["invalid_settings", ".pem"],
+    );
     let without_id = fail(it.comment(1).env("GITHUB_TOKEN", pem));
     assert_has(&without_id, &["TFRELAY_FORGE_APP_ID"]);
     assert!(!without_id.contains(pem.lines().nth(1).unwrap()));

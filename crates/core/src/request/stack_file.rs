@@ -360,7 +360,11 @@ mod tests {
             [stacks."eu.prod"]
             [units."env/{stack}/db"]
             var_files = "{stack}.tfvars""#;
-        for (stack, name) in [("stg", "stg"), ("infra.prod", "prod"), ("eu.prod", "eu.prod")] {
+        for (stack, name) in [
+            ("stg", "stg"),
+            ("infra.prod", "prod"),
+            ("eu.prod", "eu.prod"),
+        ] {
             let request = json!({"command": "plan", "stack": stack});
             let request = RawRequest::parse(&request.to_string()).unwrap();
             let parsed = StackFile::parse(file.as_bytes()).unwrap();
@@ -387,7 +391,10 @@ mod tests {
             let request = RawRequest::parse(r#"{"command": "plan", "stack": "s"}"#).unwrap();
             let parsed = StackFile::parse(file.as_bytes()).unwrap();
             let (options, tables) = parsed.complete(&request.options).unwrap();
-            assert_eq!(json!([options.units, options.vars]), json!([["a/*"], {"units": ["kept"]}]));
+            assert_eq!(
+                json!([options.units, options.vars]),
+                json!([["a/*"], {"units": ["kept"]}])
+            );
             assert_eq!(tables.of("a/b".into()).unwrap().workspace.unwrap(), "w");
         }
     }
@@ -439,7 +446,11 @@ mod tests {
                 Code::InvalidRequest,
                 r#"[units."a"]"#,
             ),
-            ("units = ['a']\nunits = ['b']", Code::InvalidStackFile, "line 2"),
+            (
+                "units = ['a']\nunits = ['b']",
+                Code::InvalidStackFile,
+                "line 2",
+            ),
             ("stack = 'a'", Code::UnknownField, "`stack`"),
             ("\nstacks = 3", Code::InvalidStackFile, "line 2"),
             (

@@ -43,7 +43,9 @@ impl PlanRoles {
         let find = |account: &str| {
             let wanted = format!("{prefix}:{account}:role/{name}");
             // IAM does not tell role names apart by case.
-            self.0.iter().find(|(it, _)| it.eq_ignore_ascii_case(&wanted))
+            self.0
+                .iter()
+                .find(|(it, _)| it.eq_ignore_ascii_case(&wanted))
         };
         let (_, at_plan) = find(account).or_else(|| find(ANY_ACCOUNT))?;
         let (.., name) = parts(at_plan)?;
