@@ -20,8 +20,7 @@ use tfrelay_core::{
     stored,
     unit::{
         HookOutput, HookOutputs, PlanKind, PlannedUnit, Tool, UnitSpec, identity::AwsIdentity,
-        placeholders,
-        plan_roles::PlanRoles,
+        placeholders, plan_roles::PlanRoles,
     },
 };
 
@@ -126,7 +125,12 @@ impl Checkout {
             discover::tool_of_dir(&tree, &options)
                 .is_err_and(|it| it.code == Code::NoTerraformFiles)
         };
-        if context.lists_units && options.units.is_none() && has_nothing() {
+        let has_roots_below = || discover::has_roots_below(&tree, &options) == Ok(true);
+        if context.lists_units && options.units.is_none() && (has_nothing() || has_roots_below()) {
+            context
+                .job
+                .log
+                .say("listing every unit below the folder; to plan them, give --units '**'");
             options.units = Some(vec!["**".into()]);
         }
         let (tool, dir) = (
@@ -477,7 +481,9 @@ impl Checkout {
             )
         };
         Ok(match &unit.plan_kind {
-            PlanKind::Saved(_) => parsed()?.made_for(&self.cx.options).with_vanished(unit.vanished()),
+            PlanKind::Saved(_) => parsed()?
+                .made_for(&self.cx.options)
+                .with_vanished(unit.vanished()),
             PlanKind::Previewed { stand_ins, .. } => {
                 parsed()?.made_for(&self.cx.options).without(stand_ins)
             }

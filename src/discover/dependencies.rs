@@ -18,7 +18,12 @@ use crate::{
 impl Found {
     /// `is_in_source` tells of a unit outside the run.
     pub(super) fn connect(&mut self, is_in_source: impl Fn(&str) -> bool) -> Result<()> {
-        let owners = StateOwners::of(&self.units)?;
+        let mut owners = StateOwners::default();
+        let mut shared_state = None;
+        for unit in &self.units {
+            shared_state = shared_state.or(owners.add(unit).err());
+        }
+        self.refusal = shared_state.or(self.refusal.take());
         let names: BTreeSet<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
             let reasons = self.reasons.entry(unit.name.clone()).or_default();

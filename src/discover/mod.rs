@@ -22,7 +22,7 @@ use std::{
 };
 
 pub use inputs::add_inputs;
-pub use picked::{below_dir, is_picked};
+pub use picked::{below_dir, folders, has_roots_below, is_picked};
 pub use root::RootFacts;
 pub use secret_files::secret_files_of_terragrunt;
 use source::Source;

@@ -13,7 +13,7 @@ use tfrelay_core::{
 
 use super::{RootFacts, flattened_links, settings::units_in, source::Source};
 use crate::{
-    engine::terragrunt,
+    engine::{modules, terragrunt},
     error::{Code, Error, Result},
     files,
     request::{RunOptions, UnitTables, entries, globs, items},
@@ -163,6 +163,19 @@ pub fn folders(tree: &Path, dir: &str) -> Result<Vec<UnitName>> {
     walk.build()
         .map(|entry| Ok(super::name_of(tree, entry.map_err(files::walk_error)?.path()).into()))
         .collect()
+}
+
+/// Whether `dir` is no root itself, and a plain root lies below it. A backend block with no settings may be Terragrunt's.
+pub fn has_roots_below(tree: &Path, options: &RunOptions) -> Result<bool> {
+    if super::is_unit(tree, options, options.dir()) {
+        return Ok(false);
+    }
+    let is_plain_root = |folder: &UnitName| {
+        let dir = super::dir_of(tree, folder);
+        let has_settings = |module: Module| !module.declarations.backend.is_empty();
+        !terragrunt::is_unit(&dir) && modules::read(&dir, options.engine()).is_ok_and(has_settings)
+    };
+    Ok(folders(tree, options.dir())?.iter().any(is_plain_root))
 }
 
 fn is_unused(glob: &str, names: &[&str]) -> bool {

@@ -35,7 +35,7 @@ use crate::{
     aws::cloudwatch,
     checkout::{Checkout, policies::Policies},
     discover::{self, Found},
-    error::{Result, out_of_time},
+    error::{Code, Error, Result, out_of_time},
     fan_out, fleet,
     job::{Caller, Delivery, JobContext, capacity},
     outcome::Outcome,
@@ -151,7 +151,8 @@ impl PlanRun<'_> {
         } = *self;
         let job = context.job;
         // A drift check applies nothing, and its source may be older than these checks.
-        if let Some(error) = found.refusal.take().filter(|_| mode != PlanMode::Drift) {
+        let counts = |error: &Error| mode != PlanMode::Drift || error.code == Code::SharedState;
+        if let Some(error) = found.refusal.take().filter(counts) {
             return Err(error);
         }
         let mut returned = None;
