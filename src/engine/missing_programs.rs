@@ -22,31 +22,32 @@ pub fn missing_now(program: &str, dir: &Path, env: &Env) -> Option<String> {
 
 /// `program`, or the interpreter that its first line names, if that is not there.
 pub fn missing(program: &str, dir: &Path, env: &Env) -> Option<String> {
+    let is_there = |name: &String| match name.contains('/') {
+        true => Path::new(name).exists(),
+        false => which::which_in(name, environment::get(env, "PATH"), dir).is_ok(),
+    };
+    needed(program, dir).filter(|name| !is_there(name))
+}
+
+/// What the system must have for `program`: that itself, or the interpreter that a script's first line names.
+pub fn needed(program: &str, dir: &Path) -> Option<String> {
     if !program
         .chars()
         .all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter))
     {
         return None;
     }
-    let is_on_path = |name: &str| which::which_in(name, environment::get(env, "PATH"), dir).is_ok();
-    if !program.contains('/') {
-        return (!is_on_path(program)).then(|| program.to_owned());
+    // Anywhere else, the apply itself may make it.
+    let is_of_system = ["/bin/", "/usr/"].iter().any(|it| program.starts_with(it));
+    if !program.contains('/') || is_of_system {
+        return Some(program.to_owned());
     }
-    let file = dir.join(program);
-    let Ok(script) = fs_err::File::open(&file) else {
-        // Anywhere else, the apply itself may make it.
-        return ["/bin/", "/usr/"]
-            .iter()
-            .any(|system| program.starts_with(system))
-            .then(|| program.to_owned());
-    };
+    let script = fs_err::File::open(dir.join(program)).ok()?;
     let line = BufReader::new(script.take(200)).lines().next()?.ok()?;
     let mut words = line.strip_prefix("#!")?.split_whitespace();
     match words.next()? {
-        env if env.ends_with("/env") => words
-            .find(|word| !word.starts_with('-'))
-            .filter(|name| !is_on_path(name)),
-        interpreter => Some(interpreter).filter(|path| !Path::new(path).exists()),
+        env if env.ends_with("/env") => words.find(|word| !word.starts_with('-')),
+        interpreter => Some(interpreter),
     }
     .map(str::to_owned)
 }
