@@ -19,6 +19,7 @@ mod files;
 mod fleet;
 mod forge;
 mod http;
+mod init;
 mod job;
 mod log;
 mod plan;

@@ -37,7 +37,7 @@ use crate::{
     plan::batch::plan_batch,
     records::releases,
     report::answer::Answer,
-    request::{Command, RawRequest, Request, SourceRequest},
+    request::{Command, Only, RawRequest, Request, RunOptions, SourceRequest},
     run_log::storing_log,
     store::layout::FunctionKind,
     task::on_own_thread,
@@ -75,15 +75,28 @@ impl Job {
         storing_log(self, function, None, self.answer_in_time(work)).await
     }
 
-    /// Lists the units that a plan would cover.
-    pub async fn units(&self, request: &SourceRequest, delivery: &Delivery) -> Result<Found> {
+    /// Lists the units that a plan would cover, and returns the options that it would have.
+    pub async fn units(
+        &self,
+        request: &SourceRequest,
+        delivery: &Delivery,
+        with_inputs: bool,
+    ) -> Result<(Found, RunOptions)> {
         let context = JobContext {
             lists_units: true,
             ..JobContext::new(self, Command::Plan)?
         };
         let mut checkout = Checkout::from_source(&context, request, delivery).await?;
         fleet::pin(self, &mut checkout).await?;
-        discover::units(&checkout.cx, &checkout.tables).await
+        let cx = &mut checkout.cx;
+        if with_inputs {
+            cx.options.only = Some(Only::Changed);
+        }
+        let mut found = discover::units(cx, &checkout.tables).await?;
+        if with_inputs {
+            discover::add_inputs(cx, None, &mut found).await?;
+        }
+        Ok((found, cx.options.clone()))
     }
 
     /// Always comes back before the deadline, since the work has a thread of its own to block.

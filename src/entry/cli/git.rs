@@ -5,7 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{error::Result, files, provider::lock_file};
+use crate::{
+    error::{Code, Result},
+    files,
+    provider::lock_file,
+};
 
 /// `None` if git is not installed, or if the folder is in no repository.
 fn ask(folder: &Path, args: &[&str]) -> Option<String> {
@@ -63,6 +67,79 @@ pub fn commit(folder: &Path) -> Option<String> {
     } else {
         commit.to_owned()
     })
+}
+
+/// Returns `owner/name` from the URL of `origin`.
+pub fn repository_name(folder: &Path) -> Option<String> {
+    let url = ask(folder, &["remote", "get-url", "origin"])?;
+    let mut parts = url
+        .trim()
+        .trim_end_matches('/')
+        .trim_end_matches(".git")
+        .rsplit(['/', ':']);
+    let (name, owner) = (parts.next()?, parts.next()?);
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/._-".contains(it);
+    Some(format!("{owner}/{name}")).filter(|name| name.chars().all(is_plain))
+}
+
+/// Copies `folder` below `into` twice: as `revision` has it, and as a commit of everything in it would.
+/// The repository itself is only read.
+pub fn check_out_both(folder: &Path, revision: &str, into: &Path) -> Result<[PathBuf; 2]> {
+    let tree = format!("{revision}^{{tree}}");
+    let paths = [
+        "--path-format=absolute",
+        "--show-toplevel",
+        "--git-path",
+        "objects",
+        "--show-prefix",
+    ];
+    let tree = ask(
+        folder,
+        &["rev-parse", "--verify", "--end-of-options", &tree],
+    );
+    let paths = ask(folder, &[&["rev-parse"], &paths[..]].concat()).unwrap_or_default();
+    let (Some(tree), &[top, objects, prefix]) = (tree, &Vec::from_iter(paths.lines())[..]) else {
+        return Err(Code::InvalidRequest.error(
+            format!("git knows no commit {revision:?} in {}", folder.display()),
+            "Name a branch, a tag or a commit, such as origin/main. A shallow clone must fetch it first.",
+        ));
+    };
+    let own_objects = into.join("objects");
+    fs_err::create_dir(&own_objects)?;
+    let run = |args: &[&str]| -> Result<()> {
+        let output = std::process::Command::new("git")
+            .current_dir(top)
+            .env("GIT_INDEX_FILE", into.join("index"))
+            .env("GIT_OBJECT_DIRECTORY", &own_objects)
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects)
+            .env("GIT_LFS_SKIP_SMUDGE", "1")
+            .args(args)
+            .output()?;
+        let cause = format!(
+            "git {} failed: {}",
+            args[0],
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let failure = || Code::InvalidSource.error(cause, "Correct what git names.");
+        output.status.success().then_some(()).ok_or_else(failure)
+    };
+    let check_out = |name: &str| -> Result<PathBuf> {
+        let copy = into.join(name);
+        run(&[
+            "checkout-index",
+            "--all",
+            &format!("--prefix={}/", copy.display()),
+        ])?;
+        fs_err::create_dir_all(copy.join(prefix))?;
+        Ok(copy.join(prefix))
+    };
+    run(&["read-tree", tree.trim()])?;
+    let then = check_out("then")?;
+    run(&["read-tree", "HEAD"])?;
+    let caches =
+        ["**/.terraform/**", "**/.terragrunt-cache/**"].map(|it| format!(":(exclude,glob){it}"));
+    run(&["add", "--all", "--", ".", &caches[0], &caches[1]])?;
+    Ok([then, check_out("now")?])
 }
 
 /// An empty file is most often where the shell is about to write tfrelay's own output.

@@ -48,18 +48,15 @@ pub fn locate(args: &SourceArgs) -> Result<Located> {
             Code::DirNotFound,
         )?,
     );
-    let around = |marker: &str| dir.ancestors().find(|folder| folder.join(marker).exists());
     let descends = given.as_ref().is_none_or(|dir| {
         dir.components()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
     });
-    let folder = around(".git").or(around(StackFile::NAME)).unwrap_or(
-        if descends && dir.starts_with(&here) {
-            &here
-        } else {
-            &dir
-        },
-    );
+    let folder = top_around(&dir).unwrap_or(if descends && dir.starts_with(&here) {
+        &here
+    } else {
+        &dir
+    });
     let left_to_stack_file = given.is_none()
         && (folder == dir || (args.stack.is_some() && folder.join(StackFile::NAME).exists()));
     Ok(Located {
@@ -70,6 +67,12 @@ pub fn locate(args: &SourceArgs) -> Result<Located> {
             .map(as_text),
         folder: Some(folder.to_owned()),
     })
+}
+
+/// The top of the git work tree around `dir`, or else the folder with `tfrelay.toml`.
+pub fn top_around(dir: &Path) -> Option<&Path> {
+    let around = |marker: &str| dir.ancestors().find(|folder| folder.join(marker).exists());
+    around(".git").or(around(StackFile::NAME))
 }
 
 pub fn existing(path: &Path, code: Code) -> Result<PathBuf> {

@@ -3,10 +3,12 @@
 mod approval;
 mod args;
 mod browse;
+mod changed_since;
 mod display;
 mod fields;
 mod follow;
 mod git;
+mod init;
 mod last_run;
 mod local;
 mod locate;
@@ -34,10 +36,10 @@ use crate::{
     aws::{Aws, function, s3::Bucket},
     engine::process::ShutdownSignals,
     error::{Code, Result},
-    job::{Caller, Delivery, Job, budget::TimeBudget},
+    job::{Caller, Job, budget::TimeBudget},
     log::Log,
     outcome::{NONE, Status},
-    request::{Command, SourceRequest, json_schema},
+    request::{Command, json_schema},
     settings::Settings,
     store::{Folder, Store},
 };
@@ -127,6 +129,12 @@ async fn run(Cli { action, global }: &Cli, display: &Display, log: Log) -> Resul
     if let Action::Browse(args) = action {
         match browse::serve(&job, args, global.json).await? {}
     }
+    if let Action::Init = action {
+        display.clear();
+        return init::run(&job, global.json)
+            .await
+            .map(|()| ExitCode::SUCCESS);
+    }
     let (mut request, folder) = fields::request_of(action, global.settings.as_deref())?;
     // A function reads the settings by itself, and its caller need not be allowed to.
     if global.function.is_none() || matches!(action, Action::Units { .. } | Action::Status { .. }) {
@@ -152,15 +160,15 @@ async fn run(Cli { action, global }: &Cli, display: &Display, log: Log) -> Resul
             )
             .await;
         }
-        Action::Units { mermaid, .. } => {
-            let source = SourceRequest {
-                location: request.source,
-                commit: None,
-                options: request.options,
-            };
-            let found = job.units(&source, &Delivery::from_folder(folder)).await?;
+        Action::Units {
+            mermaid,
+            changed_since,
+            ..
+        } => {
+            let since = changed_since.as_deref();
+            let (found, forecasts) = units::find(&job, request, folder, since).await?;
             display.clear();
-            units::show(&found, global.json, *mermaid);
+            units::show(&found, forecasts.as_ref(), global.json, *mermaid);
             return Ok(ExitCode::SUCCESS);
         }
         Action::Resume { .. } => {

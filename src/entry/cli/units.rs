@@ -1,18 +1,51 @@
-//! Printing the graph of units.
+//! `units`: finding the graph of units, and printing it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use console::style;
 use serde_json::{Value, json};
-use tfrelay_core::base::ids::UnitName;
+use tfrelay_core::{base::ids::UnitName, stack::changed_since::Forecast};
 
-use super::terminal::print;
-use crate::{discover::Found, text};
+use super::{
+    changed_since::{self, Forecasts},
+    terminal::print,
+};
+use crate::{
+    discover::Found,
+    error::Result,
+    job::{Delivery, Job},
+    request::{RawRequest, SourceRequest},
+    text,
+};
 
 /// Each unit with those that depend on it, and why each does.
 type Dependents<'a> = BTreeMap<&'a UnitName, Vec<(&'a UnitName, &'a String)>>;
 
-pub fn show(found: &Found, as_json: bool, as_mermaid: bool) {
+pub async fn find(
+    job: &Job,
+    request: RawRequest,
+    folder: Option<PathBuf>,
+    changed_since: Option<&str>,
+) -> Result<(Found, Option<Forecasts>)> {
+    let source = SourceRequest {
+        location: request.source,
+        commit: None,
+        options: request.options,
+    };
+    let Some(revision) = changed_since else {
+        let delivery = Delivery::from_folder(folder);
+        let (found, _) = job.units(&source, &delivery, false).await?;
+        return Ok((found, None));
+    };
+    let (found, forecasts) =
+        changed_since::compare(job, &source, folder.as_deref(), revision).await?;
+    Ok((found, Some(forecasts)))
+}
+
+pub fn show(found: &Found, forecasts: Option<&Forecasts>, as_json: bool, as_mermaid: bool) {
     let mut dependents: Dependents<'_> = found
         .units
         .iter()
@@ -23,9 +56,11 @@ pub fn show(found: &Found, as_json: bool, as_mermaid: bool) {
             .iter()
             .for_each(|(other, why)| dependents.entry(other).or_default().push((name, why)));
     }
-    let shown = match (as_json, as_mermaid) {
-        (true, _) => json(found),
-        (_, true) => mermaid(&dependents),
+    let shown = match (forecasts, as_json, as_mermaid) {
+        (Some(forecasts), true, _) => forecasts_as_json(forecasts),
+        (Some(forecasts), ..) => text::printable(&forecasts_in_words(forecasts)).into_owned(),
+        (_, true, _) => json(found),
+        (.., true) => mermaid(&dependents),
         _ => text::printable(&tree(found, &dependents)).into_owned(),
     };
     print(shown);
@@ -56,6 +91,30 @@ fn json(found: &Found) -> String {
         json!({"name": unit.name, "depends_on": unit.depends_on, "reasons": reasons})
     };
     format!("{:#}\n", found.units.iter().map(entry).collect::<Value>())
+}
+
+fn forecasts_as_json(forecasts: &Forecasts) -> String {
+    let entries = forecasts.iter();
+    let entries =
+        entries.map(|(name, (status, why))| json!({"name": name, "status": status, "why": why}));
+    format!("{:#}\n", Value::from_iter(entries))
+}
+
+fn forecasts_in_words(forecasts: &Forecasts) -> String {
+    let (mut words, mut skipped) = (String::new(), 0);
+    for (name, (forecast, why)) in forecasts {
+        let verb = match forecast {
+            Forecast::Planned => "planned",
+            Forecast::PlannedIfOutputsChange => "planned if outputs change",
+            Forecast::Removed => "not planned",
+            Forecast::Skipped => {
+                skipped += 1;
+                continue;
+            }
+        };
+        words += &format!("{name}: {verb} ({why})\n");
+    }
+    words + &format!("{} would be skipped.\n", text::count(skipped, "unit"))
 }
 
 /// A unit stands below each that it depends on, and what depends on it is shown only the first time.

@@ -167,7 +167,12 @@ pub enum Action {
         /// Print a Mermaid flowchart
         #[arg(long, conflicts_with = "json")]
         mermaid: bool,
+        /// Say which units a release would plan, and why, if this commit was the last to be applied
+        #[arg(long, value_name = "REF", conflicts_with = "mermaid")]
+        changed_since: Option<String>,
     },
+    /// Write a first tfrelay.toml for this repository, and list what will not work in Lambda
+    Init,
     /// Say where a run or a stack stands
     Status {
         #[command(flatten)]
