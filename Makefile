@@ -81,7 +81,7 @@ sim:
 
 tools: $(TOOLS)/mirror/.done $(TOOLS)/git/.done
 
-test-tools: tools $(TOOLS)/gitea/.done $(TOOLS)/node/bin/asl-validator
+test-tools: tools $(TOOLS)/linters/.done $(TOOLS)/gitea/.done $(TOOLS)/node/bin/asl-validator
 	scripts/test-programs.sh
 
 cargo-zigbuild: $(TOOLS)/venv/.done

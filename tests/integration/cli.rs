@@ -369,3 +369,54 @@ fn backend_settings_come_from_a_file_as_terraform_takes_them() {
         );
     }
 }
+
+#[test]
+fn files_that_an_apply_writes_or_deletes_do_so_in_the_users_folder() {
+    let world = World::new();
+    let main = "variable \"file\" { default = \"out/a.txt\" }\nresource \"local_file\" \"a\" {\n filename = var.file\n content = \"made\"\n file_permission = \"0400\"\n}\n";
+    let wrapped = "inputs = { file = \"${get_terragrunt_dir()}/out/a.txt\" }";
+    let files = Files::default()
+        .with("plain/main.tf", main)
+        .with("wrapped/main.tf", main);
+    files
+        .with("wrapped/terragrunt.hcl", wrapped)
+        .write_to(&world.path("repo"));
+    let deploy = |dir: &str, flags: &[&str]| {
+        let planned = world
+            .cli("repo", &["plan", dir, "--json"])
+            .args(flags)
+            .output()
+            .unwrap();
+        let plan: Value = serde_json::from_slice(&planned.stdout).unwrap();
+        succeed(&mut world.cli("repo", &["apply", "--digest", text(&plan["digest"])]));
+        text(&plan["summary"]).to_owned()
+    };
+    let names = |dir: &str| {
+        Vec::from_iter(
+            Files::of_folder(&world.path(dir))
+                .0
+                .into_keys()
+                .filter(|it| !it.contains("tfstate")),
+        )
+    };
+
+    for (dir, own) in [("plain", &[][..]), ("wrapped", &["terragrunt.hcl"])] {
+        deploy(dir, &[]);
+        assert_eq!(
+            names(&format!("repo/{dir}")),
+            [&["main.tf", "out/a.txt"], own].concat()
+        );
+        assert_has(deploy(dir, &[]), &["No changes"]);
+    }
+    deploy("plain", &["--destroy"]);
+    assert_eq!(names("repo/plain"), ["main.tf"]);
+
+    // By hand, a destroy forgets a resource that has vanished.
+    std::fs::remove_file(world.path("repo/wrapped/out/a.txt")).unwrap();
+    assert_has(
+        deploy("wrapped", &["--destroy"]),
+        &["1 to accept into the state"],
+    );
+    let state = std::fs::read_to_string(world.path("repo/wrapped/terraform.tfstate")).unwrap();
+    assert_eq!(World::instances(&serde_json::from_str(&state).unwrap()), []);
+}

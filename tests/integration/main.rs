@@ -17,6 +17,7 @@ mod docs;
 mod doctor;
 mod draining;
 mod drift;
+mod estates;
 mod examples;
 mod failed_plans;
 mod fleet;

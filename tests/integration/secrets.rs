@@ -15,8 +15,8 @@ use crate::support::{
     *,
 };
 
-const WAYS_IN: [&str; 7] = [
-    "request", "table", "rotated", "variable", "upstream", "removed", "url",
+const WAYS_IN: [&str; 8] = [
+    "request", "table", "rotated", "variable", "upstream", "removed", "url", "file",
 ];
 /// With these, a run is large enough for workers.
 const IDLE_UNITS: usize = 12;
@@ -53,6 +53,8 @@ impl Estate {
                 &format!("{}{ending}", estate.marks[way]),
             );
         }
+        let file = format!("from_file = \"{}\"\n", estate.marks["file"]);
+        estate.world.aws.set_parameter("/file", &file);
         estate
     }
 
@@ -90,6 +92,7 @@ impl Estate {
         let roots = [
             self.root("request", &unmarked("from_request")),
             self.root("table", &unmarked("pw")),
+            self.root("file", &unmarked("from_file")),
             self.root("variable", &marked),
             self.root("up", &(output("upstream") + &output("removed"))),
             self.root("reader", &reading("upstream")),
@@ -103,10 +106,13 @@ impl Estate {
             ),
         ];
         let parameter = if is_first { "rotated" } else { "table" };
-        Files(roots.into_iter().flat_map(|root| root.0).collect()).with(
-            "tfrelay.toml",
-            format!("[units.\"table\"]\nsecrets = {{ TF_VAR_pw = \"ssm:/{parameter}\" }}\n"),
-        )
+        // The hook prints the whole plan.
+        let settings = format!(
+            r#"hooks = {{ after_plan = [["cat"]] }}
+            units.table.secrets = {{ TF_VAR_pw = "ssm:/{parameter}" }}
+            units.file.secret_files = {{ "secret.auto.tfvars" = "ssm:/file" }}"#
+        );
+        Files(roots.into_iter().flat_map(|root| root.0).collect()).with("tfrelay.toml", settings)
     }
 
     fn request(&self, command: &str, files: &Files) -> Value {
@@ -230,7 +236,7 @@ fn no_secret_leaves_private_however_it_came_in_and_however_the_plan_runs() {
     request["only"] = json!("changed");
     let plan = estate.run(&sandbox, &request).ok();
     assert_has(world.report(&plan, "report.html"), &["(sensitive)"]);
-    assert_eq!(plan["destroy"], 5);
+    assert_eq!(plan["destroy"], 6);
     apply(plan);
     estate.assert_no_leak("only: changed");
 }
@@ -317,7 +323,7 @@ fn with_workers(estate: &Estate, files: &Files) {
         estate
             .run(&coordinator, &estate.request("plan", &files))
             .ok()["destroy"],
-        5
+        6
     );
     assert!(
         worker.log().contains("planning table") && !coordinator.log().contains("planning table")

@@ -195,3 +195,41 @@ run "the_roles_of_500_accounts_fit" {
     error_message = "The policies name other roles than the listed ones."
   }
 }
+
+run "a_mapped_role_applies_and_only_plans_get_the_map" {
+  command = plan
+
+  variables {
+    plan_roles = { "arn:aws:iam::*:role/write" = "arn:aws:iam::*:role/read" }
+  }
+
+  assert {
+    condition     = jsonencode([local.assumable.plan, local.assumable.apply]) == "[[\"arn:aws:iam::*:role/read\"],[\"arn:aws:iam::*:role/write\"]]"
+    error_message = "A function may assume the other's role."
+  }
+
+  assert {
+    condition     = keys(local.role_settings.plan) == tolist(["TFRELAY_PLAN_ROLES"]) && length(local.role_settings.apply) == 0
+    error_message = "The wrong function has the map."
+  }
+}
+
+run "a_mapped_role_stays_in_its_account" {
+  command = plan
+
+  variables {
+    plan_roles = { "arn:aws:iam::111122223333:role/write" = "arn:aws:iam::444455556666:role/read" }
+  }
+
+  expect_failures = [var.plan_roles]
+}
+
+run "a_role_is_not_mapped_to_itself" {
+  command = plan
+
+  variables {
+    plan_roles = { "arn:aws:iam::111122223333:role/write" = "arn:aws:iam::111122223333:role/write" }
+  }
+
+  expect_failures = [var.plan_roles]
+}

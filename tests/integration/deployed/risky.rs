@@ -24,7 +24,10 @@ fn commit(deployment: &Deployment, team: &str, ports: &[u16]) -> Files {
 #[test]
 fn a_tag_goes_through_and_a_new_open_port_waits_and_chat_hears_of_each() {
     let deployment = Deployment::prepare();
-    let environments = json!([{"name": "stg", "dir": "env/stg", "approval": "never"}, {"name": "prod", "dir": "env/prod", "approval": "risky"}]);
+    let variables = json!([{"name": "WORD", "value": "#{apply_stg.output_word}"}]).to_string();
+    let smoke = json!({"name": "Smoke", "provider": "CodeBuild", "configuration": {"ProjectName": "smoke", "EnvironmentVariables": variables}});
+    let stg = json!({"name": "stg", "dir": "env/stg", "approval": "never", "apply": {"output_variables": ["word"]}, "after_apply": [smoke]});
+    let environments = json!([stg, {"name": "prod", "dir": "env/prod", "approval": "risky"}]);
     deployment.set_inputs(
         json!({"chat": true}),
         json!({"environments": environments, "drift": {}}),
@@ -170,6 +173,14 @@ fn a_tag_goes_through_and_a_new_open_port_waits_and_chat_hears_of_each() {
         guards::fail(deployment.command(binary()).args(destroy)),
         &["Deploy-stg/Plan: failed", "asks for no approval"],
     );
+
+    // The step after the apply gets its outputs, and holds up the next environment.
+    let held_up = deployment.wait_for_end(deployment.release(&commit(&deployment, "broken", &[])));
+    assert_has(
+        held_up.failure(),
+        &["Deploy-stg/Smoke: the build has failed"],
+    );
+    assert_eq!(words(&deployment), ["broken", "b"]);
 
     let fatal = deployment.fatal_command();
     let killing = format!(
