@@ -204,6 +204,7 @@ fn move_in(deployment: &Deployment, reviewer: &Reviewer<'_>, bucket: &str) {
     reader.shell("git -C infra add .; git -C infra commit -m 'As it is today'");
 
     assert_has(reader.take("sh"), &["cargo install"]);
+    assert_has(reader.run(), &["Wrote ", "module \"pipeline\""]);
     reader.save("toml", "infra/tfrelay.toml");
     let planned = reader.run();
     assert_has(planned, &[reader.take("text").trim()]);

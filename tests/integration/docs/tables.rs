@@ -60,7 +60,7 @@ fn the_tables_of_fields_settings_warnings_and_module_inputs_are_whole() {
     };
     let environment = found_in(
         "infra/pipeline/inputs.tf",
-        r#"(\w+) *= "(?:string|list|map|number|bool)""#,
+        r#"(\w+) *= "(?:string|list|map|number|bool|actions)""#,
     );
     let pull_requests = found_in(
         "infra/pipeline/inputs.tf",
@@ -129,6 +129,8 @@ fn each_field_is_listed_with_the_commands_that_take_it() {
         "never",
         "within_preview",
         "warn",
+        "continue",
+        "https://a/b",
     ];
     let samples: Vec<Value> = samples
         .into_iter()
