@@ -23,7 +23,7 @@ impl Found {
         for unit in &self.units {
             shared_state = shared_state.or(owners.add(unit).err());
         }
-        self.refusal = shared_state.or(self.refusal.take());
+        self.refusal = shared_state.clone().or(self.refusal.take());
         let names: BTreeSet<_> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
             let reasons = self.reasons.entry(unit.name.clone()).or_default();
@@ -78,6 +78,7 @@ impl Found {
                     .or_insert_with(|| "depends_on in tfrelay.toml".into());
             }
         }
-        graph::sort(&mut self.units)
+        // A shared state can make a cycle appear where there is none.
+        graph::sort(&mut self.units).map_err(|cycle| shared_state.unwrap_or(cycle))
     }
 }

@@ -302,7 +302,7 @@ fn units_filters_a_terragrunt_tree_and_mixes_it_with_plain_roots() {
         .with_folder("envs/plain", world.named_root("plain", &reader));
     assert_eq!(
         graph(&world, &files, &["envs"]),
-        json!({"envs/a": ["envs/b"], "envs/b": [], "envs/c": ["envs/b"]})
+        json!({"envs/a": ["envs/b"], "envs/b": [], "envs/c": ["envs/b"], "envs/plain": []})
     );
 
     let files = files.with("tfrelay.toml", "units.'envs/plain'.depends_on = 'envs/b'");
