@@ -23,10 +23,10 @@ COMPILING = @echo "== Compiling tfrelay. The first time, that takes about $(1) m
 demo: tools debug-package
 	TFRELAY_BINARY=$(BUILT)/debug/tfrelay $(CARGO) run $(FOR_LAMBDA) --quiet --example demo
 
-# TESTS names some of them, such as TESTS=drift. Many tests mostly wait, so three run at once.
+# TESTS names some of them, such as TESTS=drift. Many tests mostly wait, so four run at once.
 test: test-tools debug-package
-	@echo "== Testing. All the tests take about 18 minutes on two cores, and the longest several minutes each"
-	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=3 $(TESTS)
+	@echo "== Testing. All the tests take about 22 minutes on two cores, and the longest several minutes each"
+	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=4 $(TESTS)
 
 test-long: test-tools debug-package
 	@echo "== Running the five longest tests, in about 20 minutes on two cores"

@@ -22,12 +22,16 @@ terragrunt hcl fmt --check --working-dir examples/terragrunt --log-level error
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r infra examples "$copy"
-find "$copy" -name '*.tf' -printf '%h\n' | sort -u | while read -r module; do
-  echo "${module#"$copy"/}"
-  tflint --chdir "$module" --config "$PWD/.tflint.hcl"
-  terraform -chdir="$module" init -backend=false >/dev/null
-  terraform -chdir="$module" validate -no-color
-  if [ -d "$module/tests" ]; then
-    terraform -chdir="$module" test -no-color
+check_module() {
+  tflint --chdir "$1" --config "$PWD/.tflint.hcl"
+  terraform -chdir="$1" init -backend=false >/dev/null
+  terraform -chdir="$1" validate -no-color
+  if [ -d "$1/tests" ]; then
+    terraform -chdir="$1" test -no-color
   fi
-done
+}
+export -f check_module
+# Most of the time goes into hashing the AWS provider, which takes one core.
+# shellcheck disable=SC2016 # The inner shell expands these.
+find "$copy" -name '*.tf' -printf '%h\n' | sort -u | xargs -d '\n' -P 2 -I MODULE \
+  bash -ec 'trap "echo FAILED: $0" ERR; set -E; check_module "$0"' MODULE
