@@ -440,8 +440,7 @@ impl Digests<'_> {
         let Ok(found) = fs_err::metadata(path) else {
             return Ok("nothing".into());
         };
-        let real = fs_err::canonicalize(path)?;
-        if self.secret_files.is_secret(&real) {
+        if self.secret_files.leads_to_secret(path)? {
             return Ok(String::new());
         }
         if !found.is_dir() {
@@ -451,6 +450,7 @@ impl Digests<'_> {
                 digest::of_file(path)?
             )));
         }
+        let real = fs_err::canonicalize(path)?;
         if around.contains(&real) {
             return Ok("a folder around it".into());
         }

@@ -49,6 +49,12 @@ impl SecretFiles {
         self.paths.lock().contains_key(path)
     }
 
+    /// Follows links. It is asked of every input file, so a run without secret files resolves none.
+    pub fn leads_to_secret(&self, path: &Path) -> Result<bool> {
+        let has_any = !self.paths.lock().is_empty();
+        Ok(has_any && self.is_secret(&fs_err::canonicalize(path)?))
+    }
+
     /// The redactor then knows its values.
     pub async fn fetch(&self, file: &SecretFile) -> Result<Option<Arc<Secret>>> {
         let Some(aws) = &self.aws else {
