@@ -14,7 +14,7 @@ use tfrelay_core::unit::{Tool, UnitSpec};
 
 use crate::{
     discover::{self, Found, RootFacts},
-    engine::{missing_programs, modules},
+    engine::{missing_programs, modules, variables::automatic_among},
     error::Result,
     files,
     provider::lock_file,
@@ -251,13 +251,7 @@ impl Findings {
         options: &RunOptions,
     ) {
         let dir = top.join(unit.folder());
-        let is_loaded = |name: &str| {
-            let name = name.trim_end_matches(".json");
-            name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-        };
-        let loaded = files::entries(&dir)
-            .into_iter()
-            .filter(|it| is_loaded(&files::name(it)));
+        let loaded = automatic_among(files::entries(&dir)).into_iter();
         let named = items(&options.var_files).iter().map(|file| dir.join(file));
         let mut given = BTreeSet::from_iter(entries(&options.vars).map(|(name, _)| name.clone()));
         for file in loaded.chain(named) {
