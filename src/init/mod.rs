@@ -51,7 +51,7 @@ pub async fn init(job: &Job, folder: &Path, repository: Option<&str>) -> Result<
             stack: Some(stack.as_str().into()),
             ..RunOptions::default()
         };
-        match units(job, folder, options).await {
+        match units(job, folder, options, true).await {
             Ok((found, options)) => findings.check_units(folder, stack, &found, &options)?,
             Err(error) => findings.add(&format!("the stack {stack}"), &error.cause, &error.fix),
         }
@@ -64,14 +64,19 @@ pub async fn init(job: &Job, folder: &Path, repository: Option<&str>) -> Result<
     })
 }
 
-async fn units(job: &Job, folder: &Path, options: RunOptions) -> Result<(Found, RunOptions)> {
+async fn units(
+    job: &Job,
+    folder: &Path,
+    options: RunOptions,
+    with_inputs: bool,
+) -> Result<(Found, RunOptions)> {
     let request = SourceRequest {
         location: None,
         commit: None,
         options,
     };
     let delivery = Delivery::from_folder(Some(folder.to_owned()));
-    job.units(&request, &delivery, true).await
+    job.units(&request, &delivery, with_inputs).await
 }
 
 async fn draft_from_units(job: &Job, folder: &Path) -> Result<Draft> {
@@ -79,7 +84,8 @@ async fn draft_from_units(job: &Job, folder: &Path) -> Result<Draft> {
         units: Some(vec!["**".into()]),
         ..RunOptions::default()
     };
-    let (found, _) = units(job, folder, options).await.map_err(|mut error| {
+    let listed = units(job, folder, options, false).await;
+    let (found, _) = listed.map_err(|mut error| {
         if error.code == Code::NoTerraformFiles {
             error.cause = "no folder here has a backend block or is a Terragrunt unit".into();
             error.fix = "Give each root a backend, and move its state there with `terraform init -migrate-state`. A local state would be lost in Lambda.".into();
