@@ -56,15 +56,16 @@ pub async fn before_init(cx: &Context, unit: &UnitSpec) -> Result<()> {
     Ok(files::write_atomic(&mark, built.as_bytes())?)
 }
 
+fn is_in_source(program: &str) -> bool {
+    program.contains('/') && Path::new(program).is_relative()
+}
+
 impl Root<'_> {
     pub async fn after_plan(&self, unit: &UnitSpec, plan_json: &Path) -> Result<Vec<HookOutput>> {
         let mut stage = self.stage(HookStage::AfterPlan, unit);
         let mut outputs = Vec::new();
-        if !stage.hooks().is_empty() {
-            let json = fs_err::read(plan_json)?;
-            let _copy = stage.give("TFRELAY_PLAN_JSON", &json)?;
-            stage.run(&mut outputs).await?;
-        }
+        let _copy = stage.give("TFRELAY_PLAN_JSON", &fs_err::read(plan_json)?)?;
+        stage.run(&mut outputs).await?;
         Ok(outputs)
     }
 
@@ -95,9 +96,8 @@ impl Root<'_> {
         let mut missing = BTreeSet::new();
         for argv in hooks {
             let program = &argv[0];
-            let is_in_source = program.contains('/') && Path::new(program).is_relative();
             let is_whole_line = program.contains(' ') && !program.contains('/');
-            if is_whole_line || (is_in_source && !stage.dir.join(program).is_file()) {
+            if is_whole_line || (is_in_source(program) && !stage.dir.join(program).is_file()) {
                 return Err(stage.not_found(argv, program));
             }
             let lacking = missing_programs::missing_now(program, &stage.dir, &stage.env);
@@ -266,7 +266,7 @@ impl<'a> Stage<'a> {
     fn not_found(&self, argv: &[String], program: &str) -> Error {
         let fix = if program.contains(' ') {
             r#"No shell reads a hook, so give each word as an item of its own, as in ["make", "build"]."#
-        } else if program.contains('/') && Path::new(program).is_relative() {
+        } else if is_in_source(program) {
             "Commit it, or correct its path, which is relative to the unit."
         } else {
             "Install it. In Lambda, deploy the container image or add a layer. Write a script of the source as ./NAME."
