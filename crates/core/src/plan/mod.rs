@@ -6,6 +6,7 @@ mod outside;
 mod pages;
 mod preflight;
 mod progress;
+pub mod read_pace;
 mod review;
 mod schedule;
 mod task;
