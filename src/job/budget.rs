@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep_until, timeout, timeout_at},
@@ -12,6 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::engine::process::ShutdownSignals;
 
 const LONGEST_RESERVE: Duration = Duration::from_secs(180);
+/// After a SIGINT, Terraform still walks past each change that it has not begun. That takes about half of this.
+const DRAIN_OF_CHANGE: Duration = Duration::from_millis(5);
 
 pub struct TimeBudget {
     pub shutdown: ShutdownSignals,
@@ -19,7 +22,9 @@ pub struct TimeBudget {
     deadline: Option<Instant>,
     /// When Lambda kills this process.
     pub killed_at: Option<Timestamp>,
-    _timer: Option<AbortOnDropHandle<()>>,
+    /// When the job began, and how long it has.
+    span: Option<(Instant, Duration)>,
+    timers: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
 /// How long before the end to drain, to let `Stop` through, to kill, and to give up.
@@ -28,13 +33,21 @@ fn signal_times(total: Duration) -> [Duration; 4] {
     [reserve, reserve / 3, reserve / 6, reserve / 20]
 }
 
+/// How long before the end to drain an apply of that many changes. A third of the time is left for work in any case.
+fn drain_time(total: Duration, changes: usize) -> Duration {
+    let [reserve, ..] = signal_times(total);
+    let extra = DRAIN_OF_CHANGE.saturating_mul(changes.try_into().unwrap_or(u32::MAX));
+    (reserve + extra).min(total * 2 / 3)
+}
+
 impl TimeBudget {
     pub fn unlimited(shutdown: ShutdownSignals) -> Self {
         Self {
             shutdown,
             deadline: None,
             killed_at: None,
-            _timer: None,
+            span: None,
+            timers: Mutex::default(),
         }
     }
 
@@ -60,8 +73,27 @@ impl TimeBudget {
             shutdown,
             deadline: Some(last),
             killed_at,
-            _timer: Some(AbortOnDropHandle::new(timer)),
+            span: Some((Instant::now(), total)),
+            timers: vec![AbortOnDropHandle::new(timer)].into(),
         }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.span.is_some()
+    }
+
+    /// Brings the drain forward by the time that Terraform needs to wind down an apply of that many changes.
+    pub fn drain_in_time_for(&self, changes: usize) {
+        let Some((began, total)) = self.span else {
+            return;
+        };
+        let moment = began + (total - drain_time(total, changes));
+        let drain = self.shutdown.drain.clone();
+        let timer = tokio::spawn(async move {
+            sleep_until(moment).await;
+            drain.cancel();
+        });
+        self.timers.lock().push(AbortOnDropHandle::new(timer));
     }
 
     /// Lets a SIGINT begin the drain early, and a second one the stop, for as long as the handle is kept.
@@ -126,5 +158,12 @@ mod tests {
         let seconds = |total| signal_times(Duration::from_secs(total)).map(|mark| mark.as_secs());
         assert_eq!(seconds(900), [180, 60, 30, 9]);
         assert_eq!(seconds(180), [60, 20, 10, 3]);
+    }
+
+    #[test]
+    fn a_large_apply_drains_earlier_and_keeps_a_third_of_the_time() {
+        let seconds = |total, changes| drain_time(Duration::from_secs(total), changes).as_secs();
+        assert_eq!([seconds(900, 10), seconds(900, 20_000)], [180, 280]);
+        assert_eq!(seconds(180, 20_000), 120);
     }
 }
