@@ -41,6 +41,7 @@ pub enum WarningCode {
     RemovedUnit,
     SkippedUnit,
     NoRefresh,
+    LongPlan,
     SharedRole,
     IgnoredSetting,
     FlattenedLink,
@@ -85,6 +86,7 @@ impl WarningCode {
             Self::RemovedUnit => "Unit removed",
             Self::SkippedUnit => "Unit skipped",
             Self::NoRefresh => "Not refreshed",
+            Self::LongPlan => "Long plan",
             Self::SharedRole => "Shared role",
             Self::IgnoredSetting => "Setting ignored",
             Self::FlattenedLink => "Symbolic link",
@@ -121,6 +123,7 @@ impl WarningCode {
         let is_about_the_code = [
             Self::FailedCheck,
             Self::UncheckedUpstream,
+            Self::LongPlan,
             Self::SharedRole,
             Self::IgnoredSetting,
             Self::FlattenedLink,

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod groups;
+pub mod kept_reads;
 mod outside;
 mod pages;
 mod preflight;
@@ -13,6 +14,7 @@ mod task;
 mod waves;
 
 pub use baseline::{Baseline, Settled, check_account_of_destroy};
+pub use kept_reads::{KeptReads, PlanReads};
 pub use pages::Pages;
 pub use preflight::approved_takeovers;
 pub use progress::Progress;

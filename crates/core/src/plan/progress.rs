@@ -26,6 +26,8 @@ pub struct Progress {
     /// Another release of tfrelay starts anew, so this is no stored format.
     made_by: String,
     pub(super) units: BTreeMap<UnitName, UnitProgress>,
+    /// An unfinished plan has last kept its reads then.
+    pub(super) reads_kept_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -47,6 +49,7 @@ impl Default for Progress {
         Self {
             made_by: RELEASE.into(),
             units: BTreeMap::new(),
+            reads_kept_at: None,
         }
     }
 }
@@ -74,6 +77,7 @@ impl Progress {
             .plans()
             .map(|plan| plan.began)
             .chain(failures.map(|failure| failure.at))
+            .chain(self.reads_kept_at)
             .chain(workers_active)
             .max();
         self.made_by == RELEASE

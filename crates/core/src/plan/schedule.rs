@@ -44,8 +44,9 @@ pub struct Schedule<'a> {
     /// These have a task that has not been started.
     ready: BTreeSet<UnitName>,
     running: BTreeSet<UnitName>,
-    /// This invocation has added a plan, so a repeat would get further.
+    /// This invocation has added a plan or kept reads, so a repeat would get further.
     has_advanced: bool,
+    reads_kept_at: Option<Timestamp>,
     /// Nothing more is started after this. A timeout fails the plan only if nothing has advanced.
     failure: Option<Error>,
 }
@@ -141,6 +142,7 @@ impl<'a> Schedule<'a> {
             ready: BTreeSet::new(),
             running: BTreeSet::new(),
             has_advanced: false,
+            reads_kept_at: progress.reads_kept_at,
             failure: None,
         };
         schedule.sort()?;
@@ -208,6 +210,12 @@ impl<'a> Schedule<'a> {
         self.unsettle([name]);
     }
 
+    /// Takes note that a plan which has run out of time got further than before, and has kept its reads.
+    pub fn record_kept_reads(&mut self, at: Timestamp) {
+        self.has_advanced = true;
+        self.reads_kept_at = Some(at);
+    }
+
     /// Takes what the workers of [`Next::Spread`] have given back. A unit without a result is simply planned again.
     /// `errors` are the workers' own, and `stop` says why the execution ended early, if it did.
     pub fn record_execution(
@@ -248,6 +256,7 @@ impl<'a> Schedule<'a> {
 
     pub fn progress(&self) -> Progress {
         let mut progress = Progress::default();
+        progress.reads_kept_at = self.reads_kept_at;
         progress.units = self
             .units
             .iter()

@@ -512,6 +512,29 @@ fn a_plan_may_take_any_time_while_its_pauses_are_short() {
 }
 
 #[test]
+fn a_plan_that_runs_out_of_time_goes_on_only_if_it_has_kept_reads() {
+    let model = Model::of(vec![unit("a", 1, &[])], false);
+    let (known, now) = (model.known("earlier"), Timestamp::UNIX_EPOCH);
+    for (is_in_worker, has_kept_reads) in
+        [(false, false), (false, true), (true, false), (true, true)]
+    {
+        let mut schedule = model.schedule(RELEASE, &known, &Progress::default());
+        if has_kept_reads {
+            schedule.record_kept_reads(now);
+        }
+        if is_in_worker {
+            schedule.record_execution("e", Vec::new(), vec![out_of_time("a")], None);
+        } else {
+            assert!(matches!(schedule.next(ONE_AT_A_TIME), Next::Plan(_)));
+            schedule.record(&"a".into(), Err(out_of_time("a")));
+        }
+        let has_failed = matches!(schedule.next(ONE_AT_A_TIME), Next::Fail(_));
+        let can_resume = schedule.progress().can_resume(RELEASE, None, now);
+        assert_eq!((has_failed, can_resume), (!has_kept_reads, has_kept_reads));
+    }
+}
+
+#[test]
 fn a_tolerated_failure_leaves_out_exactly_what_depends_on_it() {
     for seed in 0..2000 {
         let random = &mut Rng::with_seed(seed);
