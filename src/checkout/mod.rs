@@ -271,6 +271,7 @@ impl Checkout {
             shutdown: job.budget.shutdown.clone(),
             log: job.log.clone(),
             fingerprints: Default::default(),
+            reads: None,
         };
         let warnings = Vec::from_iter(environment::ignored_settings(&cx));
         warnings

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     error::{Code, Result},
+    job::capacity::memory_megabytes,
     request::EngineKind,
 };
 
@@ -85,6 +86,15 @@ impl Root<'_> {
             "GOGC",
             super::environment::get(&self.env, "GOGC").unwrap_or("400"),
         );
+    }
+
+    /// The same for a command that may need much memory. Go collects as often as it must to stay within half of it.
+    pub(super) fn collect_less_garbage_while_small(&self, command: &mut tokio::process::Command) {
+        let is_limited = super::environment::get(&self.env, "GOMEMLIMIT").is_some();
+        if let Some(megabytes) = memory_megabytes().filter(|_| !is_limited) {
+            self.collect_less_garbage(command);
+            command.env("GOMEMLIMIT", format!("{}MiB", megabytes / 2));
+        }
     }
 
     pub async fn provider_schemas(&self) -> Result<Vec<u8>> {

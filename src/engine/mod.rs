@@ -19,6 +19,7 @@ mod preflight;
 pub mod preview;
 mod printed;
 pub mod process;
+mod refresh;
 mod remote_execution;
 mod remote_state;
 mod root;
@@ -43,6 +44,7 @@ pub use local_state::{LOCAL_STATE_OVERRIDE, local_state_path, local_state_refuse
 pub use modules::has_terraform_files;
 pub use place_copy::PlaceCopy;
 pub use plan::Planned;
+pub use refresh::UnitReads;
 pub use root::Root;
 pub use tfrelay_core::terraform::{diagnostics, events, lock, state};
 use tfrelay_core::{terraform::fingerprints::Fingerprints, unit::plan_roles::PlanRoles};
@@ -87,6 +89,8 @@ pub struct Context {
     pub log: Log,
     /// Of the secrets that the unit's state may hold unmarked.
     pub fingerprints: Fingerprints,
+    /// A unit has this only if a later invocation can go on with its plan.
+    pub reads: Option<Arc<UnitReads>>,
 }
 
 impl Context {

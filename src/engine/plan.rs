@@ -111,11 +111,13 @@ impl Root<'_> {
             pull().await;
         }
         let plan = async {
-            tokio::join!(
-                pull_early(),
-                self.run_with_events(self.command(&args), self.progress())
-            )
-            .1
+            let mut command = self.command(&args);
+            if !is_one_of_many && !self.has_direct_providers {
+                self.collect_less_garbage_while_small(&mut command);
+            }
+            let run = Box::pin(self.run_with_events(command, self.progress()));
+            let run = self.refreshing(options, Box::pin(pull()), pulls_early, run);
+            tokio::join!(pull_early(), run).1
         };
         // Not `-plan=`: that graph takes minutes for thousands of instances.
         let graph = Box::pin(async {
@@ -257,18 +259,18 @@ impl Root<'_> {
         })
     }
 
-    fn notes(&self, messages: &Messages) -> Result<PlanNotes> {
+    pub(super) fn narrowing_args(&self) -> Vec<&String> {
         let narrows = |arg: &&String| {
             ["target", "exclude"]
                 .iter()
                 .any(|flag| arg.trim_start_matches('-').starts_with(flag))
         };
-        let flags: Vec<_> = self
-            .extra_args
-            .iter()
-            .filter(|arg| arg.starts_with('-'))
-            .filter(narrows)
-            .collect();
+        let flags = self.extra_args.iter().filter(|arg| arg.starts_with('-'));
+        flags.filter(narrows).collect()
+    }
+
+    fn notes(&self, messages: &Messages) -> Result<PlanNotes> {
+        let flags = self.narrowing_args();
         let partial = (!flags.is_empty()).then(|| {
             WarningCode::PartialPlan.says(format!(
                 "extra_arguments narrows the plan, with {}.",
@@ -325,6 +327,7 @@ impl Root<'_> {
                 .chain(partial)
                 .chain(unread)
                 .chain(self.shared_role(&backend))
+                .chain(self.cx.reads.as_ref().and_then(|reads| reads.warning()))
                 .collect(),
             missing_programs: self
                 .modules()

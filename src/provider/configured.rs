@@ -114,7 +114,7 @@ impl Configured {
     }
 }
 
-fn first_error(reply: &[u8], diagnostics: u32) -> Option<String> {
+pub(super) fn first_error(reply: &[u8], diagnostics: u32) -> Option<String> {
     const ERROR: &[u8] = &[1];
     let error = values_of(reply, diagnostics).find(|it| value_of(it, 1) == Some(ERROR))?;
     let words = format!("{} {}", text_of(error, 2), text_of(error, 3));

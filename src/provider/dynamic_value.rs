@@ -22,6 +22,29 @@ pub fn encode(value: &Value) -> Vec<u8> {
     message(&[(1, &bytes)])
 }
 
+/// Gives equal bytes for values that differ only in the order of their maps, and loses nothing else.
+pub fn canonical(dynamic_value: &[u8]) -> Vec<u8> {
+    let mut bytes = value_of(dynamic_value, 1).unwrap_or_default();
+    let Ok(mut packed) = rmpv::decode::read_value(&mut bytes) else {
+        return dynamic_value.to_vec();
+    };
+    sort_maps(&mut packed);
+    let mut bytes = Vec::new();
+    rmpv::encode::write_value(&mut bytes, &packed).expect("memory takes every write");
+    message(&[(1, &bytes)])
+}
+
+fn sort_maps(packed: &mut Packed) {
+    match packed {
+        Packed::Array(items) => items.iter_mut().for_each(sort_maps),
+        Packed::Map(entries) => {
+            entries.sort_by(|(one, _), (other, _)| one.as_str().cmp(&other.as_str()));
+            entries.iter_mut().for_each(|(_, item)| sort_maps(item));
+        }
+        _ => {}
+    }
+}
+
 fn unpack(packed: Packed) -> Value {
     match packed {
         Packed::Nil | Packed::Binary(_) => Value::Null,

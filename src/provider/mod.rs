@@ -9,6 +9,7 @@ pub mod lock_file;
 mod plan_roles;
 mod process;
 mod protobuf;
+pub mod refresh;
 pub mod relay;
 mod schema;
 mod schema_cache;

@@ -65,11 +65,14 @@ impl std::fmt::Display for ProviderStderr {
     }
 }
 
+type LogWatcher = Arc<Mutex<Option<Box<dyn Fn(&str) + Send>>>>;
+
 pub struct Process {
     pub protocol: u8,
     address: String,
     sender: http2::SendRequest<Payload>,
     ended: CancellationToken,
+    log_watcher: LogWatcher,
     /// Owns the child, which dies with it.
     _watcher: AbortOnDropHandle<()>,
 }
@@ -124,8 +127,10 @@ impl Process {
                 .ok()
         });
         let on_end = ended.clone().drop_guard();
+        let log_watcher = LogWatcher::default();
+        let watching = log_watcher.clone();
         let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard, log));
+            let (status, ()) = tokio::join!(group.wait(), listen(stderr, &heard, log, watching));
             heard.lock().ending =
                 Some(status.map_or_else(|error| error.to_string(), |status| status.to_string()));
             drop(on_end);
@@ -175,6 +180,7 @@ impl Process {
             address: launch.address.clone(),
             sender,
             ended,
+            log_watcher,
             _watcher: watcher,
         };
         process.discard_prints()?;
@@ -193,6 +199,11 @@ impl Process {
             }
         });
         Ok(())
+    }
+
+    /// From now on, `watcher` alone sees each line of the provider's log.
+    pub fn watch_log(&self, watcher: impl Fn(&str) + Send + 'static) {
+        *self.log_watcher.lock() = Some(Box::new(watcher));
     }
 
     pub async fn send(&self, request: Request<Payload>) -> Result<Response<Incoming>> {
@@ -239,6 +250,7 @@ async fn listen(
     stderr: ChildStderr,
     stderr_text: &Mutex<ProviderStderr>,
     mut log: Option<std::fs::File>,
+    watcher: LogWatcher,
 ) {
     const KEPT: usize = 32 << 10;
     let mut lines = BufReader::new(stderr).split(b'\n');
@@ -246,6 +258,9 @@ async fn listen(
         let line = String::from_utf8_lossy(&line);
         if let Some(log) = &mut log {
             let _ = std::io::Write::write_all(log, format!("{line}\n").as_bytes());
+        }
+        if let Some(watcher) = &*watcher.lock() {
+            watcher(&line);
         }
         let is_log = line.starts_with("{\"")
             || ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"]

@@ -49,6 +49,19 @@ pub fn text_of(message: &[u8], number: u32) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(value_of(message, number).unwrap_or_default())
 }
 
+/// A field that is missing is zero.
+pub fn number_of(message: &[u8], number: u32) -> u64 {
+    decode_varint(&mut value_of(message, number).unwrap_or_default()).unwrap_or_default()
+}
+
+/// Makes a field that can be added to a message.
+pub fn number_field(number: u32, value: u64) -> Vec<u8> {
+    let mut field = Vec::new();
+    encode_key(number, WireType::Varint, &mut field);
+    encode_varint(value, &mut field);
+    field
+}
+
 /// Makes a message of strings, bytes and other messages.
 pub fn message(fields: &[(u32, &[u8])]) -> Vec<u8> {
     let mut message = Vec::new();

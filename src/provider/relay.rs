@@ -1,6 +1,6 @@
 //! Terraform reattaches here. Calls pass through to real providers, except that the schema calls
-//! are answered from a cache, `Stop` can be held back, a plan gets its own roles, and a configured AWS provider is kept
-//! for preflight.
+//! are answered from a cache, `Stop` can be held back, a plan gets its own roles and help with its refresh, and a
+//! configured AWS provider is kept for preflight.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -34,6 +34,7 @@ use super::{
     plan_roles::replace_roles,
     process::{Launch, Process, WINDOW},
     protobuf::{message, value_of},
+    refresh::{Reader, Refresh},
     schema::{self, SchemaCall},
     schema_cache::Schemas,
 };
@@ -45,6 +46,7 @@ use crate::{
 
 type Starting = AbortOnDropHandle<Result<Process>>;
 type Configuring = Arc<OnceCell<Arc<Configured>>>;
+type CurrentRefresh = Arc<Mutex<Option<Arc<Refresh>>>>;
 
 /// The providers of one root module. Dropping it ends them all.
 pub struct Relay {
@@ -57,6 +59,7 @@ pub struct Relay {
     plan_roles: PlanRoles,
     types: watch::Sender<Option<Arc<HashSet<String>>>>,
     release_stop: CancellationToken,
+    refresh: CurrentRefresh,
     providers: Vec<Arc<Provider>>,
     listeners: JoinSet<()>,
     attachments: Map<String, Value>,
@@ -64,6 +67,8 @@ pub struct Relay {
 
 struct Provider {
     launch: Launch,
+    h1: String,
+    refresh: CurrentRefresh,
     schemas: Schemas,
     plan_roles: PlanRoles,
     types: watch::Receiver<Option<Arc<HashSet<String>>>>,
@@ -79,7 +84,7 @@ struct Provider {
 /// One of Terraform's provider instances.
 struct Connection {
     provider: Arc<Provider>,
-    configured: OnceCell<Arc<Process>>,
+    configured: OnceCell<Reader>,
     kept: OnceCell<Arc<Configured>>,
     stop_asked: CancellationToken,
 }
@@ -110,6 +115,7 @@ impl Relay {
             plan_roles,
             types: watch::Sender::new(None),
             release_stop,
+            refresh: Arc::default(),
             providers: Vec::new(),
             listeners: JoinSet::new(),
             attachments: Map::new(),
@@ -152,6 +158,8 @@ impl Relay {
         let starts_ahead = is_needed && unconfigured.is_none();
         let provider = Arc::new(Provider {
             launch,
+            h1: package.h1.clone(),
+            refresh: self.refresh.clone(),
             schemas,
             plan_roles: self.plan_roles.clone(),
             types: self.types.subscribe(),
@@ -160,7 +168,7 @@ impl Relay {
             spare: Mutex::default(),
             kept: Mutex::default(),
         });
-        *provider.spare.lock() = starts_ahead.then(|| provider.start());
+        *provider.spare.lock() = starts_ahead.then(|| provider.start_first());
         self.providers.push(provider.clone());
         self.listeners.spawn(async move {
             let mut connections = JoinSet::new();
@@ -179,6 +187,11 @@ impl Relay {
     /// Names every type that Terraform may ask about. While that is `None`, schema calls wait.
     pub fn set_types(&self, types: Option<HashSet<String>>) {
         self.types.send_replace(types.map(Arc::new));
+    }
+
+    /// While there is one, it answers the calls that Terraform refreshes with.
+    pub fn set_refresh(&self, refresh: Option<Arc<Refresh>>) {
+        *self.refresh.lock() = refresh;
     }
 
     fn aws_provider(&self) -> Option<&Arc<Provider>> {
@@ -239,11 +252,17 @@ impl Relay {
 }
 
 impl Provider {
-    fn start(&self) -> Starting {
-        let (launch, must_be_asked) = (
-            self.launch.clone(),
-            !schema::is_optional(&self.schemas.provider),
-        );
+    /// The first AWS provider does most of a large plan's work. It saves a tenth of its time for about 60 MB.
+    fn start_first(&self) -> Starting {
+        let mut launch = self.launch.clone();
+        if is_aws_provider(&launch.address) {
+            launch.env.entry("GOGC".into()).or_insert("200".into());
+        }
+        self.start(launch)
+    }
+
+    fn start(&self, launch: Launch) -> Starting {
+        let must_be_asked = !schema::is_optional(&self.schemas.provider);
         AbortOnDropHandle::new(tokio::spawn(async move {
             let process = Process::start(&launch).await?;
             if must_be_asked {
@@ -258,7 +277,7 @@ impl Provider {
     async fn fresh_process(&self) -> Result<Arc<Process>> {
         let spare = self.spare.lock().take();
         spare
-            .unwrap_or_else(|| self.start())
+            .unwrap_or_else(|| self.start(self.launch.clone()))
             .await
             .map_err(Error::internal)?
             .map(Arc::new)
@@ -335,6 +354,16 @@ impl Provider {
         Ok(configured)
     }
 
+    /// `request` is the `ConfigureProvider` that `process` gets.
+    fn reader(&self, process: Arc<Process>, request: &[u8]) -> Reader {
+        let config = dynamic_value::canonical(value_of(request, 2).unwrap_or_default());
+        Reader {
+            address: self.launch.address.clone(),
+            settings: digest::of_bytes([self.h1.as_bytes(), &config].concat()),
+            process,
+        }
+    }
+
     async fn schema(&self, call: SchemaCall) -> Result<Response<Payload>> {
         let Some(whole) = self.schemas.reply(call) else {
             return Ok(refusal(UNIMPLEMENTED, "unknown method"));
@@ -393,6 +422,7 @@ impl Connection {
         if let Some(call) = SchemaCall::named(method) {
             return self.provider.schema(call).await;
         }
+        let refresh = self.provider.refresh.lock().clone();
         let process = match (method, self.configured.get()) {
             ("Stop" | "StopProvider", _) => {
                 self.stop_asked.cancel();
@@ -403,9 +433,17 @@ impl Connection {
                 let message = message_in(body).await?;
                 kept.note_planned(&message);
                 let request = Request::from_parts(head, grpc::whole(grpc::frame(&message)));
-                return Ok(own.send(request).await?.map(BodyExt::boxed));
+                return Ok(own.process.send(request).await?.map(BodyExt::boxed));
             }
-            (_, Some(own)) => own.clone(),
+            ("UpgradeResourceState" | "ReadResource", Some(own)) if let Some(refresh) = refresh => {
+                let method = method.to_owned();
+                let message = message_in(request.into_body()).await?;
+                return Ok(match refresh.answer(own, &method, &message).await? {
+                    Some(message) => reply(&message),
+                    None => refusal(UNIMPLEMENTED, "unknown method"),
+                });
+            }
+            (_, Some(own)) => own.process.clone(),
             ("Configure" | "ConfigureProvider", None)
                 if is_aws_provider(&self.provider.launch.address) =>
             {
@@ -425,16 +463,20 @@ impl Connection {
         let (head, body) = request.into_parts();
         let message = replace_roles(&message_in(body).await?, &self.provider.plan_roles);
         let request = Request::from_parts(head, grpc::whole(grpc::frame(&message)));
-        let start = || self.provider.process_to_configure();
-        let process = self.configured.get_or_try_init(start).await?;
-        Ok(process.send(request).await?.map(BodyExt::boxed))
+        let start = async || {
+            let process = self.provider.process_to_configure().await?;
+            Ok::<_, Error>(self.provider.reader(process, &message))
+        };
+        let own = self.configured.get_or_try_init(start).await?;
+        Ok(own.process.send(request).await?.map(BodyExt::boxed))
     }
 
     async fn configure_kept(&self, request: Request<Incoming>) -> Result<Response<Payload>> {
         let request = message_in(request.into_body()).await?;
         let kept = self.provider.configured_with(&request).await?;
         // Terraform configures a connection once.
-        let _ = self.configured.set(kept.process.clone());
+        let reader = self.provider.reader(kept.process.clone(), &request);
+        let _ = self.configured.set(reader);
         let _ = self.kept.set(kept.clone());
         Ok(reply(&kept.reply))
     }
@@ -442,7 +484,7 @@ impl Connection {
     async fn pass_stop_when_released(&self) {
         self.stop_asked.cancelled().await;
         self.provider.release_stop.cancelled().await;
-        if let Some(process) = self.configured.get() {
+        if let Some(Reader { process, .. }) = self.configured.get() {
             // If it does not stop, the kill that follows ends it.
             let _ = process
                 .call(

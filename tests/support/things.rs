@@ -15,6 +15,7 @@ pub struct Ledger {
     pub existing: BTreeMap<String, Value>,
     /// `create NAME`, `update NAME` or `delete NAME`.
     pub history: Vec<String>,
+    reads: Vec<String>,
     refused: Vec<String>,
     is_held: bool,
 }
@@ -22,6 +23,11 @@ pub struct Ledger {
 impl Things {
     pub fn ledger(&self) -> Ledger {
         self.0.lock().unwrap().clone()
+    }
+
+    /// Returns the names of the things that were read since the last look.
+    pub fn take_reads(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unwrap().reads)
     }
 
     /// From now on, only the things with these names cannot be created.
@@ -48,7 +54,13 @@ impl Things {
             }
             "POST" => "create",
             _ if !ledger.existing.contains_key(&id) => return respond(404, "{}"),
-            "GET" => return respond_json(200, &ledger.existing[&id]),
+            "GET" => {
+                let thing = ledger.existing[&id].clone();
+                ledger
+                    .reads
+                    .extend(thing["name"].as_str().map(str::to_owned));
+                return respond_json(200, &thing);
+            }
             "PUT" => "update",
             _ => "delete",
         };

@@ -6,6 +6,7 @@ pub mod denial;
 pub mod diagnostics;
 pub mod events;
 pub mod fingerprints;
+pub mod instances;
 pub mod lock;
 pub mod remote_state;
 pub mod schema;
