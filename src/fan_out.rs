@@ -85,10 +85,7 @@ pub async fn start(
 ) -> Result<()> {
     let mut input = json!({"batches": Vec::from_iter(0..batches)});
     if let Some(request) = then {
-        let request = RawRequest {
-            scheduled_time: request.scheduled_time.clone(),
-            ..request.source.to_raw(Command::Drift)
-        };
+        let request = request.to_raw();
         // Anybody who may see the execution reads its input, and a request may hold secrets.
         job.store
             .write(&layout::request_to_repeat(execution), &Repeat { request })

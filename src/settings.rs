@@ -27,6 +27,7 @@ pub struct Settings {
     pub topic_arn: Option<String>,
     pub chat_topic_arn: Option<String>,
     pub codebuild_project: Option<String>,
+    pub plan_project: Option<String>,
     pub policy_dir: Option<PathBuf>,
     /// The role that each AWS profile stands for.
     pub profiles: RoleMap,
@@ -61,6 +62,7 @@ impl Settings {
             topic_arn: variable("TFRELAY_TOPIC_ARN"),
             chat_topic_arn: variable("TFRELAY_CHAT_TOPIC_ARN"),
             codebuild_project: variable("TFRELAY_CODEBUILD_PROJECT"),
+            plan_project: variable("TFRELAY_CODEBUILD_PLAN_PROJECT"),
             policy_dir: folder("TFRELAY_POLICY_DIR")?,
             profiles: RoleMap::from_env("TFRELAY_PROFILES", "prod")?,
             plan_roles: RoleMap::from_env(

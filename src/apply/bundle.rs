@@ -179,6 +179,7 @@ impl<'a> Driver<'a> {
             run_id: &new_run_id(),
             commit: manifest.revision.clone(),
             keys: None,
+            reads: None,
             scheduled: None,
         };
         run.plan_and_publish(found).await

@@ -1,20 +1,20 @@
-//! CodeBuild, for applies that one invocation cannot hold.
+//! CodeBuild, for plans and applies that one invocation cannot hold.
 
 use aws_sdk_codebuild::{
     Client,
     types::{EnvironmentVariable, StatusType},
 };
 use futures_util::FutureExt;
-use tfrelay_core::{apply::Build, base::ids::RunId};
+use tfrelay_core::apply::Build;
 
 use super::Aws;
 use crate::error::{Error, Result};
 
-/// Starts the project for a run. The run's id is all that the build is told: it reads the rest from the journal.
-pub async fn start(aws: &Aws, project: &str, run_id: &RunId, token: &str) -> Result<Build> {
+/// Starts the project. The build is told only the id of its work, and reads the rest from the store.
+pub async fn start(aws: &Aws, project: &str, id: &str, token: &str) -> Result<Build> {
     let run = EnvironmentVariable::builder()
         .name("TFRELAY_RUN_ID")
-        .value(run_id.as_str())
+        .value(id)
         .build()
         .map_err(Error::internal)?;
     let call = Client::new(aws.config().await)

@@ -24,8 +24,13 @@ use crate::{
 
 #[derive(Clone)]
 pub enum Source {
-    Object { bucket: Bucket, key: String },
+    Object {
+        bucket: Bucket,
+        key: String,
+    },
     Folder(PathBuf),
+    /// This job has fetched it already.
+    Zip(PathBuf),
 }
 
 impl Source {
@@ -84,6 +89,7 @@ impl Source {
                     "Upload the zip, or correct the source.",
                 ))
             }
+            Self::Zip(zip) => Ok(fs_err::hard_link(zip, to)?),
             Self::Folder(folder) => {
                 let ours = [job.settings.work_dir.clone(), job.store.location("").into()];
                 let left_out: BTreeSet<_> = ours

@@ -18,7 +18,7 @@ use crate::{
     fleet,
     job::{Delivery, Job, JobContext, new_run_id},
     outcome::{Outcome, Status},
-    plan::{PlanRun, Planning, ProgressKeys},
+    plan::{PlanRun, Planning, ProgressKeys, handover},
     records::stack,
     request::DriftRequest,
     task::catching,
@@ -40,6 +40,23 @@ impl From<Outcome> for Finding {
 }
 
 pub(super) async fn check(
+    context: &JobContext<'_>,
+    request: &DriftRequest,
+    delivery: &Delivery,
+) -> Result<Outcome> {
+    let work = handover::Work {
+        context,
+        request: request.to_raw(),
+        source: &request.source,
+        delivery,
+        mode: PlanMode::Drift,
+        run_id: &new_run_id(),
+    };
+    let here = async |delivery: &Delivery| Box::pin(check_here(context, request, delivery)).await;
+    work.here_or_in_codebuild(here).await
+}
+
+async fn check_here(
     context: &JobContext<'_>,
     request: &DriftRequest,
     delivery: &Delivery,
@@ -73,7 +90,8 @@ pub(super) async fn check(
             Status::Skipped | Status::InProgress | Status::Retired
         )
     });
-    if is_typo || is_no_verdict {
+    let goes_on = found.as_ref().is_err_and(|it| handover::follows(job, it));
+    if is_typo || is_no_verdict || goes_on {
         return found.map(|found| found.outcome);
     }
     let (result, seen) = match found {
@@ -184,13 +202,11 @@ async fn plan_for_drift(
     };
     let options = &checkout.cx.options;
     let keys = match applied {
-        _ if found.units.len() <= 1 => None,
-        Some(_) => Some(ProgressKeys::of_stack_check(
-            context,
-            &request.source.options,
-        )),
-        None => Some(ProgressKeys::of_source(context, PlanMode::Drift, options, None).await?),
+        Some(_) => ProgressKeys::of_stack_check(context, &request.source.options),
+        None => ProgressKeys::of_source(context, PlanMode::Drift, options, None).await?,
     };
+    // Reads would have expired by the time that a schedule fires again.
+    let is_repeated_soon = context.job.budget.is_limited() && request.scheduled_time.is_none();
     let run = PlanRun {
         context,
         checkout: &checkout,
@@ -198,7 +214,8 @@ async fn plan_for_drift(
         mode: PlanMode::Drift,
         run_id: &run_id,
         commit: revision,
-        keys,
+        reads: is_repeated_soon.then(|| keys.reads.clone()),
+        keys: (found.units.len() > 1).then_some(keys),
         scheduled: request.scheduled_time.is_some().then_some(request),
     };
     let mut finished = match run.review(found).await? {

@@ -30,11 +30,15 @@ use crate::{
     apply::apply_batch,
     checkout::Checkout,
     discover::{self, Found},
-    error::{Code, Result},
+    error::{Code, Error, Result},
     fan_out::{self, Batch},
     fleet,
     job::{Caller, Delivery, Job, JobContext, caches},
-    plan::batch::plan_batch,
+    plan::{
+        batch::plan_batch,
+        find_units_and_plan,
+        handover::{HandedOver, take_over},
+    },
     records::releases,
     report::answer::Answer,
     request::{Command, Only, RawRequest, Request, RunOptions, SourceRequest},
@@ -73,6 +77,30 @@ impl Job {
             context.with_caches(caches::HINT_OF_WORKERS, work).await
         };
         storing_log(self, function, None, self.answer_in_time(work)).await
+    }
+
+    /// Does what the plan function has handed to CodeBuild under that name.
+    pub async fn execute_handed_over(self: &Arc<Self>, name: String) -> Result<Answer> {
+        let job = self.clone();
+        let work = async move || {
+            let context = JobContext::new(&job, Command::Plan)?;
+            let plan = async |handed_over: HandedOver, delivery: &Delivery| {
+                let HandedOver { mode, run_id, .. } = &handed_over;
+                job.note_stack(handed_over.request.options.stack.as_ref());
+                match handed_over.request.clone().typed()? {
+                    Request::Drift(request) => drift::check(&context, &request, delivery).await,
+                    Request::Plan(request) => {
+                        job.note_run(run_id);
+                        find_units_and_plan(&context, &request.source, delivery, run_id, *mode)
+                            .await
+                    }
+                    _ => Err(Error::internal("only a plan or a check is handed over")),
+                }
+            };
+            let work = Box::pin(take_over(&context, &name, plan)).map_ok(Answer::from);
+            context.with_caches(caches::HINT_OF_WORKERS, work).await
+        };
+        storing_log(self, FunctionKind::Plan, None, self.answer_in_time(work)).await
     }
 
     /// Lists the units that a plan would cover, and returns the options that it would have.

@@ -167,7 +167,8 @@ impl<'a> JobContext<'a> {
             home: (job.caller != Caller::CommandLine).then(|| self.scratch.path("home")),
             profiles: Default::default(),
             plan_roles: Default::default(),
-            may_outlast_keys: self.command == Command::Apply && !job.caller.is_lambda(),
+            may_outlast_keys: job.caller == Caller::Build
+                || (self.command == Command::Apply && !job.caller.is_lambda()),
         }
     }
 }

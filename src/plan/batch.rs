@@ -3,6 +3,7 @@
 use std::{cell::Cell, path::PathBuf};
 
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tfrelay_core::{
     apply::not_given_to_workers,
@@ -39,6 +40,8 @@ pub struct BatchManifest {
     pub unit_tables: UnitTables,
     pub mode: PlanMode,
     pub tasks: Vec<UnitTask>,
+    /// The units' kept reads lie under this prefix.
+    pub reads: Option<String>,
 }
 
 /// What a worker gives back has this in the place of the run's progress.
@@ -46,6 +49,8 @@ pub struct BatchManifest {
 pub struct BatchResults {
     pub results: Vec<UnitResult>,
     pub failures: Vec<UnitFailure>,
+    /// A plan that ran out of time got further than before.
+    pub reads_kept_at: Option<Timestamp>,
 }
 
 impl BatchResults {
@@ -88,6 +93,7 @@ async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome
         unit_tables,
         mode,
         tasks,
+        reads,
     } = stored::decode("the batch's manifest", &bytes)?;
     context.job.note_run(&run_id);
     let checkout =
@@ -99,7 +105,8 @@ async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome
         roots: discover::facts_of(&checkout.cx, roots)?,
         ..Found::default()
     };
-    let planner = UnitPlanner::new(&checkout, &found, &checkout.cx.options, mode);
+    let (options, reads) = (&checkout.cx.options, reads.as_deref());
+    let planner = UnitPlanner::new(context.job, &checkout, &found, options, mode, reads);
     let total = tasks.len();
     let results = plan_in_time(context.job, &planner, tasks).await?;
     let planned = results.count();
@@ -127,7 +134,7 @@ async fn plan_claimed(context: &JobContext<'_>, batch: &Batch) -> Result<Outcome
     Ok(Outcome::bare(status, &progress::in_words(planned, total)))
 }
 
-/// Running out of time is no failure once some unit is planned, since the schedule gives out the rest again.
+/// Running out of time is no failure once some unit is planned or has kept its reads, since the schedule gives out the rest again.
 async fn plan_in_time(
     job: &Job,
     planner: &UnitPlanner<'_>,
@@ -149,7 +156,10 @@ async fn plan_in_time(
         .collect()
         .await;
 
-    let mut all = BatchResults::default();
+    let mut all = BatchResults {
+        reads_kept_at: planner.reads_kept_at.get(),
+        ..BatchResults::default()
+    };
     let mut timeout = None;
     for ending in endings.into_iter().flatten() {
         match ending {
@@ -159,7 +169,7 @@ async fn plan_in_time(
             Err(error) => return Err(error),
         }
     }
-    if all.count() == 0 {
+    if all.count() == 0 && all.reads_kept_at.is_none() {
         return Err(timeout.unwrap_or_else(|| out_of_time("the plan")));
     }
     Ok(all)

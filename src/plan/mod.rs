@@ -4,6 +4,7 @@ pub mod batch;
 pub mod claim;
 pub mod failure;
 pub mod files;
+pub mod handover;
 pub mod last_apply;
 mod progress;
 pub mod publish;
@@ -18,7 +19,7 @@ use futures_util::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use jiff::Timestamp;
 pub use progress::{PROGRESS_FILE, ProgressKeys};
 use tfrelay_core::{
-    base::{RELEASE, ids::RunId},
+    base::{RELEASE, ids::RunId, warning::WarningCode},
     plan::{Baseline, Capacity, Next, Progress, Review, Schedule, Selection, Settled, UnitTask},
     run::{manifest::Manifest, mode::PlanMode},
     unit::{
@@ -39,7 +40,7 @@ use crate::{
     fan_out, fleet,
     job::{Caller, Delivery, JobContext, capacity},
     outcome::Outcome,
-    request::{DriftRequest, RunOptions, SourceRequest, items},
+    request::{Command, DriftRequest, RunOptions, SourceRequest, items},
     task::catching,
 };
 
@@ -54,8 +55,10 @@ pub struct PlanRun<'a> {
     pub mode: PlanMode,
     pub run_id: &'a RunId,
     pub commit: Option<String>,
-    /// Without these the plan must finish in this invocation.
+    /// A run of one unit has no plans to keep, and so does without these.
     pub keys: Option<ProgressKeys>,
+    /// The units' kept reads lie under this prefix. Without it, each unit's plan must finish in this invocation.
+    pub reads: Option<String>,
     /// A schedule repeats its request only when it next fires, so the workers' state machine repeats this one.
     pub scheduled: Option<&'a DriftRequest>,
 }
@@ -82,14 +85,24 @@ pub async fn plan_source(
 ) -> Result<Outcome> {
     let job = context.job;
     job.note_run(run_id);
-    let planning = Box::pin(find_units_and_plan(context, source, delivery, run_id, mode));
-    match catching(planning).await {
+    let work = handover::Work {
+        context,
+        request: source.to_raw(context.command),
+        source,
+        delivery,
+        mode,
+        run_id,
+    };
+    let here = async |delivery: &Delivery| {
+        Box::pin(find_units_and_plan(context, source, delivery, run_id, mode)).await
+    };
+    match catching(Box::pin(work.here_or_in_codebuild(here))).await {
         Err(error) => Err(failure::leave_pages(job, source, delivery, run_id, mode, error).await),
         outcome => outcome,
     }
 }
 
-async fn find_units_and_plan(
+pub async fn find_units_and_plan(
     context: &JobContext<'_>,
     source: &SourceRequest,
     delivery: &Delivery,
@@ -99,13 +112,11 @@ async fn find_units_and_plan(
     let mut checkout = Checkout::from_source(context, source, delivery).await?;
     let asked = checkout.cx.options.clone();
     let pipeline_run = delivery.run_id.is_some().then_some(run_id);
-    let keys_of_source = || ProgressKeys::of_source(context, mode, &asked, pipeline_run);
-    let mut keys = None;
+    let keys = ProgressKeys::of_source(context, mode, &asked, pipeline_run).await?;
     if let Some(asked) = &asked.fleet {
         let job = context.job;
-        let execution = &keys.insert(keys_of_source().await?).execution;
         // Organizations is slow to answer, so it is not asked while there is only waiting to do.
-        if let Watched::AtWork(line) = workers::watch(job, execution).await? {
+        if let Watched::AtWork(line) = workers::watch(job, &keys.execution).await? {
             return Ok(Outcome::in_progress(run_id, &line));
         }
         fleet::pin(job, &mut checkout).await?;
@@ -115,9 +126,8 @@ async fn find_units_and_plan(
     }
     let options = &checkout.cx.options;
     let found = discover::units(&checkout.cx, &checkout.tables).await?;
-    if keys.is_none() && (found.units.len() != 1 || options.destroy_removed.is_some()) {
-        keys = Some(keys_of_source().await?);
-    }
+    let is_lone =
+        found.units.len() == 1 && options.destroy_removed.is_none() && asked.fleet.is_none();
     fs_err::remove_file(context.scratch.path("source.zip"))?;
     let commit = delivery.commit_of(source);
     let run = PlanRun {
@@ -127,7 +137,9 @@ async fn find_units_and_plan(
         mode,
         run_id,
         commit,
-        keys,
+        // Whoever interrupts a command that has no time limit expects the next one to read anew.
+        reads: context.job.budget.is_limited().then(|| keys.reads.clone()),
+        keys: (!is_lone).then_some(keys),
         scheduled: None,
     };
     run.plan_and_publish(found).await
@@ -160,7 +172,7 @@ impl PlanRun<'_> {
             check_size(found.units.len())?;
             match workers::watch(job, &keys.execution).await? {
                 Watched::AtWork(line) => return Ok(self.paused(&line)),
-                Watched::Ended(ended) => returned = Some(ended),
+                Watched::Ended(ended) => returned = Some(*ended),
                 Watched::NoExecution => {}
             }
         }
@@ -205,7 +217,7 @@ impl PlanRun<'_> {
             returned.record_in(&mut schedule);
         }
 
-        let planner = UnitPlanner::new(checkout, &found, options, mode);
+        let planner = UnitPlanner::new(job, checkout, &found, options, mode, self.reads.as_deref());
         // A laptop may have no credentials, and looking for some takes seconds. So it waits to see if the plan uses AWS.
         let is_in_aws = job.caller != Caller::CommandLine
             || options.role_arn.is_some()
@@ -312,6 +324,9 @@ impl PlanRun<'_> {
                         Ok(Err(tolerated)) => schedule.record_failure(tolerated),
                         Err(error) => schedule.record(&name, Err(error)),
                     }
+                    if let Some(at) = planner.reads_kept_at.take() {
+                        schedule.record_kept_reads(at);
+                    }
                 }
                 last_step => return last_step,
             }
@@ -325,7 +340,10 @@ impl PlanRun<'_> {
         batches: Vec<Vec<UnitTask>>,
     ) -> Result<Planning> {
         let Some(keys) = &self.keys else {
-            return Err(out_of_time("the plan"));
+            return match self.reads {
+                Some(_) => Ok(self.paused("Still refreshing. The reads so far are kept.")),
+                None => Err(out_of_time("the plan")),
+            };
         };
         let zip = self.store_progress(keys, &schedule.progress()).await?;
         let (settled, total) = schedule.counts();
@@ -379,8 +397,12 @@ impl PlanRun<'_> {
         let Settled {
             planned,
             left_out,
-            warnings,
+            mut warnings,
         } = baseline.settle(selection, missing, options)?;
+        if context.job.caller == Caller::Build && context.command != Command::Apply {
+            let message = "It was planned in CodeBuild, since Lambda had too little time or disk.";
+            warnings.push(WarningCode::LongPlan.says(message));
+        }
         Ok(Manifest {
             run_id: self.run_id.clone(),
             from_pipeline: mode.release().is_some_and(|release| release.from_pipeline),

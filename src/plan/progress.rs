@@ -24,6 +24,8 @@ pub struct ProgressKeys {
     pub folder: String,
     /// This says which workers have units. A pipeline's is named after its run, so that `status` finds it.
     pub execution: String,
+    /// The units' kept reads lie under this prefix. A pipeline's retry is another run, and reads anew.
+    pub reads: String,
 }
 
 impl ProgressKeys {
@@ -38,6 +40,7 @@ impl ProgressKeys {
         let mut keys = Self::named(context, &json!([mode, options, source]));
         if let Some(run_id) = pipeline_run {
             keys.execution = context.function_kind().plan_execution(run_id);
+            keys.reads = context.function_kind().plan_reads(run_id);
         }
         Ok(keys)
     }
@@ -53,6 +56,7 @@ impl ProgressKeys {
         Self {
             folder: kind.plan_progress(&name),
             execution: kind.plan_execution(&name),
+            reads: kind.plan_reads(&name),
         }
     }
 }

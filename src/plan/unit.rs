@@ -1,6 +1,10 @@
 //! Planning one unit, on the outputs that those before it will have. The function and its workers both do it here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tfrelay_core::{
@@ -27,24 +31,31 @@ use super::{
 use crate::{
     change::Plan,
     checkout::Checkout,
+    digest,
     discover::Found,
     engine::{
-        Context, Root, hooks,
+        Context, Root, UnitReads, hooks,
         session::{Closed, Session, SessionKind, Target},
         state::{Outputs, Revision, State},
         terragrunt::Rendered,
     },
     error::{Code, Error, Result},
+    job::Job,
     request::{Preflight, RunOptions},
     text,
 };
 
 /// What the plans of one invocation share. Any number of [`Self::plan_unit`] may run at once.
 pub struct UnitPlanner<'a> {
+    job: &'a Job,
     checkout: &'a Checkout,
     found: &'a Found,
     options: &'a RunOptions,
     mode: PlanMode,
+    /// A plan that runs out of time keeps its reads under this prefix.
+    reads: Option<&'a str>,
+    /// This is set once a plan has kept more reads than it found.
+    pub reads_kept_at: Cell<Option<Timestamp>>,
     /// A preview that rewrites code which other units use has this to itself.
     shared_code: tokio::sync::RwLock<()>,
 }
@@ -75,12 +86,17 @@ enum Ending {
 
 impl<'a> UnitPlanner<'a> {
     pub fn new(
+        job: &'a Job,
         checkout: &'a Checkout,
         found: &'a Found,
         options: &'a RunOptions,
         mode: PlanMode,
+        reads: Option<&'a str>,
     ) -> Self {
         Self {
+            job,
+            reads,
+            reads_kept_at: Cell::default(),
             checkout,
             found,
             options,
@@ -95,7 +111,15 @@ impl<'a> UnitPlanner<'a> {
         task: UnitTask,
     ) -> Result<std::result::Result<UnitResult, UnitFailure>> {
         let (spec, log) = (task.spec.clone(), &self.checkout.cx.log);
-        match Box::pin(self.plan_task(task)).await {
+        let reads = self.reads.map(|prefix| {
+            let key = format!("{prefix}{}.json", digest::short(spec.name.as_str()));
+            Arc::new(UnitReads::new(self.job.store.clone(), key))
+        });
+        let result = Box::pin(self.plan_task(task, reads.clone())).await;
+        if let Some(reads) = reads {
+            self.keep_or_delete(&reads, &spec.name, &result).await;
+        }
+        match result {
             Err(error) if UnitFailure::is_tolerated(&error, &spec, self.options, self.mode) => {
                 log.say(format!("leaving out {}: {}", spec.name, error.cause));
                 Ok(Err(UnitFailure {
@@ -108,12 +132,42 @@ impl<'a> UnitPlanner<'a> {
         }
     }
 
-    async fn plan_task(&self, task: UnitTask) -> Result<UnitResult> {
+    /// Only a plan that has run out of time is continued. After any other failure, the next try reads anew.
+    async fn keep_or_delete(
+        &self,
+        reads: &UnitReads,
+        name: &UnitName,
+        result: &Result<UnitResult>,
+    ) {
+        let work = async {
+            match result {
+                Err(error) if error.code == Code::TimedOut => reads.keep().await,
+                _ => reads.delete().await.map(|()| None),
+            }
+        };
+        let log = &self.job.log;
+        match self.job.budget.with_cleanup_timeout(work).await {
+            Ok(None) => {}
+            Ok(Some(count)) => {
+                log.say(format!("keeping {} of {name}", text::count(count, "read")));
+                self.reads_kept_at.set(Some(Timestamp::now()));
+            }
+            Err(error) => log.say(format!(
+                "the kept reads of {name} stay as they were: {}",
+                error.cause
+            )),
+        }
+    }
+
+    async fn plan_task(&self, task: UnitTask, reads: Option<Arc<UnitReads>>) -> Result<UnitResult> {
         let checkout = self.checkout;
         let name = &task.spec.name;
         checkout.cx.log.say(format!("planning {name}"));
         let upstream = upstream::of_task(checkout, &task).await?;
-        let cx = checkout.context_of(&task.spec).await?;
+        let cx = Context {
+            reads,
+            ..checkout.context_of(&task.spec).await?
+        };
         cx.open_tree()?;
         hooks::before_init(&cx, &task.spec).await?;
         let may_share_code = task.is_deferred() && task.spec.place.is_none();

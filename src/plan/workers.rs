@@ -51,15 +51,16 @@ pub enum Watched {
     NoExecution,
     /// This line says how far the workers are.
     AtWork(String),
-    Ended(Returned),
+    Ended(Box<Returned>),
 }
 
 /// What an execution that has ended gives back to the schedule.
 pub struct Returned {
     execution: PlanExecution,
-    /// These two are empty until [`Self::fetch`] has run.
+    /// These three are empty until [`Self::fetch`] has run.
     pub results: Vec<UnitResult>,
     failures: Vec<UnitFailure>,
+    reads_kept_at: Option<Timestamp>,
     errors: Vec<Error>,
     stop: Option<Error>,
 }
@@ -91,6 +92,7 @@ impl PlanRun<'_> {
                 unit_tables: self.checkout.tables.clone(),
                 mode: self.mode,
                 tasks: tasks.clone(),
+                reads: Some(keys.reads.clone()),
             };
             let units = tasks.iter().map(|task| &task.spec).collect();
             parts.push(BatchPart {
@@ -135,13 +137,14 @@ pub async fn watch(job: &Job, key: &str) -> Result<Watched> {
             };
             let errors = claims.into_iter().filter_map(error_of).collect();
             let stop = status.failure(&execution.name);
-            return Ok(Watched::Ended(Returned {
+            return Ok(Watched::Ended(Box::new(Returned {
                 execution,
                 results: Vec::new(),
                 failures: Vec::new(),
+                reads_kept_at: None,
                 errors,
                 stop,
-            }));
+            })));
         }
         looks += 1;
         if looks > MOST_LOOKS || !job.budget.pause(BETWEEN_LOOKS).await {
@@ -215,9 +218,10 @@ impl Returned {
                 .ok()
                 .flatten()
                 .unwrap_or_default();
-            if let Ok(BatchResults { results, failures }) = stored::decode(PROGRESS_FILE, &bytes) {
-                self.results.extend(results);
-                self.failures.extend(failures);
+            if let Ok(batch) = stored::decode::<BatchResults>(PROGRESS_FILE, &bytes) {
+                self.results.extend(batch.results);
+                self.failures.extend(batch.failures);
+                self.reads_kept_at = self.reads_kept_at.max(batch.reads_kept_at);
                 readable.push(zip);
             }
         }
@@ -228,12 +232,16 @@ impl Returned {
         self.results
             .iter()
             .map(|result| result.began)
+            .chain(self.reads_kept_at)
             .fold(self.execution.started, Timestamp::max)
     }
 
     pub fn record_in(self, schedule: &mut Schedule<'_>) {
         for failure in self.failures {
             schedule.record_failure(failure);
+        }
+        if let Some(at) = self.reads_kept_at {
+            schedule.record_kept_reads(at);
         }
         schedule.record_execution(&self.execution.name, self.results, self.errors, self.stop);
     }

@@ -97,7 +97,12 @@ impl FunctionKind {
         format!("{}/progress/{name}.zip", self.private())
     }
 
-    /// This says which workers have units of a plan.
+    /// Each unit's kept reads lie under this prefix.
+    pub fn plan_reads(self, name: &str) -> String {
+        format!("{}/reads/{name}/", self.private())
+    }
+
+    /// This says which workers or which build have a plan's work.
     pub fn plan_execution(self, name: &str) -> String {
         format!("{}/progress/{name}.json", self.private())
     }

@@ -109,7 +109,7 @@ fn an_apply_in_a_function_is_watched_and_cancelled_and_stays_so() {
 #[test]
 fn an_apply_in_codebuild_is_followed_and_cancelled() {
     let world = World::new();
-    set_up_codebuild(&world);
+    set_up_codebuild(&world, "resume");
     let sandbox = world.sandbox(&[("TFRELAY_CODEBUILD_PROJECT", "project")]);
     let plan = world
         .plan(&sandbox, &world.root(&chain(2, 0)), json!({}))

@@ -3,13 +3,14 @@
 use crate::support::{cloud::Fault, guards::binary, *};
 
 /// Has the stand-in's CodeBuild project run the command of the buildspec in `infra/`.
-pub fn set_up_codebuild(world: &World) {
+pub fn set_up_codebuild(world: &World, command: &str) {
     let buildspec =
         std::fs::read_to_string(guards::repository().join("infra/runner/buildspec.yml")).unwrap();
     let line = buildspec
         .lines()
         .find_map(|line| line.trim().strip_prefix("- ./bootstrap "))
         .unwrap()
+        .replace("${command}", command)
         .replace("\"$TIME_LIMIT\"", "1h");
     let template = world.function(&binary(), &[]);
     let env: Vec<_> = template
@@ -51,7 +52,7 @@ fn codebuild_is_started_once_and_watched_through_continuations() {
         &["not_appliable"],
     );
 
-    set_up_codebuild(&world);
+    set_up_codebuild(&world, "resume");
     let mut lost = false;
     world.inject(move |call| {
         (call.operation == "StartBuild" && !std::mem::replace(&mut lost, true))
@@ -79,7 +80,7 @@ fn codebuild_is_started_once_and_watched_through_continuations() {
 #[test]
 fn a_build_that_dies_is_reported_as_interrupted() {
     let world = World::new();
-    set_up_codebuild(&world);
+    set_up_codebuild(&world, "resume");
     let sandbox = world.sandbox(&[("TFRELAY_CODEBUILD_PROJECT", "project")]);
     let mut apply = World::apply_of(
         &world

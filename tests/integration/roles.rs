@@ -90,7 +90,7 @@ fn the_command_line_renews_the_role_whatever_the_users_own_profiles_hold() {
 #[test]
 fn codebuild_renews_the_role() {
     let world = World::new();
-    set_up_codebuild(&world);
+    set_up_codebuild(&world, "resume");
     outlives_its_first_keys(&world, "true", |plan, role| {
         let mut apply = World::apply_of(plan);
         (apply["runner"], apply["role_arn"]) = (json!("codebuild"), json!(role));

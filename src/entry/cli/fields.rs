@@ -149,7 +149,7 @@ impl Action {
             ],
             Self::Publish(publish) => vec![json!({"command": "validate", "engine": publish.engine})],
             Self::Resume { run_id } => vec![json!({"command": "apply", "run_id": run_id})],
-            Self::Init | Self::Browse(_) | Self::Release(_) | Self::Approve(_) | Self::Reject(_) | Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
+            Self::Init | Self::ResumePlan { .. } | Self::Browse(_) | Self::Release(_) | Self::Approve(_) | Self::Reject(_) | Self::Schema { .. } | Self::Completions { .. } | Self::Render { .. } => Vec::new(),
         };
         Ok(given_fields(&parts))
     }

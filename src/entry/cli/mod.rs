@@ -120,7 +120,7 @@ async fn run(Cli { action, global }: &Cli, display: &Display, log: Log) -> Resul
     if let Some(result) = steered {
         return result.map(|()| ExitCode::SUCCESS);
     }
-    let caller = if matches!(action, Action::Resume { .. }) {
+    let caller = if matches!(action, Action::Resume { .. } | Action::ResumePlan { .. }) {
         Caller::Build
     } else {
         Caller::CommandLine
@@ -128,6 +128,12 @@ async fn run(Cli { action, global }: &Cli, display: &Display, log: Log) -> Resul
     let mut job = new_job(caller, global, log).await?;
     if let Action::Browse(args) = action {
         match browse::serve(&job, args, global.json).await? {}
+    }
+    if let Action::ResumePlan { name } = action {
+        let job = Arc::new(job);
+        let answer = job.execute_handed_over(name.clone()).await?;
+        job.log.say(&answer.outcome.summary);
+        return Ok(ExitCode::SUCCESS);
     }
     if let Action::Init = action {
         display.clear();

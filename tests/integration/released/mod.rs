@@ -166,7 +166,7 @@ fn open_unfinished(release: &str, folder: &Path) {
         assert_eq!(world.state(&lock), Value::Null, "{name}");
     }
 
-    set_up_codebuild(&world);
+    set_up_codebuild(&world, "resume");
     let mut build = world.cloud.project.lock().unwrap().as_ref().unwrap()();
     let build = build
         .envs([

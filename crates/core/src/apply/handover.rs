@@ -7,6 +7,7 @@ use crate::{
     base::{
         error::{Code, Error, Result},
         text,
+        warning::WarningCode,
     },
     change::{ResourceChange, warnings::is_slow},
     request::Runner,
@@ -50,8 +51,20 @@ pub fn is_due(journal: &Journal, approved: &ApprovedPlan, invocation: &Invocatio
         _ if journal.handover.is_some() => true,
         Runner::Lambda => false,
         Runner::Codebuild => true,
-        Runner::Auto => invocation.has_codebuild_project && slow_changes(approved).next().is_some(),
+        Runner::Auto => {
+            let is_slow = slow_changes(approved).next().is_some();
+            invocation.has_codebuild_project && (is_slow || had_long_plan(approved))
+        }
     }
+}
+
+/// An apply plans again after a drain, and that plan would not fit in one invocation either.
+fn had_long_plan(approved: &ApprovedPlan) -> bool {
+    let manifest = &approved.manifest;
+    let notes = manifest.units.iter().flat_map(|unit| &unit.notes);
+    let of_units = notes.flat_map(|notes| &notes.warnings);
+    let mut warnings = manifest.warnings.iter().chain(of_units);
+    warnings.any(|warning| warning.code == WarningCode::LongPlan)
 }
 
 fn slow_changes(approved: &ApprovedPlan) -> impl Iterator<Item = &ResourceChange> {

@@ -41,7 +41,7 @@ pub enum Caller {
     Pipeline,
     Invoke,
     CommandLine,
-    /// The CodeBuild project that an apply was handed to.
+    /// The CodeBuild project that a plan or an apply was handed to.
     Build,
     /// Step Functions, for one batch of a run's units.
     Worker,

@@ -168,6 +168,16 @@ impl ApplyRequest {
     }
 }
 
+impl DriftRequest {
+    /// The flat request that asks for this check again.
+    pub fn to_raw(&self) -> RawRequest {
+        RawRequest {
+            scheduled_time: self.scheduled_time.clone(),
+            ..self.source.to_raw(Command::Drift)
+        }
+    }
+}
+
 impl SourceRequest {
     /// The flat request that asks a function to run `command` on this.
     pub fn to_raw(&self, command: Command) -> RawRequest {

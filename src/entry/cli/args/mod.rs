@@ -290,7 +290,13 @@ pub enum Action {
     /// For the benchmark: renders every format, and prints their total size
     #[command(hide = true)]
     Render { plan_json: PathBuf, graph: PathBuf },
-    /// What the CodeBuild project runs
+    /// What the CodeBuild project for plans runs
+    #[command(hide = true)]
+    ResumePlan {
+        #[arg(long, env = "TFRELAY_RUN_ID")]
+        name: String,
+    },
+    /// What the CodeBuild project for applies runs
     #[command(hide = true)]
     Resume {
         #[arg(long, env = "TFRELAY_RUN_ID")]
