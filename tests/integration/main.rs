@@ -35,6 +35,7 @@ mod preflight;
 mod providers;
 mod pull_requests;
 mod recovery;
+mod refresh;
 mod refusals;
 mod released;
 mod remote_state;
