@@ -14,7 +14,7 @@ locals {
   write_once = ["private/bundles/*", "reports/*/summary.json", "reports/*/summary.md", "reports/*/report.html", "reports/*/plan.txt"]
   log_parts  = { plan = ["reports/*/log/plan.*"], apply = ["reports/*/log/apply.*"], failure = [] }
   reads = {
-    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/open/*", "cache/plan/*", "tools/*", "policies/*", "settings/*", "sources/*", "private/sources/*", "package/deployment.json", local.profile_keys.plan, local.plan_roles_key]
+    plan    = ["reports/*", "private/jobs/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/open/*", "cache/plan/*", "tools/*", "policies/*", "settings/*", "sources/*", "private/sources/*", "package/deployment.json", "package/*.zip", local.profile_keys.plan, local.plan_roles_key]
     apply   = ["reports/*", "private/bundles/*", "private/batches/*", "private/drift/*", "private/stacks/*", "private/journal/*", "private/rescue/*", "private/releases/*", "cache/apply/*", "tools/*", "policies/*", "settings/*", "package/*"]
     failure = ["reports/*/summary.json", "private/journal/*", "private/jobs/workers/*", "package/deployment.json"]
   }
@@ -24,7 +24,7 @@ locals {
     failure = []
   }
   deletes = {
-    plan    = ["private/jobs/progress/*", "cache/plan/*"]
+    plan    = ["private/jobs/progress/*", "private/jobs/reads/*", "cache/plan/*"]
     apply   = ["private/rescue/open/*", "private/stacks/*/*.zip", "cache/apply/*"]
     failure = []
   }
@@ -53,11 +53,14 @@ locals {
     ] : [row[0], row[1], formatlist("${local.store}/%s", row[2]), row[3]]
   ] }
 
-  project = "${local.arn}:codebuild:${local.place}:project/${var.name}-apply"
+  # These roles are a CodeBuild project's.
+  building    = values(local.projects)[*].role
+  own_project = merge(local.project_arns, { failure = local.project_arns.apply })
+
   statements = { for role, side in local.side : role => concat(local.store_statements[side], [
     # Without it, a missing key reads as a denial.
     ["Allow", ["s3:ListBucket", "s3:GetBucketLocation", "s3:GetBucketAcl"], [local.store], null],
-    ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this[role].arn}:*"], null],
+    ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], formatlist("%s:*", concat([aws_cloudwatch_log_group.this[role].arn], role == "plan" ? aws_cloudwatch_log_group.plan_build[*].arn : [])), null],
     ["Allow", ["kms:Decrypt", "kms:GenerateDataKey"], var.kms_key_arn[*], null],
     ["Allow", ["ssm:GetParameter", "secretsmanager:GetSecretValue", "kms:Decrypt"], side == "failure" ? [] : var.secret_arns, null],
     ["Allow", ["sns:Publish", "sns:GetTopicAttributes"], concat(role == "plan" ? [aws_sns_topic.this.arn] : [], aws_sns_topic.chat[*].arn), null],
@@ -65,7 +68,7 @@ locals {
     ["Allow", local.fleet_actions, side == "failure" ? [] : ["*"], null],
 
     ["Allow", ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", "ecr:BatchCheckLayerAvailability"], local.image_repositories, null],
-    ["Allow", ["ecr:GetAuthorizationToken"], local.has_image && role == "build" ? ["*"] : [], null],
+    ["Allow", ["ecr:GetAuthorizationToken"], local.has_image && contains(local.building, role) ? ["*"] : [], null],
 
     # ReadOnlyAccess lacks these.
     ["Allow", ["secretsmanager:GetSecretValue"], role == "plan" && var.plan_reads_secrets ? ["*"] : [], null],
@@ -79,11 +82,13 @@ locals {
     ["Allow", ["codepipeline:PutJobSuccessResult"], contains(keys(local.commands), role) ? ["*"] : [], null],
     ["Allow", ["lambda:InvokeFunction"], contains(keys(local.commands), role) ? ["${local.arn}:lambda:${local.place}:function:${var.name}-failure"] : [], null],
 
-    ["Allow", ["codebuild:StartBuild", "codebuild:BatchGetBuilds"], role == "apply" && var.codebuild != null ? [local.project] : [], null],
-    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:source.buildspec" = "false" } }],
-    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:source.location" = "false" } }],
-    ["Deny", ["codebuild:StartBuild"], [local.project], { Null = { "codebuild:environment.image" = "false" } }],
-    ["Deny", ["codebuild:StartBuild"], [local.project], { "ForAnyValue:StringNotEquals" = { "codebuild:environment.environmentVariables.name" = ["TFRELAY_RUN_ID"] } }],
+    ["Allow", ["codebuild:StartBuild", "codebuild:BatchGetBuilds"], contains(keys(local.projects), role) ? [local.project_arns[role]] : [], null],
+    # Whatever policy is attached, nothing that a commit runs may start a build as the apply role.
+    ["Deny", ["codebuild:Start*", "codebuild:Retry*"], role == "plan" ? [local.project_arns.apply] : [], null],
+    ["Deny", ["codebuild:StartBuild"], [local.own_project[side]], { Null = { "codebuild:source.buildspec" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.own_project[side]], { Null = { "codebuild:source.location" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.own_project[side]], { Null = { "codebuild:environment.image" = "false" } }],
+    ["Deny", ["codebuild:StartBuild"], [local.own_project[side]], { "ForAnyValue:StringNotEquals" = { "codebuild:environment.environmentVariables.name" = ["TFRELAY_RUN_ID"] } }],
 
     ["Allow", ["states:StartExecution"], contains(keys(local.spread), role) ? [local.machines[role]] : [], null],
     ["Allow", ["lambda:GetAccountSettings"], contains(keys(local.spread), role) ? ["*"] : [], null],
@@ -92,8 +97,9 @@ locals {
     ["Deny", formatlist("states:%s", ["Start*", "Stop*", "Redrive*", "Update*", "Delete*"]), role == "plan" && var.fan_out != null ? [local.machines.apply, "${local.machines.apply}:*", local.executions.apply] : [], null],
 
     ["Allow", local.network_actions, var.vpc != null && role != "failure" ? ["*"] : [], null],
-    # Lambda manages the interfaces. The function's own code, which a commit supplies, may not.
+    # Lambda and CodeBuild manage the interfaces. The code that runs in them, which a commit supplies, may not.
     ["Deny", [for action in local.network_actions : action if !startswith(action, "ec2:Describe")], role == "plan" ? ["*"] : [], { Null = { "lambda:SourceFunctionArn" = "false" } }],
+    ["Deny", [for action in local.network_actions : action if !startswith(action, "ec2:Describe")], role == "plan" && var.vpc != null ? ["*"] : [], { Null = { "codebuild:buildArn" = "false" } }],
   ]) }
 
   # A composite alarm is described only to a caller that may describe every alarm.
@@ -139,8 +145,15 @@ resource "aws_iam_role" "this" {
   permissions_boundary = var.permissions_boundary
   tags                 = var.tags
   assume_role_policy = jsonencode({
-    Version   = "2012-10-17"
-    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = each.key == "build" ? "codebuild.amazonaws.com" : "lambda.amazonaws.com" } }]
+    Version = "2012-10-17"
+    Statement = concat(
+      [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = each.key == "build" ? "codebuild.amazonaws.com" : "lambda.amazonaws.com" } }],
+      [
+        for side in keys(local.projects) :
+        { Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "codebuild.amazonaws.com" }, Condition = { ArnLike = { "aws:SourceArn" = local.project_arns.plan } } }
+        if side == "plan" && each.key == "plan"
+      ],
+    )
   })
 }
 

@@ -61,7 +61,7 @@ resource "aws_lambda_function" "this" {
       local.fan_out_settings[each.key],
       { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TFRELAY_ALLOW = each.value },
       each.key == "plan" ? { TFRELAY_TOPIC_ARN = aws_sns_topic.this.arn } : {},
-      each.key == "apply" && var.codebuild != null ? { TFRELAY_CODEBUILD_PROJECT = aws_codebuild_project.this[0].name } : {},
+      var.codebuild == null ? {} : { (local.project_variables[each.key]) = aws_codebuild_project.this[each.key].name },
     )
   }
 
@@ -113,59 +113,4 @@ resource "aws_lambda_function_event_invoke_config" "this" {
       destination = aws_lambda_function.failure.arn
     }
   }
-}
-
-resource "aws_codebuild_project" "this" {
-  count = var.codebuild == null ? 0 : 1
-
-  name          = "${var.name}-apply"
-  service_role  = aws_iam_role.this["build"].arn
-  build_timeout = local.codebuild.timeout_minutes
-  tags          = var.tags
-
-  source {
-    type      = local.has_image ? "NO_SOURCE" : "S3"
-    location  = one([for package in aws_s3_object.package : "${package.bucket}/${package.key}"])
-    buildspec = file("${path.module}/buildspec.yml")
-  }
-
-  artifacts {
-    type = "NO_ARTIFACTS"
-  }
-
-  environment {
-    type         = local.architecture == "arm64" ? "ARM_CONTAINER" : "LINUX_CONTAINER"
-    image        = coalesce(var.image_uri, local.architecture == "arm64" ? "aws/codebuild/amazonlinux-aarch64-standard:3.0" : "aws/codebuild/amazonlinux-x86_64-standard:5.0")
-    compute_type = local.codebuild.compute_type
-
-    image_pull_credentials_type = local.has_image ? "SERVICE_ROLE" : "CODEBUILD"
-
-    dynamic "environment_variable" {
-      # The apply drains before CodeBuild would kill it.
-      for_each = merge(var.environment_variables, local.role_settings.apply, local.chat_settings, { TFRELAY_BUCKET = aws_s3_bucket.this.bucket, TIME_LIMIT = "${local.codebuild.timeout_minutes - 5}m" })
-
-      content {
-        name  = environment_variable.key
-        value = environment_variable.value
-      }
-    }
-  }
-
-  logs_config {
-    cloudwatch_logs {
-      group_name = aws_cloudwatch_log_group.this["build"].name
-    }
-  }
-
-  dynamic "vpc_config" {
-    for_each = var.vpc[*]
-
-    content {
-      vpc_id             = vpc_config.value.id
-      subnets            = vpc_config.value.subnet_ids
-      security_group_ids = vpc_config.value.security_group_ids
-    }
-  }
-
-  depends_on = [aws_iam_role_policy.this]
 }

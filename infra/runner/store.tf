@@ -105,6 +105,28 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
     }
   }
 
+  # A plan's kept reads hold secrets, and are of use for an hour. So their replaced versions go early too.
+  dynamic "rule" {
+    for_each = toset(["private/jobs/reads/", "private/previews/reads/"])
+
+    content {
+      id     = rule.key
+      status = "Enabled"
+
+      filter {
+        prefix = rule.key
+      }
+
+      expiration {
+        days = 1
+      }
+
+      noncurrent_version_expiration {
+        noncurrent_days = 1
+      }
+    }
+  }
+
   rule {
     id     = "replaced-versions"
     status = "Enabled"

@@ -200,7 +200,7 @@ variable "policy_dir" {
 }
 
 variable "codebuild" {
-  description = "The CodeBuild project that takes the applies that one invocation cannot hold. Optional keys: `timeout_minutes` and `compute_type`. With null there is none, and a slow create is refused."
+  description = "The two CodeBuild projects that take the plans and the applies that Lambda cannot hold. Optional keys: `timeout_minutes` and `compute_type`. With null there are none, and a slow create is refused."
   type        = map(string)
   default     = {}
 

@@ -13,7 +13,7 @@ run "defaults" {
   command = plan
 
   assert {
-    condition     = alltrue([for config in aws_lambda_function_event_invoke_config.this : config.maximum_retry_attempts == 0]) && length(aws_codebuild_project.this) == 1
+    condition     = alltrue([for config in aws_lambda_function_event_invoke_config.this : config.maximum_retry_attempts == 0]) && length(aws_codebuild_project.this) == 2
     error_message = "Lambda must not retry, and a slow create needs a project."
   }
 
@@ -51,7 +51,7 @@ run "every_option" {
     condition = alltrue([
       for function in aws_lambda_function.this :
       length(function.layers) == 1 && function.environment[0].variables["TFRELAY_PLAN_LIFETIME"] == "72h" && function.memory_size == 4096 && function.timeout == 900
-    ]) && contains(aws_codebuild_project.this[0].environment[0].environment_variable[*].name, "TFRELAY_PLAN_LIFETIME") && aws_s3_bucket.this.force_destroy
+    ]) && contains(aws_codebuild_project.this["apply"].environment[0].environment_variable[*].name, "TFRELAY_PLAN_LIFETIME") && aws_s3_bucket.this.force_destroy
     error_message = "An input does not reach its resource."
   }
 
@@ -105,7 +105,7 @@ run "the_package_gives_the_architecture" {
   }
 
   assert {
-    condition     = alltrue([for function in local.functions : function.architectures[0] == "arm64"]) && aws_codebuild_project.this[0].environment[0].type == "ARM_CONTAINER"
+    condition     = alltrue([for function in local.functions : function.architectures[0] == "arm64"]) && aws_codebuild_project.this["apply"].environment[0].type == "ARM_CONTAINER"
     error_message = "Something would run on the wrong processor."
   }
 }
@@ -132,7 +132,7 @@ run "an_image_and_profiles" {
   }
 
   assert {
-    condition     = alltrue([for function in local.functions : function.package_type == "Image"]) && aws_codebuild_project.this[0].environment[0].image == var.image_uri
+    condition     = alltrue([for function in local.functions : function.package_type == "Image"]) && aws_codebuild_project.this["apply"].environment[0].image == var.image_uri
     error_message = "Something does not run the image."
   }
 

@@ -155,6 +155,32 @@ fn the_custom_action_releases_with_every_option_and_the_least_rights() {
         "{main}\ndata \"external\" \"fatal\" {{ program = [\"sh\", \"-c\", \"{fatal}\"] }}"
     );
     assert_has(release(&killing), &["Deploy-stg/Plan: killed: "]);
+    a_plan_that_runs_out_of_time_goes_to_codebuild(&deployment, &reads);
     assert_nothing_denied(&deployment);
     rights::a_build_takes_no_overrides(&deployment);
+}
+
+/// The hook interrupts the function that runs it, once.
+fn a_plan_that_runs_out_of_time_goes_to_codebuild(deployment: &Deployment, role: &str) {
+    let once = deployment.world.path("interrupted");
+    let script = format!(
+        "test -e {0} || {{ touch {0}; kill -INT $PPID; sleep 600; }}",
+        once.display()
+    );
+    let source = format!("{}/sources/long.zip", deployment.store());
+    deployment
+        .world
+        .aws
+        .put(&source, deployment.world.root("").zip());
+    let request = json!({"command": "plan", "source": format!("s3://{source}"), "role_arn": role, "hooks": {"before_init": [["sh", "-c", script]]}});
+    let plan = deployment.finish("infra-plan", &request).ok();
+    let summary = format!(
+        "{}/reports/{}/summary.md",
+        deployment.store(),
+        text(&plan["run_id"])
+    );
+    assert_has(
+        deployment.world.aws.read(&summary),
+        &["planned in CodeBuild"],
+    );
 }

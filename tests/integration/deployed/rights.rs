@@ -163,6 +163,9 @@ pub fn a_build_takes_no_overrides(deployment: &Deployment) {
     ] {
         assert!(!deployment.allows(&apply, "codebuild:StartBuild", &project, context));
     }
+    deployment.attach("infra-plan", ADMINISTRATOR);
+    let plan = deployment.arn("iam", "role/infra-plan");
+    assert!(!deployment.allows(&plan, "codebuild:StartBuild", &project, json!({})));
 }
 
 pub fn a_preview_reaches_nothing_that_is_trusted(deployment: &Deployment, token: &str) {
