@@ -1,7 +1,7 @@
 //! Whole jobs, from event to result, beside Terraform by hand.
 
 use crate::{
-    measure::{figure, interleaved, megabytes, seconds},
+    measure::{figure, interleaved, megabytes, megabytes_of_all, seconds},
     support::{guards::succeed, *},
 };
 
@@ -172,12 +172,7 @@ pub fn many_resources_and_aliases() {
             0.0f64,
         );
         let sample = || {
-            let all = sandbox
-                .children()
-                .into_iter()
-                .map(i32::cast_unsigned)
-                .chain([sandbox.id()]);
-            peak = peak.max(all.map(|id| megabytes(id, "smaps_rollup", "Pss")).sum());
+            peak = peak.max(megabytes_of_all(&sandbox));
             false
         };
         sandbox.invoke_until(&event, sample).ok();

@@ -12,6 +12,8 @@ mod jobs;
 mod measure;
 mod monorepo;
 mod preflight;
+mod recorded;
+mod refresh;
 mod report;
 mod scale;
 
@@ -20,7 +22,7 @@ fn main() {
         .skip(1)
         .filter(|arg| !arg.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 22] = [
+    let all: [(&str, fn()); 26] = [
         ("start", jobs::start),
         ("report", report::compare),
         ("access", report::access),
@@ -43,6 +45,10 @@ fn main() {
         ("places", fleet::many_places),
         ("growth", growth::roots_and_resources),
         ("fleet", fleet::against_a_loop),
+        ("refresh", refresh::against_terraform),
+        ("throttled", refresh::throttled),
+        ("invocations", refresh::sizes_and_invocations),
+        ("drained", refresh::drained_apply),
     ];
     for (name, run) in all
         .into_iter()

@@ -2,6 +2,10 @@
 
 use std::time::Instant;
 
+use crate::support::Sandbox;
+
+const TICKS_A_SECOND: f64 = 100.0;
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let started = Instant::now();
     work();
@@ -47,9 +51,23 @@ pub fn megabytes(process: u32, file: &str, field: &str) -> f64 {
     kilobytes.unwrap_or(0.0) * 1024.0 / 1e6
 }
 
+/// The memory of a function and of all that it runs, with shared pages counted once.
+pub fn megabytes_of_all(sandbox: &Sandbox) -> f64 {
+    let children = sandbox.children().into_iter().map(i32::cast_unsigned);
+    let all = children.chain([sandbox.id()]);
+    all.map(|id| megabytes(id, "smaps_rollup", "Pss")).sum()
+}
+
+/// The time that all cores together have worked since the machine started.
+pub fn busy_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let user_nice_and_system = stat.split_whitespace().skip(1).take(3);
+    let ticks = user_nice_and_system.map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / TICKS_A_SECOND
+}
+
 /// The time that a process has spent itself, without its children's.
 pub fn cpu_seconds(process: u32) -> f64 {
-    const TICKS_A_SECOND: f64 = 100.0;
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
     let user_and_system = after_name.skip(11).take(2);
