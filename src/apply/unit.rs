@@ -479,7 +479,7 @@ impl<'a> UnitDriver<'_, 'a> {
         Ok(changed)
     }
 
-    /// The report has only a preview. The first plan stays, since a later invocation's holds only what is left.
+    /// The report has only a provisional plan. The first plan stays, since a later invocation's holds only what is left.
     async fn keep_deferred_plan(&self) {
         if !self.unit.is_deferred() {
             return;

@@ -485,7 +485,7 @@ impl Checkout {
             PlanKind::Saved(_) => parsed()?
                 .made_for(&self.cx.options)
                 .with_vanished(unit.vanished()),
-            PlanKind::Previewed { stand_ins, .. } => {
+            PlanKind::Provisional { stand_ins, .. } => {
                 parsed()?.made_for(&self.cx.options).without(stand_ins)
             }
             PlanKind::Unseen { .. } => Plan::default(),

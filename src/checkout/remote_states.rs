@@ -65,14 +65,14 @@ impl RemoteStates {
                 .warnings
                 .iter()
                 .any(|warning| warning.code == WarningCode::PartialPlan);
-        let is_of_preview = |backend: &Backend| {
+        let is_provisional = |backend: &Backend| {
             backend.is_local() && Path::new(backend.local_paths()[0]).starts_with(tmp)
         };
         let real = plan
             .remote_states
             .iter()
             .map(|it| (it, root.backend_of(it)))
-            .filter(|(_, it)| !is_of_preview(it));
+            .filter(|(_, it)| !is_provisional(it));
         let read = stream::iter(real).map(async |(remote, backend)| {
             let now = if has_values {
                 Some(self.outputs(root, &backend, &reader).await)

@@ -56,8 +56,8 @@ pub struct Found {
 }
 
 impl Found {
-    /// Whether another unit may use code that a preview of this one rewrites.
-    pub fn preview_rewrites_shared_code(&self, tree: &Path, name: &str) -> bool {
+    /// Whether another unit may use code that a provisional plan of this one rewrites.
+    pub fn provisional_plan_rewrites_shared_code(&self, tree: &Path, name: &str) -> bool {
         let others = || {
             self.roots
                 .iter()

@@ -37,7 +37,7 @@ pub struct RootFacts {
     pub reads: BTreeMap<(String, Option<StateId>), UsedOutputs>,
     /// Its own folder, and those of its local modules at any depth.
     pub module_dirs: BTreeSet<PathBuf>,
-    /// Those of them that a preview rewrites.
+    /// Those of them that a provisional plan rewrites.
     pub dirs_with_reads: BTreeSet<PathBuf>,
     /// The folders that links among its code lead through.
     pub linked_dirs: BTreeSet<PathBuf>,

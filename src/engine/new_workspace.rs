@@ -1,7 +1,7 @@
 //! Planning in a workspace that does not exist yet.
 //!
 //! Whoever reads such a workspace creates it, and a plan may write no state. So the plan is made on an
-//! empty local state under the same name. It cannot be applied, and serves as a preview.
+//! empty local state under the same name. It cannot be applied, and serves as a provisional plan.
 
 use std::path::PathBuf;
 

@@ -24,7 +24,7 @@ use crate::{
 pub enum SessionKind {
     Plan,
     /// A plan on stand-ins, which is never applied.
-    Preview,
+    Provisional,
     Validate,
     /// Of a plan in a bundle.
     Apply,
@@ -63,7 +63,7 @@ impl SessionKind {
     /// How the unit is set up, and whether it will need a process of each provider.
     fn needs(self) -> (Setup, bool) {
         match self {
-            Self::Plan | Self::Preview => (Setup::Source, true),
+            Self::Plan | Self::Provisional => (Setup::Source, true),
             Self::Validate => (Setup::WithoutBackend, true),
             Self::Apply => (Setup::Bundle, true),
             Self::Inspect => (Setup::Bundle, false),
@@ -87,8 +87,8 @@ impl SessionKind {
     /// What Terragrunt is told, so that it picks the right hooks and arguments.
     fn terragrunt_args(self, destroys: bool) -> &'static [&'static str] {
         match (self, destroys) {
-            (Self::Plan | Self::Preview, false) => &["plan"],
-            (Self::Plan | Self::Preview, true) => &["plan", "-destroy"],
+            (Self::Plan | Self::Provisional, false) => &["plan"],
+            (Self::Plan | Self::Provisional, true) => &["plan", "-destroy"],
             (Self::Apply, false) => &["apply"],
             (Self::Apply, true) => &["apply", "-destroy"],
             (Self::Validate, _) => &["validate"],

@@ -23,7 +23,7 @@ pub fn read(checkout: &Checkout, manifest: Manifest, mode: PlanMode) -> Result<R
     for unit in &manifest.units {
         let name = &unit.spec.name;
         let plan = checkout.plan_of(unit)?;
-        // A unit with no preview has neither a plan nor a graph.
+        // A unit with no provisional plan has neither a plan nor a graph.
         let json = || fs_err::read(checkout.unit_file(name, "plan.json")).unwrap_or_default();
         let dot = fs_err::read_to_string(checkout.unit_file(name, "graph.dot")).unwrap_or_default();
         let own = unit

@@ -56,7 +56,7 @@ pub struct UnitPlanner<'a> {
     reads: Option<&'a str>,
     /// This is set once a plan has kept more reads than it found.
     pub reads_kept_at: Cell<Option<Timestamp>>,
-    /// A preview that rewrites code which other units use has this to itself.
+    /// A provisional plan that rewrites code which other units use has this to itself.
     shared_code: tokio::sync::RwLock<()>,
 }
 
@@ -182,7 +182,9 @@ impl<'a> UnitPlanner<'a> {
             options,
             upstream,
             rewrites_shared_code: may_share_code
-                && self.found.preview_rewrites_shared_code(&cx.tree, name),
+                && self
+                    .found
+                    .provisional_plan_rewrites_shared_code(&cx.tree, name),
             cx: cx.clone(),
             engine_version: None,
             notes: None,
@@ -250,7 +252,7 @@ impl<'a> UnitPlanner<'a> {
                 unit.spec.fingerprints = Fingerprints::of(&state, secrets);
                 if task.is_deferred() || notes.is_in_new_workspace {
                     plan = plan.without(&stand_ins);
-                    unit.plan_kind = PlanKind::Previewed {
+                    unit.plan_kind = PlanKind::Provisional {
                         stand_ins,
                         revision: Some(state.revision.clone()),
                     };
@@ -272,7 +274,7 @@ impl<'a> UnitPlanner<'a> {
                 passed_over = Some("its state is empty already.".into());
                 UpstreamOutputs::unchanged(state)
             }
-            // A preview may fail only for its stand-ins.
+            // A provisional plan may fail only for its stand-ins.
             Err(error)
                 if task.is_deferred()
                     && matches!(error.code, Code::PlanFailed | Code::TerragruntFailed) =>
@@ -381,7 +383,7 @@ impl<'a> UnitPlanner<'a> {
                 refusal: Some(error),
                 ..
             }) if is_reviewed => Err(error),
-            // Its preview fails too, and the report says so.
+            // Its provisional plan fails too, and the report says so.
             Err(_) if attempt.task.is_deferred() => Ok(Rendered::default()),
             rendered => rendered,
         }
@@ -507,7 +509,7 @@ impl Attempt<'_> {
             upstream: given_outputs,
         };
         let kind = if task.is_deferred() {
-            SessionKind::Preview
+            SessionKind::Provisional
         } else {
             SessionKind::Plan
         };
@@ -530,7 +532,7 @@ impl Attempt<'_> {
             ..PlanNotes::default()
         });
 
-        let mut preview_code = None;
+        let mut provisional_code = None;
         if task.is_deferred() {
             let has_code_to_itself = self.rewrites_shared_code || task.spec.place.is_some();
             let within = if has_code_to_itself {
@@ -538,7 +540,11 @@ impl Attempt<'_> {
             } else {
                 self.cx.tree.join(task.spec.folder())
             };
-            preview_code = Some(session.root.preview_on(&self.awaited_states(), &within)?);
+            provisional_code = Some(
+                session
+                    .root
+                    .plan_provisionally_on(&self.awaited_states(), &within)?,
+            );
         }
         let mut state_after_failure = None;
         let mut planned = loop {
@@ -562,7 +568,7 @@ impl Attempt<'_> {
                 break planned;
             }
         };
-        drop(preview_code);
+        drop(provisional_code);
 
         let mut hooks_ran = Ok(());
         if let Ok((_, notes, plan)) = &mut planned {

@@ -17,7 +17,7 @@ use crate::{
     checkout::Checkout,
     discover,
     engine::{
-        preview::STAND_IN,
+        provisional::STAND_IN,
         session::{Session, SessionKind, Target},
         state::{Output, Outputs, Revision, State},
         terragrunt::Mocks,
@@ -73,7 +73,11 @@ impl UpstreamOutputs {
     }
 
     /// Returns the outputs as `plan` will leave them.
-    pub fn planned(plan: &Plan, state: State, is_preview: bool) -> Result<(Self, OutputForecast)> {
+    pub fn planned(
+        plan: &Plan,
+        state: State,
+        is_provisional: bool,
+    ) -> Result<(Self, OutputForecast)> {
         let mut all = Self::current(state.outputs);
         let mut changing = BTreeSet::new();
         for change in plan.outputs.iter().filter(|change| change.action.is_some()) {
@@ -94,7 +98,7 @@ impl UpstreamOutputs {
         let forecast = OutputForecast {
             digests: outputs::digests(&all.outputs, &state.revision),
             changing,
-            is_unsettled: is_preview || plan.changes_outputs(),
+            is_unsettled: is_provisional || plan.changes_outputs(),
             is_new: state.revision == Revision::default(),
         };
         Ok((all, forecast))
@@ -244,7 +248,7 @@ pub fn outputs_of(
     )
 }
 
-/// The outputs for a preview, and the texts that stand in for unknown ones. A user's mock stands
+/// The outputs for a provisional plan, and the texts that stand in for unknown ones. A user's mock stands
 /// in where there is one, since it has the right type and passes validation.
 pub fn with_stand_ins(
     reader: &UnitSpec,

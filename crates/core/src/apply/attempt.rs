@@ -422,9 +422,9 @@ impl Attempt {
     }
 
     fn save_outputs(outputs: Outputs, unit: &mut UnitContext<'_, '_>) -> Self {
-        let is_preview = unit.manifest().is_deferred();
+        let is_provisional = unit.manifest().is_deferred();
         if let Some(error) =
-            PartialApply::of(unit.log(), None).actions_not_run(unit.plan(), is_preview)
+            PartialApply::of(unit.log(), None).actions_not_run(unit.plan(), is_provisional)
         {
             return Self::close(AttemptEnd::Failed(error), unit);
         }

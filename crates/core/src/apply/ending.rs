@@ -208,7 +208,7 @@ fn applied(journal: &Journal, approved: &ApprovedPlan, planned: &Outcome) -> Out
         let line = format!("Applied: {}.", text::list(repairs, 2));
         return planned.with(Status::Applied, &line);
     }
-    // A deferred unit may do more or less than its preview showed.
+    // A deferred unit may do more or less than its provisional plan showed.
     let is_inexact = approved
         .manifest
         .units

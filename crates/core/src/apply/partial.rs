@@ -95,7 +95,7 @@ impl<'a> PartialApply<'a> {
     }
 
     /// Terraform plans an action only with its trigger, so after a pause between the two it never runs.
-    pub fn actions_not_run(&self, plan: &Plan, is_preview: bool) -> Option<Error> {
+    pub fn actions_not_run(&self, plan: &Plan, is_provisional: bool) -> Option<Error> {
         // One Terraform that has run from start to end has run all its actions.
         if self.log.earlier_steps == 0 && !self.log.is_complete {
             return None;
@@ -106,7 +106,7 @@ impl<'a> PartialApply<'a> {
             .map(|step| step.address.as_str())
             .collect();
         let is_skipped = |change: &&ResourceChange| {
-            let was_due = !is_preview
+            let was_due = !is_provisional
                 || change
                     .trigger
                     .as_ref()

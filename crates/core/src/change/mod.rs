@@ -321,7 +321,7 @@ impl Plan {
         }
     }
 
-    /// A preview, with whatever came from a stand-in for an upstream output made unknown.
+    /// A provisional plan, with whatever came from a stand-in for an upstream output made unknown.
     pub fn without(mut self, stand_ins: &[String]) -> Self {
         let values = self
             .changes

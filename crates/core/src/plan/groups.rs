@@ -104,7 +104,7 @@ fn likeness_of(unit: &PlannedUnit, plan: &Plan, review: &UnitReview) -> Likeness
         .is_some_and(|notes| notes.is_in_new_workspace);
     let how = match &unit.plan_kind {
         PlanKind::Saved(_) => "saved".to_owned(),
-        PlanKind::Previewed { .. } => format!("previewed {is_new}"),
+        PlanKind::Provisional { .. } => format!("provisional {is_new}"),
         PlanKind::Unseen { why } => format!("unseen {why}"),
     };
     likeness.note(own, "when it is planned", &how);

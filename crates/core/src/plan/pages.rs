@@ -157,15 +157,15 @@ impl Review {
 fn deferral(unit: &PlannedUnit, rule: Deferred) -> Option<&'static str> {
     Some(match (&unit.plan_kind, rule) {
         (PlanKind::Saved(_), _) => return None,
-        (PlanKind::Previewed { .. }, Deferred::WithinPreview)
+        (PlanKind::Provisional { .. }, Deferred::WithinPreview)
             if unit.notes.as_ref().is_some_and(|it| it.is_in_new_workspace) =>
         {
             "The workspace does not exist yet. Apply creates it and plans again, and goes on only if that plan is within this one."
         }
-        (PlanKind::Previewed { .. }, Deferred::WithinPreview) => {
+        (PlanKind::Provisional { .. }, Deferred::WithinPreview) => {
             "A preview. It is planned again after its upstream applies, and goes on only if that plan is within this preview (within_preview)."
         }
-        (PlanKind::Previewed { .. }, Deferred::NonDestructive) => {
+        (PlanKind::Provisional { .. }, Deferred::NonDestructive) => {
             "A preview. It is planned again after its upstream applies, and may then also create and update what is not shown here (non_destructive)."
         }
         (PlanKind::Unseen { .. }, Deferred::WithinPreview) => {

@@ -111,7 +111,7 @@ impl Review {
                 PlanKind::Unseen { why } => {
                     vec![WarningCode::DeferredUnit.says(format!("No preview could be made: {why}"))]
                 }
-                PlanKind::Saved(_) | PlanKind::Previewed { .. } => warnings::of(plan, &graph),
+                PlanKind::Saved(_) | PlanKind::Provisional { .. } => warnings::of(plan, &graph),
             };
             found.extend(warnings::of_access(plan, &access));
             if let Some((repair, notes)) = unit.repair().zip(unit.notes.as_ref()) {
@@ -271,7 +271,7 @@ impl Review {
     }
 }
 
-/// Returns the plan with the values that tfrelay has worked out. A preview's may have come from stand-ins.
+/// Returns the plan with the values that tfrelay has worked out. A provisional plan's may have come from stand-ins.
 pub fn as_judged<'a>(unit: &PlannedUnit, plan: &'a Plan) -> Cow<'a, Plan> {
     let notes = unit.notes.as_ref().filter(|_| !unit.is_deferred());
     notes.map_or(Cow::Borrowed(plan), |notes| plan.with(&notes.evaluated))

@@ -32,13 +32,13 @@ pub struct UnitTask {
 pub struct PlannedOn {
     /// This run had last applied the unit.
     pub last_run: Option<RunId>,
-    /// The unit must wait for these dependencies to apply. If there are any, its plan is only a preview.
+    /// The unit must wait for these dependencies to apply. If there are any, its plan is only provisional.
     pub awaited: BTreeMap<UnitName, AwaitedOutputs>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AwaitedOutputs {
-    /// A preview reads the planned outputs in the place of this state.
+    /// A provisional plan reads the planned outputs in the place of this state.
     pub state: Option<StateId>,
     /// This is a digest of their [`OutputForecast`].
     pub digest: String,
@@ -75,7 +75,7 @@ pub struct OutputForecast {
     pub digests: OutputDigests,
     /// The plan changes the outputs with these names.
     pub changing: BTreeSet<String>,
-    /// Some may differ after the apply. That is also so if the plan is only a preview.
+    /// Some may differ after the apply. That is also so if the plan is only provisional.
     pub is_unsettled: bool,
     /// The unit has no state yet, so nothing can read it.
     pub is_new: bool,

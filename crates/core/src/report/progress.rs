@@ -87,7 +87,7 @@ impl Progress {
         let planned: usize = summary.changes.iter().map(|it| it.action.steps()).sum();
         Self {
             done,
-            // A deferred unit may do more than its preview showed.
+            // A deferred unit may do more than its provisional plan showed.
             total: planned.max(done + in_flight.len()),
             in_flight,
         }

@@ -70,7 +70,7 @@ pub struct Manifest {
     pub masked: Option<Masked>,
 }
 
-/// A deferred unit may change something even if its preview does not.
+/// A deferred unit may change something even if its provisional plan does not.
 pub fn may_change(unit: &PlannedUnit, plan: &Plan) -> bool {
     unit.is_deferred() || plan.has_changes()
 }

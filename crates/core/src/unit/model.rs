@@ -218,7 +218,8 @@ pub enum PlanKind {
     /// The saved plan is what applies.
     Saved(BaseState),
     /// Planned again at apply. Texts that hold a stand-in came from upstream, and count as unknown.
-    Previewed {
+    #[serde(rename = "previewed")]
+    Provisional {
         stand_ins: Vec<String>,
         /// This is `None` if the plan has not recorded it.
         revision: Option<Revision>,
@@ -472,7 +473,7 @@ impl PlannedUnit {
         match &self.plan_kind {
             _ if self.repair().is_some() => None,
             PlanKind::Saved(base) => Some(&base.revision),
-            PlanKind::Previewed { revision, .. } => revision.as_ref(),
+            PlanKind::Provisional { revision, .. } => revision.as_ref(),
             PlanKind::Unseen { .. } => None,
         }
     }

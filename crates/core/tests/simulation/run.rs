@@ -23,7 +23,7 @@ use crate::world::{Change, Config, Millis, Values, World, timestamp};
 pub struct Run {
     pub manifest: Manifest,
     pub summary: Summary,
-    /// For each unit. A deferred unit's may hold more than its preview showed.
+    /// For each unit. A deferred unit's may hold more than its provisional plan showed.
     pub configs: Vec<Config>,
     pub approved: Vec<Vec<Change>>,
     /// For each unit, the units whose output its saved plan has read, with that output.
@@ -128,7 +128,7 @@ impl Run {
                     );
                     mishaps.has_surprise = true;
                 }
-                PlanKind::Previewed {
+                PlanKind::Provisional {
                     stand_ins: Vec::new(),
                     revision: Some(revision),
                 }

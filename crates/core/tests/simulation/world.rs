@@ -50,7 +50,7 @@ pub struct Change {
     pub action: Action,
     pub before: Option<(u32, Values)>,
     pub after: Option<Values>,
-    /// It comes from an upstream unit, so a preview does not know it.
+    /// It comes from an upstream unit, so a provisional plan does not know it.
     pub size_is_unknown: bool,
 }
 

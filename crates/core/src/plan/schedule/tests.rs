@@ -53,7 +53,7 @@ struct Model {
     plans_made: usize,
 }
 
-/// What each planned unit was planned on, and whether its plan is only a preview.
+/// What each planned unit was planned on, and whether its plan is only provisional.
 type Plans = BTreeMap<UnitName, (String, bool)>;
 
 fn state_of(name: &UnitName) -> StateId {

@@ -1,4 +1,4 @@
-//! Making a root module read the outputs that its upstream units will have, for a preview.
+//! Making a root module read the outputs that its upstream units will have, for a provisional plan.
 //!
 //! An override points each `terraform_remote_state` that names such a unit's state at a local one with the planned
 //! outputs. No state can hold an unknown value, so the references to the data source go through a local value that adds those.
@@ -24,10 +24,10 @@ pub const STAND_IN: &str = "tfrelayunknown";
 /// A plan knows neither the value nor the type of this, and it needs no resource.
 const UNKNOWN: &str = "jsondecode(uuid())";
 /// Terraform reads override files in the order of their names, and this one must win.
-const OVERRIDE_FILE: &str = "zz_tfrelay_preview_override.tf";
+const OVERRIDE_FILE: &str = "zz_tfrelay_provisional_override.tf";
 
 /// Puts the code back as it was when it is dropped.
-pub struct PreviewCode {
+pub struct ProvisionalCode {
     added: Vec<PathBuf>,
     /// Each with the hidden name that it has meanwhile.
     replaced: Vec<(PathBuf, PathBuf)>,
@@ -36,8 +36,12 @@ pub struct PreviewCode {
 
 impl Root<'_> {
     /// `planned` has each state's location with its outputs. Only modules below `within` are rewritten.
-    pub fn preview_on(&self, planned: &[(&str, &Outputs)], within: &Path) -> Result<PreviewCode> {
-        let mut code = PreviewCode {
+    pub fn plan_provisionally_on(
+        &self,
+        planned: &[(&str, &Outputs)],
+        within: &Path,
+    ) -> Result<ProvisionalCode> {
+        let mut code = ProvisionalCode {
             added: Vec::new(),
             replaced: Vec::new(),
             states: tempfile::tempdir_in(&self.cx.tmp)?,
@@ -52,7 +56,7 @@ impl Root<'_> {
             fs_err::write(
                 &path,
                 format!(
-                    r#"{{"version": 4, "serial": 1, "lineage": "preview", "outputs": {known}}}"#
+                    r#"{{"version": 4, "serial": 1, "lineage": "provisional", "outputs": {known}}}"#
                 ),
             )?;
             let open = open
@@ -103,7 +107,7 @@ impl Root<'_> {
     }
 }
 
-impl PreviewCode {
+impl ProvisionalCode {
     fn rewrite(&mut self, dir: &Path, module: &Module, locals: &str) -> Result<()> {
         let sources = &module.declarations.remote_states;
         let through_local = |names: &[&str]| match names {
@@ -135,7 +139,7 @@ impl PreviewCode {
             .unwrap_or(overrides);
         for (name, content) in [
             (
-                "tfrelay_preview.tf",
+                "tfrelay_provisional.tf",
                 format!("locals {{\n{locals}{reads}}}\n"),
             ),
             (OVERRIDE_FILE, overrides),
@@ -147,7 +151,7 @@ impl PreviewCode {
     }
 }
 
-impl Drop for PreviewCode {
+impl Drop for ProvisionalCode {
     fn drop(&mut self) {
         // If this fails, a later plan of the code finds no states to read, and fails.
         self.replaced
