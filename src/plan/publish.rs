@@ -145,7 +145,7 @@ fn plan_text(review: &Review, checkout: &Checkout) -> Result<String> {
         let name = &unit.spec.name;
         if unit.spec.is_in_tree() {
             let note = if unit.is_deferred() {
-                " (a preview, with stand-ins for upstream values)"
+                " (provisional, with stand-ins for upstream values)"
             } else {
                 ""
             };

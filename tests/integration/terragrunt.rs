@@ -158,7 +158,7 @@ fn a_tree_is_deployed_changed_checked_and_destroyed() {
 }
 
 #[test]
-fn mocks_are_previewed_and_never_applied() {
+fn mocks_are_shown_and_never_applied() {
     let world = World::new();
     let (sandbox, files) = (
         world.sandbox(&[]),
@@ -201,7 +201,7 @@ fn mocks_are_previewed_and_never_applied() {
 }
 
 #[test]
-fn a_unit_that_leaves_its_preview_needs_approval_unless_the_rule_allows_it() {
+fn a_unit_that_leaves_its_provisional_plan_needs_approval_unless_the_rule_allows_it() {
     for (rule, status) in [
         ("within_preview", "needs_approval"),
         ("non_destructive", "applied"),

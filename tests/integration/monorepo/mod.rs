@@ -2,8 +2,8 @@
 
 mod changed;
 mod discovery;
-mod previews;
 mod progress;
+mod provisional;
 mod releases;
 mod removed;
 

@@ -82,7 +82,7 @@ impl WarningCode {
             Self::PartialApply => "Partial apply",
             Self::UncheckedUpstream => "Remote state not checked",
             Self::UnresolvedDependency => "Order not known",
-            Self::DeferredUnit => "No preview",
+            Self::DeferredUnit => "No provisional plan",
             Self::RemovedUnit => "Unit removed",
             Self::SkippedUnit => "Unit skipped",
             Self::NoRefresh => "Not refreshed",

@@ -109,7 +109,10 @@ impl Review {
             let mut found = match &unit.plan_kind {
                 _ if mode == PlanMode::Drift => Vec::new(),
                 PlanKind::Unseen { why } => {
-                    vec![WarningCode::DeferredUnit.says(format!("No preview could be made: {why}"))]
+                    vec![
+                        WarningCode::DeferredUnit
+                            .says(format!("No provisional plan could be made: {why}")),
+                    ]
                 }
                 PlanKind::Saved(_) | PlanKind::Provisional { .. } => warnings::of(plan, &graph),
             };

@@ -486,7 +486,9 @@ impl PlannedUnit {
             .as_ref()
             .and_then(|notes| Some((notes, notes.doubts.as_ref()?)))
         else {
-            return Some("it had no preview, so tfrelay has not seen what it reads".into());
+            return Some(
+                "it had no provisional plan, so tfrelay has not seen what it reads".into(),
+            );
         };
         let is_fixed = |address: &&String| {
             inputs.contains_key(MIRROR_INPUT) || inputs.contains_key(&provider_input(address))

@@ -16,7 +16,7 @@ output "password" {
 }"#;
 
 #[test]
-fn a_first_deployment_is_previewed_with_unknowns_and_applied_in_order() {
+fn a_first_deployment_is_planned_provisionally_with_unknowns_and_applied_in_order() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
     let module = r#"variable "names" {}
@@ -72,7 +72,7 @@ fn a_first_deployment_is_previewed_with_unknowns_and_applied_in_order() {
                 .bundle(&plan)
                 .0
                 .keys()
-                .any(|name| name.contains("tfrelay_preview"))
+                .any(|name| name.contains("tfrelay_provisional"))
     );
     let applied = world.cold_sandbox(&[]).invoke(&World::apply_of(&plan)).ok();
     assert_eq!(
@@ -163,7 +163,7 @@ fn a_key_that_only_terraform_can_compute_is_learnt_from_the_plan() {
 }
 
 #[test]
-fn a_unit_with_no_preview_needs_a_second_approval() {
+fn a_unit_with_no_provisional_plan_needs_a_second_approval() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
     let reader =
@@ -252,7 +252,7 @@ fn each_unit_has_its_own_role_and_environment() {
 }
 
 #[test]
-fn a_preview_reads_new_workspaces_from_linked_files_and_json() {
+fn a_provisional_plan_reads_new_workspaces_from_linked_files_and_json() {
     let world = World::new();
     let sandbox = world.sandbox(&[]);
     let shared = r#"data "terraform_remote_state" "up" {
