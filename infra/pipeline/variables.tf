@@ -43,7 +43,7 @@ variable "repository" {
 }
 
 variable "environments" {
-  description = "A list, promoted in its order. Each has a `name`. Its stack is PIPELINE.NAME, unless `stack` gives another. docs/deploying.md has the other keys."
+  description = "A list, promoted in its order. Each has a `name`. Its stack is PIPELINE.NAME, unless `stack` gives another. docs/pipeline.md has the other keys."
   type        = any
 
   validation {
