@@ -141,10 +141,13 @@ pub fn sizes_and_invocations() {
 /// An apply that several short invocations drain and continue.
 pub fn drained_apply() {
     let world = World::new();
-    let files = world.root("resource \"terraform_data\" \"a\" { count = 20000 }");
+    // Terraform's plan takes the square of one resource's instances, so no real root has all in one.
+    let resource =
+        |number| format!("resource \"terraform_data\" \"a{number}\" {{ count = 100 }}\n");
+    let files = world.root(&String::from_iter((0..200).map(resource)));
     let plan = world.plan(&world.sandbox(&[]), &files, json!({})).ok();
     let (sandbox, apply) = (
-        world.sandbox(&[]).with_timeout(420.0),
+        world.sandbox(&[]).with_timeout(150.0),
         World::apply_of(&plan),
     );
     loop {

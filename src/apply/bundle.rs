@@ -122,10 +122,6 @@ impl<'a> Driver<'a> {
             self.check_run_before_start(&checkout, &mut planned).await?;
         }
         let (manifest, plans) = planned.into_saved();
-        let most_changes = plans.iter().map(|plan| plan.changes.len()).max();
-        self.job
-            .budget
-            .drain_in_time_for(most_changes.unwrap_or_default());
         // Nobody may have approved a plan without changes, and it needs no role.
         if compare_reports && altered_report.is_none() && !manifest.has_no_changes(&plans) {
             checkout.check_roles(manifest.specs()).await?;

@@ -1,6 +1,7 @@
 //! The machine's effects on one unit: Terraform, its state and its lock.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     os::unix::process::ExitStatusExt,
     path::PathBuf,
@@ -507,7 +508,13 @@ impl<'a> UnitDriver<'_, 'a> {
     async fn run_terraform(&self) -> Result<Exit> {
         let (session, job, label) = (self.session()?, self.driver.job, self.unit.spec.label());
         let mut printed = String::new();
+        let unstarted = Cell::new(0_usize);
         let on_event = |event: &Event| {
+            match event {
+                Event::PlannedChange => unstarted.update(|count| count + 1),
+                Event::ApplyStart { .. } => unstarted.update(|count| count.saturating_sub(1)),
+                _ => {}
+            }
             // Whole lines only, since half of a secret cannot be masked.
             match event.printed() {
                 Some(line) if printed.len() + line.len() < MOST_PRINTED => printed += &line,
@@ -525,8 +532,13 @@ impl<'a> UnitDriver<'_, 'a> {
         };
         let root = &session.root;
         let plan_file = self.file(PLAN_FILE);
-        let (applied, ()) =
-            tokio::join!(root.apply(&plan_file, on_event), self.keep_deferred_plan());
+        let apply = async {
+            tokio::select! {
+                applied = root.apply(&plan_file, on_event) => applied,
+                never = job.budget.drain_in_time_for(&unstarted) => match never {},
+            }
+        };
+        let (applied, ()) = tokio::join!(apply, self.keep_deferred_plan());
         let (finished, messages) = match applied {
             Ok((finished, messages)) => (Ok(finished), messages),
             Err(error) => (Err(error), Messages::default()),

@@ -1,9 +1,8 @@
 //! How much time a job has, and when each shutdown signal is sent.
 
-use std::time::Duration;
+use std::{cell::Cell, convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep_until, timeout, timeout_at},
@@ -13,8 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::engine::process::ShutdownSignals;
 
 const LONGEST_RESERVE: Duration = Duration::from_secs(180);
-/// After a SIGINT, Terraform still walks past each change that it has not begun. That takes about half of this.
+/// After a SIGINT, Terraform still walks past each change that it has not begun. That takes up to half of this.
 const DRAIN_OF_CHANGE: Duration = Duration::from_millis(5);
+const BETWEEN_COUNTS: Duration = Duration::from_millis(250);
 
 pub struct TimeBudget {
     pub shutdown: ShutdownSignals,
@@ -24,7 +24,7 @@ pub struct TimeBudget {
     pub killed_at: Option<Timestamp>,
     /// When the job began, and how long it has.
     span: Option<(Instant, Duration)>,
-    timers: Mutex<Vec<AbortOnDropHandle<()>>>,
+    _timer: Option<AbortOnDropHandle<()>>,
 }
 
 /// How long before the end to drain, to let `Stop` through, to kill, and to give up.
@@ -47,7 +47,7 @@ impl TimeBudget {
             deadline: None,
             killed_at: None,
             span: None,
-            timers: Mutex::default(),
+            _timer: None,
         }
     }
 
@@ -74,7 +74,7 @@ impl TimeBudget {
             deadline: Some(last),
             killed_at,
             span: Some((Instant::now(), total)),
-            timers: vec![AbortOnDropHandle::new(timer)].into(),
+            _timer: Some(AbortOnDropHandle::new(timer)),
         }
     }
 
@@ -82,18 +82,15 @@ impl TimeBudget {
         self.span.is_some()
     }
 
-    /// Brings the drain forward by the time that Terraform needs to wind down an apply of that many changes.
-    pub fn drain_in_time_for(&self, changes: usize) {
-        let Some((began, total)) = self.span else {
-            return;
-        };
-        let moment = began + (total - drain_time(total, changes));
-        let drain = self.shutdown.drain.clone();
-        let timer = tokio::spawn(async move {
-            sleep_until(moment).await;
-            drain.cancel();
-        });
-        self.timers.lock().push(AbortOnDropHandle::new(timer));
+    /// Brings the drain forward by the time that Terraform needs to wind down the changes that it has not begun.
+    pub async fn drain_in_time_for(&self, unstarted: &Cell<usize>) -> Infallible {
+        if let Some((began, total)) = self.span {
+            while began.elapsed() + drain_time(total, unstarted.get()) < total {
+                tokio::time::sleep(BETWEEN_COUNTS).await;
+            }
+            self.shutdown.drain.cancel();
+        }
+        std::future::pending().await
     }
 
     /// Lets a SIGINT begin the drain early, and a second one the stop, for as long as the handle is kept.
