@@ -154,6 +154,8 @@ def needs(account: str, service: str, request: Request) -> Iterator[Need]:
     elif action == "codebuild:StartBuild":
         names = [variable["name"] for variable in fields.get("environmentVariablesOverride", [])]
         need.context = {"codebuild:environment.environmentVariables.name": names}
+        if "buildspecOverride" in fields:
+            need.context["codebuild:source.buildspec"] = fields["buildspecOverride"]
     elif action == "codebuild:BatchGetBuilds":
         need.resource = f"arn:aws:codebuild:{REGION}:{account}:project/{fields['ids'][0].split(':')[0]}"
     elif action == "ssm:GetParameter":

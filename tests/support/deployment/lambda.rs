@@ -8,6 +8,7 @@ use std::{
     sync::Mutex,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use nix::libc;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
@@ -105,6 +106,11 @@ impl Deployment {
                 200,
                 &json!({"AccountLimit": {"UnreservedConcurrentExecutions": limit}}),
             ));
+        }
+        if let Some(layer) = body["Content"]["ZipFile"].as_str() {
+            let zip = std::io::Cursor::new(BASE64_STANDARD.decode(layer).unwrap());
+            let mut archive = zip::ZipArchive::new(zip).unwrap();
+            archive.extract(self.world.path("opt")).unwrap();
         }
         let code = body.get("Code").unwrap_or(&body);
         if let Some((bucket, key)) = code["S3Bucket"].as_str().zip(code["S3Key"].as_str()) {
@@ -227,7 +233,8 @@ impl Deployment {
             package,
             config["Environment"],
             config["MemorySize"],
-            config["Timeout"]
+            config["Timeout"],
+            config["Layers"]
         ])
         .to_string();
         let warm = self
@@ -305,6 +312,13 @@ impl Deployment {
                 self.world
                     .path_with(&[BASE_PROGRAMS, IMAGE_PROGRAMS].concat()),
             );
+        }
+        if config["Layers"].get(0).is_some() {
+            let (base, layers) = (
+                self.world.path_with(BASE_PROGRAMS),
+                self.world.path("opt/bin"),
+            );
+            command.env("PATH", format!("{base}:{}", layers.display()));
         }
         refuse_system_calls(&mut command);
         self.world

@@ -8,11 +8,13 @@ mod connections;
 mod events;
 mod execution;
 mod lambda;
+mod metrics;
 mod pipeline_api;
 mod reviewer;
 mod step_functions;
 
 use std::{
+    collections::BTreeSet,
     process::Command,
     sync::{Arc, Mutex, Weak},
 };
@@ -37,6 +39,7 @@ pub struct Deployment {
     /// Each as `ROLE is not authorized to perform ACTION on RESOURCE`.
     denials: Mutex<Vec<String>>,
     functions: lambda::Functions,
+    logged_metrics: Mutex<BTreeSet<String>>,
     pipeline: execution::Pipeline,
     server: Server,
     this: Weak<Self>,
@@ -74,11 +77,12 @@ impl Deployment {
                 Some(deployment) => deployment.handle(request),
                 None => http::respond(503, ""),
             });
-            let (denials, functions, pipeline) = Default::default();
+            let (denials, functions, logged_metrics, pipeline) = Default::default();
             Self {
                 world: World::sharing_cache(),
                 denials,
                 functions,
+                logged_metrics,
                 pipeline,
                 server,
                 this: this.clone(),
@@ -127,6 +131,10 @@ impl Deployment {
                 .for_each(|name| assert!(manual::has_input(module, name), "{name}"));
         }
         self.write(Files::default().with("override.tf.json", overrides.to_string()));
+    }
+
+    pub fn endpoint(&self) -> String {
+        self.server.url()
     }
 
     /// A program whose calls are judged.
@@ -255,6 +263,14 @@ impl Deployment {
         }
         if call.operation == "CreateStateMachine" {
             self.state_machine_created(text(&json_of(request.body())["roleArn"]));
+        }
+        if call.operation == "GetMetricStatistics" {
+            self.take_in_metrics();
+        }
+        if call.operation == "PutParameter" {
+            let name = json_of(request.body())["Name"].take();
+            let mut trail = self.world.cloud.trail.lock().unwrap();
+            trail.record(text(&name), "ssm:PutParameter", "deployer", json!({}));
         }
         let reply = own.unwrap_or_else(|| self.world.cloud.handle(request));
         if call.operation == "CreatePipeline" && reply.status().is_success() {

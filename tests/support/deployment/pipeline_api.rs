@@ -38,6 +38,11 @@ impl Deployment {
                 self.edit(number_of(body), |execution| execution.is_abandoned = true);
                 json!({"pipelineExecutionId": body["pipelineExecutionId"]})
             }
+            "ListPipelineExecutions" => {
+                let newest_first = (0..self.executions().len()).rev();
+                let listed = newest_first.map(|it| json!({"pipelineExecutionId": it.to_string()}));
+                json!({"pipelineExecutionSummaries": listed.collect::<Value>()})
+            }
             "ListActionExecutions" => {
                 let actions = self.executions().remove(number_of(&body["filter"])).actions;
                 json!({"actionExecutionDetails": actions.into_iter().rev().collect::<Value>()})
