@@ -29,10 +29,13 @@ locals {
   } : formatlist("${service}:%s", calls)])
 
   states = coalesce(var.state_arns, ["arn:*:s3:::*/*.tfstate"])
-  listed = concat(coalesce(var.state_arns, []), var.data_arns)
-  spared = concat(local.states, var.data_arns, var.exempt_arns)
+  listed = concat(var.state_arns == null ? [] : concat(var.state_arns, local.lock_files), var.data_arns)
+  spared = concat(local.states, local.lock_files, var.data_arns, var.exempt_arns)
 
-  # The S3 backend keeps a state's lock under BUCKET/KEY, and its checksum beside that.
+  # The plan of an unlock shows who holds the lock. A lock holds no secret, so one pattern for each bucket will do.
+  lock_files = distinct([for arn in local.states : "${split("/", arn)[0]}/*.tflock"])
+
+  # In DynamoDB, the S3 backend keeps a state's lock under BUCKET/KEY, and its checksum beside that.
   lock_keys  = flatten([for arn in local.states : formatlist("%s%s", regex(":::(.+)", arn)[0], ["", "-md5"])])
   parameters = [for arn in local.spared : arn if can(regex("^arn:[^:]+:ssm:", arn))]
 

@@ -109,6 +109,8 @@ pub fn hold_whatever_else_is_attached(deployment: &Deployment, reviewer: &Review
     ] {
         refused(&plan, action, &resource, json!({}));
     }
+    let lock = "arn:aws:s3:::any/prod.tfstate.tflock";
+    assert!(deployment.allows(&plan, "s3:GetObject", lock, json!({})));
     let (table, keys) = (
         deployment.arn("dynamodb", "table/any"),
         "dynamodb:LeadingKeys",
