@@ -25,8 +25,8 @@ locals {
 
   grants = [
     # Terraform lists workspaces, and S3 says that a key is missing only to a role that may list.
-    { roles = local.readers, actions = ["s3:ListBucket"], resource = aws_s3_bucket.this.arn },
-    { roles = local.readers, actions = ["s3:GetObject"], resource = local.own_keys },
+    { roles = local.readers, actions = ["s3:ListBucket", "s3:ListBucketVersions"], resource = aws_s3_bucket.this.arn },
+    { roles = local.readers, actions = ["s3:GetObject", "s3:GetObjectVersion"], resource = local.own_keys },
     { roles = local.writers, actions = ["s3:PutObject", "s3:DeleteObject"], resource = local.own_keys },
   ]
 }
