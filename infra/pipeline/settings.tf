@@ -24,9 +24,10 @@ resource "aws_s3_object" "settings" {
 
   bucket = var.runner.bucket
   key    = "settings/${each.key}.json"
+  # The stack is here too, so that `--settings` alone picks the environment's table in tfrelay.toml.
   content = jsonencode({
     for field, value in local.requests[each.value.env][each.value.command] : field => value
-    if value != null && !contains(keys(local.in_action[each.value.env][each.value.command]), field)
+    if value != null && !strcontains(jsonencode(value), "#{")
   })
 
   override_provider {

@@ -154,7 +154,7 @@ run "an_environments_fields_reach_its_requests" {
     condition = [for command in ["plan", "apply"] : jsondecode(aws_s3_object.settings["infra.prod.${command}"].content)] == [
       {
         workspace = "blue", protect = ["module.db"], max_destroy = 0, vars = { size = "3", zones = ["a"] }
-        env       = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false
+        env       = { A = "b" }, secrets = { TOKEN = "ssm:/token" }, destroy = false, stack = "infra.prod"
       },
       { protect = ["module.db"], max_destroy = 0, runner = "codebuild", pipeline = "infra" },
     ]
