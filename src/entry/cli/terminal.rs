@@ -6,11 +6,11 @@ use console::{Style, style};
 use tfrelay_core::{terraform::action::Action, unit::outputs::PublicOutputs};
 
 use crate::{
-    change::access::Effect,
+    change::{access::Effect, preflight::CheckVerdict},
     error::{Code, Error, Result},
     outcome::{NONE, Outcome, Status},
     redact::Redacted,
-    report::{summary::Summary, target::Target, units::UnitStatus},
+    report::{preflight, summary::Summary, target::Target, units::UnitStatus},
     text,
 };
 
@@ -90,6 +90,7 @@ pub fn changes(summary: &Summary) -> String {
             summary.access.len() - MOST_LISTED
         );
     }
+    shown += &findings_and_moves(summary, many_units);
     let skipped = summary
         .units
         .iter()
@@ -114,6 +115,26 @@ pub fn changes(summary: &Summary) -> String {
     } else {
         shown + "\n"
     }
+}
+
+/// Whoever approves on a terminal must see these too.
+fn findings_and_moves(summary: &Summary, is_tree: bool) -> String {
+    let found = summary
+        .preflight
+        .partition_point(|entry| entry.verdict != CheckVerdict::NotChecked);
+    let findings = &summary.preflight[..found.min(MOST_LISTED)];
+    let mut lines = Vec::from_iter(preflight::lines(findings, is_tree));
+    if found > MOST_LISTED {
+        lines.push(format!(
+            "and {}",
+            text::count(found - MOST_LISTED, "more finding")
+        ));
+    }
+    if !summary.moves.is_empty() {
+        lines.push("To move these instead:".into());
+        lines.extend(preflight::blocks(&summary.moves, is_tree));
+    }
+    lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
 /// `summary` is that of a plan.

@@ -47,6 +47,22 @@ fn follow_suggestions(world: &World, sandbox: &Sandbox, mut files: Files) -> usi
     moves
 }
 
+#[test]
+fn the_command_line_prints_the_block_that_spares_a_destroy() {
+    let world = World::new();
+    let named = |name| {
+        world.root(&format!(
+            "resource \"terraform_data\" \"{name}\" {{ input = 1 }}"
+        ))
+    };
+    world.deploy(&world.sandbox(&[]), &named("old"), json!({}));
+    named("new").write_to(&world.path("root"));
+    assert_has(
+        guards::succeed(&mut world.cli("root", &["plan"])),
+        &["moved {\n  from = terraform_data.old\n  to   = terraform_data.new\n}"],
+    );
+}
+
 /// Gives each of eight objects a root, a name and a shape by chance.
 fn arranged(world: &World, random: &mut fastrand::Rng, round: usize) -> Files {
     let mut mains = [String::new(), String::new()];

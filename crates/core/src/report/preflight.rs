@@ -82,7 +82,7 @@ impl PreflightEntry {
     }
 }
 
-pub(super) fn lines(entries: &[PreflightEntry], is_tree: bool) -> impl Iterator<Item = String> {
+pub fn lines(entries: &[PreflightEntry], is_tree: bool) -> impl Iterator<Item = String> {
     entries.iter().flat_map(move |entry| {
         let details = entry
             .what
@@ -126,7 +126,7 @@ impl MoveEntry {
 }
 
 /// Returns the HCL for all of them, as lines. In a tree, a comment before a block says which unit it belongs in.
-pub(super) fn blocks(moves: &[MoveEntry], is_tree: bool) -> Vec<String> {
+pub fn blocks(moves: &[MoveEntry], is_tree: bool) -> Vec<String> {
     let mut blocks = Vec::new();
     let mut removed = BTreeSet::new();
     for MoveEntry {
