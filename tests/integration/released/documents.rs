@@ -42,7 +42,9 @@ fn lost(pointer: &str, old: &Value, new: &Value) -> Vec<String> {
 
 #[test]
 fn manifests_journals_and_records_keep_every_value() {
-    let files = Files::of_folder(&repository().join("tests/released/82a203d")).0;
+    let mut files = Files::of_folder(&repository().join("tests/released")).0;
+    // Its documents have another shape, which the other tests open.
+    files.retain(|key, _| !key.starts_with("0.1.0/"));
     let mut checked = 0;
     for (key, content) in files
         .iter()

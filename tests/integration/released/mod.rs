@@ -105,7 +105,7 @@ fn open_finished(release: &str, folder: &Path) {
                 .plan(
                     &sandbox,
                     &other_root,
-                    json!({"stack": "stg", "dir": "other"})
+                    json!({"stack": "stg", "dir": "other", "protect": "terraform_data.a"})
                 )
                 .ok()
         ),

@@ -180,7 +180,13 @@ fn record_unfinished_applies() {
         "slow = true, value =",
     );
     let paused_tree = world.plan(&sandbox, &slow_units, request).ok();
-    brief(30.0).invoke(&World::apply_of(&paused_tree)).ok();
+    let is_sleeping = || {
+        let steps = world.journal(&paused_tree)["units"]["envs/a"]["steps"].to_string();
+        steps.contains("time_sleep")
+    };
+    sandbox
+        .invoke_draining(&World::apply_of(&paused_tree), is_sleeping)
+        .ok();
     assert_eq!(
         [
             state_of(&paused_tree, "envs/b"),
