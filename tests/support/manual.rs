@@ -25,16 +25,17 @@ impl Page {
             .collect()
     }
 
-    /// Each fenced block's language and text.
-    pub fn blocks(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.text
-            .split("```")
-            .skip(1)
-            .step_by(2)
-            .map(|block| block.split_once('\n').unwrap())
+    /// Each fenced block's language and text, without the indent of a list that it stands in.
+    pub fn blocks(&self) -> impl Iterator<Item = (&str, String)> {
+        self.text.split("```").skip(1).step_by(2).map(|block| {
+            let (language, _) = block.split_once('\n').unwrap();
+            let (_, indent) = block.rsplit_once('\n').unwrap();
+            let plain = block.replace(&format!("\n{indent}"), "\n");
+            (language, plain[language.len() + 1..].to_owned())
+        })
     }
 
-    pub fn blocks_of<'a>(&'a self, language: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn blocks_of<'a>(&'a self, language: &'a str) -> impl Iterator<Item = String> {
         self.blocks()
             .filter(move |block| block.0 == language)
             .map(|block| block.1)
@@ -52,7 +53,6 @@ pub fn deployment_hcl() -> String {
         .blocks_of("hcl")
         .next()
         .unwrap()
-        .to_owned()
 }
 
 /// Terraform ignores an argument in an override file that the module lacks, so tests ask this first.

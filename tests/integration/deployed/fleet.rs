@@ -1,10 +1,9 @@
-//! `examples/fleet`, as docs/fleets.md sets it up: a central bucket, each account's roles, and a pipeline with workers.
+//! `examples/fleet`, as docs/how-to/many-accounts.md sets it up: a central bucket, each account's roles, and a pipeline with workers.
 
-use super::*;
+use super::{reader::Reader, *};
 use crate::support::{
     deployment::Reviewer,
-    guards::{repository, succeed},
-    organization::{ACCESS_ROLE, Organization, accounts_with_role, add_role},
+    organization::{Organization, accounts_with_role, add_role},
 };
 
 #[test]
@@ -16,57 +15,19 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
     let unit = organization.add_unit(&organization.root, "workloads");
     let accounts = [(); 4].map(|()| organization.add_account(&unit));
     let bucket = format!("fleet-state-{}", world::unique());
-    let lock = lock_file(&["aws"], "terraform");
 
-    let clone = Files::default()
-        .with_folder("infra", Files::of_folder(&repository().join("infra")))
-        .with_folder(
-            "examples/fleet/roles",
-            Files::example("fleet/roles").with(LOCK_FILE, &lock),
-        )
-        .with_folder(
-            "examples/fleet/state",
-            Files::example("fleet/state").with(LOCK_FILE, &lock),
-        );
-    clone.write_to(&world.path("clone"));
-    let deploy = |arguments: String, at_apply: &[&str]| {
-        let run = |arguments: &[&str]| succeed(&mut world.cli("clone", arguments));
-        let plan = run(&arguments
-            .split_whitespace()
-            .chain(["--json"])
-            .collect::<Vec<_>>());
-        let plan: Value = serde_json::from_str(&plan).unwrap();
-        run(&[
-            &[
-                "apply",
-                text(&plan["run_id"]),
-                "--digest",
-                text(&plan["digest"]),
-            ],
-            at_apply,
-        ]
-        .concat());
-    };
-    deploy(
-        format!(
-            "plan examples/fleet/state -var bucket={bucket} -var organization_id={}",
-            organization.id
-        ),
-        &[],
-    );
-    let role = format!("role_name={ACCESS_ROLE}");
-    let roles = format!(
-        "plan examples/fleet/roles --fleet organizational_units={unit} --fleet {role} -var runner_account_id={} -var runner_name=infra
-         -backend-config bucket={bucket} -backend-config region=us-east-1 -backend-config key={{account}}/roles.tfstate",
-        world.aws.id
-    );
-    deploy(roles, &["--fleet", &role]);
-
-    let files = Files::example("fleet/baseline")
-        .replacing("tfrelay.toml", "fleet-state", &bucket)
-        .with(&format!("account/{LOCK_FILE}"), &lock)
-        .with(&format!("region/{LOCK_FILE}"), &lock);
-    deployment.commit(&files);
+    let mut reader = Reader::with_new_repository(&deployment, "docs/how-to/many-accounts.md");
+    reader.fill_in("acme-fleet-state", &bucket);
+    reader.fill_in("o-a1b2c3d4e5", &organization.id);
+    reader.fill_in("ou-ab12-cdef3456", &unit);
+    reader.fill_in("111122223333", &world.aws.id);
+    for _ in 0..3 {
+        reader.run();
+    }
+    deployment.commit(&reader.pushed());
+    let roles = reader.take("hcl");
+    reader.set_inputs();
+    reader.finish();
     // So many that they are allowed by name and account.
     let others = accounts_with_role(world, 496, "fleet-plan");
     others
@@ -83,14 +44,10 @@ fn a_baseline_is_rolled_out_to_an_organisation() {
                 .map(|id| format!("arn:aws:iam::{id}:role/fleet-{side}")),
         )
     };
-    let fleet = json!({
-        "organizational_units": [unit],
-        "regions": ["us-east-1", "eu-west-1", "eu-north-1", "us-west-2"],
-        "role_name": {"plan": "fleet-plan", "apply": "fleet-apply"},
-    });
+    assert_has(roles, &["role/fleet-plan", "role/fleet-apply"]);
     deployment.set_inputs(
         json!({"fan_out": 2, "assumable_role_arns": {"plan": arns("plan"), "apply": arns("apply")}}),
-        json!({"environments": [{"name": "all", "units": ["*"], "fleet": fleet}], "drift": {}}),
+        json!({"drift": {}}),
     );
     deployment.apply();
     let reviewer = Reviewer::new(&deployment);

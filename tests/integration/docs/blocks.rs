@@ -20,18 +20,12 @@ fn every_request_and_stack_file_is_accepted() {
             );
         }
         let inline = captures(r#"[`'](\{"command".*?\})[`']"#, &page.text);
-        for request in page
-            .blocks_of("json")
-            .chain(inline.iter().map(String::as_str))
-        {
-            RawRequest::parse(request).unwrap_or_else(|error| panic!("{}: {error}", page.name));
+        for request in page.blocks_of("json").chain(inline) {
+            RawRequest::parse(&request).unwrap_or_else(|error| panic!("{}: {error}", page.name));
             requests += 1;
         }
         let written_by_shell = captures(r"(?s)tfrelay.toml <<EOF\n(.*?)EOF", &page.text);
-        for file in page
-            .blocks_of("toml")
-            .chain(written_by_shell.iter().map(String::as_str))
-        {
+        for file in page.blocks_of("toml").chain(written_by_shell) {
             StackFile::parse(file.as_bytes())
                 .unwrap_or_else(|error| panic!("{}: {error}", page.name));
             stack_files += 1;
@@ -59,8 +53,8 @@ fn every_hcl_block_is_valid_in_the_first_guides_deployment() {
             base.replace("./tfrelay/infra", "../tfrelay/infra"),
         );
         let module = match block.split_whitespace().nth(1) {
-            Some("=") => module.with("override.tf", override_of(block)),
-            _ => module.with("block.tf", block),
+            Some("=") => module.with("override.tf", override_of(&block)),
+            _ => module.with("block.tf", &block),
         };
         files = files.with_folder(&format!("block{at}"), module);
         calls += &format!("module \"block{at}\" {{ source = \"./block{at}\" }}\n");

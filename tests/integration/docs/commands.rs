@@ -18,8 +18,7 @@ fn the_commands_that_need_no_account_run() {
     let stack_file = Page::read("docs/request.md")
         .blocks_of("toml")
         .next()
-        .unwrap()
-        .to_owned();
+        .unwrap();
     let project = Files::default()
         .with(".git/HEAD", "")
         .with("env/stg/main.tf", main)
@@ -28,10 +27,12 @@ fn the_commands_that_need_no_account_run() {
         .with("tfrelay.toml", stack_file)
         .write_to(&world.path("project"));
     let pages = Page::all();
-    let commands: Vec<_> = pages
+    let blocks: String = pages
         .iter()
         .flat_map(|page| page.blocks_of("console"))
-        .flat_map(str::lines)
+        .collect();
+    let commands: Vec<_> = blocks
+        .lines()
         .filter_map(|line| line.strip_prefix("$ "))
         .collect();
     assert!(commands.len() > 8);
@@ -62,13 +63,11 @@ fn every_other_command_is_one_that_its_program_takes() {
     let world = World::new();
     Files::default()
         .with("infra/env/stg/main.tf", "")
+        .with("infra/modules/service/main.tf", "")
         .write_to(&world.path(""));
     for page in Page::all() {
         let inline = captures(r"`((?:tfrelay|make|terraform) [^`]+)`", &page.prose());
-        let lines: Vec<_> = page
-            .blocks_of("sh")
-            .chain(inline.iter().map(String::as_str))
-            .collect();
+        let lines: Vec<_> = page.blocks_of("sh").chain(inline).collect();
         succeed(
             world
                 .command("bash")
