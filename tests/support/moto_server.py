@@ -20,6 +20,7 @@ import iam_rules
 import service_rules
 import step_functions
 from moto.codebuild import responses as codebuild
+from moto.core.responses import ActionResult
 from moto.iam.access_control import PermissionResult
 from moto.iam.models import IAMBackend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
@@ -48,9 +49,28 @@ setattr(IAMBackend, "_init_aws_policies", managed_policies)  # noqa: B010
 setattr(FakeBucket, "get_permission", lambda *_: PermissionResult.NEUTRAL)  # noqa: B010
 # Moto calls this, and lacks it, when it empties a bucket whose versioning is suspended.
 setattr(FakeDeleteMarker, "dispose", lambda _: None)  # noqa: B010
-# Moto wants a location even for NO_SOURCE, which has none in CodeBuild.
-check_source = codebuild._validate_required_params_source
-setattr(codebuild, "_validate_required_params_source", lambda it: it["type"] == "NO_SOURCE" or check_source(it))  # noqa: B010
+
+
+def allow_no_location(part: str) -> None:
+    """Moto wants a location even for these types, which have none in CodeBuild."""
+    name = f"_validate_required_params_{part}"
+    check = getattr(codebuild, name)
+    setattr(codebuild, name, lambda it: it["type"] in ["NO_SOURCE", "CODEPIPELINE"] or check(it))
+
+
+allow_no_location("source")
+allow_no_location("artifacts")
+
+
+def update_project(call: Any) -> Any:
+    """Moto lacks this call."""
+    given = json.loads(call.body)
+    project = call.codebuild_backend.codebuild_projects[given["name"]].project_metadata
+    project.update(given)
+    return ActionResult({"project": project})
+
+
+setattr(codebuild.CodeBuildResponse, "update_project", update_project)  # noqa: B010
 
 # Moto creates a cluster again under a name that is taken, which RDS refuses.
 create_cluster = RDSBackend.create_db_cluster

@@ -85,6 +85,10 @@ def custom_action_types(account: str, request: Request) -> Response | None:
             }
         )
         return reply({"actionType": known[-1]})
+    if name == "DeleteCustomActionType":
+        named = {"owner": "Custom"} | json.loads(request.data)
+        known[:] = [kind for kind in known if kind["id"] != named]
+        return reply({})
     if name == "ListActionTypes":
         return reply({"actionTypes": known})
     return None
