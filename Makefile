@@ -1,5 +1,5 @@
 .DELETE_ON_ERROR:
-.PHONY: demo test test-long lint clippy package debug-package image release image-test differential bench chaos sim tools test-tools cargo-zigbuild
+.PHONY: acceptance demo test test-long lint clippy package debug-package image release image-test differential bench chaos sim tools test-tools cargo-zigbuild
 
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
@@ -11,6 +11,8 @@ TARGET := $(shell uname -m)-unknown-linux-gnu
 BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/$(TARGET)
 BUILDER ?= docker
 IMAGE ?= tfrelay
+ACCEPTANCE_DIR ?= dist/acceptance
+FUNCTION_TIMEOUT ?= 900
 CHAOS_SEEDS ?= 0..200
 SIM_SEEDS ?= 0..1000000
 
@@ -29,8 +31,13 @@ test: test-tools debug-package
 	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=4 $(TESTS)
 
 test-long: test-tools debug-package
-	@echo "== Running the five longest tests, in about 20 minutes on two cores"
+	@echo "== Running the longest tests, in about 30 minutes on two cores"
 	$(CARGO) test $(FOR_LAMBDA) --test integration -- --test-threads=3 --ignored deployed:: package::
+
+# Deploys into a real account, after it has asked. PACKAGE names a zip to use, and IMAGE_URI an image to deploy.
+acceptance: $(TOOLS)/venv/.done $(if $(PACKAGE)$(REMOVE),,$(if $(ACCOUNT),package))
+	@PYTHONPATH=scripts $(PYTHON) -m acceptance --account "$(ACCOUNT)" --package "$(or $(PACKAGE),dist/tfrelay.zip)" \
+		--image-uri "$(IMAGE_URI)" --remove "$(REMOVE)" --folder "$(ACCEPTANCE_DIR)" --timeout "$(FUNCTION_TIMEOUT)"
 
 lint: tools clippy $(TOOLS)/linters/.done
 	scripts/lint.sh

@@ -12,16 +12,16 @@ shellcheck .ci/run scripts/*.sh
 actionlint .github/workflows/*.yml examples/ci/.github/workflows/*.yml
 "$tools/venv/bin/ruff" check --line-length 120 scripts tests examples
 "$tools/venv/bin/ruff" format --check --line-length 120 scripts tests examples
-"$tools/venv/bin/mypy" --strict --follow-untyped-imports scripts tests/support examples/estate/shared
+"$tools/venv/bin/mypy" --strict --follow-untyped-imports --untyped-calls-exclude boto3 scripts tests/support examples/estate/shared
 if command -v node >/dev/null; then node --check crates/core/src/report/templates/report.js; fi
 
-terraform fmt -check -recursive infra examples
+terraform fmt -check -recursive infra examples scripts
 terragrunt hcl fmt --check --working-dir examples/terragrunt --log-level error
 
 # On a copy, since init writes lock files.
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -r infra examples "$copy"
+cp -r infra examples scripts "$copy"
 check_module() {
   tflint --chdir "$1" --config "$PWD/.tflint.hcl"
   terraform -chdir="$1" init -backend=false >/dev/null

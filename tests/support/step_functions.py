@@ -25,9 +25,9 @@ sessions: dict[str, dict[str, str]] = {}
 
 def lambda_client(region: str, service: str, state_credentials: Any) -> Any:
     session = sessions[state_credentials.role_arn]
-    # Neither has annotations.
+    # Botocore has no annotations.
     config = Config(retries={"total_max_attempts": 1}, read_timeout=900)  # type: ignore[no-untyped-call]
-    aws: Any = Session(session["access_key"], "dummy", region_name=region)  # type: ignore[no-untyped-call]
+    aws: Any = Session(session["access_key"], "dummy", region_name=region)
     return aws.client(service, endpoint_url=session["endpoint"], config=config)
 
 

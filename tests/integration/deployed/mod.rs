@@ -2,6 +2,7 @@
 //!
 //! A deployment takes over a minute, so each test takes one through several releases.
 
+mod acceptance;
 mod custom_action;
 mod day_two;
 mod default_inputs;
