@@ -1,5 +1,5 @@
 .DELETE_ON_ERROR:
-.PHONY: acceptance demo test test-long lint clippy package debug-package image release image-test differential bench chaos sim tools test-tools cargo-zigbuild
+.PHONY: acceptance pictures demo test test-long lint clippy package debug-package image release image-test differential bench chaos sim tools test-tools cargo-zigbuild
 
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
@@ -38,6 +38,9 @@ test-long: test-tools debug-package
 acceptance: $(TOOLS)/venv/.done $(if $(PACKAGE)$(REMOVE),,$(if $(ACCOUNT),package))
 	@PYTHONPATH=scripts $(PYTHON) -m acceptance --account "$(ACCOUNT)" --package "$(or $(PACKAGE),dist/tfrelay.zip)" \
 		--image-uri "$(IMAGE_URI)" --remove "$(REMOVE)" --folder "$(ACCEPTANCE_DIR)" --timeout "$(FUNCTION_TIMEOUT)"
+
+pictures: test-tools debug-package
+	$(CARGO) test $(FOR_LAMBDA) --test integration -- --ignored pictures::
 
 lint: tools clippy $(TOOLS)/linters/.done
 	scripts/lint.sh

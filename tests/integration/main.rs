@@ -30,6 +30,7 @@ mod no_changes;
 mod other_ci;
 mod outputs;
 mod package;
+mod pictures;
 mod policies;
 mod preflight;
 mod providers;

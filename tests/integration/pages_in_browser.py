@@ -21,6 +21,7 @@ def start():
         "--disable-background-networking",
         "--disable-component-update",
         "--disable-sync",
+        "--hide-scrollbars",
         "--disable-features=BackForwardCache",
         "--window-size=1200,900",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -214,6 +215,36 @@ def units(report):
     shows("#changes h3", "is applied as shown", "is planned again at apply")
     search("envs/b")
     assert [name.split()[1] for name in visible("#changes h3")] == ["envs/b"] and visible("#changes .change")
+
+
+def picture_down_to(url, selector):
+    """Saves the page from its top to the end of that element."""
+    screen = {"width": 1000, "height": 3000, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(url)
+    last = element(selector).rect
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", screen | {"height": int(last["y"] + last["height"]) + 12}
+    )
+    browser.save_screenshot("picture.png")
+
+
+def picture_of_report(report):
+    picture_down_to(report, "#access [data-kind=public]")
+    shows("#preflight", "aws_sqs_queue.orders")
+
+
+def picture_of_fleet(report):
+    picture_down_to(report, "#risk")
+    shows("body", "11 alike, 1 differs")
+
+
+def picture_of_comment(pull_request):
+    browser.set_window_size(1200, 2000)
+    browser.get(pull_request)
+    element(".timeline-item.comment:not(.first) .comment-container").screenshot("picture.png")
+    # Gitea's own messages are no fault of the comment's.
+    browser.get_log("browser")
 
 
 with start() as browser:
