@@ -18,8 +18,8 @@ fn captures(pattern: &str, text: &str) -> Vec<String> {
 
 #[test]
 fn links_lead_to_a_file_and_to_a_heading_in_it() {
-    for page in Page::all() {
-        for link in captures(r"\]\(([^):]+)\)", &page.prose()) {
+    for page in Page::all().into_iter().chain([Page::read("CHANGELOG.md")]) {
+        for link in captures(r#"(?:\]\(|src=")([^):"]+)[)"]"#, &page.prose()) {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let own = repository().join(&page.name);
             let path = if file.is_empty() {
@@ -50,6 +50,14 @@ fn links_lead_to_a_file_and_to_a_heading_in_it() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn only_the_changelog_speaks_of_earlier_releases() {
+    for page in Page::all() {
+        let found = captures(r"(?i)(\b0\.1\.0|earlier release|older release)", &page.text);
+        assert_eq!(found, [""; 0], "{}", page.name);
     }
 }
 

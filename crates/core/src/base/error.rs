@@ -190,9 +190,11 @@ mod tests {
     #[test]
     fn the_runbook_covers_every_code() {
         let runbook = include_str!("../../../../docs/runbook.md");
+        let first_cells = runbook.lines().filter_map(|row| row.split('|').nth(1));
+        let first_cells = String::from_iter(first_cells);
         let missing: Vec<_> = Code::iter()
             .map(Code::as_str)
-            .filter(|code| !runbook.contains(&format!("| `{code}` |")))
+            .filter(|code| !first_cells.contains(&format!("`{code}`")))
             .collect();
         assert_eq!(missing, [""; 0]);
     }
