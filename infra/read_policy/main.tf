@@ -39,13 +39,16 @@ locals {
   lock_keys  = flatten([for arn in local.states : formatlist("%s%s", regex(":::(.+)", arn)[0], ["", "-md5"])])
   parameters = [for arn in local.spared : arn if can(regex("^arn:[^:]+:ssm:", arn))]
 
+  # A managed policy holds 6,144 characters, so the many objects are not listed twice.
+  spared_outside_s3 = [for arn in local.spared : arn if !can(regex("^arn:[^:]+:s3:", arn))]
+
   statements = concat(
     [
       { Effect = "Deny", Action = local.data_calls, NotResource = local.spared },
       {
         Effect      = "Deny"
         Action      = "dynamodb:GetItem"
-        NotResource = local.spared
+        NotResource = coalescelist(local.spared_outside_s3, local.spared)
         Condition   = { "ForAllValues:StringNotLike" = { "dynamodb:LeadingKeys" = local.lock_keys } }
       },
       # Only a secure parameter is decrypted, so plain ones need no listing.

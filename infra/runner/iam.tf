@@ -57,7 +57,13 @@ locals {
   building    = values(local.projects)[*].role
   own_project = merge(local.project_arns, { failure = local.project_arns.apply })
 
-  statements = { for role, side in local.side : role => concat(local.store_statements[side], [
+  # With a long name, the plan role's would not all fit among its inline policies. Its denials stay there.
+  plan_store_grants = [for statement in local.store_statements.plan : statement if statement[0] == "Allow"]
+  inline_store_statements = merge(local.store_statements, {
+    plan = [for statement in local.store_statements.plan : statement if statement[0] == "Deny"]
+  })
+
+  statements = { for role, side in local.side : role => concat(local.inline_store_statements[side], [
     # Without it, a missing key reads as a denial.
     ["Allow", ["s3:ListBucket", "s3:GetBucketLocation", "s3:GetBucketAcl"], [local.store], null],
     ["Allow", ["logs:CreateLogStream", "logs:PutLogEvents"], formatlist("%s:*", concat([aws_cloudwatch_log_group.this[role].arn], role == "plan" ? aws_cloudwatch_log_group.plan_build[*].arn : [])), null],
@@ -128,7 +134,7 @@ locals {
     ["Allow", ["kms:Decrypt"], var.kms_key_arn[*], { StringLike = { "kms:EncryptionContext:aws:s3:arn" = "${local.store}/reports/*" } }],
   ]
 
-  documents = { for name, statements in merge(local.statements, { reviewer = local.reviewer_statements }) : name => jsonencode({
+  documents = { for name, statements in merge(local.statements, { reviewer = local.reviewer_statements, plan_store = local.plan_store_grants }) : name => jsonencode({
     Version = "2012-10-17"
     Statement = [
       for statement in statements :
@@ -163,6 +169,20 @@ resource "aws_iam_role_policy" "this" {
   name   = "tfrelay"
   role   = aws_iam_role.this[each.key].name
   policy = local.documents[each.key]
+
+  # Whatever waits for this policy needs that one too.
+  depends_on = [aws_iam_role_policy_attachment.plan_store]
+}
+
+resource "aws_iam_policy" "plan_store" {
+  name   = "${var.name}-plan-store"
+  policy = local.documents.plan_store
+  tags   = var.tags
+}
+
+resource "aws_iam_role_policy_attachment" "plan_store" {
+  role       = aws_iam_role.this["plan"].name
+  policy_arn = aws_iam_policy.plan_store.arn
 }
 
 resource "aws_iam_role_policy_attachment" "this" {
