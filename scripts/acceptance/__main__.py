@@ -6,6 +6,7 @@ import re
 import secrets
 import signal
 import sys
+import zipfile
 from pathlib import Path
 
 from boto3.session import Session
@@ -107,8 +108,8 @@ def main() -> int:
         deployment.check_that_it_was_made_here()
         return 0 if remove(deployment).result == "passed" else 1
 
-    if not arguments.package.is_file():
-        raise Failure(f"There is no package at {arguments.package}. Run `make package`, or correct PACKAGE.")
+    if not zipfile.is_zipfile(arguments.package):
+        raise Failure(f"There is no zip at {arguments.package}. Run `make package`, or correct PACKAGE.")
     ask(deployment, caller)
     deployment.prepare(arguments.package.resolve(), arguments.image_uri)
     heading = deployment.describe()

@@ -20,6 +20,7 @@ import iam_rules
 import service_rules
 import step_functions
 from moto.codebuild import responses as codebuild
+from moto.codebuild.models import CodeBuildBackend
 from moto.core.responses import ActionResult
 from moto.iam.access_control import PermissionResult
 from moto.iam.models import IAMBackend
@@ -71,6 +72,9 @@ def update_project(call: Any) -> Any:
 
 
 setattr(codebuild.CodeBuildResponse, "update_project", update_project)  # noqa: B010
+# The provider deletes a project by its ARN, which moto takes and ignores.
+delete_project = CodeBuildBackend.delete_project
+setattr(CodeBuildBackend, "delete_project", lambda backend, arn: delete_project(backend, arn.rpartition("/")[2]))  # noqa: B010
 
 # Moto creates a cluster again under a name that is taken, which RDS refuses.
 create_cluster = RDSBackend.create_db_cluster
