@@ -60,11 +60,10 @@ class Programs:
             log.write(f"$ {' '.join(argv)}\n{errors}{output}\n")
         return process.returncode, output, errors
 
-    def terraform(self, within: Path, *args: str) -> str:
+    def terraform(self, within: Path, *args: str) -> None:
         variables = {"TF_CLI_ARGS": "-no-color", "TF_DATA_DIR": str(self.folder / "data" / within.name)}
-        status, output, errors = self.run([str(self.task / "bin/terraform"), *args], within, variables)
+        status, _, errors = self.run([str(self.task / "bin/terraform"), *args], within, variables)
         require(status == 0, f"terraform {args[0]}: {errors[:KEPT_OF_ERROR]}")
-        return output
 
     def tfrelay(self, within: Path, *args: str, credentials: Mapping[str, str] | None = None) -> Any:
         variables = {"TFRELAY_WORK_DIR": str(self.folder / "work"), **(credentials or {})}
