@@ -6,7 +6,7 @@ use console::{Style, style};
 use tfrelay_core::{terraform::action::Action, unit::outputs::PublicOutputs};
 
 use crate::{
-    change::{access::Effect, preflight::CheckVerdict},
+    change::access::Effect,
     error::{Code, Error, Result},
     outcome::{NONE, Outcome, Status},
     redact::Redacted,
@@ -119,16 +119,11 @@ pub fn changes(summary: &Summary) -> String {
 
 /// Whoever approves on a terminal must see these too.
 fn findings_and_moves(summary: &Summary, is_tree: bool) -> String {
-    let found = summary
-        .preflight
-        .partition_point(|entry| entry.verdict != CheckVerdict::NotChecked);
-    let findings = &summary.preflight[..found.min(MOST_LISTED)];
-    let mut lines = Vec::from_iter(preflight::lines(findings, is_tree));
-    if found > MOST_LISTED {
-        lines.push(format!(
-            "and {}",
-            text::count(found - MOST_LISTED, "more finding")
-        ));
+    let (findings, _) = preflight::by_verdict(&summary.preflight);
+    let (listed, rest) = findings.split_at(findings.len().min(MOST_LISTED));
+    let mut lines = Vec::from_iter(preflight::lines(listed, is_tree));
+    if !rest.is_empty() {
+        lines.push(format!("and {}", text::count(rest.len(), "more finding")));
     }
     if !summary.moves.is_empty() {
         lines.push("To move these instead:".into());

@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     base::{digest, ids::StackName, text, warning::WarningCode},
-    change::preflight::CheckVerdict,
     run::outcome::Status,
     terraform::action::Action,
 };
@@ -99,10 +98,7 @@ impl Comment<'_> {
             .iter()
             .for_each(|entry| changes.entry(&entry.unit).or_default().push(entry));
         let is_tree = summary.units.len() > 1 || changes.len() > 1;
-        let findings = summary
-            .preflight
-            .partition_point(|it| it.verdict != CheckVerdict::NotChecked);
-        let (findings, unchecked) = summary.preflight.split_at(findings);
+        let (findings, unchecked) = preflight::by_verdict(&summary.preflight);
         if self.is_public {
             page.section(
                 "Preflight",

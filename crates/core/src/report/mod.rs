@@ -392,12 +392,8 @@ impl Report {
         )
     }
 
-    /// Those with a finding, and those that were not checked.
     fn preflight_by_verdict(&self) -> (&[PreflightEntry], &[PreflightEntry]) {
-        let findings = self
-            .preflight
-            .partition_point(|it| it.verdict != CheckVerdict::NotChecked);
-        self.preflight.split_at(findings)
+        preflight::by_verdict(&self.preflight)
     }
 
     fn move_blocks(&self) -> Vec<String> {

@@ -82,6 +82,12 @@ impl PreflightEntry {
     }
 }
 
+/// Returns those with a finding, and those that were not checked. The worst entry comes first.
+pub fn by_verdict(entries: &[PreflightEntry]) -> (&[PreflightEntry], &[PreflightEntry]) {
+    let findings = entries.partition_point(|it| it.verdict != CheckVerdict::NotChecked);
+    entries.split_at(findings)
+}
+
 pub fn lines(entries: &[PreflightEntry], is_tree: bool) -> impl Iterator<Item = String> {
     entries.iter().flat_map(move |entry| {
         let details = entry
