@@ -3,7 +3,7 @@
 use tfrelay_core::base::digest;
 
 use crate::{
-    report::in_browser,
+    report::{in_browser, report_in_browser},
     support::{
         gitea::Gitea,
         guards::{repository, succeed},
@@ -39,10 +39,12 @@ fn take_the_pictures() {
     let world = World::sharing_cache();
     let sandbox = world.sandbox(&[]);
     let plan = plan_that_opens_access(&world, &sandbox);
-    take_of_page(&world, "report", world.report(&plan, "report.html"));
+    report_in_browser(&world, "picture_of_report", &plan);
+    keep_picture(&world, "report");
     take_of_comment(&world, &plan);
     let plan = plan_of_a_fleet(&world, &sandbox);
-    take_of_page(&world, "fleet", world.report(&plan, "report.html"));
+    report_in_browser(&world, "picture_of_fleet", &plan);
+    keep_picture(&world, "fleet");
     std::fs::write(repository().join(STAMP), digest_of_sources()).unwrap();
 }
 
@@ -85,14 +87,6 @@ fn plan_of_a_fleet(world: &World, sandbox: &Sandbox) -> Value {
     plan(&files.replacing("region/main.tf", "365", "731"))
 }
 
-fn take_of_page(world: &World, name: &str, page: String) {
-    let server = http::Server::start(move |_| {
-        let reply = hyper::Response::builder().header("content-type", "text/html");
-        reply.body(page.clone().into()).unwrap()
-    });
-    take(world, name, &server.url());
-}
-
 fn take_of_comment(world: &World, plan: &Value) {
     let gitea = Gitea::start(world);
     gitea.add_user("acme");
@@ -123,11 +117,12 @@ fn take_of_comment(world: &World, plan: &Value) {
         ("TFRELAY_FORGE_REPOSITORY", "acme/infra"),
         ("GITEA_TOKEN", &token),
     ]));
-    take(world, "comment", &(gitea.url() + "/acme/infra/pulls/1"));
+    let pull_request = gitea.url() + "/acme/infra/pulls/1";
+    in_browser(world, "picture_of_comment", &pull_request);
+    keep_picture(world, "comment");
 }
 
-fn take(world: &World, name: &str, url: &str) {
-    in_browser(world, &format!("picture_of_{name}"), url);
+fn keep_picture(world: &World, name: &str) {
     let to = repository().join(format!("docs/pictures/{name}.png"));
     std::fs::copy(world.path("picture.png"), to).unwrap();
 }
