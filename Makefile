@@ -31,7 +31,7 @@ test: test-tools debug-package
 	$(CARGO) test $(FOR_LAMBDA) -- --test-threads=4 $(TESTS)
 
 test-long: test-tools debug-package
-	@echo "== Running the longest tests, in about 30 minutes on two cores"
+	@echo "== Running the longest tests, in about 15 minutes on two cores"
 	$(CARGO) test $(FOR_LAMBDA) --test integration -- --test-threads=3 --ignored deployed:: package::
 
 # Deploys into a real account, after it has asked. PACKAGE names a zip to use, and IMAGE_URI an image to deploy.
