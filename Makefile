@@ -50,7 +50,7 @@ clippy: cargo-zigbuild
 	$(CARGO) clippy $(FOR_LAMBDA) --all-targets -- -D warnings
 
 package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
-	$(call COMPILING,15)
+	$(call COMPILING,20)
 	$(CARGO) zigbuild $(FOR_LAMBDA) --release
 	$(PYTHON) scripts/package.py $(BUILT)/release/tfrelay $(ENGINE) $(TOOLS)/conda $(TOOLS)/git dist/tfrelay.zip
 
@@ -62,7 +62,7 @@ debug-package: $(TOOLS)/conda/.done $(TOOLS)/git/.done
 
 # LOCK_FILES names the lock files whose providers go into the image. BUILDER may be podman or buildah.
 image: $(TOOLS)/conda/.done
-	$(call COMPILING,15)
+	$(call COMPILING,20)
 	$(CARGO) zigbuild $(FOR_LAMBDA) --release
 	$(PYTHON) scripts/image.py $(BUILT)/release/tfrelay $(TOOLS)/conda dist/image $(LOCK_FILES)
 	BUILDX_NO_DEFAULT_ATTESTATIONS=1 $(BUILDER) build --file Dockerfile --tag $(IMAGE) $(addprefix --build-arg BASE=,$(BASE)) dist/image
