@@ -20,7 +20,6 @@ const LISTS: &str = "s3 ls; lambda list-functions; lambda list-layers; iam list-
 fn make_acceptance(deployment: &Deployment, variables: &[String], answer: &str) -> (bool, String) {
     let mut make = deployment.command("make");
     make.current_dir(repository())
-        .env("HTTP_PROXY", deployment.endpoint())
         .args(["acceptance", "FUNCTION_TIMEOUT=90"])
         .arg(format!("PACKAGE={}", package().display()))
         .arg(format!(

@@ -82,7 +82,6 @@ impl<'a> Reader<'a> {
         succeed(
             shell
                 .current_dir(world.path("deployer"))
-                .env("HTTP_PROXY", self.deployment.endpoint())
                 .env("PATH", path)
                 .args(["-c", &format!("{SHELL}\n{script}")]),
         )

@@ -133,25 +133,20 @@ impl Deployment {
         self.write(Files::default().with("override.tf.json", overrides.to_string()));
     }
 
-    pub fn endpoint(&self) -> String {
-        self.server.url()
-    }
-
     /// A program whose calls are judged.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = self.world.command(program);
         command
             .env("AWS_ENDPOINT_URL", self.server.url())
+            // S3 Control puts the account before the endpoint's host, so it reaches loopback only by proxy.
+            .env("HTTP_PROXY", self.server.url())
             .env("HOME", self.world.path("home"));
         command
     }
 
     pub fn terraform(&self, args: &[&str]) -> Command {
         let mut command = self.command(tool("conda/bin/terraform"));
-        // S3 Control puts the account before the endpoint's host, so it reaches loopback only by proxy.
-        command
-            .current_dir(self.world.path("deployer"))
-            .env("HTTP_PROXY", self.server.url());
+        command.current_dir(self.world.path("deployer"));
         command.env("TF_CLI_ARGS", "-no-color").args(args);
         command
     }
